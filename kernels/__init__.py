@@ -1,0 +1,1 @@
+"""CUDA sources, shipped as ``megarray.kernels``."""
