@@ -1,0 +1,30 @@
+"""Plain float64 and exact-integer NumPy versions of every operator, sharing no code with megarray.
+
+Each takes the arguments of the public function of the same name and returns an `Expected`.
+"""
+
+from tests.reference.dct import dct_channel_select, idct_channel_select
+from tests.reference.layouts import relayout
+from tests.reference.numbers import Expected, dequantize, quantize
+from tests.reference.products import conv2d, matmul
+from tests.reference.reduction import reduce
+from tests.reference.warp import warp_affine
+from tests.reference.windows import avg_pool2d, col2im, im2col, max_pool2d, sliding_window
+
+__all__ = [
+    "Expected",
+    "avg_pool2d",
+    "col2im",
+    "conv2d",
+    "dct_channel_select",
+    "dequantize",
+    "idct_channel_select",
+    "im2col",
+    "matmul",
+    "max_pool2d",
+    "quantize",
+    "reduce",
+    "relayout",
+    "sliding_window",
+    "warp_affine",
+]

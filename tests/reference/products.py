@@ -1,0 +1,159 @@
+"""conv2d and matmul: sums of products, and the steps from the sum to the result."""
+
+import numpy as np
+
+from tests.reference.layouts import (
+    from_nchw,
+    pack_product,
+    to_nchw,
+    unpack_matrices,
+    unpack_weight,
+)
+from tests.reference.numbers import (
+    EPS32,
+    Quant,
+    epsilon,
+    exactly,
+    fit_int32,
+    fit_qint32,
+    read_type,
+    real_values,
+    unwrap,
+    within,
+)
+from tests.reference.windows import windows
+
+ACTIVATIONS = {
+    "identity": lambda v: v,
+    "relu": lambda v: np.maximum(v, 0),
+    "sigmoid": lambda v: 1 / (1 + np.exp(-v)),
+    "h_swish": lambda v: v * np.clip(v + 3, 0, 6) / 6,
+}
+STEEPEST_SLOPE = 1.5  # of h_swish, at 3
+
+
+def widen(a, b):
+    """Return both operands as float64, or as int64 less their zero points."""
+    operands = unwrap(a), unwrap(b)
+    wide = "float64" if any(values.dtype.kind == "f" for values, _ in operands) else "int64"
+    return [values.astype(wide) - (quant.zero_point if quant else 0) for values, quant in operands]
+
+
+def scale_product(a, b):
+    """The float32 product of two scales, with one entry for each scale of `b`."""
+    scales = unwrap(a)[1].scale.ravel() * unwrap(b)[1].scale.ravel()
+    return scales.astype("float32").astype("float64")
+
+
+def integer_result(acc, a, b, out_dtype):
+    if out_dtype is None:
+        narrow = unwrap(a)[0].itemsize == unwrap(b)[0].itemsize == 1
+        return exactly(fit_int32(acc) if narrow else acc)
+    target = np.dtype(out_dtype)
+    if target.kind == "f":
+        return within(acc.astype("float64"), epsilon(target) * np.abs(acc), target)
+    return exactly(acc.astype(target))
+
+
+def real_result(terms, error, eps, activation, target):
+    """Add up `terms`, the first of which is off by `error`, then activate and convert."""
+    error = error + 2 * eps * sum(np.abs(term) for term in terms)
+    result = ACTIVATIONS[activation](sum(terms))
+    if activation in ("sigmoid", "h_swish"):
+        error = STEEPEST_SLOPE * error + 4 * eps * (1 + np.abs(result))
+    return within(result, error, target)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def matmul(
+    inp1,
+    inp2,
+    transpose_a=False,
+    transpose_b=False,
+    compute_mode="default",
+    *,
+    format="default",
+    out_dtype=None,
+):
+    a, b = widen(inp1, inp2)
+    format = format.upper()
+    if format == "DEFAULT":
+        a = a.mT if transpose_a and a.ndim > 1 else a
+        b = b.mT if transpose_b and b.ndim > 1 else b
+    else:
+        a, b = unpack_matrices(a, b, format, transpose_a, transpose_b)
+
+    def product(a, b):
+        return np.asarray(a @ b) if format == "DEFAULT" else pack_product(a @ b, format)
+
+    acc = product(a, b)
+    if a.dtype.kind == "f":
+        promoted = np.result_type(unwrap(inp1)[0], unwrap(inp2)[0])
+        error = (4 + a.shape[-1] ** 0.5) * epsilon(promoted) * product(np.abs(a), np.abs(b))
+        return within(acc, error, np.dtype(promoted if out_dtype is None else out_dtype))
+    if unwrap(inp1)[1] is None:
+        return integer_result(acc, inp1, inp2, out_dtype)
+    scale = scale_product(inp1, inp2).squeeze()
+    if out_dtype is None:
+        return fit_qint32(acc, scale)
+    return real_result([acc * scale], 0, EPS32, "identity", read_type(out_dtype, acc.ndim))
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def conv2d(
+    inp,
+    weight,
+    bias=None,
+    stride=1,
+    padding=0,
+    dilation=1,
+    groups=1,
+    conv_mode="cross_correlation",
+    compute_mode="default",
+    *,
+    nonlinear_mode="identity",
+    residual=None,
+    format="NCHW",
+    out_dtype=None,
+):
+    format, activation = format.upper(), nonlinear_mode.lower()
+    x, w = widen(inp, weight)
+    x = to_nchw(x, format)
+    w = unpack_weight(w, format, groups, x.shape[1])
+    if conv_mode.lower() == "convolution":
+        w = w[..., ::-1, ::-1]
+
+    def correlate(x, w):
+        patches = windows(x, w.shape[3:], padding, stride, dilation)
+        n, _, oh, ow, kh, kw = patches.shape
+        grouped = patches.reshape(n, groups, w.shape[2], oh, ow, kh, kw)
+        sums = np.einsum("ngcyxij,gocij->ngoyx", grouped, w)
+        return from_nchw(sums.reshape(n, groups * w.shape[1], oh, ow), format)
+
+    def per_channel(v):
+        if v.size == 1:
+            return v.reshape(())
+        return from_nchw(v.reshape(1, -1, 1, 1), format) if v.ndim == 1 else v
+
+    acc = correlate(x, w)
+    addends = [term for term in (bias, residual) if term is not None]
+    if x.dtype.kind == "f":
+        promoted = np.result_type(unwrap(inp)[0], unwrap(weight)[0])
+        eps = epsilon(promoted)
+        # Winograd's error follows the size of the whole result, not that of each element.
+        magnitude = np.nan_to_num(correlate(np.abs(x), np.abs(w)), posinf=0).max(initial=0)
+        terms = [acc, *(per_channel(real_values(term)) for term in addends)]
+        target = np.dtype(promoted if out_dtype is None else out_dtype)
+        return real_result(terms, 64 * eps * magnitude, eps, activation, target)
+    if unwrap(inp)[1] is None:
+        acc = acc + sum(per_channel(unwrap(term)[0].astype("int64")) for term in addends)
+        return integer_result(ACTIVATIONS[activation](acc), inp, weight, out_dtype)
+
+    scale = per_channel(scale_product(inp, weight))
+    if hasattr(bias, "qtype"):
+        acc = acc + per_channel(unwrap(addends.pop(0))[0])
+    if out_dtype is None and not addends and activation in ("identity", "relu"):
+        return fit_qint32(ACTIVATIONS[activation](acc), scale)
+    target = Quant("qint32", scale) if out_dtype is None else read_type(out_dtype, acc.ndim)
+    terms = [acc * scale, *(per_channel(real_values(term)) for term in addends)]
+    return real_result(terms, 0, EPS32, activation, target)

@@ -1,0 +1,59 @@
+"""Recorded calls with their results from MegEngine, OpenCV, SciPy and PyTorch.
+
+They are kept outside the repository, so tests skip where the folder is absent.
+"""
+
+import json
+import pathlib
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytest
+
+import megarray
+from tests.support.compare import assert_matches
+
+FOLDER = pathlib.Path(__file__).parents[2].parent / "shared" / "vectors"
+NAMES = sorted(file.stem for file in FOLDER.glob("*.npz")) or [
+    pytest.param(None, marks=pytest.mark.skip(reason=f"no reference vectors in {FOLDER}"))
+]
+
+
+class Vector(NamedTuple):
+    op: str
+    args: list
+    kwargs: dict
+    expected: Any
+    atol: float
+    rtol: float
+
+    def check(self, path):
+        actual = path.call(self.op, *self.args, **self.kwargs)
+        assert_matches(actual, self.expected, atol=self.atol, rtol=self.rtol)
+
+
+def decode(item, arrays):
+    if isinstance(item, list):
+        return tuple(item)
+    if not isinstance(item, dict):
+        return item
+    if "dtype" in item:
+        return np.dtype(item["dtype"])
+    if "qtype" not in item:
+        return arrays[item["array"]]
+    name, *parameters = item["qtype"]
+    qtype = getattr(megarray, name)(*parameters)
+    return megarray.QuantizedArray(arrays[item["array"]], qtype) if "array" in item else qtype
+
+
+def load(name):
+    with np.load(FOLDER / f"{name}.npz", allow_pickle=False) as arrays:
+        case = json.loads(str(arrays["case"]))
+        return Vector(
+            case["op"],
+            [decode(item, arrays) for item in case["args"]],
+            {key: decode(item, arrays) for key, item in case["kwargs"].items()},
+            decode(case["expected"], arrays),
+            case["atol"],
+            case["rtol"],
+        )
