@@ -1,0 +1,117 @@
+"""Check megarray's results against other libraries' and print their time over ours."""
+
+import argparse
+import importlib
+import json
+import re
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import megarray
+from bench import report, sweep
+from bench.case import Case, Platform, Setup, Suite
+from bench.race import Result, race
+
+
+def regex(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from None
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    add = parser.add_argument
+    add("suites", nargs="*", metavar="SUITE", help="see --list (default: all), or 'sweep'")
+    add("--device", default="cpu", help="cpu (default), cuda or cuda:N")
+    add("--threads", type=int, default=1, help="for every library alike (default: 1)")
+    add("--filter", default="", type=regex, help="run only the cases whose name matches this")
+    add("--quick", action="store_true", help="fewer and smaller cases, timed more briefly")
+    add("--seed", type=int, default=0, help="for the data, and for the cases of the sweep")
+    add("--count", type=int, default=40, help="cases in the sweep (default: 40)")
+    add("--json", type=Path, metavar="FILE", help="also write every time to this file")
+    add("--list", action="store_true", help="print the names of the cases and run nothing")
+    return parser
+
+
+def choose_cases(suite: Suite, args: argparse.Namespace) -> list[Case]:
+    cases = suite.cases if args.quick else [*suite.cases, *suite.more]
+    return [case for case in cases if re.search(args.filter, case.name)]
+
+
+def run_suite(
+    name: str, suite: Suite, platform: Platform, args: argparse.Namespace
+) -> list[Result]:
+    print(f"\n{name}: {args.device}, threads={args.threads}\n{report.HEADER}")
+    results = []
+    for case in choose_cases(suite, args):
+        setup = Setup(args.threads, np.random.default_rng(args.seed))
+        budget = 0.04 if args.quick else 0.2
+        results.append(race(case, setup, platform, budget, generic=name == "sweep"))
+        print(report.row(results[-1]), flush=True)
+    lines = [report.summary(name, target, results) for target in suite.targets]
+    if name == "sweep":
+        lines += sweep.findings(results)
+    print(*filter(None, lines), sep="\n")
+    return results
+
+
+def choose_suites(platform: Platform, args: argparse.Namespace) -> dict[str, Suite]:
+    """The suites that were asked for and have a case to run."""
+    suites = dict(platform.suites)
+    names = args.suites or list(suites)
+    if args.device == "cpu" and "sweep" in names:
+        reach = 0.3 if args.quick else 10
+        suites["sweep"] = Suite(list(sweep.draw_cases(args.seed, reach, args.filter, args.count)))
+    if unknown := [name for name in names if name not in suites]:
+        raise ValueError(f"no suite {unknown[0]!r}; choose from {', '.join(suites)}")
+    if chosen := {name: suites[name] for name in names if choose_cases(suites[name], args)}:
+        return chosen
+    raise ValueError(f"no case matches --filter {args.filter!r}; --list prints their names")
+
+
+def load_platform(device: str) -> Platform:
+    megarray.to_device(np.zeros(1), device)  # says why, if the device cannot be used
+    return importlib.import_module("bench.suites" if device == "cpu" else "bench.cuda").PLATFORM
+
+
+def write_json(results: dict[str, list[Result]], args: argparse.Namespace) -> None:
+    rows = {name: [asdict(r) | {"ratio": r.ratio} for r in run] for name, run in results.items()}
+    run = {"device": args.device, "threads": args.threads, "seed": args.seed, "suites": rows}
+    args.json.write_text(json.dumps(run, indent=1))
+
+
+def main(argv: list[str] | None = None) -> int:
+    """The exit status is 1 if any result was wrong. A missed target is only reported."""
+    parser = make_parser()
+    args = parser.parse_args(argv)
+    if args.threads < 1:
+        parser.error(f"--threads must be at least 1, got {args.threads}")
+    try:
+        platform = load_platform(args.device)
+        suites = choose_suites(platform, args)
+    except (ValueError, megarray.DeviceError) as error:
+        parser.error(str(error))
+    if args.list:
+        for name, suite in suites.items():
+            print(*(f"{name}: {case.name}" for case in choose_cases(suite, args)), sep="\n")
+        return 0
+
+    # Once a large block is freed, glibc reuses memory as it does in any long-lived program.
+    # Otherwise a contender's page faults would depend on what ran before it.
+    np.empty(30 << 20, np.uint8)
+    megarray.set_config(threads=args.threads, device=None if args.device == "cpu" else args.device)
+    with threadpool_limits(args.threads):
+        results = {name: run_suite(name, suite, platform, args) for name, suite in suites.items()}
+    if args.json:
+        write_json(results, args)
+    return int(any(result.faults for run in results.values() for result in run))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,13 @@
+"""The CPU suites. Each module also draws cases of its own kind for the sweep."""
+
+from bench.case import Platform
+from bench.limits import least_time
+from bench.suites import calls, conv, convert, dct, matmul, pool, reduce, resnet, warp, windows
+from bench.timing import wall_timer
+
+_MODULES = (warp, windows, conv, pool, matmul, resnet, reduce, dct, convert, calls)
+PLATFORM = Platform(
+    suites={name: suite for module in _MODULES for name, suite in module.SUITES.items()},
+    timer=wall_timer,
+    limit=least_time,
+)

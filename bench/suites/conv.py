@@ -1,0 +1,169 @@
+"""conv2d with bias and activation against PyTorch and ONNX Runtime. Shapes are (N, C, H, W)."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import megarray
+from bench.case import Array, Case, Contest, Setup, Suite, Target, Work, case
+from bench.draw import Draw
+from bench.layouts import PACK, from_nchw
+from bench.suites.conv_peers import SCALE, ZERO_POINT, Layer, float_peers, int8_peers
+from bench.suites.windows import Shape, out_size
+
+
+def _weight_in(format: str, weight: Array, groups: int) -> Array:
+    """An (OC, IC, KH, KW) weight in the layout that goes with ``format``."""
+    laid_out = from_nchw(weight, format)
+    if format in ("NCHW44", "NCHW88"):
+        laid_out = np.moveaxis(laid_out.reshape(-1, PACK[format], *laid_out.shape[1:]), 1, -1)
+    if format in PACK and groups > 1:
+        laid_out = laid_out.reshape(groups, -1, *laid_out.shape[1:])
+    return np.ascontiguousarray(laid_out)
+
+
+@case
+def conv(
+    setup: Setup,
+    shape: Shape,
+    dtype: str,
+    format: str,
+    *,
+    out: int,
+    kernel: int,
+    stride: int = 1,
+    groups: int = 1,
+    dilation: int = 1,
+    activation: str = "relu",
+    residual: bool = False,
+    packed: bool = True,
+) -> Contest:
+    """The dtype "int8" is quint8 data times per-channel qint8 weights, requantized to quint8."""
+    quantized = dtype == "int8"
+    padding = dilation * (kernel // 2) if stride < kernel else 0
+    weight_shape = (out, shape[1] // groups, kernel, kernel)
+    depth = math.prod(weight_shape[1:])
+    out_shape = (shape[0], out, *out_size(shape, kernel, stride, padding, dilation))
+
+    def image(shape: tuple[int, ...]) -> Array:
+        return setup.store(from_nchw(setup.random(shape, "uint8" if quantized else dtype), format))
+
+    layer = Layer(
+        x=image(shape),
+        # Seven bits, because the peers' AVX2 kernels saturate on eight.
+        weight=setup.random(weight_shape, dtype, 63 if quantized else 2 / math.sqrt(depth)),
+        bias=setup.random((out,), "int32", 999) if quantized else setup.random((out,), dtype),
+        residual=image(out_shape) if residual else None,
+        weight_scales=np.linspace(0.01, 0.02, out, dtype=np.float32) / np.float32(depth**0.5),
+        format=format,
+        window=(stride, padding, dilation, groups),
+        activation=activation,
+        packed=packed,
+    )
+    outputs = math.prod(out_shape)
+    work = Work(
+        layer.x.nbytes + layer.weight.nbytes,
+        outputs * layer.x.itemsize,
+        2 * outputs * depth,
+        "int8" if quantized else "float32",
+    )
+    peers = partial(int8_peers if quantized else float_peers, setup, layer)
+    tolerance = {"int8": 5e-3, "float16": 1e-2}.get(dtype, 2e-5)
+    return Contest(_our_call(setup, layer), peers, work, tolerance)
+
+
+def _our_call(setup: Setup, layer: Layer) -> partial[Any]:
+    x, bias = setup.give(layer.x), setup.give(layer.bias)
+    weight = setup.give(_weight_in(layer.format, layer.weight, layer.window[3]))
+    options: dict[str, Any] = {"format": layer.format, "nonlinear_mode": layer.activation}
+    if layer.residual is not None:
+        options["residual"] = setup.give(layer.residual)
+    if layer.x.dtype == np.uint8:
+        options["out_dtype"] = megarray.quint8(SCALE, layer.out_zero_point)
+        x = megarray.QuantizedArray(x, megarray.quint8(SCALE, ZERO_POINT))
+        weight = megarray.QuantizedArray(weight, megarray.qint8(layer.weight_scales, axis=0))
+        bias = megarray.QuantizedArray(bias, megarray.qint32(layer.weight_scales * SCALE, axis=0))
+    if layer.packed:
+        weight = megarray.prepack(weight)
+    return partial(megarray.conv2d, x, weight, bias, *layer.window, **options)
+
+
+def draw_case(draw: Draw) -> Case:
+    dtype = draw.pick("float32", "float32", "float32", "int8", "int8", "float16", "float64")
+    rare = ("NCHW4", "NCHW32") if dtype == "int8" else ("NCHW44", "NCHW88")
+    format = draw.pick("NCHW", "NCHW", "NHWC", "NHWC", "NHWC", draw.pick(*rare))
+    kernel, dilation = draw.pick(1, 1, 2, 3, 3, 3, 3, 5, 7, 11), draw.pick(1, 1, 1, 1, 2)
+    if pack := PACK.get(format):
+        groups, c, out = 1, pack * draw.between(1, 8), pack * draw.between(1, 8)
+    else:
+        groups = draw.pick(1, 1, 1, draw.between(2, 32), draw.between(3, 512))
+        c, out = (groups * draw.between(1, 1 if groups > 32 else 512 / groups) for _ in range(2))
+    cost = max(c, out, c * out * kernel**2 / groups / 500)  # of a pixel, in elements
+    n, h, w = draw.images(draw.elements(1e6) / cost, least=kernel * dilation)
+    quantized = dtype == "int8"
+    return conv(
+        (n, c, h, w),
+        dtype,
+        format,
+        out=out,
+        kernel=kernel,
+        stride=draw.pick(1, 1, 2),
+        groups=groups,
+        dilation=dilation,
+        activation=draw.pick("identity", "relu", *(() if quantized else ("sigmoid", "h_swish"))),
+        residual=not quantized and not pack and draw.pick(True, False, False),
+        packed=draw.pick(True, False),
+    )
+
+
+Layers = list[tuple[Shape, dict[str, Any]]]
+DENSE_3X3: Layers = [
+    ((1, 64, 56, 56), {"out": 64, "kernel": 3}),
+    ((1, 256, 14, 14), {"out": 256, "kernel": 3}),
+    ((2, 37, 45, 51), {"out": 50, "kernel": 3}),
+]
+MORE_DENSE_3X3: Layers = [
+    ((1, 512, 7, 7), {"out": 512, "kernel": 3}),
+    ((8, 128, 28, 28), {"out": 128, "kernel": 3}),
+    ((1, 32, 160, 160), {"out": 32, "kernel": 3}),
+]
+OTHERS: Layers = [
+    ((1, 3, 224, 224), {"out": 64, "kernel": 7, "stride": 2}),
+    ((1, 64, 56, 56), {"out": 128, "kernel": 3, "stride": 2}),
+    ((1, 256, 56, 56), {"out": 64, "kernel": 1}),
+    ((1, 144, 56, 56), {"out": 144, "kernel": 3, "groups": 144}),
+    ((4, 240, 14, 14), {"out": 240, "kernel": 5, "groups": 240}),
+    ((1, 128, 28, 28), {"out": 128, "kernel": 3, "groups": 32}),
+    ((1, 1, 480, 640), {"out": 1, "kernel": 5}),
+]
+MORE_OTHERS: Layers = [
+    ((4, 3, 224, 224), {"out": 32, "kernel": 3, "stride": 2}),
+    ((8, 256, 14, 14), {"out": 512, "kernel": 3, "stride": 2}),
+    ((1, 512, 7, 7), {"out": 2048, "kernel": 1}),
+    ((3, 27, 33, 35), {"out": 101, "kernel": 1}),
+    ((1, 128, 28, 28), {"out": 256, "kernel": 1, "stride": 2}),
+    ((1, 96, 112, 112), {"out": 96, "kernel": 3, "stride": 2, "groups": 96}),
+    ((2, 116, 27, 29), {"out": 116, "kernel": 3, "groups": 116}),
+    ((2, 96, 27, 27), {"out": 256, "kernel": 5, "groups": 2}),
+    ((1, 3, 512, 512), {"out": 3, "kernel": 3, "groups": 3}),
+    ((1, 3, 360, 640), {"out": 8, "kernel": 3}),
+]
+
+
+def _suite(
+    dtype: str, formats: list[str], target: Target, dense_mean: float | None = None, **options: Any
+) -> Suite:
+    def cases(layers: Layers) -> list[Case]:
+        return [conv(x, dtype, f, **layer, **options) for x, layer in layers for f in formats]
+
+    dense = Target(dense_mean, label="3x3 stride 1", only=cases(DENSE_3X3 + MORE_DENSE_3X3))
+    return Suite(cases(DENSE_3X3 + OTHERS), cases(MORE_DENSE_3X3 + MORE_OTHERS), [target, dense])
+
+
+SUITES = {
+    "conv": _suite("float32", ["NHWC", "NCHW"], Target(1.5, 0.9), dense_mean=2),
+    "conv-plain": _suite("float32", ["NHWC", "NCHW"], Target(), packed=False),
+    "conv-int8": _suite("int8", ["NHWC"], Target(1.2, 0.9)),
+}

@@ -1,0 +1,165 @@
+"""matmul against PyTorch, ONNX Runtime and NumPy's BLAS. Sizes are (M, K, N)."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import megarray
+from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case
+from bench.draw import Draw
+from bench.peers import Graph, load_torch
+
+
+def _through_blas(a: Array, b: Array, packed: bool) -> Peer:
+    """NumPy in the narrowest float type that gives the right result."""
+    if a.dtype.kind == "f":
+        wide, result = np.promote_types(a.dtype, np.float32), a.dtype
+    elif a.itemsize == 1:
+        exact = a.shape[-1] * np.iinfo(a.dtype).max * np.iinfo(b.dtype).max < 2**24
+        wide, result = np.dtype(np.float32 if exact else np.float64), np.dtype(np.int32)
+    else:
+        wide, result = np.dtype(np.float64), np.dtype(np.int64)
+    if wide == a.dtype:
+        return Peer("numpy", partial(np.matmul, a, b))
+    right = b.astype(wide) if packed else b
+    return Peer("numpy", lambda: (a.astype(wide) @ right.astype(wide, copy=False)).astype(result))
+
+
+def _peers(setup: Setup, a: Array, b: Array, packed: bool) -> Iterator[Peer]:
+    torch = load_torch(setup)
+    left, right = torch.from_numpy(a), torch.from_numpy(b)
+    yield _through_blas(a, b, packed)
+    if a.dtype.kind == "f":
+        yield Peer("torch", partial(torch.matmul, left, right))
+    elif a.ndim == 2 and b.dtype == np.int8:
+        yield Peer("torch", partial(torch._int_mm, left, right))
+    if a.dtype != np.int16 and (a.dtype, b.dtype) != (np.int8, np.uint8):
+        graph = Graph()
+        kind = "MatMul" if a.dtype.kind == "f" else "MatMulInteger"
+        graph.node(kind, graph.value(a, constant=False), graph.value(b, constant=packed))
+        yield from graph.peers(setup)
+
+
+def _pack(a: Array, b: Array, format: str) -> tuple[Array, Array]:
+    p = 8 if format == "MK8" else 4
+    blocks = a.reshape(len(a) // p, p, -1, p)
+    a = blocks.transpose((0, 2, 1, 3) if format == "MK4_DOT" else (0, 2, 3, 1))
+    return a.copy(), b.reshape(len(b) // p, p, -1).transpose(0, 2, 1).copy()
+
+
+@case
+def matmul(
+    setup: Setup,
+    size: tuple[int, int, int],
+    dtype: str,
+    other: str = "",
+    *,
+    batch: int = 0,
+    transpose: str = "",
+    format: str = "default",
+    packed: bool = False,
+) -> Contest:
+    """``other`` is the right operand's dtype, if it differs; ``transpose`` holds "a" and "b".
+
+    Peers have no packed formats, so they get the same matrices unpacked.
+    """
+    m, k, n = size
+    stack = (batch,) if batch else ()
+    other = other or dtype
+
+    def operand(name: str, rows: int, columns: int, dtype: str, bound: int | None) -> list[Array]:
+        """As it is stored, and as it is multiplied."""
+        shape = (columns, rows) if name in transpose else (rows, columns)
+        stored = setup.store(setup.random((*stack, *shape), dtype, bound))
+        return [stored, stored.mT if name in transpose else stored]
+
+    # Seven bits on one side, because the peers' AVX2 kernels saturate on eight.
+    our_a, a = operand("a", m, k, dtype, None)
+    our_b, b = operand("b", k, n, other, 63 if other.endswith("int8") else None)
+    options: dict[str, Any] = {f"transpose_{name}": True for name in transpose}
+    peers = partial(_peers, setup, a, b, packed)
+    expected = None
+    if format != "default":
+        options["format"] = format
+        our_a, our_b = _pack(a, b, format)
+
+        def expected() -> Array:
+            return _through_blas(a, b, False).run().reshape(len(our_a), -1, n).transpose(0, 2, 1)
+
+    our_b = megarray.prepack(setup.give(our_b)) if packed else setup.give(our_b)
+    outputs = max(batch, 1) * m * n
+    work = Work(
+        a.nbytes + b.nbytes,
+        outputs * {"int8": 4, "uint8": 4, "int16": 8}.get(dtype, a.itemsize),
+        2 * outputs * k,
+        "int8" if a.itemsize == 1 else "float32",
+    )
+    tolerance = {"float16": 5e-3, "float32": 2e-5, "float64": 1e-12}.get(dtype, 0)
+    ours = partial(megarray.matmul, setup.give(our_a), our_b, **options)
+    return Contest(ours, peers, work, tolerance, expected)
+
+
+def draw_case(draw: Draw) -> Case:
+    dtypes = draw.pick(
+        *[(name,) for name in ("float16", "float32", "float64", "int8", "uint8", "int16")],
+        ("uint8", "int8"),
+        ("int8", "uint8"),
+    )
+    elements = draw.elements(1e6)
+    kind = draw.pick("square", "skinny", "skinny", "batched", "format")
+    if kind == "batched":
+        m, k, n = (draw.between(2, 64) for _ in range(3))
+        return matmul((m, k, n), *dtypes, batch=1 + elements // (m * k + k * n))
+    side = elements**0.5
+    sizes = [draw.between(side / 3, side * 1.5) for _ in range(3)]
+    if kind == "skinny":
+        sizes[draw.pick(0, 0, 1, 2)] = draw.between(1, 32)
+    m, k, n = sizes
+    if kind == "format":
+        format = draw.pick("MK4", "MK8", "MK4_DOT")
+        return matmul((m + -m % 8, k + -k % 8, n), *dtypes, format=format)
+    transpose = draw.pick("", "", "a", "b", "b", "ab")
+    return matmul((m, k, n), *dtypes, transpose=transpose, packed=draw.pick(True, False, False))
+
+
+SUITES = {
+    "matmul": Suite(
+        [
+            matmul((256, 256, 256), "int8"),
+            matmul((1024, 1024, 1024), "uint8", "int8"),
+            matmul((16, 1024, 1024), "int8"),
+            matmul((3136, 64, 24), "uint8", "int8"),
+            matmul((1, 2048, 1000), "uint8", "int8", transpose="b"),
+            matmul((2048, 2048, 1), "int8"),
+            matmul((500, 500, 500), "int16"),
+            matmul((512, 512, 512), "float16"),
+            matmul((1, 2048, 2048), "float16"),
+            matmul((64, 64, 64), "float32"),
+            matmul((768, 768, 768), "float32"),
+            matmul((4, 1024, 1024), "float32", transpose="b"),
+            matmul((3, 3, 3), "float32", batch=10000),
+            matmul((16, 16, 16), "float32", batch=1000),
+        ],
+        more=[
+            matmul((2048, 2048, 2048), "int8"),
+            matmul((333, 777, 555), "int8", transpose="b"),
+            matmul((1, 4096, 4096), "int8"),
+            matmul((8, 2048, 512), "int16"),
+            matmul((197, 768, 3072), "float16", transpose="b"),
+            matmul((1, 512, 1000), "float32"),
+            matmul((100000, 3, 3), "float32"),
+            matmul((4, 4, 4), "float32", batch=100000),
+            matmul((8, 8, 8), "int8", batch=5000),
+        ],
+        targets=[Target(1.8, 0.9)],
+    ),
+    "matmul-packed": Suite(
+        [
+            matmul((m, 1024, 1024), *dtypes, packed=True)
+            for dtypes in [("uint8", "int8"), ("float16",), ("float32",)]
+            for m in (1, 16, 256)
+        ]
+    ),
+}

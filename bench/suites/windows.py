@@ -1,0 +1,138 @@
+"""im2col, sliding_window and col2im against PyTorch and NumPy. Shapes are (N, C, H, W)."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+import megarray
+from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case
+from bench.draw import Draw
+from bench.peers import load_torch
+
+Shape = tuple[int, int, int, int]
+
+
+def out_size(shape: Shape, kernel: int, stride: int, padding: int, dilation: int = 1) -> list[int]:
+    return [(n + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1 for n in shape[2:]]
+
+
+def _window_view(x: Array, kernel: int, stride: int, padding: int, dilation: int) -> Array:
+    if padding:
+        x = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
+    windows = sliding_window_view(x, (dilation * (kernel - 1) + 1,) * 2, axis=(2, 3))
+    return windows[:, :, ::stride, ::stride, ::dilation, ::dilation]
+
+
+@case
+def im2col(
+    setup: Setup,
+    shape: Shape,
+    dtype: str,
+    *,
+    kernel: int,
+    stride: int = 1,
+    padding: int = 0,
+    dilation: int = 1,
+    windows_last: bool = False,
+) -> Contest:
+    """With ``windows_last``, the call is sliding_window."""
+    x = setup.store(setup.random(shape, dtype))
+    view = partial(_window_view, x, kernel, stride, padding, dilation)
+    order = range(6) if windows_last else (0, 1, 4, 5, 2, 3)
+
+    def peers() -> Iterator[Peer]:
+        yield Peer("numpy", lambda: view().transpose(order).copy())
+        if x.dtype.kind == "f" and not windows_last:  # unfold takes no integers
+            torch = load_torch(setup)
+            unfold = torch.nn.functional.unfold
+            yield Peer(
+                "torch", partial(unfold, torch.from_numpy(x), kernel, dilation, padding, stride)
+            )
+
+    operator = megarray.sliding_window if windows_last else megarray.im2col
+    ours = partial(
+        operator, setup.give(x), kernel, padding=padding, stride=stride, dilation=dilation
+    )
+    written = view().nbytes
+    return Contest(ours, peers, Work(min(x.nbytes, written), written))
+
+
+@case
+def col2im(
+    setup: Setup, shape: Shape, dtype: str, *, kernel: int, stride: int = 1, padding: int = 0
+) -> Contest:
+    n, c, h, w = shape
+    rows, columns = out_size(shape, kernel, stride, padding)
+    cols = setup.store(setup.random((n, c * kernel**2, rows * columns), dtype))
+    options = {"padding": padding, "stride": stride}
+
+    def peers() -> Iterator[Peer]:
+        torch = load_torch(setup)
+        fold = torch.nn.functional.fold
+        yield Peer("torch", partial(fold, torch.from_numpy(cols), (h, w), kernel, **options))
+
+    ours = partial(megarray.col2im, setup.give(cols), (h, w), kernel, **options)
+    work = Work(cols.nbytes, n * c * h * w * cols.itemsize)
+    return Contest(ours, peers, work, 2 * kernel * float(np.finfo(dtype).eps))
+
+
+def draw_case(draw: Draw) -> Case:
+    kernel, c = draw.between(2, 16), draw.between(1, 128)
+    stride = draw.pick(1, 2, kernel, draw.between(1, kernel))
+    padding, dilation = draw.pick(0, kernel // 2), draw.pick(1, 1, 1, 2)
+    pixels = draw.elements(4e6) * stride**2 / (c * kernel**2)
+    n, h, w = draw.images(pixels, least=dilation * kernel)
+    floats = ("float32", "float32", "float16", "float64")
+    if draw.pick(True, False, False):
+        return col2im(
+            (n, c, h, w), draw.pick(*floats), kernel=kernel, stride=stride, padding=padding
+        )
+    return im2col(
+        (n, c, h, w),
+        draw.pick(*floats, "uint8", "int8", "int16"),
+        kernel=kernel,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        windows_last=draw.pick(True, False),
+    )
+
+
+# Shape, kernel, stride and padding.
+WINDOWS = [
+    ((1, 64, 56, 56), 3, 1, 1),
+    ((1, 256, 14, 14), 3, 1, 1),
+    ((8, 512, 7, 7), 3, 1, 1),
+    ((4, 32, 57, 61), 3, 2, 1),
+    ((1, 3, 224, 224), 7, 2, 3),
+    ((1, 1, 480, 640), 5, 1, 0),
+    ((2, 3, 227, 227), 11, 4, 0),
+    ((1, 3, 512, 512), 8, 8, 0),
+    ((1, 1, 256, 256), 16, 4, 0),
+    ((8, 3, 224, 224), 16, 16, 0),
+    ((4, 3, 224, 224), 14, 14, 0),
+]
+
+SUITES = {
+    "im2col": Suite(
+        [
+            *(im2col(x, "float32", kernel=k, stride=s, padding=p) for x, k, s, p in WINDOWS),
+            *(im2col(x, "uint8", kernel=k, stride=s, padding=p) for x, k, s, p in WINDOWS[::3]),
+            im2col((1, 16, 64, 64), "float16", kernel=3, padding=2, dilation=2),
+            im2col((1, 32, 56, 56), "float32", kernel=3, padding=1, windows_last=True),
+            im2col((4, 3, 224, 224), "uint8", kernel=16, stride=16, windows_last=True),
+        ],
+        more=[
+            im2col((8, 64, 56, 56), "float32", kernel=3, padding=1),
+            im2col((1, 3, 1080, 1920), "uint8", kernel=4, stride=3),
+            im2col((1, 1, 300, 300), "float32", kernel=16),
+        ],
+        targets=[Target(2, 1.0)],
+    ),
+    "col2im": Suite(
+        [col2im(x, "float32", kernel=k, stride=s, padding=p) for x, k, s, p in WINDOWS],
+        targets=[Target(2, 2)],
+    ),
+}
