@@ -1,0 +1,38 @@
+"""Valid calls of every operator, made from a choice of options and a random generator.
+
+`CASES` names a fixed set in which every two options of a family meet; `strategies` draws more.
+"""
+
+import itertools
+import zlib
+
+import numpy as np
+
+from tests.support.calls import conversions, products, reduction, warp, windows  # noqa: F401
+from tests.support.calls.family import FAMILIES, Call, Maker, pairwise
+
+__all__ = ["CASES", "FAMILIES", "Call", "Maker", "case", "cases_of"]
+
+
+def label(value):
+    return "x".join(map(label, value)) if isinstance(value, tuple) else str(value)
+
+
+CASES = {
+    "-".join([name, *map(label, options.values())]): (family, options)
+    for name, family in FAMILIES.items()
+    for options in pairwise(family.options)
+}
+
+
+def case(name):
+    """The call that a key of `CASES` stands for."""
+    family, options = CASES[name]
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    return family.build(Maker(rng, shortest=7, longest=24), **options)
+
+
+def cases_of(count):
+    """The names of the first `count` cases of each family."""
+    families = itertools.groupby(CASES, lambda name: name.partition("-")[0])
+    return [name for _, names in families for name in itertools.islice(names, count)]
