@@ -1,0 +1,138 @@
+"""megarray.affine against OpenCV and scikit-image, and through warp_affine."""
+
+import cv2
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from skimage.transform import SimilarityTransform
+
+import megarray
+from megarray import affine
+
+
+def test_rotation_is_the_inverse_of_opencvs(rng):
+    centers = rng.integers(-50, 500, (20, 2)) / 2
+    angles, scales = rng.uniform(-720, 720, 20), rng.uniform(0.2, 5, 20)
+    expected = [
+        cv2.invertAffineTransform(cv2.getRotationMatrix2D(tuple(center), angle, scale))
+        for center, angle, scale in zip(centers, angles, scales, strict=True)
+    ]
+    assert_allclose(affine.rotation(centers, angles, scales), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("turns", [-1, 1, 2, 3, 401])
+def test_quarter_turns_move_pixels_exactly(rng, turns):
+    image = rng.random((5, 8))
+    expected = np.rot90(image, turns)
+    h, w = expected.shape
+    mat = affine.rotation((3.5, 2), 90 * turns, out_center=((w - 1) / 2, (h - 1) / 2))
+    assert_array_equal(megarray.warp_affine(image, mat, (h, w)), expected)
+
+
+@pytest.mark.parametrize("out_shape", [(7, 31), (40, 9), (1, 1)])
+def test_resize_matches_opencv(rng, out_shape):
+    image = rng.random((13, 17), np.float32)
+    actual = megarray.warp_affine(image, affine.resize(image.shape, out_shape), out_shape)
+    assert_allclose(actual, cv2.resize(image, out_shape[::-1]), atol=1e-4)
+
+
+def test_crop_at_its_own_size_is_a_slice(rng):
+    image = rng.random((20, 30, 3), np.float32)
+    mats = affine.crop([[4, 2, 11, 7], [20, 10, 27, 15]], (5, 7))
+    expected = [image[2:7, 4:11], image[10:15, 20:27]]
+    assert_array_equal(megarray.warp_affine(image, mats, (5, 7)), expected)
+
+
+def test_crop_stretches_as_a_resized_slice(rng):
+    image = rng.random((40, 50), np.float32)
+    actual = megarray.warp_affine(image, affine.crop([5, 8, 45, 29], (9, 16)), (9, 16))
+    assert_allclose(actual, cv2.resize(image[8:29, 5:45], (16, 9)), atol=1e-4)
+
+
+@pytest.mark.parametrize(("shape", "bars"), [((8, 16), (2, 0)), ((16, 8), (0, 2))])
+def test_letterbox_centres_the_image_between_bars(rng, shape, bars):
+    image = rng.random(shape, np.float32)
+    mat = affine.resize(shape, 8, letterbox=True)
+    halved = cv2.resize(image, None, fx=0.5, fy=0.5)
+    expected = np.pad(halved, [(bar, bar) for bar in bars], constant_values=9)
+    assert_allclose(megarray.warp_affine(image, mat, 8, "constant", 9), expected, atol=1e-6)
+    assert_array_equal(affine.crop([0, 0, *shape[::-1]], 8, letterbox=True), mat)
+
+
+@pytest.mark.parametrize("count", [2, 5, 68])
+def test_similarity_matches_scikit_image(rng, count):
+    landmarks, template = rng.uniform(0, 900, (6, count, 2)), rng.uniform(0, 112, (count, 2))
+    fits = [SimilarityTransform.from_estimate(points, template) for points in landmarks]
+    expected = [np.linalg.inv(fit.params)[:2] for fit in fits]
+    assert_allclose(affine.similarity(landmarks, template), expected, rtol=1e-8, atol=1e-8)
+
+
+def test_compose_warps_in_the_order_given(rng):
+    image = rng.random((20, 30))
+    steps = affine.crop([3, 5, 11, 13], 8), affine.rotation((3.5, 3.5), 90), affine.resize(8, 4)
+    expected = cv2.resize(np.rot90(image[5:13, 3:11]), (4, 4))
+    assert_allclose(megarray.warp_affine(image, affine.compose(*steps), 4), expected, atol=1e-9)
+
+
+def test_invert_and_map_points_match_opencv(rng):
+    mats, points = rng.normal(size=(7, 2, 3)), rng.normal(size=(7, 4, 2))
+    assert_allclose(affine.invert(mats), [cv2.invertAffineTransform(mat) for mat in mats])
+    expected = [cv2.transform(xy[None], mat)[0] for mat, xy in zip(mats, points, strict=True)]
+    assert_allclose(affine.map_points(mats, points), expected)
+    assert_allclose(affine.map_points(mats, points[0, 0])[0], expected[0][0])
+
+
+def test_a_tiny_scale_is_not_singular():
+    assert_allclose(affine.invert([[1e-9, 0, 0], [0, 1e-9, 0]]), [[1e9, 0, 0], [0, 1e9, 0]])
+
+
+def test_a_missing_point_stays_missing():
+    assert_array_equal(affine.map_points(np.eye(2, 3), [[np.nan] * 2, [1, 2]])[:, 0], [np.nan, 1])
+
+
+def test_leading_axes_broadcast():
+    mats = affine.rotation([[[0, 0]], [[5, 6]]], [10, 20, 30], 2)
+    assert mats.shape == (2, 3, 2, 3)
+    assert_array_equal(mats[1, 2], affine.rotation((5, 6), 30, 2))
+    assert_allclose(affine.compose(mats, affine.invert(mats[0]))[0], [np.eye(2, 3)] * 3, atol=1e-15)
+    assert affine.crop(np.zeros((0, 4)), 8).shape == (0, 2, 3)
+    assert affine.crop([0, 0, 4, 4], [[2, 2], [4, 4]]).shape == (2, 2, 3)
+
+
+def test_tensors_and_small_integers_give_the_same_float64_matrix():
+    torch = pytest.importorskip("torch")
+    box = [100, 120, 250, 255]
+    for given in torch.tensor(box), np.array(box, np.uint8), np.array(box, ">f2"):
+        assert_array_equal(affine.crop(given, (3, 7)), affine.crop(box, (3, 7)), strict=True)
+    with pytest.raises(TypeError, match=r"affine\.crop: box .*detach"):
+        affine.crop(torch.ones(4, requires_grad=True), 8)
+
+
+EYE, SQUARE = np.eye(2, 3), np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "error", "message"),
+    [
+        ("rotation", ((1, 2, 3), 0), ValueError, r"center must have shape \(\.\.\., 2\)"),
+        ("rotation", (1, 0), ValueError, r"center must have shape"),
+        ("rotation", ((1, 2), 0, [1, 0]), ValueError, r"scale must be positive; got 0.0 at index"),
+        ("rotation", ((1, 2), np.nan), ValueError, "degrees must be finite"),
+        ("rotation", ((1, 2), "90"), TypeError, "degrees must be real numbers"),
+        ("rotation", ((1, 2), [1, 2], [1, 2, 3]), ValueError, r"\(2,\) for degrees, \(3,\) for"),
+        ("crop", ([5, 5, 2, 9], 8), ValueError, "left < right"),
+        ("crop", ([[0, 0, 1, 1], [0, 0]], 8), ValueError, "box must have rows of equal length"),
+        ("resize", ((4, 4, 3), 8), ValueError, r"in_shape \(height, width\) must have shape"),
+        ("resize", (4, (0, 8)), ValueError, "out_shape must be positive"),
+        ("similarity", (SQUARE, SQUARE[:3]), ValueError, "the same number of points"),
+        ("similarity", ([[0.1, 0.1]] * 4, SQUARE), ValueError, "landmarks must hold two different"),
+        ("similarity", (SQUARE[::-1], SQUARE), ValueError, "mirror image"),
+        ("compose", (EYE, np.eye(3)), ValueError, r"matrix 2 must have shape \(\.\.\., 2, 3\)"),
+        ("invert", ([EYE, [[0.1, 0.3, 0], [1, 3, 0]]],), ValueError, r"singular.*index \[1\]"),
+        ("invert", (np.zeros((2, 3)),), ValueError, "singular"),
+        ("map_points", ([EYE] * 2, np.ones((3, 4, 2))), ValueError, "batch shapes"),
+    ],
+)
+def test_bad_input_is_named(name, args, error, message):
+    with pytest.raises(error, match=rf"affine\.{name}: .*{message}"):
+        getattr(affine, name)(*args)
