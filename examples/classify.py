@@ -1,0 +1,92 @@
+"""Print the five likeliest ImageNet labels of each photo, by ResNet-18."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import photos
+from huggingface_hub import hf_hub_download
+from photos import Array
+from resnet import ResNet18
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+import megarray
+
+MODEL, LABELS = "timm/resnet18.a1_in1k", "microsoft/resnet-50"
+# How the model's training images were prepared.
+SHAPE, CENTRAL_SHARE = (224, 224), 0.95
+MEAN, STD = 255 * np.array([0.485, 0.456, 0.406]), 255 * np.array([0.229, 0.224, 0.225])
+# These set the int8 ranges, so that a photo's result does not depend on the photos beside it.
+CALIBRATION = ("astronaut.png", "camera.png", "coins.png", "ihc.png", "motorcycle_right.png")
+
+
+def fetch(source: str, name: str) -> Path:
+    """A file from a folder, or from the repository of that name on the Hugging Face hub."""
+    if Path(source).is_dir():
+        return Path(source, name)
+    try:
+        return Path(hf_hub_download(source, name))
+    except (OSError, ValueError) as error:
+        raise OSError(
+            f"{source} is no folder, and the hub gave no {name} for it: {error}"
+        ) from None
+
+
+def load_labels(source: str) -> list[str]:
+    path = fetch(source, "config.json")
+    names = json.loads(path.read_bytes()).get("id2label")
+    if not names:
+        raise ValueError(f"{path} has no id2label; choose other --labels, such as {LABELS}")
+    return [names[str(index)] for index in range(len(names))]
+
+
+def prepare(path: Path, dtype: Any = np.float32) -> Array:
+    """One warp crops, resizes, normalises and, for a quantized type, quantizes."""
+    return photos.fit(photos.read(path), SHAPE, CENTRAL_SHARE, mean=MEAN, std=STD, out_dtype=dtype)
+
+
+def load_network(source: str, int8: bool, device: str) -> ResNet18:
+    stored = load_file(fetch(source, "model.safetensors"))
+    state = {name: values.astype(np.float32) for name, values in stored.items()}
+    samples = None
+    if int8:
+        samples = np.concatenate([prepare(photos.sample(name)) for name in CALIBRATION])
+    return ResNet18(state, samples, device)
+
+
+def classify(network: ResNet18, path: Path, labels: list[str]) -> None:
+    logits = megarray.to_device(network(prepare(path, network.input_type)), "cpu")[0]
+    if len(logits) != len(labels):
+        raise ValueError(f"the model has {len(logits)} classes, but --labels has {len(labels)}")
+    odds = np.exp(logits - logits.max())
+    print(path)
+    for index in np.argsort(-logits)[:5]:
+        print(f"  {odds[index] / odds.sum():6.1%}  {labels[index]}")
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("photos", nargs="+", type=Path, metavar="PHOTO")
+    add("--int8", action="store_true", help="quantize weights and activations to 8 bits")
+    add("--device", default="cpu", help="cpu (default), cuda, cuda:N or auto")
+    add("--model", default=MODEL, help=f"hub name or folder with model.safetensors ({MODEL})")
+    add("--labels", default=LABELS, help=f"hub name or folder with config.json ({LABELS})")
+    args = parser.parse_args(argv)
+    try:
+        with megarray.config_context(device="cpu"):
+            network = load_network(args.model, args.int8, args.device)
+        labels = load_labels(args.labels)
+        with megarray.config_context(device=args.device):
+            for path in args.photos:
+                classify(network, path, labels)
+    except (OSError, ValueError, SafetensorError, megarray.DeviceError) as error:
+        sys.exit(f"{parser.prog}: {error}")
+
+
+if __name__ == "__main__":
+    main()
