@@ -131,7 +131,17 @@ def int8_peers(setup: Setup, layer: Layer) -> Iterator[Peer]:
     onednn_weight = when_packed(
         partial(ops.qconv_prepack, weight, scales, *qtype, *geometry, shape)
     )
-    tail = (scales, zeros, bias, *geometry, *out_qtype, None, TORCH_NAMES[layer.activation], [], "")
+    tail: Any = (
+        scales,
+        zeros,
+        bias,
+        *geometry,
+        *out_qtype,
+        None,
+        TORCH_NAMES[layer.activation],
+        [],
+        "",
+    )
 
     def onednn(x: Any) -> Any:
         return ops.qconv2d_pointwise.default(x, *qtype, onednn_weight(), *tail)

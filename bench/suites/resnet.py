@@ -38,7 +38,8 @@ def _torch_peers(setup: Setup, state: Mapping[str, Array], images: Array) -> Ite
         """What torch.compile would call."""
         weight, bias = tensors(conv)
         geometry = ([conv.padding] * 2, [conv.stride] * 2, [1, 1], 1)
-        activation, packed = TORCH_NAMES[conv.activation], []
+        activation = TORCH_NAMES[conv.activation]
+        packed: list[Any] = []  # on the first call, which tells the shape
 
         def run(x: Any, residual: Any = None) -> Any:
             if not packed:
@@ -46,7 +47,7 @@ def _torch_peers(setup: Setup, state: Mapping[str, Array], images: Array) -> Ite
             layer = (packed[0], bias, *geometry)
             if residual is None:
                 return onednn._convolution_pointwise.default(x, *layer, activation, [], "")
-            add = ("add", 1.0, activation, [], "")
+            add: Any = ("add", 1.0, activation, [], "")
             return onednn._convolution_pointwise_.binary(residual, x, *layer, *add)
 
         return run

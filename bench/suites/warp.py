@@ -166,8 +166,9 @@ def _every_mode() -> Iterator[Case]:
     sizes = [(1, 100, 100), (1, 480, 640), (8, 224, 224), (1, 720, 1280), (1, 333, 517)]
     angles, scales = (5, 30, 45, 90, 135, 200, 290), (0.5, 0.8, 1, 1.3, 2)
     for turn, (i, d, c) in enumerate(np.ndindex(4, 3, 3)):
+        n, h, w = sizes[(turn + i) % len(sizes)]
         yield warp(
-            (*sizes[(turn + i) % 5], (1, 3, 4)[c]),
+            (n, h, w, (1, 3, 4)[c]),
             ("uint8", "uint16", "float32")[d],
             INTERPOLATIONS[i],
             BORDERS[turn % 5],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -66,7 +67,7 @@ def col2im(
     n, c, h, w = shape
     rows, columns = out_size(shape, kernel, stride, padding)
     cols = setup.store(setup.random((n, c * kernel**2, rows * columns), dtype))
-    options = {"padding": padding, "stride": stride}
+    options: dict[str, Any] = {"padding": padding, "stride": stride}
 
     def peers() -> Iterator[Peer]:
         torch = load_torch(setup)
