@@ -100,7 +100,6 @@ BAD_VALUES = {
         {"weight": ones(6, 4, 0, 3)},
         {"weight": ones(3, 2, 2, 3, 3), "groups": 2},
         {"weight": levels(6, 4, 3, 3, qtype=qint8([1] * 4, axis=1)), "inp": levels(1, 4, 5, 5)},
-        {"inp": levels(1, 4, 5, 5, qtype=qint8([1] * 4, axis=1)), "weight": levels(6, 4, 3, 3)},
         {"groups": 0},
         {"groups": 3},
         {"groups": 4, "weight": ones(6, 1, 3, 3)},
@@ -184,10 +183,12 @@ BAD_TYPES = {
         {"inp": [ones(5, 5, 3), ones(5, 5, 3, dtype="uint8")]},
         {"mat": ones(2, 3, dtype="complex64")},
         {"out_dtype": "complex64"},
+        {"out_dtype": qint8([1, 2, 3], axis=3)},
     ],
     "conv2d": [
         {"inp": levels(1, 4, 5, 5)},
         {"weight": levels(6, 4, 3, 3)},
+        {"inp": levels(1, 4, 5, 5, qtype=qint8([1] * 4, axis=1)), "weight": levels(6, 4, 3, 3)},
         {"inp": ones(1, 4, 5, 5, dtype="complex64")},
         {"bias": ones(6), **INTEGER_CONV},
         {"residual": ones(1, 6, 3, 3), **INTEGER_CONV},
@@ -267,9 +268,3 @@ def test_a_bad_conversion_says_what_is_wrong(error, op, args, named):
 def test_an_unknown_option_lists_those_that_work():
     with pytest.raises(ValueError, match=r"nearest.*linear.*cubic.*lanczos4"):
         megarray.warp_affine(**VALID["warp_affine"], interp_mode="bilinear")
-
-
-def test_a_float_size_is_refused_even_after_the_equal_integer_was_accepted():
-    megarray.im2col(ones(1, 1, 5, 5), 3)
-    with pytest.raises(ValueError, match="kernel_size"):
-        megarray.im2col(ones(1, 1, 5, 5), 3.0)

@@ -11,8 +11,8 @@ from tests.support.paths import GenericPath
 
 QUANTIZED = [
     name
-    for name in CASES
-    if name.startswith(("conv_quantized", "matmul_quantized")) and "sigmoid" not in name
+    for name, (_, options) in CASES.items()
+    if name.startswith(("conv_quantized", "matmul_quantized")) and "sigmoid" not in options.values()
 ]
 pytestmark = pytest.mark.paths("tuned", "strict", "cuda")
 

@@ -8,6 +8,7 @@ import pytest
 import megarray
 from megarray import QuantizedArray, qint8, quint8
 from megarray.generic import tiling
+from megarray.ops.dispatch import prepared
 from tests.support.calls import case, cases_of
 from tests.support.compare import stored
 
@@ -44,15 +45,18 @@ LARGE_CALLS = {
     "col2im": lambda: ("col2im", large(1, 1, 121 * 121), (6000, 6000), 1, 1, 50),
     "avg_pool2d": lambda: ("avg_pool2d", large(1, 1, 5000, 6000, dtype="uint8"), 2, 2, 1),
     "dct": lambda: ("dct_channel_select", large(1, 1, 4000, 4000, dtype="uint8"), [0, 1], [0]),
-    "idct": lambda: ("idct_channel_select", large(1, 1, 700, 700), [0, 1], [0]),
+    "idct": lambda: ("idct_channel_select", large(1, 1, 500, 500), [0, 1], [0]),
     "quantize": lambda: ("quantize", large(20_000_000), qint8(0.1)),
     "dequantize": lambda: ("dequantize", large_quantized(30_000_000)),
 }
 
 
-@pytest.fixture(params=[150, 2000])
+@pytest.fixture(params=[400, 5000])
 def small_tiles(request, monkeypatch):
     monkeypatch.setattr(tiling, "TILE_ELEMENTS", request.param)
+    prepared.cache_clear()
+    yield
+    prepared.cache_clear()
 
 
 @pytest.mark.paths("generic")

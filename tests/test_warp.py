@@ -202,14 +202,6 @@ def test_normalising_does_not_round_the_interpolated_value_first(path):
     assert_matches(out, row_image([0.5], "float32"), atol=1e-5)
 
 
-def test_a_quantized_output_may_have_a_scale_per_channel(path, rng):
-    image, qtype = (
-        random(rng, (1, 9, 9, 3), "float32"),
-        quint8([0.01, 0.02, 0.1], [9, 99, 0], axis=1),
-    )
-    path.check("warp_affine", image, shift(0.3), (9, 9), out_dtype=qtype, out_format="NCHW")
-
-
 def test_parameters_changed_in_place_take_effect(path, rng):
     image, mat, mean = random(rng, (2, 9, 9, 3), "uint8"), np.array([shift(0.0)] * 2), np.zeros(3)
     mat_idx = np.zeros(2, "int64")

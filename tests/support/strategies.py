@@ -6,7 +6,7 @@ MEGARRAY_TEST_EXAMPLES sets the number of cases per family, and `--hypothesis-se
 import os
 
 import numpy as np
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, note, settings
 from hypothesis import strategies as st
 
 from tests.support.arrays import AWKWARD, awkward
@@ -26,14 +26,20 @@ SETTINGS = settings(
 def calls(draw, name):
     """Calls of the family `name`, on contiguous arrays."""
     family = FAMILIES[name]
-    options = {key: draw(st.sampled_from(values), key) for key, values in family.options.items()}
-    rng = np.random.default_rng(draw(st.integers(0, 2**32 - 1), "seed"))
-    longest = draw(st.sampled_from([24, 3, 9, 40, 1]), "longest")
+    options = {key: draw(st.sampled_from(values)) for key, values in family.options.items()}
+    rng = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
+    longest = draw(st.sampled_from([24, 3, 9, 40, 1]))
+    note(f"{name}: {options}")
     return family.build(Maker(rng, 1, longest), **options)
 
 
 @st.composite
 def awkward_calls(draw, name):
     """Calls of the family `name`, with each operand in its own kind of awkward memory."""
-    kinds = st.sampled_from(list(AWKWARD))
-    return draw(calls(name)).map_operands(lambda operand: awkward(operand, draw(kinds, "memory")))
+
+    def remake(operand):
+        kind = draw(st.sampled_from(list(AWKWARD)))
+        note(f"operand of shape {operand.shape}: {kind}")
+        return awkward(operand, kind)
+
+    return draw(calls(name)).map_operands(remake)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import megarray
-from tests.support.compare import assert_matches
+from tests.support.compare import assert_matches, stored
 
 FOLDER = pathlib.Path(__file__).parents[2].parent / "shared" / "vectors"
 NAMES = sorted(file.stem for file in FOLDER.glob("*.npz")) or [
@@ -28,6 +28,9 @@ class Vector(NamedTuple):
     rtol: float
 
     def check(self, path):
+        # With a bias, only the values can tell whether a default integer result overflows.
+        integer_sums = self.op == "conv2d" and stored(self.expected).dtype == "int32"
+        path.may_sync = integer_sums and len(self.args) == 3
         actual = path.call(self.op, *self.args, **self.kwargs)
         assert_matches(actual, self.expected, atol=self.atol, rtol=self.rtol)
 

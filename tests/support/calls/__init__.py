@@ -18,10 +18,11 @@ def label(value):
     return "x".join(map(label, value)) if isinstance(value, tuple) else str(value)
 
 
+LONGEST_NAME = 90  # pytest does not show much longer ones
 CASES = {
-    "-".join([name, *map(label, options.values())]): (family, options)
+    "-".join([name, str(number), *map(label, options.values())])[:LONGEST_NAME]: (family, options)
     for name, family in FAMILIES.items()
-    for options in pairwise(family.options)
+    for number, options in enumerate(pairwise(family.options))
 }
 
 

@@ -100,7 +100,8 @@ def conv_float(make, types, bias, residual, **options):
 )
 def conv_integer(make, types, bias, residual, **options):
     call, shape = convolution(make, types, out_dtype=make.type(types[2], 1), **options)
-    return with_addends(make, call, shape, bias, residual, "int16")
+    call = with_addends(make, call, shape, bias, residual, "int16")
+    return call._replace(may_sync=types[2] is None and bool(bias or residual))
 
 
 def accumulator_bias(make, call, kind, shape):
