@@ -111,7 +111,7 @@ DTYPES = ("float32", "float16", "uint8", "int8")
 SUITES = {
     "reduce": Suite(
         [
-            reduce(MODES[i * j % 6], shape, dtype, axis=axis)
+            reduce(MODES[(i + j) % len(MODES)], shape, dtype, axis=axis)
             for i, (shape, axis) in enumerate(PATTERNS)
             for j, dtype in enumerate(DTYPES)
         ],

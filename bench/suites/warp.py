@@ -84,7 +84,8 @@ def warp(
         megarray.warp_affine, setup.give(images), mats, (h, w), border, 0.0, format, interp
     )
     work = Work(int(images.nbytes / max(1, scale) ** 2), images.nbytes)
-    return Contest(ours, peers, work, TOLERANCE)
+    # With nearest, such a shift now and then swaps a whole pixel.
+    return Contest(ours, peers, work, 2 * TOLERANCE if interp == "nearest" else TOLERANCE)
 
 
 def _crop_peers(setup: Setup, frame: Array, mats: Array, side: int) -> Iterator[Peer]:
