@@ -108,6 +108,14 @@ def test_requantization_rounds_before_it_adds_the_zero_point(path, rounding, exp
     assert_matches(out, QuantizedArray(pixels(expected, "uint8"), qtype))
 
 
+@pytest.mark.parametrize("format", ["NCHW4", "NCHW32"])
+def test_per_channel_scales_in_a_packed_layout(path, rng, format):
+    pack = int(format.removeprefix("NCHW"))
+    inp = random(rng, (1, 1, 5, 6, pack), "qint8")
+    weight = random(rng, (2 * pack, 1, 3, 3, pack), qint8(rng.uniform(0.1, 1, 2 * pack), axis=0))
+    path.check("conv2d", inp, weight, format=format, out_dtype=qint8(30))
+
+
 def test_a_qint32_bias_is_added_as_an_integer(path):
     one = QuantizedArray(pixels([1], "int8"), qint8(0.1))
     bias = QuantizedArray(np.array([2**30], "int32"), qint32(0.01))

@@ -218,6 +218,7 @@ BAD_TYPES = {
     ],
     "im2col": [{"inp": ones(1, 2, 5, 5, dtype=object)}],
     "max_pool2d": [{"inp": ones(1, 2, 5, 5, dtype="complex64")}],
+    "avg_pool2d": [{"inp": ones(1, 2, 5, 5, dtype="int64")}],
     "dct_channel_select": [{"inp": ones(1, 2, 8, 8, dtype="complex64")}],
     "QuantizedArray": [
         {"values": ones(3)},

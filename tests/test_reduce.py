@@ -57,6 +57,8 @@ def test_float32_sums_keep_pairwise_accuracy_along_any_axis(path, shape, axis):
 
 
 def test_float16_is_summed_in_float32(path):
+    large = np.full(100, 60000, "float16")
+    path.check("reduce", large, "sum_sqr", out_dtype=np.dtype("float32"))
     assert path.call("sum", np.ones(5000, "float16")) == 5000
     assert path.call("mean", np.full(5000, 60000, "float16")) == 60000
 
@@ -73,6 +75,10 @@ def test_sums_of_extreme_integers_do_not_wrap(path, dtype, value):
 def test_the_mean_of_64_bit_integers_uses_their_exact_sum(path, dtype, out_dtype):
     x = np.array([2**63 - 1, 2**63 - 3, 2**63 - 8], dtype)
     path.check("reduce", x, "mean", out_dtype=out_dtype and np.dtype(out_dtype))
+
+
+def test_the_mean_of_integers_that_cancel_is_not_lost_to_round_off(path):
+    assert path.call("mean", np.array([2**62, 3, -(2**62)], "int64")) == 1
 
 
 def test_an_integer_mean_truncates_toward_zero(path):

@@ -132,6 +132,24 @@ def test_nan_and_infinity_reach_exactly_the_outputs_that_weigh_them(path, rng, i
     path.check("warp_affine", image, mat, (40, 70), interp_mode=interp_mode)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int32"])
+def test_blending_the_extremes_of_a_dtype_does_not_overflow(path, dtype):
+    largest = (np.iinfo if dtype == "int32" else np.finfo)(dtype).max
+    image = row_image([largest, -largest] * 20, dtype).repeat(4, axis=1)
+    path.check("warp_affine", image, shift(0.25, 0.5), (3, 38))
+
+
+def test_an_identity_warp_keeps_every_bit_of_int32(path, rng):
+    image = random(rng, (1, 5, 40, 1), "int32")
+    assert_matches(path.call("warp_affine", image, shift(0), (5, 40)), image)
+
+
+def test_floats_saturate_in_an_integer_output(path):
+    image = row_image([-np.inf, -1e20, -0.6, 0.5, 254.5, 3e9, np.inf], "float32")
+    out = path.call("warp_affine", image, shift(0), (1, 7), out_dtype=np.dtype("uint8"))
+    assert_matches(out, row_image([0, 0, 0, 1, 255, 255, 255], "uint8"))
+
+
 def test_coordinates_stay_within_a_thousandth_of_a_pixel_on_a_long_row(path):
     sawtooth = row_image(np.arange(100_000) % 2, "float32")
     out = path.call("warp_affine", sawtooth, [[1.0001, 0, 0.3], [0, 1, 0]], (1, 99_000))

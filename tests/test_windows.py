@@ -91,6 +91,14 @@ def test_averages_round_the_stored_values(path, qtype, values, expected):
     assert_matches(out, QuantizedArray(row(expected, dtype), qtype))
 
 
+def test_pooling_keeps_integers_that_no_float_of_their_size_can_hold(path):
+    labels = row([2**63 - 1, 2**63 - 2], "int64")
+    assert path.call("max_pool2d", labels, (1, 2)).item() == 2**63 - 1
+    top = 2**31 - 1
+    counts = row([top, top - 2, -top, 3 - top], "int32")
+    assert_matches(path.call("avg_pool2d", counts, (1, 2)), row([top - 1, 1 - top], "int32"))
+
+
 def test_integer_averages_are_exact_at_a_tie_of_any_window_size(path):
     levels = np.arange(255, dtype="uint8").reshape(1, -1, 1, 1)
     image = levels + np.tile(np.array([0, 1], "uint8"), (7, 7))

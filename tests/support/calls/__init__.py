@@ -26,14 +26,14 @@ CASES = {
 }
 
 
-def case(name):
-    """The call that a key of `CASES` stands for."""
+def case(name, shortest=7, longest=24):
+    """The call that a key of `CASES` stands for, with sizes drawn from the given range."""
     family, options = CASES[name]
     rng = np.random.default_rng(zlib.crc32(name.encode()))
-    return family.build(Maker(rng, shortest=7, longest=24), **options)
+    return family.build(Maker(rng, shortest, longest), **options)
 
 
 def cases_of(count):
-    """The names of the first `count` cases of each family."""
-    families = itertools.groupby(CASES, lambda name: name.partition("-")[0])
-    return [name for _, names in families for name in itertools.islice(names, count)]
+    """The names of `count` cases spread over each family, past its first and plainest."""
+    families = [list(names) for _, names in itertools.groupby(CASES, lambda n: n.split("-")[0])]
+    return [name for names in families for name in names[1 :: len(names) // count or 1][:count]]
