@@ -1,0 +1,56 @@
+"""Image and neural-network operators that give one right answer on every device."""
+
+from megarray import affine
+from megarray.config import config_context, set_config
+from megarray.devices import DeviceError
+from megarray.ops.conv import conv2d
+from megarray.ops.dct import dct_channel_select, idct_channel_select
+from megarray.ops.layouts import relayout
+from megarray.ops.matmul import matmul
+from megarray.ops.placement import prepack, to_device
+from megarray.ops.pool import avg_pool2d, max_pool2d
+from megarray.ops.quantization import choose_qtype, dequantize, quantize
+from megarray.ops.reduce import max, mean, min, prod, reduce, sum
+from megarray.ops.warp import warp_affine
+from megarray.ops.windows import col2im, im2col, sliding_window
+from megarray.quantized import QuantizedArray, QuantizedType, qint4, qint8, qint32, quint4, quint8
+from megarray.report import show_config
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DeviceError",
+    "QuantizedArray",
+    "QuantizedType",
+    "affine",
+    "avg_pool2d",
+    "choose_qtype",
+    "col2im",
+    "config_context",
+    "conv2d",
+    "dct_channel_select",
+    "dequantize",
+    "idct_channel_select",
+    "im2col",
+    "matmul",
+    "max",
+    "max_pool2d",
+    "mean",
+    "min",
+    "prepack",
+    "prod",
+    "qint4",
+    "qint8",
+    "qint32",
+    "quantize",
+    "quint4",
+    "quint8",
+    "reduce",
+    "relayout",
+    "set_config",
+    "show_config",
+    "sliding_window",
+    "sum",
+    "to_device",
+    "warp_affine",
+]

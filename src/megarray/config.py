@@ -1,0 +1,109 @@
+"""The device, thread count and kernel switch in force."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MAX_THREADS = 256
+_KEEP: Any = object()
+
+
+class Settings(NamedTuple):
+    device: str | None
+    threads: int
+    kernels: bool
+
+
+def checked_device(op: str, device: Any) -> str:
+    """``device`` in lower case, if it names one."""
+    name = str(device).lower()  # torch.device prints as these names too
+    if not re.fullmatch(r"cpu|auto|cuda(:[0-9]+)?", name):
+        raise ValueError(f"{op}: device must be 'cpu', 'cuda', 'cuda:N' or 'auto', got {device!r}")
+    return name
+
+
+def _checked_threads(op: str, threads: Any) -> int:
+    if not isinstance(threads, int | np.integer) or isinstance(threads, bool) or threads < 1:
+        raise ValueError(f"{op}: threads must be a positive integer, got {threads!r}")
+    return min(int(threads), MAX_THREADS)
+
+
+def _default_threads() -> int:
+    if own := os.environ.get("MEGARRAY_THREADS", "").strip():
+        return _checked_threads("MEGARRAY_THREADS", int(own) if own.isdecimal() else own)
+    # OpenMP's variable may list a count for each nesting level, and is not ours to reject.
+    shared = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if shared.isdecimal() and int(shared):
+        return min(int(shared), MAX_THREADS)
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, MAX_THREADS)
+
+
+def _default_device() -> str | None:
+    name = os.environ.get("MEGARRAY_DEVICE", "").strip()
+    return checked_device("MEGARRAY_DEVICE", name) if name else None
+
+
+def _changes(op: str, device: Any, threads: Any, kernels: Any) -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    if device is not _KEEP:
+        changes["device"] = _default_device() if device is None else checked_device(op, device)
+    if threads is not _KEEP:
+        changes["threads"] = (
+            _default_threads() if threads is None else _checked_threads(op, threads)
+        )
+    if kernels is not _KEEP:
+        if kernels is not None and not isinstance(kernels, bool | np.bool_):
+            raise ValueError(f"{op}: kernels must be True or False, got {kernels!r}")
+        changes["kernels"] = kernels is None or bool(kernels)
+    return changes
+
+
+_process = Settings(_default_device(), _default_threads(), True)
+_overrides: ContextVar[dict[str, Any] | None] = ContextVar("megarray_config", default=None)
+
+
+def current() -> Settings:
+    """The settings for a call made here and now."""
+    overrides = _overrides.get()
+    if overrides is None:
+        return _process
+    get, (device, threads, kernels) = overrides.get, _process
+    return Settings(get("device", device), get("threads", threads), get("kernels", kernels))
+
+
+def set_config(
+    *, device: str | None = _KEEP, threads: int | None = _KEEP, kernels: bool | None = _KEEP
+) -> None:
+    """Change settings for the whole process. ``None`` restores one's default.
+
+    ``device`` is ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"auto"``: inputs move there and results
+    stay there. By default it is ``MEGARRAY_DEVICE``, or else work runs where the data is.
+    ``threads`` is the most that a CPU kernel uses. By default it is ``MEGARRAY_THREADS``, or
+    ``OMP_NUM_THREADS``, or the usable cores. ``kernels=False`` forces the array API path.
+    """
+    global _process
+    _process = _process._replace(**_changes("set_config", device, threads, kernels))
+
+
+@contextmanager
+def config_context(
+    *, device: str | None = _KEEP, threads: int | None = _KEEP, kernels: bool | None = _KEEP
+) -> Iterator[None]:
+    """Override ``set_config`` inside a ``with`` block, for this thread or async task only.
+
+    >>> with config_context(threads=1):
+    ...     current().threads
+    1
+    """
+    changes = _changes("config_context", device, threads, kernels)
+    token = _overrides.set({**(_overrides.get() or {}), **changes})
+    try:
+        yield
+    finally:
+        _overrides.reset(token)

@@ -1,0 +1,1 @@
+"""Tuned CPU kernels: Python that traces ``formulas`` into SIMD code, one module a family."""

@@ -1,0 +1,1 @@
+"""CUDA kernels: launch planning, RawKernel loading and cuBLAS calls, one module a family."""

@@ -1,0 +1,101 @@
+"""Where arrays are, which GPUs work, and moving data between the two."""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any, NamedTuple
+
+import array_api_compat
+import numpy as np
+
+from megarray.arrays import Array, namespace
+from megarray.locks import SETUP_LOCK
+
+INSTALL_HINT = "in megarray's folder run: pip install '.[cuda13]' (or '.[cuda12]' for CUDA 12)"
+
+
+class DeviceError(RuntimeError):
+    """A GPU was asked for and cannot be used."""
+
+
+class Place(NamedTuple):
+    """An array library and one of its devices: a GPU's number for CuPy, None for NumPy."""
+
+    library: str
+    device: Any = None
+
+    def __str__(self) -> str:
+        if self.library == "cupy":
+            return f"cuda:{self.device}"
+        return "cpu" if self == HOST else f"{self.library} {self.device}"
+
+
+HOST = Place("numpy")
+
+
+def place_of(x: Array) -> Place:
+    """Where ``x`` is."""
+    if isinstance(x, np.ndarray):
+        return HOST
+    if array_api_compat.is_cupy_array(x):
+        return Place("cupy", x.device.id)
+    return Place(namespace(x).__name__, array_api_compat.device(x))
+
+
+@cache
+def cuda_problem(index: int = 0) -> str | None:
+    """Why GPU ``index`` cannot be used, or None if it can."""
+    with SETUP_LOCK:
+        try:
+            import cupy
+        except ImportError as error:
+            return f"CuPy cannot be imported ({error})"
+    # CuPy imports without a driver, and has no one exception type for a broken installation.
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+        if index >= count:
+            return f"this machine has {count} GPU(s), numbered from 0"
+        with cupy.cuda.Device(index):
+            cupy.arange(1)  # needs memory and a working compiler
+    except Exception as error:
+        return f"CuPy cannot reach it ({error})"
+    return None
+
+
+def resolve(op: str, device: str) -> Place:
+    """The place that a checked device name stands for. Plain "cuda" is CuPy's current GPU."""
+    if device == "cpu" or (device == "auto" and cuda_problem()):
+        return HOST
+    number = device.partition(":")[2]
+    if problem := cuda_problem(int(number or 0)):
+        raise DeviceError(f"{op}: device={device!r} is not usable: {problem}; {INSTALL_HINT}")
+    import cupy
+
+    return Place("cupy", int(number) if number else cupy.cuda.runtime.getDevice())
+
+
+def activated(place: Place) -> AbstractContextManager[Any]:
+    """A context in which new arrays and launches go to ``place``."""
+    if place.library != "cupy":
+        return nullcontext()
+    import cupy
+
+    return cupy.cuda.Device(place.device)
+
+
+def to_host(x: Array) -> Array:
+    """``x`` as a NumPy array. For data on a GPU this waits for the device."""
+    if isinstance(x, np.ndarray):
+        return x
+    if array_api_compat.is_cupy_array(x):
+        return x.get()
+    return np.from_dlpack(x, device="cpu")
+
+
+def move(x: Array, place: Place) -> Array:
+    """``x`` on the host or a GPU; not a copy if it is there already."""
+    if place == HOST:
+        return to_host(x)
+    import cupy
+
+    with activated(place):
+        return cupy.asarray(x if array_api_compat.is_cupy_array(x) else to_host(x))

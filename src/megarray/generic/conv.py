@@ -1,0 +1,92 @@
+"""``conv2d`` in the array API: im2col and a matrix product, a tile at a time."""
+
+import math
+from collections.abc import Callable
+
+from megarray.arrays import FLOAT32, Array, beside, empty_beside, namespace
+from megarray.generic.patches import patches, skipped
+from megarray.generic.products import Finisher, multiply
+from megarray.generic.tiling import Constant, Tile, broadcast_part, budget, extent, tiles
+from megarray.plans.products import ConvPlan
+from megarray.prepacked import unpacked
+
+
+def _by_group(plan: ConvPlan, x: Array, channels: int) -> Array:
+    """A view of images as (N, groups, channels of a group, H, W)."""
+    xp = namespace(x)
+    if plan.format == "NHWC":
+        x = xp.permute_dims(x, (0, 3, 1, 2))
+    return xp.reshape(x, (x.shape[0], plan.groups, channels // plan.groups, *x.shape[2:]))
+
+
+def _sums(
+    plan: ConvPlan, images: Array, filters: Array, zeros: Array, tile: Tile, reach: list[Tile]
+) -> Array:
+    """The sums of one output tile. ``reach`` cuts a filter's (input, row, column) axes."""
+    xp = namespace(images)
+    n, g, o, y, x = tile
+    zeros = broadcast_part(zeros, (g, slice(None), o))
+    fill = plan.left.dtype.type(plan.left.zero_point).item()
+    total = None
+    for cuts in reach:
+        c, i, j = cuts
+        depth = math.prod(map(extent, cuts))
+        found = patches(images[n, g, c, ...], plan.rows, plan.cols, (i, j, y, x), fill)
+        found = xp.reshape(found, (extent(n), extent(g), depth, extent(y) * extent(x)))
+        weights = xp.reshape(filters[g, o, c, i, j], (extent(g), extent(o), depth))
+        part = multiply(plan, xp.matrix_transpose(found), xp.matrix_transpose(weights), zeros)
+        total = part if total is None else total + part
+    return xp.reshape(xp.matrix_transpose(total), tuple(map(extent, tile)))
+
+
+def prepare(plan: ConvPlan) -> Callable[..., Array]:
+    rows, cols, groups = plan.rows, plan.cols, plan.groups
+    inputs, outputs = plan.in_channels // groups, plan.out_channels // groups
+    channel_shape = (1, groups, outputs, 1, 1)
+    finisher = Finisher(plan, channel_shape)
+    zeros = Constant(plan.right.zero_point, FLOAT32, (groups, 1, outputs))
+
+    def run(images: Array, weight: Array, bias: Array, residual: Array) -> Array:
+        xp, limit = namespace(images), budget(images)
+        filters = plan.filters(xp, unpacked(weight))
+        images = _by_group(plan, images, plan.in_channels)
+        if bias is not None and plan.epilogue.full_bias:
+            bias = _by_group(plan, beside(images, bias), plan.out_channels)
+        elif bias is not None:
+            bias = xp.reshape(beside(images, bias), channel_shape)
+        if residual is not None:
+            residual = _by_group(plan, residual, plan.out_channels)
+
+        side = math.isqrt(limit)
+        width = max(1, min(outputs, side))
+        depth = max(1, min(plan.depth, limit // max(width, min(side, rows.outputs * cols.outputs))))
+        whole = (slice(0, 0), slice(0, rows.kernel), slice(0, cols.kernel))
+        reach = list(tiles((inputs, rows.kernel, cols.kernel), depth)) or [whole]
+        pixels = max(
+            1, min(rows.outputs * cols.outputs, limit // max(width, depth * skipped(cols)))
+        )
+        planes = limit // max(depth * skipped(cols) * pixels, width * pixels, width * depth)
+        planes = planes if width == outputs else 1
+
+        out = empty_beside(images, plan.out_shape, plan.out_dtype)
+        for n, g in tiles((plan.batch, groups), planes):
+            for y, x in tiles((rows.outputs, cols.outputs), pixels):
+                for (o,) in tiles((outputs,), width):
+                    tile = (n, g, o, y, x)
+                    total = _sums(plan, images, filters, zeros.beside(images), tile, reach)
+                    _put(plan, out, tile, finisher(total, tile, bias, residual))
+        return out
+
+    return run
+
+
+def _put(plan: ConvPlan, out: Array, tile: Tile, values: Array) -> None:
+    """Store a tile. One that spans several groups has all their channels."""
+    xp, (n, g, o, y, x) = namespace(out), tile
+    first = g.start * (plan.out_channels // plan.groups) + o.start
+    channels = slice(first, first + extent(g) * extent(o))
+    values = xp.reshape(values, tuple(map(extent, (n, channels, y, x))))
+    if plan.format == "NCHW":
+        out[n, channels, y, x] = values
+    else:
+        out[n, y, x, channels] = xp.permute_dims(values, (0, 2, 3, 1))

@@ -1,0 +1,51 @@
+"""``matmul`` in the array API."""
+
+import math
+from collections.abc import Callable
+from itertools import product
+
+from megarray.arrays import FLOAT32, Array, empty_beside, namespace
+from megarray.generic.products import Finisher, multiply
+from megarray.generic.tiling import Constant, broadcast_part, budget, tiles
+from megarray.plans.products import MatmulPlan
+from megarray.prepacked import unpacked
+
+ALL = slice(None)
+
+
+def _tile_sides(plan: MatmulPlan, limit: int) -> tuple[int, int, int]:
+    """(m, n, depth) of a tile: near a cube, with short sides leaving room for the others."""
+    side = math.isqrt(limit)
+    depth = max(1, min(plan.depth, limit // max(1, min(max(plan.m, plan.n), side))))
+    n = max(1, min(plan.n, limit // max(depth, min(plan.m, side))))
+    return max(1, min(plan.m, limit // max(depth, n))), n, depth
+
+
+def prepare(plan: MatmulPlan) -> Callable[..., Array]:
+    shape = (*plan.batch, plan.m, plan.n)
+    channel_shape = (*[1] * (len(shape) - 1), plan.n)
+    finisher = Finisher(plan, channel_shape)
+    right_zero = Constant(plan.right.zero_point, FLOAT32, channel_shape)
+    needs_no_scratch = not plan.is_exact and (
+        plan.left.dtype == plan.right.dtype == plan.accumulator == plan.out_dtype
+    )
+
+    def run(left: Array, right: Array) -> Array:
+        xp = namespace(left)
+        left, right = plan.left_matrices(xp, left), plan.right_matrices(xp, unpacked(right))
+        if needs_no_scratch:
+            return xp.reshape(left @ right, plan.out_shape)
+        out, limit = empty_beside(left, shape, plan.out_dtype), budget(left)
+        m, n, depth = _tile_sides(plan, limit)
+        runs = [cut for (cut,) in tiles((plan.depth,), depth)] or [slice(0, 0)]
+        for batch in tiles(plan.batch, limit // max(m * n, m * depth, depth * n)):
+            for (rows,), (cols,) in product(tiles((plan.m,), m), tiles((plan.n,), n)):
+                tile = (*batch, rows, cols)
+                a = broadcast_part(left, (*batch, rows, ALL))
+                b = broadcast_part(right, (*batch, ALL, cols))
+                zero = broadcast_part(right_zero.beside(left), tile)
+                parts = (multiply(plan, a[..., cut], b[..., cut, :], zero) for cut in runs)
+                out[tile] = finisher(sum(parts, next(parts)), tile)
+        return xp.reshape(out, plan.out_shape)
+
+    return run

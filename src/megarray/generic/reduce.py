@@ -1,0 +1,89 @@
+"""``reduce`` in the array API."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from megarray.arrays import FLOAT64, UINT64, Array, cast, namespace
+from megarray.formulas.reduction import Conversion, Numbers, combine, convert, lift
+from megarray.formulas.rounding import outside_int32
+from megarray.generic.patches import along
+from megarray.generic.tiling import assemble, budget
+from megarray.plans.reduce import ReducePlan
+
+# A library's own sum may add one element after another; so few lose no accuracy.
+PAIRWISE_RUN = 16
+
+
+def _pairwise_sum(x: Array, axis: int) -> Array:
+    xp = namespace(x)
+    while (size := x.shape[axis]) > PAIRWISE_RUN:
+        half = size // 2
+        pairs = x[along(axis, slice(0, half))] + x[along(axis, slice(half, 2 * half))]
+        x = (
+            xp.concat([pairs, x[along(axis, slice(size - 1, size))]], axis=axis)
+            if size % 2
+            else pairs
+        )
+    return xp.sum(x, axis=axis, keepdims=True)
+
+
+def _direct_total(plan: ReducePlan, x: Array) -> Array:
+    xp, mode, qtype = namespace(x), plan.mode, plan.qtype
+    scale, zero = (qtype.scale, qtype.zero_point) if qtype else (None, None)
+    x = lift(xp, x, mode, plan.accumulator, scale, zero)
+    if plan.dtype == FLOAT64 and mode in ("sum", "sum_sqr", "mean"):
+        for axis in plan.axes:
+            x = _pairwise_sum(x, axis)
+        return x
+    if plan.dtype.kind == "b" and mode in ("min", "max"):
+        reducer = xp.all if mode == "min" else xp.any
+    else:
+        reducer = {"min": xp.min, "max": xp.max, "product": xp.prod}.get(mode, xp.sum)
+    return reducer(x, axis=plan.axes, keepdims=True) if plan.axes else x
+
+
+def total(plan: ReducePlan, x: Array, digit: Callable[[Array], Array] = lambda x: x) -> Array:
+    """The totals of ``digit(x)``, with the reduced axes kept. Large inputs are halved."""
+    axis = next((axis for axis in plan.axes if x.shape[axis] > 1), None)
+    if axis is None or math.prod(x.shape) <= budget(x):
+        return _direct_total(plan, digit(x))
+    xp, half = namespace(x), x.shape[axis] // 2
+    a, b = (total(plan, x[along(axis, cut)], digit) for cut in (slice(half), slice(half, None)))
+    if plan.accumulator.kind == "b":
+        return a & b if plan.mode == "min" else a | b
+    return combine(xp, plan.mode, a, b)
+
+
+def _wide_mean(plan: ReducePlan, x: Array) -> Array:
+    """The truncated mean of 64-bit integers, by long division of their sum in 32-bit digits."""
+    xp, n, summing = namespace(x), plan.count, replace(plan, mode="sum")
+    high = total(summing, x, lambda part: part >> 32)
+    low = total(replace(summing, accumulator=UINT64), x, lambda part: part & 0xFFFFFFFF)
+    rest = (cast(xp, high % n, UINT64) << 32) + low % n
+    floor = ((high // n) << 32) + cast(xp, low // n + rest // n, plan.accumulator)
+    return cast(xp, xp.where((floor < 0) & (rest % n != 0), floor + 1, floor), plan.out_dtype)
+
+
+def prepare(plan: ReducePlan) -> Callable[..., Array]:
+    kept = tuple(1 if axis in plan.axes else size for axis, size in enumerate(plan.shape))
+    conversion, numbers = Conversion.of(plan), Numbers.of(plan)
+    # Where the last axis is kept, wide tiles read whole rows; ``total`` cuts them by height.
+    cost = plan.count if len(plan.shape) - 1 in plan.axes else min(plan.count, PAIRWISE_RUN)
+
+    def run(x: Array) -> Array:
+        xp = namespace(x)
+
+        def compute(*tile: slice) -> Array:
+            cuts = (slice(None) if axis in plan.axes else cut for axis, cut in enumerate(tile))
+            part = x[(*cuts, ...)]
+            if plan.needs_wide_mean:
+                return _wide_mean(plan, part)
+            totals = xp.asarray(total(plan, part))
+            if plan.must_fit and xp.any(outside_int32(xp, totals)):
+                raise plan.overflow_error()
+            return convert(xp, conversion, totals, numbers)
+
+        return xp.reshape(assemble(x, kept, plan.out_dtype, compute, cost), plan.out_shape)
+
+    return run

@@ -1,0 +1,127 @@
+"""Validation that several operators share. Each error names the operator and the argument."""
+
+from collections.abc import Collection
+from numbers import Real
+from typing import Any
+
+from megarray.arrays import DType, numpy_dtype
+from megarray.plans.base import Spec
+from megarray.plans.windows import Sweep
+from megarray.quantized import ElementType, QuantizedType
+
+MAX_SIZE = 2**62
+
+
+def option(op: str, name: str, value: Any, choices: Collection[str]) -> str:
+    """The choice that ``value`` spells, in any case."""
+    for choice in choices:
+        if isinstance(value, str) and value.lower() == choice.lower():
+            return choice
+    raise ValueError(f"{op}: {name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def is_whole(value: Any) -> bool:
+    """Whether ``value`` is a whole number. 2.0 counts: the plan cache cannot tell it from 2."""
+    return isinstance(value, Real) and -MAX_SIZE < float(value) < MAX_SIZE and value % 1 == 0
+
+
+def integer(op: str, name: str, value: Any, minimum: int) -> int:
+    if not is_whole(value) or value < minimum:
+        raise ValueError(f"{op}: {name} must be an integer of at least {minimum}, got {value!r}")
+    return int(value)
+
+
+def pair(op: str, name: str, value: Any, minimum: int) -> tuple[int, int]:
+    """(height, width) from one integer or two."""
+    both = value if isinstance(value, tuple) else (value, value)
+    if len(both) != 2 or not all(is_whole(entry) and entry >= minimum for entry in both):
+        raise ValueError(
+            f"{op}: {name} must be an integer or a (height, width) pair of integers, "
+            f"each at least {minimum}; got {value!r}"
+        )
+    return int(both[0]), int(both[1])
+
+
+def sweeps(
+    op: str, size: tuple[int, ...], kernel: Any, stride: Any, padding: Any, dilation: Any
+) -> tuple[Sweep, Sweep]:
+    """The path of a window down and across images of ``size``."""
+    rows, cols = map(
+        Sweep,
+        size,
+        pair(op, "kernel_size", kernel, 1),
+        pair(op, "stride", stride, 1),
+        pair(op, "padding", padding, 0),
+        pair(op, "dilation", dilation, 1),
+    )
+    if rows.outputs < 1 or cols.outputs < 1:
+        raise ValueError(
+            f"{op}: the kernel spans {rows.span} x {cols.span} pixels, but the image with its "
+            f"padding has {rows.size + 2 * rows.padding} x {cols.size + 2 * cols.padding}; "
+            f"use a smaller kernel or dilation, or more padding"
+        )
+    return rows, cols
+
+
+def element_type(op: str, name: str, value: Any) -> ElementType:
+    """A quantized type, or the NumPy twin of any library's integer or float dtype."""
+    if isinstance(value, QuantizedType):
+        return value
+    try:
+        dtype = numpy_dtype(value)
+    except TypeError:
+        dtype = None
+    if dtype is None or not is_number(dtype):
+        raise TypeError(
+            f"{op}: {name} must be an integer dtype, float16, float32, float64 or a quantized "
+            f"type like qint8(0.1); got {value!r}"
+        )
+    return dtype
+
+
+def result_type(op: str, out_dtype: Any) -> ElementType:
+    """``out_dtype``, which may not be quantized per channel."""
+    element = element_type(op, "out_dtype", out_dtype)
+    if isinstance(element, QuantizedType) and element.axis is not None:
+        raise TypeError(
+            f"{op}: out_dtype must have one scale, got {element}; "
+            f"ask for float32 and quantize() that"
+        )
+    return element
+
+
+def is_number(dtype: DType) -> bool:
+    return dtype.kind in "iuf" and dtype.itemsize <= 8
+
+
+def numeric(op: str, name: str, spec: Spec) -> None:
+    """Require integers, floats or quantized values."""
+    if not is_number(spec.dtype):
+        raise TypeError(
+            f"{op}: {name} must hold integers, float16, float32, float64 or quantized values; "
+            f"got {spec.dtype}"
+        )
+
+
+def per_tensor(op: str, name: str, operand: Any) -> None:
+    """Refuse an operand, or its ``Spec``, that is quantized per channel."""
+    qtype = getattr(operand, "qtype", None)
+    if qtype is not None and qtype.axis is not None:
+        raise TypeError(
+            f"{op}: {name} must have one scale, got {qtype}; "
+            f"dequantize() it, or quantize it without axis="
+        )
+
+
+def unquantized(op: str, name: str, spec: Spec) -> None:
+    numeric(op, name, spec)
+    if spec.qtype is not None:
+        raise TypeError(f"{op}: {name} must not be quantized, got {spec.qtype}; dequantize() it")
+
+
+def image_sizes(op: str, name: str, spec: Spec, format: str) -> tuple[int, int, int, int]:
+    """(N, C, H, W) of a batch in NCHW or NHWC."""
+    if len(spec.shape) != 4:
+        raise ValueError(f"{op}: {name} must have shape ({', '.join(format)}), got {spec.shape}")
+    n, c, h, w = (spec.shape[format.index(axis)] for axis in "NCHW")
+    return n, c, h, w

@@ -1,0 +1,211 @@
+"""``conv2d``."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from megarray.arrays import Array, Shape
+from megarray.ops import checks
+from megarray.ops.dispatch import Operator, call
+from megarray.ops.layouts import LAYOUTS, PLAIN, permuted, relaid
+from megarray.ops.operands import as_operand
+from megarray.ops.products import COMPUTE_MODES, check_factors, product_fields
+from megarray.ops.windows import Pair
+from megarray.plans.base import Spec
+from megarray.plans.products import ACTIVATIONS, ConvPlan
+
+OP = "conv2d"
+FORMATS = [format for format in LAYOUTS if format != "NHWCD4"]
+CONV_MODES = ("cross_correlation", "convolution")
+
+
+def _filter_sizes(weight: Spec, format: str, channels: int, groups: int) -> tuple[int, int, int]:
+    """(output channels, kernel height, kernel width)."""
+    if channels % groups:
+        raise ValueError(f"{OP}: groups must divide inp's {channels} channels, got {groups}")
+    lead, sizes = weight.shape[:-3], dict(zip(format[1:], weight.shape[-3:], strict=False))
+    outputs = math.prod(lead)
+    fits = (len(lead) == 1 and outputs % groups == 0) or (len(lead) == 2 and lead[0] == groups)
+    if not fits or sizes["C"] != channels // groups or not sizes["H"] * sizes["W"]:
+        names = {"C": str(channels // groups), "H": "KH", "W": "KW"}
+        tail = ", ".join(names[axis] for axis in format[1:])
+        wanted = (
+            f"(OC, {tail})" if groups == 1 else f"({groups}, OC/{groups}, {tail}) or (OC, {tail})"
+        )
+        raise ValueError(
+            f"{OP}: weight must have shape {wanted} for {format} input with {channels} channels "
+            f"and groups={groups}; got {weight.shape}"
+        )
+    return outputs, sizes["H"], sizes["W"]
+
+
+def _per_output(weight: Spec, numbers: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A weight's per-channel scales or zero points, as one for each output channel."""
+    assert weight.qtype is not None and weight.qtype.axis is not None
+    lead, axis = weight.shape[:-3], weight.qtype.axis % len(weight.shape)
+    if axis >= len(lead):
+        raise ValueError(
+            f"{OP}: weight must have one scale, or one for each output channel "
+            f"(axis {len(lead) - 1}); got axis={weight.qtype.axis}"
+        )
+    column = np.reshape(numbers, (-1, *[1] * (len(lead) - 1 - axis)))
+    return tuple(np.broadcast_to(column, lead).ravel().tolist())
+
+
+def _is_full(bias: Spec | None, shape: Shape, channel_axis: int) -> bool:
+    """Whether the bias has an element for each output, not one for each channel."""
+    channels = shape[channel_axis]
+    per_channel = tuple(channels if axis == channel_axis else 1 for axis in range(4))
+    if bias is None or bias.shape in ((channels,), per_channel):
+        return False
+    if bias.shape != shape:
+        raise ValueError(
+            f"{OP}: bias must have shape ({channels},), {per_channel} or the output's, {shape}; "
+            f"got {bias.shape}"
+        )
+    if bias.qtype and bias.qtype.axis is not None and bias.qtype.axis % 4 != channel_axis:
+        raise ValueError(f"{OP}: bias may have scales along axis {channel_axis} only")
+    return True
+
+
+def _plan(
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: Any,
+    conv_mode: Any,
+    compute_mode: Any,
+    nonlinear_mode: Any,
+    out_dtype: Any,
+    format: str,
+    inp: Spec,
+    weight: Spec,
+    bias: Spec | None,
+    residual: Spec | None,
+) -> ConvPlan:
+    flip = checks.option(OP, "conv_mode", conv_mode, CONV_MODES) == "convolution"
+    checks.option(OP, "compute_mode", compute_mode, COMPUTE_MODES)
+    activation = checks.option(OP, "nonlinear_mode", nonlinear_mode, ACTIVATIONS)
+    groups = checks.integer(OP, "groups", groups, 1)
+    check_factors(OP, ("inp", "weight"), inp, weight)
+    n, channels, *size = checks.image_sizes(OP, "inp", inp, format)
+    outputs, *kernel = _filter_sizes(weight, format, channels, groups)
+    rows, cols = checks.sweeps(OP, tuple(size), tuple(kernel), stride, padding, dilation)
+    sizes = {"N": n, "C": outputs, "H": rows.outputs, "W": cols.outputs}
+    shape, channel_axis = tuple(sizes[axis] for axis in format), format.index("C")
+    if residual is not None and residual.shape != shape:
+        raise ValueError(
+            f"{OP}: residual must have the output's shape, {shape}; got {residual.shape}"
+        )
+    depth = channels // groups * rows.kernel * cols.kernel
+    fields = product_fields(
+        *(OP, inp, weight, depth, out_dtype, partial(_per_output, weight), channel_axis),
+        *(bias, _is_full(bias, shape, channel_axis), residual, activation),
+    )
+    return ConvPlan(
+        out_shape=shape,
+        **fields,
+        format=format,
+        batch=n,
+        in_channels=channels,
+        out_channels=outputs,
+        groups=groups,
+        rows=rows,
+        cols=cols,
+        flip=flip,
+    )
+
+
+CONV = Operator(OP, ("inp", "weight", "bias", "residual"), _plan)
+
+
+def _plain_weight(weight: Array, format: str, groups: Any) -> Array:
+    """A weight of a packed format, in NHWC's layout."""
+    shape, p = np.shape(weight), LAYOUTS[format][1]
+    packs_outputs = format in ("NCHW44", "NCHW88")
+    if not packs_outputs and len(shape) in (5, 6) and shape[-1] == p:
+        *lead, packs, height, width, _ = shape
+        c = len(lead)
+        axes = (*range(c), c + 1, c + 2, c, c + 3)
+        plain = permuted(weight, axes, (*lead, height, width, packs * p))
+        if (qtype := getattr(weight, "qtype", None)) and qtype.axis is not None:
+            plain.qtype = replace(qtype, axis=qtype.axis % len(shape))
+        return plain
+    checks.per_tensor(OP, "weight", weight)
+    if packs_outputs and len(shape) == 6 and groups != 1 and (*shape[1:3], shape[5]) == (1, 1, p):
+        return permuted(weight, (0, 5, 1, 3, 4, 2), (shape[0] * p, 1, *shape[3:5], 1))
+    if packs_outputs and len(shape) in (6, 7) and shape[-2:] == (p, p):
+        *lead, outputs, packs, height, width, _, _ = shape
+        o = len(lead)
+        axes = (*range(o + 1), o + 5, o + 2, o + 3, o + 1, o + 4)
+        return permuted(weight, axes, (*lead, outputs * p, height, width, packs * p))
+    wanted = f"OC/{p}, IC/{p}, KH, KW, {p}, {p}" if packs_outputs else f"OC, IC/{p}, KH, KW, {p}"
+    raise ValueError(
+        f"{OP}: weight must have shape ({wanted}) for format {format}, after an axis for any "
+        f"groups; got {shape}"
+    )
+
+
+def _packed(operands: list[Array], options: tuple[Any, ...], format: str, device: Any) -> Array:
+    """The packed formats, as an NHWC convolution between permutations."""
+    inp, weight, bias, residual = map(as_operand, [OP] * 4, CONV.operands, operands)
+    inp = relaid(OP, "inp", inp, format, "NHWC", device)
+    if bias is not None and bias.ndim != 1:
+        bias = relaid(OP, "bias", bias, format, "NHWC")
+    if residual is not None:
+        residual = relaid(OP, "residual", residual, format, "NHWC", device)
+    weight = _plain_weight(weight, format, groups=options[3])
+    out = call(CONV, (*options, "NHWC"), (inp, weight, bias, residual), device)
+    checks.per_tensor(OP, f"without out_dtype, a result in format {format}", out)
+    return relaid(OP, "the result", out, "NHWC", format, device)
+
+
+def conv2d(
+    inp: Array,
+    weight: Array,
+    bias: Array = None,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+    conv_mode: str = "cross_correlation",
+    compute_mode: str = "default",
+    *,
+    nonlinear_mode: str = "identity",
+    residual: Array = None,
+    format: str = "NCHW",
+    out_dtype: Any = None,
+    device: str | None = None,
+) -> Array:
+    """A 2-D convolution layer: ``f(conv(inp, weight) + bias + residual)``.
+
+    ``weight`` is (OC, IC/groups, KH, KW) for NCHW and (OC, KH, KW, IC/groups) for NHWC; its first
+    axis may be split as (groups, OC/groups). It may be prepacked, and quantized per output
+    channel. ``bias`` has one value for each output channel, or the output's shape, as
+    ``residual`` does. ``nonlinear_mode`` is "identity", "relu", "sigmoid" or "h_swish".
+    ``conv_mode="convolution"`` flips the filters. ``format`` may also be "NCHW4", "NCHW32",
+    "NCHW44" or "NCHW88". Types follow ``matmul``; a quantized result is rounded once, at the end.
+
+    >>> conv2d(np.ones((1, 1, 2, 3)), np.ones((1, 1, 3, 3)), padding=1)[0, 0]
+    array([[4., 6., 4.],
+           [4., 6., 4.]])
+    """
+    options = (
+        stride,
+        padding,
+        dilation,
+        groups,
+        conv_mode,
+        compute_mode,
+        nonlinear_mode,
+        out_dtype,
+    )
+    if (
+        format not in PLAIN
+        and (format := checks.option(OP, "format", format, FORMATS)) not in PLAIN
+    ):
+        return _packed([inp, weight, bias, residual], options, format, device)
+    return call(CONV, (*options, format), (inp, weight, bias, residual), device)

@@ -1,0 +1,119 @@
+"""``matmul``."""
+
+from typing import Any
+
+import numpy as np
+
+from megarray.arrays import Array
+from megarray.ops import checks
+from megarray.ops.dispatch import Operator, call
+from megarray.ops.layouts import permuted
+from megarray.ops.operands import as_operand
+from megarray.ops.products import COMPUTE_MODES, check_factors, product_fields
+from megarray.plans.base import Spec
+from megarray.plans.products import MatmulPlan
+
+OP = "matmul"
+PACKS = {"default": 1, "MK4": 4, "MK8": 8, "MK4_DOT": 4}
+
+
+def _plan(
+    transpose_a: Any, transpose_b: Any, compute_mode: Any, out_dtype: Any, a: Spec, b: Spec
+) -> MatmulPlan:
+    checks.option(OP, "compute_mode", compute_mode, COMPUTE_MODES)
+    check_factors(OP, ("inp1", "inp2"), a, b)
+    for name, spec in ("inp1", a), ("inp2", b):
+        if not spec.shape:
+            raise ValueError(f"{OP}: {name} must have at least one axis, got a scalar")
+    transpose_a = bool(transpose_a) and len(a.shape) > 1
+    transpose_b = bool(transpose_b) and len(b.shape) > 1
+    *a_batch, m, depth = a.shape if len(a.shape) > 1 else (1, *a.shape)
+    *b_batch, b_depth, n = b.shape if len(b.shape) > 1 else (*b.shape, 1)
+    m, depth = (depth, m) if transpose_a else (m, depth)
+    b_depth, n = (n, b_depth) if transpose_b else (b_depth, n)
+    if depth != b_depth:
+        raise ValueError(
+            f"{OP}: inp1 has {depth} columns and inp2 has {b_depth} rows, which must be equal; "
+            f"got shapes {a.shape} and {b.shape}, transpose_a={transpose_a}, "
+            f"transpose_b={transpose_b}"
+        )
+    try:
+        batch = np.broadcast_shapes(tuple(a_batch), tuple(b_batch))
+    except ValueError:
+        raise ValueError(
+            f"{OP}: the batch axes of inp1 and inp2 must broadcast, got {a.shape} and {b.shape}"
+        ) from None
+    if b.qtype is not None and b.qtype.axis is not None:
+        columns = len(b.shape) - (2 if transpose_b else 1)
+        if len(b.shape) == 1 or b.qtype.axis % len(b.shape) != columns:
+            raise ValueError(
+                f"{OP}: inp2 must have one scale, or one for each column (axis {columns} of a "
+                f"matrix); got axis={b.qtype.axis}"
+            )
+    shape = (*batch, *[m] * (len(a.shape) > 1), *[n] * (len(b.shape) > 1))
+    return MatmulPlan(
+        out_shape=shape,
+        **product_fields(OP, a, b, depth, out_dtype, tuple, len(shape) - 1),
+        batch=batch,
+        left_batch=(*[1] * (len(batch) - len(a_batch)), *a_batch),
+        right_batch=(*[1] * (len(batch) - len(b_batch)), *b_batch),
+        m=m,
+        n=n,
+        transpose_left=transpose_a,
+        transpose_right=transpose_b,
+    )
+
+
+MATMUL = Operator(OP, ("inp1", "inp2"), _plan)
+
+
+def _packed(
+    a: Array, b: Array, transpose_a: Any, transpose_b: Any, format: str, rest: Any, device: Any
+) -> Array:
+    """The MK formats, as a plain product between permutations."""
+    a, b, p = as_operand(OP, "inp1", a), as_operand(OP, "inp2", b), PACKS[format]
+    for name, x, inner in ("inp1", a, (p, p)), ("inp2", b, (p,)):
+        if np.shape(x)[2:] != inner:
+            raise ValueError(
+                f"{OP}: {name} must have two axes and then {inner} for format {format}, "
+                f"got shape {np.shape(x)}"
+            )
+        checks.per_tensor(OP, name, x)
+    m_outer, k_outer = (1, 0) if transpose_a else (0, 1)
+    m_inner, k_inner = (2, 3) if format == "MK4_DOT" else (3, 2)
+    m, n = a.shape[m_outer] * p, b.shape[0 if transpose_b else 1]
+    a = permuted(a, (m_outer, m_inner, k_outer, k_inner), (m, a.shape[k_outer] * p))
+    b = permuted(
+        b, (1, 2, 0) if transpose_b else (0, 2, 1), (b.shape[1 if transpose_b else 0] * p, n)
+    )
+    out = call(MATMUL, (False, False, *rest), (a, b), device)
+    return permuted(out, (0, 2, 1), (m // p, n, p), split=(m // p, p, n))
+
+
+def matmul(
+    inp1: Array,
+    inp2: Array,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    compute_mode: str = "default",
+    *,
+    format: str = "default",
+    out_dtype: Any = None,
+    device: str | None = None,
+) -> Array:
+    """The matrix product, with NumPy's batch broadcasting and 1-D operands.
+
+    Floats are summed in float32 or wider. Integer products are exact: two 8-bit operands give
+    int32 (``OverflowError`` if a sum does not fit) and wider ones int64. Two quantized operands
+    give ``qint32`` at the product of their scales, or are rounded once to ``out_dtype``.
+    ``inp2`` may be prepacked, and quantized per column. ``format`` may name MegEngine's packed
+    layouts "MK4", "MK8" and "MK4_DOT".
+
+    >>> matmul(np.array([255, 255], np.uint8), np.array([127, 127], np.int8))
+    array(64770, dtype=int32)
+    """
+    if format != "default" and (format := checks.option(OP, "format", format, PACKS)) != "default":
+        return _packed(
+            inp1, inp2, transpose_a, transpose_b, format, (compute_mode, out_dtype), device
+        )
+    return call(MATMUL, (transpose_a, transpose_b, compute_mode, out_dtype), (inp1, inp2), device)

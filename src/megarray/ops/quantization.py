@@ -1,0 +1,102 @@
+"""``quantize``, ``dequantize`` and ``choose_qtype``."""
+
+from typing import Any
+
+import numpy as np
+
+from megarray.arrays import FLOAT32, FLOAT64, Array
+from megarray.formulas.rounding import round_nearest
+from megarray.ops import checks
+from megarray.ops.dispatch import Operator, call
+from megarray.ops.operands import as_operand, on_host
+from megarray.ops.reduce import REDUCE
+from megarray.plans.base import Spec
+from megarray.plans.convert import ConvertPlan
+from megarray.quantized import STORAGE, QuantizedArray, QuantizedType, make_qtype
+
+
+def _plan_quantize(qtype: Any, inp: Spec) -> ConvertPlan:
+    if not isinstance(qtype, QuantizedType):
+        raise TypeError(f"quantize: qtype must be a type like qint8(0.1), got {qtype!r}")
+    checks.unquantized("quantize", "inp", inp)
+    qtype.check_fits("quantize", inp.shape)
+    return ConvertPlan(inp.shape, qtype, inp.dtype, qtype)
+
+
+def _plan_dequantize(inp: Spec) -> ConvertPlan:
+    if inp.qtype is None:
+        raise TypeError(f"dequantize: inp must be a QuantizedArray, got an array of {inp.dtype}")
+    return ConvertPlan(inp.shape, FLOAT32, inp.dtype, inp.qtype)
+
+
+QUANTIZE = Operator("quantize", ("inp",), _plan_quantize)
+DEQUANTIZE = Operator("dequantize", ("inp",), _plan_dequantize)
+
+
+def quantize(inp: Array, qtype: QuantizedType, *, device: str | None = None) -> QuantizedArray:
+    """Round real values to levels: ``saturate(round(inp / scale) + zero_point)``.
+
+    NaN gives the zero point, and infinities saturate.
+
+    >>> quantize(np.array([-1.25, 0.25, 99.0]), qint8(0.5)).values
+    array([ -3,   1, 127], dtype=int8)
+    """
+    return call(QUANTIZE, (qtype,), (inp,), device)
+
+
+def dequantize(inp: QuantizedArray, *, device: str | None = None) -> Array:
+    """The real values of quantized levels, ``(values - zero_point) * scale``, as float32.
+
+    >>> dequantize(QuantizedArray(np.array([0, 12], np.uint8), quint8(0.5, 10)))
+    array([-5.,  1.], dtype=float32)
+    """
+    return call(DEQUANTIZE, (), (inp,), device)
+
+
+def _range(op: str, data: Array, axis: int | None) -> tuple[Array, Array]:
+    """The lowest and highest of ``data`` and zero, on the host."""
+    data = as_operand(op, "data", data)
+    if isinstance(data, QuantizedArray):
+        raise TypeError(f"{op}: data must be real values, got {data.qtype}; dequantize() it")
+    ndim = np.ndim(data)
+    if axis is not None and not (checks.is_whole(axis) and -ndim <= axis < ndim):
+        raise ValueError(f"{op}: axis must be None or from {-ndim} to {ndim - 1}, got {axis!r}")
+    others = tuple(a for a in range(ndim) if axis is None or a != axis % ndim)
+    low, high = (
+        on_host(op, "data", call(REDUCE, (op, mode, others, False, FLOAT64), (data,), None))
+        for mode in ("min", "max")
+    )
+    if not np.isfinite([low, high]).all():
+        raise ValueError(f"{op}: data must be finite; replace its NaNs and infinities")
+    return np.minimum(low, 0), np.maximum(high, 0)
+
+
+def choose_qtype(
+    data: Array,
+    kind: str = "qint8",
+    *,
+    axis: int | None = None,
+    symmetric: bool | None = None,
+    rounding: str = "away",
+) -> QuantizedType:
+    """The finest type of this ``kind`` whose levels cover ``data`` and hold zero exactly.
+
+    ``kind`` is "qint8", "quint8", "qint4", "quint4" or "qint32". With ``axis``, each index along
+    it gets its own scale. A ``symmetric`` type has zero in the middle of its levels: signed kinds
+    always do, and unsigned ones by default put the zero point wherever it wastes the fewest.
+
+    >>> choose_qtype(np.array([-1.0, 50.0]), "quint8")
+    quint8(0.2, 5)
+    """
+    op = "choose_qtype"
+    kind = checks.option(op, "kind", getattr(kind, "__name__", kind), STORAGE)
+    _, lowest, highest = STORAGE[kind]
+    if lowest < 0 and symmetric is not None and not symmetric:
+        raise ValueError(f"{op}: symmetric=False needs a zero point; use kind 'quint8' or 'quint4'")
+    low, high = _range(op, data, axis)
+    middle = (lowest + highest + 1) // 2
+    symmetric = symmetric or lowest < 0
+    scale = np.maximum(-low, high) / (highest - middle) if symmetric else (high - low) / highest
+    scale = np.where(scale > 0, np.maximum(scale, np.finfo(FLOAT32).tiny), 1.0)
+    zero = middle if symmetric else round_nearest(np, np.asarray(-low / scale), "away")
+    return make_qtype(kind, scale, zero, axis, rounding)

@@ -1,0 +1,144 @@
+"""``reduce`` and its shorthands."""
+
+import math
+from typing import Any
+
+from megarray.arrays import FLOAT64, INT64, UINT64, Array, DType
+from megarray.ops import checks
+from megarray.ops.dispatch import Operator, call
+from megarray.plans.base import Spec
+from megarray.plans.products import Factor
+from megarray.plans.reduce import MODES, ReducePlan
+from megarray.quantized import ElementType, QuantizedType, qint32
+
+Axis = int | tuple[int, ...] | None
+
+
+def _axes(op: str, axis: Any, ndim: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(ndim))
+    given = axis if isinstance(axis, tuple) else (axis,)
+    axes = {int(a) % ndim for a in given if checks.is_whole(a) and -ndim <= a < ndim}
+    if len(axes) != len(given):
+        raise ValueError(
+            f"{op}: axis must be None, or distinct integers from {-ndim} to {ndim - 1} for an "
+            f"input with {ndim} axes; got {axis!r}"
+        )
+    return tuple(sorted(axes))
+
+
+def _default_type(op: str, mode: str, inp: Spec) -> ElementType:
+    if mode in ("min", "max") or inp.dtype.kind == "f":
+        return inp.element
+    if inp.qtype is None:
+        return FLOAT64 if mode == "mean" else UINT64 if inp.dtype.kind == "u" else INT64
+    if mode in ("sum_sqr", "product"):
+        raise TypeError(
+            f"{op}: the {mode} of a quantized inp has no natural scale; "
+            f"give reduce() an out_dtype, such as float32"
+        )
+    return inp.qtype if mode == "mean" else qint32(inp.qtype.scale)
+
+
+def _accumulator(mode: str, inp: Spec, out: ElementType) -> DType:
+    """Exact integers, but for a real result whose exact total might wrap."""
+    if mode in ("min", "max"):
+        return inp.dtype
+    real_result = isinstance(out, QuantizedType) or out.kind == "f"
+    may_wrap = mode == "product" or inp.dtype.itemsize > (2 if mode == "sum_sqr" else 4)
+    if inp.dtype.kind == "f" or (real_result and may_wrap):
+        return FLOAT64
+    return UINT64 if inp.dtype.kind == "u" and inp.qtype is None else INT64
+
+
+def _plan(op: str, mode: Any, axis: Any, keepdims: Any, out_dtype: Any, inp: Spec) -> ReducePlan:
+    mode = checks.option(op, "mode", mode, MODES)
+    if inp.dtype.kind != "b":
+        checks.numeric(op, "inp", inp)
+    checks.per_tensor(op, "inp", inp)
+    axes = _axes(op, axis, len(inp.shape))
+    out = _default_type(op, mode, inp) if out_dtype is None else checks.result_type(op, out_dtype)
+    integer_result = not isinstance(out, QuantizedType) and out.kind != "f"
+    if inp.qtype is not None and integer_result and mode == "product":
+        raise TypeError(f"{op}: out_dtype must be float or quantized for this product, got {out}")
+    count = math.prod(inp.shape[a] for a in axes)
+    has_nan = not isinstance(out, QuantizedType) and out.kind == "f"
+    if not count and (mode in ("min", "max") or (mode == "mean" and not has_nan)):
+        raise ValueError(
+            f"{op}: inp has shape {inp.shape}, and no elements have no {mode}; "
+            f"reduce along an axis that is not empty"
+        )
+    magnitude = Factor.of(inp.qtype, inp.qtype.zero_point).magnitude if inp.qtype else 0
+    shape = [1 if a in axes else n for a, n in enumerate(inp.shape) if keepdims or a not in axes]
+    return ReducePlan(
+        out_shape=tuple(shape),
+        out_type=out,
+        shape=inp.shape,
+        dtype=inp.dtype,
+        qtype=inp.qtype,
+        axes=axes,
+        mode=mode,
+        accumulator=_accumulator(mode, inp, out),
+        must_fit=mode == "sum" and out_dtype is None and count * magnitude >= 2**31,
+    )
+
+
+REDUCE, SUM, MEAN, PROD, MIN, MAX = (
+    Operator(op, ("inp",), _plan) for op in ("reduce", "sum", "mean", "prod", "min", "max")
+)
+
+
+def reduce(
+    inp: Array,
+    mode: str,
+    axis: Axis = None,
+    keepdims: bool = False,
+    *,
+    out_dtype: Any = None,
+    device: str | None = None,
+) -> Array:
+    """Reduce ``axis`` (by default all) by "sum", "sum_sqr", "product", "mean", "min" or "max".
+
+    Floats keep their type, with pairwise accuracy along any axis; NaN propagates. Integers sum to
+    int64 or uint64 and average to float64. A quantized sum is exact, as ``qint32``.
+    ``out_dtype`` converts the wide result once: an integer type wraps, a quantized one saturates.
+
+    >>> reduce(np.array([[3, 4], [100, 100]], np.int8), "sum_sqr", axis=1)
+    array([   25, 20000])
+    """
+    return call(REDUCE, ("reduce", mode, axis, keepdims, out_dtype), (inp,), device)
+
+
+def sum(
+    inp: Array, axis: Axis = None, keepdims: bool = False, *, device: str | None = None
+) -> Array:
+    """The sum along ``axis``: ``reduce(inp, "sum", axis, keepdims)``."""
+    return call(SUM, ("sum", "sum", axis, keepdims, None), (inp,), device)
+
+
+def mean(
+    inp: Array, axis: Axis = None, keepdims: bool = False, *, device: str | None = None
+) -> Array:
+    """The mean along ``axis``: ``reduce(inp, "mean", axis, keepdims)``."""
+    return call(MEAN, ("mean", "mean", axis, keepdims, None), (inp,), device)
+
+
+def prod(
+    inp: Array, axis: Axis = None, keepdims: bool = False, *, device: str | None = None
+) -> Array:
+    """The product along ``axis``: ``reduce(inp, "product", axis, keepdims)``."""
+    return call(PROD, ("prod", "product", axis, keepdims, None), (inp,), device)
+
+
+def min(
+    inp: Array, axis: Axis = None, keepdims: bool = False, *, device: str | None = None
+) -> Array:
+    """The minimum along ``axis``: ``reduce(inp, "min", axis, keepdims)``."""
+    return call(MIN, ("min", "min", axis, keepdims, None), (inp,), device)
+
+
+def max(
+    inp: Array, axis: Axis = None, keepdims: bool = False, *, device: str | None = None
+) -> Array:
+    """The maximum along ``axis``: ``reduce(inp, "max", axis, keepdims)``."""
+    return call(MAX, ("max", "max", axis, keepdims, None), (inp,), device)

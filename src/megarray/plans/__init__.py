@@ -1,0 +1,1 @@
+"""Frozen descriptions of validated calls: all that an implementation knows besides the data."""

@@ -1,0 +1,32 @@
+"""How a computed value is stored."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from megarray.arrays import FLOAT32, FLOAT64, DType
+from megarray.quantized import ElementType, QuantizedType
+
+
+class Encoding(NamedTuple):
+    """The part of an element type that shapes code. Scales and zero points are data."""
+
+    dtype: DType
+    low: int = 0
+    high: int = 0
+    rounding: str = "away"
+    scaled: bool = False  # divide by a scale before rounding, and add a zero point after
+
+    @staticmethod
+    def of(element: ElementType) -> "Encoding":
+        if isinstance(element, QuantizedType):
+            return Encoding(element.dtype, element.low, element.high, element.rounding, True)
+        if element.kind in "iu":
+            return Encoding(element, np.iinfo(element).min, np.iinfo(element).max)
+        return Encoding(element)
+
+
+def real_dtype(*dtypes: DType) -> DType:
+    """The float type to compute in: float32, unless that cannot hold one of ``dtypes``."""
+    wide = any(dtype.itemsize > (4 if dtype.kind == "f" else 2) for dtype in dtypes)
+    return FLOAT64 if wide else FLOAT32

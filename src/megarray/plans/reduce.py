@@ -1,0 +1,47 @@
+"""The plan of ``reduce``."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from megarray.arrays import DType, Shape
+from megarray.plans.base import Plan
+from megarray.quantized import QuantizedType
+
+MODES = ("sum", "sum_sqr", "product", "mean", "min", "max")
+
+
+@dataclass(frozen=True)
+class ReducePlan(Plan):
+    """Operand: an array of ``shape``. ``formulas.reduction`` has the steps."""
+
+    family: ClassVar[str] = "reduce"
+    shape: Shape
+    dtype: DType
+    qtype: QuantizedType | None  # per tensor
+    axes: tuple[int, ...]  # sorted and not negative; may be empty
+    mode: str
+    # The type of the total: ``dtype`` for min and max, else float64, int64 or uint64. A kernel
+    # may use narrower partial totals that are exact, or as accurate as pairwise summation.
+    accumulator: DType
+    must_fit: bool  # a total may overflow the default qint32, and that is an error
+
+    @property
+    def count(self) -> int:
+        """The number of elements behind each result."""
+        return math.prod(self.shape[axis] for axis in self.axes)
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape
+
+    @property
+    def needs_wide_mean(self) -> bool:
+        """Whether this is an exact mean whose sum may pass 64 bits."""
+        return self.mode == "mean" and self.dtype.itemsize == 8 and self.accumulator.kind != "f"
+
+    def overflow_error(self) -> OverflowError:
+        return OverflowError(
+            f"reduce: a sum of {self.count} elements does not fit the default qint32; "
+            f"pass a float or int64 out_dtype"
+        )
