@@ -1,0 +1,60 @@
+"""From a traced function to code that ctypes can call."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from megarray.cpu.simd.lanes import Lanes
+from megarray.cpu.simd.targets import Target, current_target, machine
+
+ENTRY = "entry"
+_library_numbers = itertools.count()
+
+
+def trace(body: Callable[..., None], parameters: Sequence[ir.Type], target: Target) -> str:
+    """The IR of a function without a result whose body is ``body(xp, *its arguments)``."""
+    module = ir.Module()
+    module.triple = target.triple
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), ENTRY)
+    function.attributes.add("nounwind")
+    # The first block holds only stack slots, which may be added at any time.
+    slots, start = function.append_basic_block(), function.append_basic_block()
+    ir.IRBuilder(slots).branch(start)
+    xp = Lanes(ir.IRBuilder(start), target)
+    body(xp, *function.args)
+    xp.builder.ret_void()
+    return str(module)
+
+
+def translate(source: str, target: Target, *, assembly: bool = False) -> Any:
+    """Optimise IR into an object file's bytes, or into assembly text to read."""
+    generator = machine(target.triple, target.cpu, target.flags)
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        module.data_layout = str(generator.target_data)
+        module.verify()
+        with llvm.create_pass_builder(generator, options) as passes:
+            with passes.getModulePassManager() as manager:
+                manager.run(module, passes)
+        return generator.emit_assembly(module) if assembly else generator.emit_object(module)
+
+
+@cache
+def _linker() -> llvm.LLJIT:
+    return llvm.create_lljit_compiler()
+
+
+class Code:
+    """Machine code at ``address``, for as long as this object lives. Make it under SETUP_LOCK."""
+
+    def __init__(self, body: Callable[..., None], parameters: Sequence[ir.Type]) -> None:
+        target = current_target()
+        image = translate(trace(body, parameters, target), target)
+        library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+        self._library = library.export_symbol(ENTRY).link(_linker(), f"k{next(_library_numbers)}")
+        self.address: int = self._library[ENTRY]

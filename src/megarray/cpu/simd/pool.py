@@ -1,0 +1,159 @@
+"""Worker threads that live in native code, so that waking one takes no Python and no GIL.
+
+A worker spins for a moment after each job and then sleeps on a lock. A job is only offered: the
+caller starts on it at once, and withdraws the offer from workers that come too late.
+"""
+
+import ctypes
+import os
+from functools import cache
+from typing import Any
+
+from llvmlite import ir
+
+from megarray.arrays import INT32, INT64
+from megarray.config import MAX_THREADS
+from megarray.cpu.buffers import aligned_empty
+from megarray.cpu.simd.compiler import Code
+from megarray.cpu.simd.lanes import Lanes
+from megarray.cpu.simd.memory import Pointer
+from megarray.cpu.simd.values import ADDRESS, Value, ir_type
+from megarray.locks import SETUP_LOCK
+
+# A kernel takes its job, its arrays, the scratch array, the task counters and a thread number.
+KERNEL_PARAMETERS = [ADDRESS] * 4 + [ir_type(INT64)]
+JOB_CODE, JOB_THREADS = 0, 1  # the first words of a job
+
+# The pool's memory is rows of int64, each with two cache lines to itself: a head, one row for
+# each worker, then one task counter for each thread.
+ROW = 16
+BUSY, NEVER_RELEASED = range(2)
+STATE, WAKE, NUMBER, COUNTERS, JOB, ARRAYS, SCRATCH = range(7)
+IDLE, OFFERED, RUNNING, ASLEEP = range(4)
+
+SPINS = 6000  # 0.1 to 0.3 ms: longer than the Python between two calls
+NAP_MICROSECONDS = 50
+
+
+def _python(name: str, result: Any, *parameters: Any) -> Any:
+    """A function of Python's stable C API. Its threads and locks work without the GIL."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def _call_address(xp: Lanes, address: Value, *arguments: ir.Value) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    xp.builder.call(xp.builder.inttoptr(address.ir, signature.as_pointer()), arguments)
+
+
+def _call_python(xp: Lanes, name: str, *arguments: Value) -> None:
+    address = ctypes.cast(_python(name, None), ctypes.c_void_p).value
+    _call_address(xp, xp.constant(address, INT64), *(argument.ir for argument in arguments))
+
+
+def _spin_while(xp: Lanes, state: Pointer, value: int) -> None:
+    spins = xp.variable(0)
+    with xp.repeat(lambda: (state.load_shared() == value) & (spins.value < SPINS)):
+        spins.value += 1
+        if xp.target.is_x86:
+            xp.call("llvm.x86.sse2.pause", ir.VoidType())
+        elif xp.target.triple.startswith(("aarch64", "arm64")):
+            xp.call("llvm.aarch64.isb", ir.VoidType(), ir_type(INT32)(15))
+
+
+def work(xp: Lanes, row_address: ir.Value) -> None:
+    """A worker's whole life."""
+    row = Pointer(xp, row_address, INT64)
+    state = row + STATE
+    with xp.repeat(lambda: xp.index(0) == 0):
+        _spin_while(xp, state, IDLE)
+        with xp.when(state.replace(IDLE, ASLEEP)):
+            _call_python(xp, "PyThread_acquire_lock", row.load(WAKE), xp.constant(1, INT32))
+        with xp.when(state.replace(OFFERED, RUNNING)):
+            job, *rest = (row.follow(word, INT64) for word in (JOB, ARRAYS, SCRATCH, COUNTERS))
+            arguments = (job.ir, *(pointer.ir for pointer in rest), row.load(NUMBER).ir)
+            _call_address(xp, job.load(JOB_CODE), *arguments)
+            state.atomic("xchg", IDLE)
+
+
+def share(xp: Lanes, *addresses: ir.Value) -> None:
+    """Run a job on the calling thread and, unless another caller has them, on the workers."""
+    head, job, arrays, scratch = (Pointer(xp, address, INT64) for address in addresses)
+    counters, threads = head + ROW * MAX_THREADS, job.load(JOB_THREADS)
+
+    def run(shared_counters: ir.Value) -> None:
+        arguments = (job.ir, arrays.ir, scratch.ir, shared_counters, xp.index(0).ir)
+        _call_address(xp, job.load(JOB_CODE), *arguments)
+
+    with xp.branch((head + BUSY).replace(0, 1)) as (ours, taken):
+        with taken:
+            run(ADDRESS(None))
+        with ours:
+            with xp.loop(0, threads) as thread:
+                counters.store(ROW * thread, 0)
+            with xp.loop(1, threads) as thread:
+                row = head + ROW * thread
+                for word, pointer in (JOB, job), (ARRAYS, arrays), (SCRATCH, scratch):
+                    row.store(word, pointer.address)
+                with xp.when((row + STATE).atomic("xchg", OFFERED) == ASLEEP):
+                    _call_python(xp, "PyThread_release_lock", row.load(WAKE))
+            run(counters.ir)
+            with xp.loop(1, threads) as thread:
+                state = head + ROW * thread + STATE
+                state.replace(OFFERED, IDLE)
+                _spin_while(xp, state, RUNNING)
+                with xp.repeat(lambda: state.load_shared() == RUNNING):
+                    # The worker may need this core to finish.
+                    nap = (head.load(NEVER_RELEASED), xp.index(NAP_MICROSECONDS))
+                    _call_python(xp, "PyThread_acquire_lock_timed", *nap, xp.constant(0, INT32))
+            (head + BUSY).atomic("xchg", 0)
+
+
+def _held_lock() -> int:
+    lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
+    _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)
+    return lock
+
+
+class Pool:
+    """The process's workers. They and their memory last until it exits."""
+
+    def __init__(self) -> None:
+        self._work, self._share = Code(work, [ADDRESS]), Code(share, [ADDRESS] * 4)
+        _python("Py_IncRef", None, ctypes.py_object)(self)  # workers outlive module teardown
+        prototype = ctypes.CFUNCTYPE(
+            None, ctypes.c_void_p, ctypes.c_char_p, *[ctypes.py_object] * 2
+        )
+        self._run = prototype(self._share.address)
+        self._rows = aligned_empty((2 * MAX_THREADS, ROW), INT64, 8 * ROW)
+        self._address = self._rows.ctypes.data
+        self._forget_workers()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_workers)
+
+    def _forget_workers(self) -> None:
+        self._rows[:] = 0
+        self._rows[0, NEVER_RELEASED] = _held_lock()
+        self._threads = 1
+
+    def _start_workers(self, threads: int) -> None:
+        start = _python("PyThread_start_new_thread", ctypes.c_long, *[ctypes.c_void_p] * 2)
+        with SETUP_LOCK:
+            while (number := self._threads) < threads:
+                row = self._rows[number]
+                row[[WAKE, NUMBER]] = _held_lock(), number
+                row[COUNTERS] = self._rows[MAX_THREADS].ctypes.data
+                self._threads += 1
+                # A worker that the system refuses to start just never takes an offer.
+                start(self._work.address, row.ctypes.data)
+
+    def run(self, threads: int, job: bytes, arrays: tuple[Any, ...], scratch: Any) -> None:
+        """Run ``job``, which asks for ``threads``, and return when all of it is done."""
+        if threads > self._threads:
+            self._start_workers(threads)
+        self._run(self._address, job, arrays, scratch)
+
+
+@cache
+def shared_pool() -> Pool:
+    """The one pool. Call it under SETUP_LOCK."""
+    return Pool()

@@ -1,0 +1,101 @@
+"""The processor that kernels are compiled for."""
+
+import os
+import re
+from functools import cache
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+# LLVM does not say what a named processor can do. Compiling these shows most of it.
+_PROBE = """
+define <16 x float> @probe(<16 x half> %x, <16 x float> %y) {
+  %wide = fpext <16 x half> %x to <16 x float>
+  %product = fmul contract <16 x float> %wide, %y
+  %sum = fadd contract <16 x float> %product, %y
+  ret <16 x float> %sum
+}
+define <64 x i8> @bytes(<64 x i8> %x, <64 x i8> %y) {
+  %sum = add <64 x i8> %x, %y
+  ret <64 x i8> %sum
+}
+"""
+_EVIDENCE = {
+    "f16c": "vcvtph2ps",
+    "fma": "vfmadd",
+    "avx": "%ymm",
+    "avx2": "vpaddb\t%[yz]mm",
+    "avx512f": "%zmm",
+    "avx512bw": "vpaddb\t%zmm",
+}
+_WITH_DOT_PRODUCT = {
+    "avx512vnni": "cascadelake|cooperlake|icelake.*|(tiger|rocket)lake|.*rapids.*|znver[4-9]",
+    "avxvnni": "(alder|raptor|meteor|arrow|lunar|panther)lake.*|sierraforest",
+    "dotprod": "neoverse.*|cortex-(a55|a7[5-8]|x).*|apple-(m|a1[3-9]).*",
+}
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    flags: str  # LLVM's feature string
+    features: frozenset[str]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
+
+    @property
+    def registers(self) -> int:
+        """How many vector registers there are."""
+        return 16 if self.is_x86 and self.vector_bytes < 64 else 32
+
+    @property
+    def converts_float16(self) -> bool:
+        return not self.is_x86 or "f16c" in self.features
+
+    def masks(self, itemsize: int) -> bool:
+        """Whether loads and stores can skip elements of this size in one instruction."""
+        return self.vector_bytes == 64 or (self.vector_bytes == 32 and itemsize >= 4)
+
+    @property
+    def description(self) -> str:
+        return f"{self.cpu}, {8 * self.vector_bytes}-bit vectors"
+
+
+@cache
+def machine(triple: str, cpu: str, flags: str) -> llvm.TargetMachine:
+    """LLVM's code generator for a target."""
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=cpu, features=flags, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def named_target(triple: str, cpu: str, flags: str = "") -> Target:
+    """The target that LLVM knows as ``cpu``, with the changes in ``flags``."""
+    probe = llvm.parse_assembly(_PROBE)
+    probe.triple = triple
+    assembly = machine(triple, cpu, flags).emit_assembly(probe)
+    features = {name for name, sign in _EVIDENCE.items() if re.search(sign, assembly)}
+    features |= {name for name, cpus in _WITH_DOT_PRODUCT.items() if re.fullmatch(cpus, cpu)}
+    absent = {flag[1:] for flag in flags.split(",") if flag.startswith("-")}
+    return Target(triple, cpu, flags, frozenset(features - absent))
+
+
+@cache
+def current_target() -> Target:
+    """This processor, or the lesser one that ``MEGARRAY_CPU`` names."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    triple, host = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if cpu := os.environ.get("MEGARRAY_CPU", "").strip().lower():
+        # Whatever the name, use nothing that the host lacks. LLVM aborts on an unknown x86 name
+        # unless it is told that it has 64 bits.
+        flags = [f"-{name}" for name, present in host.items() if not present]
+        return named_target(triple, cpu, ",".join(flags + ["+64bit"] * triple.startswith("x86")))
+    features = frozenset(name for name, present in host.items() if present)
+    return Target(triple, llvm.get_host_cpu_name(), host.flatten(), features)

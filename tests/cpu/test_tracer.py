@@ -1,0 +1,108 @@
+"""Traced values compute what NumPy does."""
+
+import numpy as np
+import pytest
+
+from megarray.cpu.simd import shuffles, traced
+from tests.support.arrays import guarded
+
+LANES = 16
+
+
+@traced
+def elementwise(xp, call, function, dtypes, result):
+    size = call.integer("size")
+    with call.tasks() as task:
+        at = task * LANES
+        values = [
+            call.array(i, t).load(at, LANES, count=size - at, fill=1) for i, t in enumerate(dtypes)
+        ]
+        call.array(len(dtypes), result).store(at, function(xp, *values), count=size - at)
+
+
+def apply(function, result, *arrays):
+    out = guarded(np.zeros(arrays[0].size, result), "after")
+    out.flags.writeable = True
+    program = elementwise(function, tuple(x.dtype for x in arrays), out.dtype)
+    tasks = -(-out.size // LANES)
+    program.bind(tasks=tasks, nanoseconds=1e6, threads=2, size=out.size)(
+        *(guarded(x, "after") for x in arrays), out
+    )
+    return out
+
+
+def test_every_float16_converts_both_ways(rng):
+    halves = np.arange(2**16, dtype="u2").view("f2")
+    widened = apply(lambda xp, x: xp.astype(x, xp.float32), "f4", halves)
+    np.testing.assert_array_equal(widened, halves.astype("f4"))
+    finite = np.sort(halves[np.isfinite(halves)].astype("f4"))
+    ties = (finite[1:] + finite[:-1]) / 2
+    noise = rng.integers(0, 2**32, 9999, "u4").view("f4")
+    floats = np.concatenate([widened, ties, noise, np.float32([65519, 65520])])
+    with np.errstate(all="ignore"):
+        expected = floats.astype("f2")
+    narrowed = apply(lambda xp, x: xp.astype(x, xp.float16), "f2", floats)
+    np.testing.assert_array_equal(narrowed, expected)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i8", "u1"])
+def test_integer_division_rounds_down(rng, dtype):
+    limits = np.iinfo(dtype)
+    x = rng.integers(limits.min, limits.max, 999, dtype)
+    divisor = rng.integers(1, 200, 999, dtype)
+    np.testing.assert_array_equal(apply(lambda xp, a, b: a // b, dtype, x, divisor), x // divisor)
+    np.testing.assert_array_equal(apply(lambda xp, a: a % 7 + a % 8, dtype, x), x % 7 + x % 8)
+
+
+@pytest.mark.parametrize("name", ["minimum", "maximum"])
+def test_extremes_keep_a_nan_on_either_side(name):
+    a, b = np.float32([1, np.nan, 3, -np.inf, 5]), np.float32([2, 0, np.nan, 1, 4])
+    actual = apply(lambda xp, a, b: getattr(xp, name)(a, b), "f4", a, b)
+    np.testing.assert_array_equal(actual, getattr(np, name)(a, b))
+
+
+def test_exp_is_accurate_to_round_off():
+    x = np.float32([*np.linspace(-86, 87, 9999), -np.inf, np.inf, np.nan, -200, 200])
+    with np.errstate(over="ignore"):
+        expected = np.exp(x.astype("f8")).astype("f4")
+    np.testing.assert_allclose(apply(lambda xp, x: xp.exp(x), "f4", x), expected, rtol=2.5e-7)
+
+
+@pytest.mark.parametrize("streams", [2, 3, 4, 5, 6, 16])
+def test_interleaving_is_a_transpose(streams):
+    @traced
+    def kernel(xp, call):
+        src, mixed, back = (call.array(i, xp.int32) for i in range(3))
+        with call.tasks():
+            vectors = shuffles.interleave([src.load(k * LANES, LANES) for k in range(streams)])
+            mixed.store(0, shuffles.concatenate(vectors))
+            back.store(0, shuffles.concatenate(shuffles.deinterleave(vectors)))
+
+    x = np.arange(streams * LANES, dtype="i4").reshape(streams, LANES)
+    mixed, back = np.empty((LANES, streams), "i4"), np.empty_like(x)
+    kernel().bind(tasks=1, nanoseconds=0, threads=1)(x, mixed, back)
+    np.testing.assert_array_equal(mixed, x.T)
+    np.testing.assert_array_equal(back, x)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("nanoseconds", [1e6, 1e10], ids=["one slice", "many slices"])
+def test_each_task_runs_once_with_scratch_of_its_thread(threads, nanoseconds):
+    runs = np.zeros(10_007, "i8")
+    launch = count_runs().bind(tasks=runs.size, nanoseconds=nanoseconds, threads=threads, scratch=8)
+    for _ in range(50):
+        launch(runs)
+    np.testing.assert_array_equal(runs, 50 * np.arange(runs.size))
+
+
+@traced
+def count_runs(xp, call):
+    runs, scratch = call.array(0, xp.int64), call.scratch(xp.int64)
+    with call.tasks() as task:
+        scratch.store(0, task)
+        runs.store(task, runs.load(task) + scratch.load_shared())
+
+
+def test_values_of_different_types_do_not_mix():
+    with pytest.raises(TypeError, match="astype"):
+        apply(lambda xp, a, b: a + b, "f4", np.ones(1, "f4"), np.ones(1, "f8"))
