@@ -95,7 +95,8 @@ def case(build: Callable[Concatenate[Setup, P], Contest]) -> Callable[P, Case]:
     """Turn ``build(setup, ...)`` into a maker of cases that are named after their arguments."""
 
     def make(*args: P.args, **kwargs: P.kwargs) -> Case:
-        options = (f"{key}={_spell(value)}" for key, value in kwargs.items())
+        defaults = build.__kwdefaults__ or {}
+        options = (f"{k}={_spell(v)}" for k, v in kwargs.items() if v != defaults.get(k))
         name = " ".join([build.__name__, *map(_spell, args), *options])
         return Case(name, lambda setup: build(setup, *args, **kwargs))
 

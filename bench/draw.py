@@ -17,6 +17,9 @@ class Draw:
     def pick(self, *options: T) -> T:
         return self._random.choice(options)
 
+    def one_in(self, count: int) -> bool:
+        return self._random.randrange(count) == 0
+
     def between(self, low: float, high: float) -> int:
         """An integer, with every order of magnitude equally likely."""
         return round(math.exp(self._random.uniform(math.log(low), math.log(max(low, high)))))

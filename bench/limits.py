@@ -1,22 +1,27 @@
-"""What this CPU can do at most: memory bandwidth and arithmetic, both measured."""
+"""What this CPU can do at most: memory bandwidth and arithmetic, measured with bare loops."""
 
 import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache, partial, reduce
+from operator import add
 
 import numpy as np
 
-from bench.case import Call, Work
+from bench.case import Array, Work
 from bench.timing import best_time, settle, wall_timer
+from megarray.arrays import FLOAT32, INT32
+from megarray.cpu.buffers import aligned_empty
+from megarray.cpu.simd import Call, Lanes, Program, current_target, traced
+
+STREAMS = 4  # a memory loop advances in so many places at once
+CHAINS = 12  # independent sums: enough to hide latency, and few enough for 16 registers
 
 
 def least_time(work: Work, threads: int) -> tuple[float, str]:
     """The seconds that ``work`` needs at the limit that binds it, and that limit's name."""
     bounds = [(0.0, "")]
     if total := work.read + work.written:
-        # Powers of two let cases share a measurement. Below the range, NumPy's call cost shows.
-        size = 1 << min(max(round(math.log2(total / threads)), 19), 28)
+        # Powers of two let cases share a measurement, and no cache holds the largest.
+        size = 1 << min(max(round(math.log2(total / threads)), 12), 28)
         copied = 2 * min(work.read, work.written)
         rest = "read" if work.read > work.written else "write"
         parts = {"copy": copied, rest: total - copied}
@@ -29,36 +34,74 @@ def least_time(work: Work, threads: int) -> tuple[float, str]:
 
 @cache
 def bandwidth(kind: str, size: int, threads: int) -> float:
-    """Bytes a second when each thread reads, writes or copies within ``size`` bytes."""
-
-    def prepare() -> Call:
-        data = np.ones(size, np.uint8)
-        calls: dict[str, Call] = {
-            "read": data.view(np.int32).max,
-            "write": partial(data.fill, 0),
-            "copy": partial(np.copyto, data[: size // 2], data[size // 2 :]),
-        }
-        return calls[kind]
-
-    return size * _calls_per_second(prepare, threads)
+    """Bytes a second when each thread reads, writes or copies within ``size`` bytes of its own."""
+    data = aligned_empty((threads, size // INT32.itemsize), INT32)
+    data.fill(1)
+    # The C library's routines bypass the cache where that is faster.
+    loops = {"read": ["read"], "write": ["write", "memset"], "copy": ["copy", "memcpy"]}[kind]
+    turns = math.ceil(20e6 / size)
+    return size * max(_turns_per_second(_stream(loop), data, turns) for loop in loops)
 
 
 @cache
 def peak(arithmetic: str, threads: int) -> float:
-    """Operations a second in a large float32 or int8 matrix product."""
-    import torch
+    """Operations a second, in float32 or int8."""
+    if arithmetic == "int8":
+        import torch
 
-    a = np.ones((1024, 1024), arithmetic)
-    tensor = torch.from_numpy(a)
-    call = (
-        partial(np.matmul, a, a) if a.dtype.kind == "f" else partial(torch._int_mm, tensor, tensor)
+        torch.set_num_threads(threads)
+        a = torch.ones((1536, 1536), dtype=torch.int8)
+        product = partial(torch._int_mm, a.view(torch.uint8), a.T)
+        return 2 * len(a) ** 3 / best_time(product, wall_timer, 0.1)
+    data = np.zeros((threads, 1024), FLOAT32)
+    lanes = current_target().vector_bytes // FLOAT32.itemsize
+    return 2 * CHAINS * lanes * _turns_per_second(_multiply_add(), data, 200_000)
+
+
+def _turns_per_second(program: Program, data: Array, turns: int) -> float:
+    """The rate of all threads together. Each works on one row of ``data``."""
+    threads, width = data.shape
+    launch = program.bind(
+        tasks=threads, threads=threads, nanoseconds=threads * 1e6, turns=turns, width=width
     )
-    return 2 * 1024**3 / best_time(call, wall_timer, 0.1)
-
-
-def _calls_per_second(prepare: Callable[[], Call], threads: int) -> float:
-    """The rate of all threads together, each repeating a call of its own that frees the GIL."""
-    calls = [prepare() for _ in range(threads)]
     settle()
-    with ThreadPoolExecutor(threads) as pool:
-        return sum(pool.map(lambda call: 1 / best_time(call, wall_timer, 0.015), calls))
+    return threads * turns / best_time(partial(launch, data), wall_timer, 0.02)
+
+
+@traced
+def _stream(xp: Lanes, call: Call, kind: str) -> None:
+    turns, width = call.integers("turns width")
+    lanes = xp.lanes(INT32)
+    span = width // 2 if kind in ("copy", "memcpy") else width
+    with call.tasks() as task, xp.loop(0, turns):
+        row = call.array(0, INT32) + task * width
+        if kind == "memcpy":
+            row.copy_from(row + span, span)
+            return
+        if kind == "memset":  # which is what LLVM makes of this loop
+            with xp.loop(0, span, lanes) as at:
+                row.store(at, xp.constant(0, INT32, lanes))
+            return
+        totals = [xp.variable(row.load(i * lanes, lanes)) for i in range(STREAMS)]
+        with xp.loop(0, span // STREAMS, lanes) as start:
+            for stream, total in enumerate(totals):
+                at = start + stream * (span // STREAMS)
+                if kind == "read":
+                    total.value += row.load(at, lanes)
+                else:
+                    row.store(at, row.load(span + at, lanes) if kind == "copy" else total.value)
+        row.store(0, reduce(add, (total.value for total in totals)))  # keeps the reads alive
+
+
+@traced
+def _multiply_add(xp: Lanes, call: Call) -> None:
+    turns, width = call.integers("turns width")
+    lanes = xp.lanes(FLOAT32)
+    with call.tasks() as task:
+        row = call.array(0, FLOAT32) + task * width
+        factor, *starts = (row.load(i * lanes, lanes) for i in range(CHAINS + 1))
+        sums = [xp.variable(start) for start in starts]
+        with xp.loop(0, turns):
+            for total in sums:
+                total.value = xp.fma(total.value, factor, factor)
+        row.store(0, reduce(add, (total.value for total in sums)))

@@ -8,9 +8,9 @@ from bench.case import Case
 from bench.draw import Draw
 from bench.race import Result
 from bench.report import row
-from bench.suites import conv, convert, dct, matmul, pool, reduce, warp, windows
+from bench.suites import conv, convert, crops, dct, matmul, pool, reduce, warp, windows
 
-FAMILIES = (warp, windows, conv, pool, matmul, reduce, dct, convert)
+FAMILIES = (warp, warp, crops, windows, conv, conv, pool, matmul, reduce, dct, convert)
 SHORTEST = 100e-6  # below this, a case measures the cost of a call, which has its own suite
 LEAST_RATIO = 0.8
 LEAST_GAIN = 0.9  # over kernels=False, which is the same code wherever no kernel applies

@@ -2,10 +2,22 @@
 
 from bench.case import Platform
 from bench.limits import least_time
-from bench.suites import calls, conv, convert, dct, matmul, pool, reduce, resnet, warp, windows
+from bench.suites import (
+    calls,
+    conv,
+    convert,
+    crops,
+    dct,
+    matmul,
+    pool,
+    reduce,
+    resnet,
+    warp,
+    windows,
+)
 from bench.timing import wall_timer
 
-_MODULES = (warp, windows, conv, pool, matmul, resnet, reduce, dct, convert, calls)
+_MODULES = (warp, crops, windows, conv, pool, matmul, resnet, reduce, dct, convert, calls)
 PLATFORM = Platform(
     suites={name: suite for module in _MODULES for name, suite in module.SUITES.items()},
     timer=wall_timer,

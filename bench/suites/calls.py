@@ -13,11 +13,12 @@ import megarray
 from bench.case import Case, Contest, Setup, Suite, Target, Work
 from bench.suites.conv import conv
 from bench.suites.convert import quantize, relayout
+from bench.suites.crops import crops
 from bench.suites.dct import dct
 from bench.suites.matmul import matmul
 from bench.suites.pool import pool
 from bench.suites.reduce import reduce
-from bench.suites.warp import crops, warp
+from bench.suites.warp import warp
 from bench.suites.windows import im2col
 from bench.timing import wall_timer
 

@@ -21,7 +21,7 @@ def _weight_in(format: str, weight: Array, groups: int) -> Array:
         laid_out = np.moveaxis(laid_out.reshape(-1, PACK[format], *laid_out.shape[1:]), 1, -1)
     if format in PACK and groups > 1:
         laid_out = laid_out.reshape(groups, -1, *laid_out.shape[1:])
-    return np.ascontiguousarray(laid_out)
+    return laid_out.copy()
 
 
 @case
@@ -38,6 +38,7 @@ def conv(
     dilation: int = 1,
     activation: str = "relu",
     residual: bool = False,
+    flip: bool = False,
     packed: bool = True,
 ) -> Contest:
     """The dtype "int8" is quint8 data times per-channel qint8 weights, requantized to quint8."""
@@ -71,13 +72,16 @@ def conv(
     )
     peers = partial(int8_peers if quantized else float_peers, setup, layer)
     tolerance = {"int8": 5e-3, "float16": 1e-2}.get(dtype, 2e-5)
-    return Contest(_our_call(setup, layer), peers, work, tolerance)
+    return Contest(_our_call(setup, layer, flip), peers, work, tolerance)
 
 
-def _our_call(setup: Setup, layer: Layer) -> partial[Any]:
+def _our_call(setup: Setup, layer: Layer, flip: bool) -> partial[Any]:
     x, bias = setup.give(layer.x), setup.give(layer.bias)
-    weight = setup.give(_weight_in(layer.format, layer.weight, layer.window[3]))
+    filters = layer.weight[..., ::-1, ::-1] if flip else layer.weight
+    weight = setup.give(_weight_in(layer.format, filters, layer.window[3]))
     options: dict[str, Any] = {"format": layer.format, "nonlinear_mode": layer.activation}
+    if flip:
+        options["conv_mode"] = "convolution"
     if layer.residual is not None:
         options["residual"] = setup.give(layer.residual)
     if layer.x.dtype == np.uint8:
@@ -113,8 +117,9 @@ def draw_case(draw: Draw) -> Case:
         groups=groups,
         dilation=dilation,
         activation=draw.pick("identity", "relu", *(() if quantized else ("sigmoid", "h_swish"))),
-        residual=not quantized and not pack and draw.pick(True, False, False),
-        packed=draw.pick(True, False),
+        residual=not quantized and not pack and draw.one_in(3),
+        flip=draw.one_in(4),
+        packed=draw.one_in(2),
     )
 
 

@@ -125,9 +125,9 @@ def draw_case(draw: Draw) -> Case:
     n, rows, columns = draw.images(draw.elements(6e6) / c / block**2)
     shape = (n, c, rows * block, columns * block)
     keep = draw.pick((), tuple(draw.between(1, block**2) for _ in range(c)))
-    if draw.pick(True, False, False):
+    if draw.one_in(3):
         return idct(shape, draw.pick("float32", "float32", "float64"), block=block, keep=keep)
-    qint8 = (sum(keep) or c * block**2) % 4 == 0 and draw.pick(True, False)
+    qint8 = (sum(keep) or c * block**2) % 4 == 0 and draw.one_in(2)
     dtype = draw.pick("uint8", "uint8", "float32", "float64")
     return dct(shape, dtype, block=block, keep=keep, qint8=qint8)
 

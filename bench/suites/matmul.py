@@ -11,6 +11,8 @@ from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, c
 from bench.draw import Draw
 from bench.peers import Graph, load_torch
 
+ZERO_POINT = 120
+
 
 def _through_blas(a: Array, b: Array, packed: bool) -> Peer:
     """NumPy in the narrowest float type that gives the right result."""
@@ -42,6 +44,16 @@ def _peers(setup: Setup, a: Array, b: Array, packed: bool) -> Iterator[Peer]:
         yield from graph.peers(setup)
 
 
+def _quantized_peers(setup: Setup, a: Array, b: Array, packed: bool) -> Iterator[Peer]:
+    """The product of ``a - ZERO_POINT`` and ``b``."""
+    plain = _through_blas(a, b, packed).run
+    yield Peer("numpy", lambda: plain() - ZERO_POINT * b.sum(0, dtype=np.int32))
+    graph = Graph()
+    operands = graph.value(a, constant=False), graph.value(b, constant=packed)
+    graph.node("MatMulInteger", *operands, graph.value(np.array(ZERO_POINT, np.uint8)))
+    yield from graph.peers(setup)
+
+
 def _pack(a: Array, b: Array, format: str) -> tuple[Array, Array]:
     p = 8 if format == "MK8" else 4
     blocks = a.reshape(len(a) // p, p, -1, p)
@@ -60,6 +72,7 @@ def matmul(
     transpose: str = "",
     format: str = "default",
     packed: bool = False,
+    quantized: bool = False,
 ) -> Contest:
     """``other`` is the right operand's dtype, if it differs; ``transpose`` holds "a" and "b".
 
@@ -79,7 +92,7 @@ def matmul(
     our_a, a = operand("a", m, k, dtype, None)
     our_b, b = operand("b", k, n, other, 63 if other.endswith("int8") else None)
     options: dict[str, Any] = {f"transpose_{name}": True for name in transpose}
-    peers = partial(_peers, setup, a, b, packed)
+    peers = partial(_quantized_peers if quantized else _peers, setup, a, b, packed)
     expected = None
     if format != "default":
         options["format"] = format
@@ -88,7 +101,10 @@ def matmul(
         def expected() -> Array:
             return _through_blas(a, b, False).run().reshape(len(our_a), -1, n).transpose(0, 2, 1)
 
-    our_b = megarray.prepack(setup.give(our_b)) if packed else setup.give(our_b)
+    our_a, our_b = setup.give(our_a), setup.give(our_b)
+    if quantized:
+        our_a = megarray.QuantizedArray(our_a, megarray.quint8(0.1, ZERO_POINT))
+        our_b = megarray.QuantizedArray(our_b, megarray.qint8(0.1))
     outputs = max(batch, 1) * m * n
     work = Work(
         a.nbytes + b.nbytes,
@@ -97,7 +113,7 @@ def matmul(
         "int8" if a.itemsize == 1 else "float32",
     )
     tolerance = {"float16": 5e-3, "float32": 2e-5, "float64": 1e-12}.get(dtype, 0)
-    ours = partial(megarray.matmul, setup.give(our_a), our_b, **options)
+    ours = partial(megarray.matmul, our_a, megarray.prepack(our_b) if packed else our_b, **options)
     return Contest(ours, peers, work, tolerance, expected)
 
 
@@ -121,7 +137,10 @@ def draw_case(draw: Draw) -> Case:
         format = draw.pick("MK4", "MK8", "MK4_DOT")
         return matmul((m + -m % 8, k + -k % 8, n), *dtypes, format=format)
     transpose = draw.pick("", "", "a", "b", "b", "ab")
-    return matmul((m, k, n), *dtypes, transpose=transpose, packed=draw.pick(True, False, False))
+    quantized = dtypes == ("uint8", "int8") and draw.one_in(2)
+    return matmul(
+        (m, k, n), *dtypes, transpose=transpose, packed=draw.one_in(3), quantized=quantized
+    )
 
 
 SUITES = {

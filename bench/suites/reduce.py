@@ -40,7 +40,13 @@ def _torch_peers(setup: Setup, x: Array, mode: str, axes: Axes) -> Iterator[Peer
 
 @case
 def reduce(
-    setup: Setup, mode: str, shape: tuple[int, ...], dtype: str, *, axis: Axes | None = None
+    setup: Setup,
+    mode: str,
+    shape: tuple[int, ...],
+    dtype: str,
+    *,
+    axis: Axes | None = None,
+    quantized: bool = False,
 ) -> Contest:
     axes = axis or tuple(range(len(shape)))
     count = math.prod(shape[a] for a in axes)
@@ -62,7 +68,10 @@ def reduce(
             return _numpy_call(x, mode, axes)()
         return np.asarray(_numpy_call(x.astype(np.float64), mode, axes)()).astype(dtype)
 
-    ours = partial(megarray.reduce, setup.give(x), mode, axis)
+    given = (
+        megarray.QuantizedArray(setup.give(x), megarray.qint8(1)) if quantized else setup.give(x)
+    )
+    ours = partial(megarray.reduce, given, mode, axis)
     widened = x.dtype.kind != "f" and mode not in ("min", "max")
     work = Work(x.nbytes, x.size // count * (8 if widened else x.itemsize))
     # Sums of signed noise mostly cancel, which magnifies their round-off.
@@ -76,7 +85,10 @@ def draw_case(draw: Draw) -> Case:
         shape.append(draw.between(1, left**0.7))
         left //= shape[-1]
     shape.insert(draw.pick(0, len(shape)), left)
-    axes = tuple(axis for axis in range(len(shape)) if draw.pick(True, False))
+    axes = tuple(axis for axis in range(len(shape)) if draw.one_in(2))
+    if draw.one_in(10):
+        mode = draw.pick("sum", "min", "max")
+        return reduce(mode, tuple(shape), "int8", axis=axes or None, quantized=True)
     return reduce(
         draw.pick("sum", "sum", "mean", "sum_sqr", "product", "min", "max"),
         tuple(shape),

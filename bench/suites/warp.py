@@ -1,4 +1,4 @@
-"""warp_affine against OpenCV: whole images, and crops to a network's input tensor."""
+"""warp_affine on whole images, against OpenCV."""
 
 import math
 from collections.abc import Iterator
@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 
 import megarray
-from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case
+from bench.case import Array, Call, Case, Contest, Peer, Setup, Suite, Target, Work, case
 from bench.draw import Draw
 from bench.layouts import from_nchw, to_levels
-from bench.peers import load_opencv, load_torch
+from bench.peers import load_opencv
 
 INTERPOLATIONS = ("nearest", "linear", "cubic", "lanczos4")
 BORDERS = ("replicate", "reflect", "reflect_101", "wrap", "constant")
-MEAN, STD = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)
 # OpenCV's coordinates are coarser than ours, and on noise every small shift shows.
 TOLERANCE = 0.05
 
 
-def _matrix(source: Array, size: tuple[int, int], angle: float, scale: float) -> Array:
+def turn_and_zoom(source: Array, size: tuple[int, int], angle: float, scale: float) -> Array:
     """Turn and magnify about ``source`` (x, y), which lands in the middle of the output."""
     cos, sin = math.cos(math.radians(angle)) / scale, math.sin(math.radians(angle)) / scale
     linear = np.array([[cos, -sin], [sin, cos]])
@@ -50,6 +49,11 @@ def _opencv_warp(cv2: Any, images: Array, mats: Array, format: str, **options: A
     return out
 
 
+def _without_kernels(call: Call) -> Array:
+    with megarray.config_context(kernels=False):
+        return call()
+
+
 @case
 def warp(
     setup: Setup,
@@ -66,7 +70,7 @@ def warp(
     n, h, w, c = shape
     images = setup.store(from_nchw(setup.random((n, c, h, w), dtype), format))
     centre = np.array([w, h]) / 2
-    mats = np.stack([_matrix(centre + k / 4, (h, w), angle, scale) for k in range(n)])
+    mats = np.stack([turn_and_zoom(centre + k / 4, (h, w), angle, scale) for k in range(n)])
 
     def peers() -> Iterator[Peer]:
         cv2 = load_opencv(setup)
@@ -84,71 +88,14 @@ def warp(
         megarray.warp_affine, setup.give(images), mats, (h, w), border, 0.0, format, interp
     )
     work = Work(int(images.nbytes / max(1, scale) ** 2), images.nbytes)
-    # With nearest, such a shift now and then swaps a whole pixel.
-    return Contest(ours, peers, work, 2 * TOLERANCE if interp == "nearest" else TOLERANCE)
-
-
-def _crop_peers(setup: Setup, frame: Array, mats: Array, side: int) -> Iterator[Peer]:
-    cv2, torch = load_opencv(setup), load_torch(setup)
-    gain = 1 / np.array(STD, np.float32).reshape(3, 1, 1)
-    shift = -np.array(MEAN, np.float32).reshape(3, 1, 1) * gain
-    torch_gain, torch_shift = torch.from_numpy(gain), torch.from_numpy(shift)
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    blob = cv2.dnn.Image2BlobParams()
-    blob.mean, blob.scalefactor = MEAN, tuple(1 / std for std in STD)
-
-    def cut() -> Array:
-        out = np.empty((len(mats), side, side, 3), np.uint8)
-        for mat, place in zip(mats, out, strict=True):
-            cv2.warpAffine(frame, mat, (side, side), place, flags, cv2.BORDER_REPLICATE)
-        return out
-
-    def with_numpy() -> Array:
-        out = np.empty((len(mats), 3, side, side), np.float32)
-        for crop, place in zip(cut(), out, strict=True):  # one at a time, so it stays in cache
-            place[...] = crop.transpose(2, 0, 1)
-            place *= gain
-            place += shift
-        return out
-
-    def with_torch() -> Array:
-        planes = torch.from_numpy(cut()).permute(0, 3, 1, 2)
-        out = planes.to(torch.float32, memory_format=torch.contiguous_format)
-        return torch.addcmul(torch_shift, out, torch_gain, out=out)
-
-    yield Peer("opencv+numpy", with_numpy)
-    yield Peer("opencv+torch", with_torch)
-    yield Peer("opencv blob", lambda: cv2.dnn.blobFromImagesWithParams(list(cut()), blob))
-
-
-@case
-def crops(setup: Setup, count: int, side: int, *, angle: float = 0) -> Contest:
-    """Boxes of a 1080p frame, from 2/3 to 3/2 of ``side`` wide, to normalised NCHW float32."""
-    frame = setup.store(setup.random((1080, 1920, 3), "uint8"))
-    centres = setup.rng.uniform((300, 300), (1620, 780), (count, 2))
-    scales = 1.5 ** setup.rng.uniform(-1, 1, count)
-    mats = np.stack(
-        [_matrix(xy, (side, side), angle, s) for xy, s in zip(centres, scales, strict=True)]
-    )
-    ours = partial(
-        megarray.warp_affine,
-        setup.give(frame),
-        mats,
-        (side, side),
-        mean=MEAN,
-        std=STD,
-        out_format="NCHW",
-    )
-    values = count * side * side * 3
-    work = Work(min(values, frame.nbytes), 4 * values)
-    return Contest(ours, partial(_crop_peers, setup, frame, mats, side), work, TOLERANCE)
+    # OpenCV 5.1's cubic misplaces taps that lie more than a whole image outside.
+    far = interp == "cubic" and math.hypot(h, w) / scale > 3 * min(h, w) - 8
+    expected = partial(_without_kernels, ours) if far else None
+    tolerance = TOLERANCE * (2 if interp == "nearest" else 1)  # a shift swaps whole pixels
+    return Contest(ours, peers, work, tolerance, expected)
 
 
 def draw_case(draw: Draw) -> Case:
-    angle = draw.pick(0, 90, draw.between(1, 360), draw.between(1, 360))
-    if draw.pick(True, False, False, False):
-        count, side, _ = draw.images(draw.elements(1e6))
-        return crops(count, side, angle=angle)
     format = draw.pick("NHWC", "NHWC", "NCHW", "NHWCD4")
     c = draw.pick(4, 8) if format == "NHWCD4" else draw.pick(1, 2, 3, 3, 4, draw.between(5, 32))
     return warp(
@@ -156,7 +103,7 @@ def draw_case(draw: Draw) -> Case:
         draw.pick("uint8", "uint8", "int8", "uint16", "int16", "float16", "float32", "float64"),
         draw.pick(*INTERPOLATIONS),
         draw.pick(*BORDERS),
-        angle=angle,
+        angle=draw.pick(0, 90, draw.between(1, 360), draw.between(1, 360)),
         scale=draw.between(50, 200) / 100,
         format=format,
     )
@@ -192,18 +139,5 @@ SUITES = {
             warp((1, 2048, 2048, 1), "uint16", "lanczos4", "replicate", angle=3),
         ],
         targets=[Target(2.5, 1.0)],
-    ),
-    "crops": Suite(
-        [
-            crops(1, 112, angle=12),
-            crops(1, 224),
-            crops(1, 640),
-            crops(8, 224),
-            crops(20, 112, angle=25),
-            crops(100, 112, angle=8),
-            crops(6, 384, angle=40),
-        ],
-        more=[crops(32, 256), crops(100, 224), crops(16, 640)],
-        targets=[Target(3, 2)],
     ),
 }

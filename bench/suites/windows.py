@@ -86,7 +86,7 @@ def draw_case(draw: Draw) -> Case:
     pixels = draw.elements(4e6) * stride**2 / (c * kernel**2)
     n, h, w = draw.images(pixels, least=dilation * kernel)
     floats = ("float32", "float32", "float16", "float64")
-    if draw.pick(True, False, False):
+    if draw.one_in(3):
         return col2im(
             (n, c, h, w), draw.pick(*floats), kernel=kernel, stride=stride, padding=padding
         )
@@ -97,7 +97,7 @@ def draw_case(draw: Draw) -> Case:
         stride=stride,
         padding=padding,
         dilation=dilation,
-        windows_last=draw.pick(True, False),
+        windows_last=draw.one_in(2),
     )
 
 
