@@ -1,0 +1,188 @@
+"""The store step of every product kernel: ``formulas.epilogue``, traced, and its Python side.
+
+A kernel is specialised on an ``Ending``, and its own arrays start at position ``FIRST_ARRAY``::
+
+    @traced
+    def kernel(xp: Lanes, call: Call, ending: Ending) -> None:
+        store, images = Store(xp, call, ending), call.array(FIRST_ARRAY, FLOAT32)
+        ...
+        store(at, total, store.channels(first, lanes, count), count=count)
+
+    finish = finisher(plan, lambda ending, numbers: kernel(ending).bind(..., **numbers))
+    out = finish(bias, residual, images)
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from megarray.arrays import FLOAT32, INT32, INT64, Array, DType
+from megarray.cpu.buffers import aligned_empty
+from megarray.cpu.simd import Call, Lanes, Launch, Pointer, Value
+from megarray.formulas import epilogue as steps
+from megarray.formulas.epilogue import Scales
+from megarray.plans.products import Epilogue, ProductPlan
+
+OUT, BIAS, RESIDUAL, SCALES, FLAGS, FIRST_ARRAY = range(6)
+OVERFLOWED, BIAS_TOO_LARGE = range(2)
+ALIGNED_FROM_BYTES = 1 << 16  # smaller results gain less from alignment than it costs
+SAFE_SCALE = 2.0**60  # below this, no level times its scale is infinite in float32
+
+
+class Ending(NamedTuple):
+    """All that shapes the code of a store."""
+
+    epilogue: Epilogue
+    channel_scales: bool  # the sum has a scale for each channel
+    channel_out_scales: bool  # and the result has the same ones
+    finite: bool  # no value can be NaN
+    wide: bool  # integers are added to a sum in 64 bits
+    checks_bias: bool  # in 32 bits, so a bias that could overflow them must be reported
+
+    @staticmethod
+    def of(plan: ProductPlan) -> "Ending":
+        epilogue, scales = plan.epilogue, Scales.of(plan)
+        bias = None if epilogue.bias is None else epilogue.bias.kind
+        residual = None if epilogue.residual is None else epilogue.residual.kind
+        adds_bias = plan.is_exact and bias not in (None, "f")
+        wide = plan.is_exact and (
+            not plan.sums_fit_int32
+            or (adds_bias and epilogue.full_bias)
+            or (residual is not None and epilogue.real is None)
+        )
+        largest = max(np.max(scales.product), scales.residual)
+        finite = plan.is_exact and "f" not in (bias, residual) and bool(largest < SAFE_SCALE)
+        per_channel = (isinstance(scale, tuple) for scale in (scales.product, scales.out))
+        return Ending(epilogue, *per_channel, finite, wide, adds_bias and not wide)
+
+
+class Channels(NamedTuple):
+    """The bias and the scales of one channel, or of a vector of channels."""
+
+    bias: Value | None
+    scales: Scales
+
+
+class Store:
+    """Turns sums into stored results. Make it once, before the kernel's tasks."""
+
+    def __init__(self, xp: Lanes, call: Call, ending: Ending) -> None:
+        self._xp, self._ending = xp, ending
+        epilogue = ending.epilogue
+        self._real = real = FLOAT32 if epilogue.real is None else epilogue.real
+
+        def array(position: int, dtype: DType | None) -> Pointer | None:
+            if dtype is None:
+                return None
+            return call.array(position, xp.uint8 if dtype.kind == "b" else dtype)
+
+        self.out = call.array(OUT, epilogue.encoding.dtype)
+        self._bias = array(BIAS, epilogue.bias)
+        self._residual = array(RESIDUAL, epilogue.residual)
+        self._channel_scales = array(SCALES, real if ending.channel_scales else None)
+        self._scales = Scales(*(call.number(f"scale_{name}", real) for name in Scales._fields))
+        self._flag = lambda which: call.array(FLAGS, xp.uint8).store(which, 1)
+        if ending.checks_bias and self._bias is not None:
+            self._check_bias(self._bias, *call.integers("bias_count bias_room"))
+
+    def _check_bias(self, bias: Pointer, count: Value, room: Value) -> None:
+        xp, lanes = self._xp, self._xp.lanes(INT32)
+        signed = INT32 if np.can_cast(bias.dtype, INT32) else INT64
+        room = xp.astype(room, signed)
+        with xp.loop(0, count, lanes) as first:
+            levels = xp.astype(bias.load(first, lanes, count=count - first), signed)
+            with xp.when(xp.any((levels > room) | (levels < -room)), likely=False):
+                self._flag(BIAS_TOO_LARGE)
+
+    def channels(
+        self, first: Value | int, lanes: int | None = None, count: Value | int | None = None
+    ) -> Channels:
+        """The numbers of ``lanes`` channels, of which ``count`` exist; or of one, for all lanes."""
+        bias, scales = None, self._scales
+        if self._bias is not None and not self._ending.epilogue.full_bias:
+            bias = self._bias.load(first, lanes, count=count)
+        if self._channel_scales is not None:
+            product = self._channel_scales.load(first, lanes, count=count, fill=1)
+            out = product if self._ending.channel_out_scales else scales.out
+            scales = scales._replace(product=product, out=out)
+        return Channels(bias, scales)
+
+    def __call__(
+        self, at: Value | int, total: Value, channels: Channels, count: Value | int | None = None
+    ) -> None:
+        """Finish ``total`` and write it, or its first ``count`` lanes, at element ``at``.
+
+        ``total`` is a scalar or a vector of the plan's float accumulator, or of exact sums: int32
+        if they fit, else int64. Never call this under ``xp.contracting()``.
+        """
+        self.out.store(at, self.finished(at, total, channels, count), count=count)
+
+    def finished(
+        self, at: Value | int, total: Value, channels: Channels, count: Value | int | None = None
+    ) -> Value:
+        """What a call would write."""
+        xp, ending, lanes = self._xp, self._ending, total.size or None
+        epilogue, (bias, scales), residual = ending.epilogue, channels, None
+        if self._bias is not None and epilogue.full_bias:
+            bias = self._bias.load(at, lanes, count=count)
+        if self._residual is not None:
+            residual = self._residual.load(at, lanes, count=count)
+        if ending.wide:
+            total = xp.astype(total, INT64)
+        value = steps.finish(xp, epilogue, total, bias, residual, scales)
+        if value.dtype == INT32:  # known to fit
+            epilogue = epilogue._replace(overflow="wrap")
+        if epilogue.overflow == "raise":
+            outside = steps.overflows(xp, epilogue, value, scales)
+            if lanes and count is not None:
+                outside = outside & xp.lanes_between(0, count, lanes)
+            with xp.when(xp.any(outside), likely=False):
+                self._flag(OVERFLOWED)
+        return steps.store(xp, epilogue, value, scales, finite=ending.finite)
+
+
+def _numbers(plan: ProductPlan) -> dict[str, float]:
+    """The parameters that a ``Store`` reads."""
+    scales = Scales.of(plan)._asdict()
+    numbers = {f"scale_{name}": 1.0 if isinstance(x, tuple) else x for name, x in scales.items()}
+    largest_sum = plan.depth * plan.left.magnitude * plan.right.magnitude
+    room = max(0, np.iinfo(INT32).max - largest_sum)
+    return {**numbers, "bias_room": room, "bias_count": getattr(plan, "out_channels", 0)}
+
+
+def finisher(
+    plan: ProductPlan, bind: Callable[[Ending, dict[str, float]], Launch]
+) -> Callable[..., Array]:
+    """A function of ``(bias, residual, *the kernel's arrays)`` that returns the plan's result.
+
+    ``bind(ending, numbers)`` compiles the kernel and binds it, with ``numbers`` among its
+    parameters. It is called again only for a bias that needs 64-bit sums.
+    """
+    ending, numbers = Ending.of(plan), _numbers(plan)
+    launch = bind(ending, numbers)
+    wide_launch = cache(lambda: bind(ending._replace(wide=True, checks_bias=False), numbers))
+    real = FLOAT32 if plan.epilogue.real is None else plan.epilogue.real
+    scales = np.array(plan.scale, real) if ending.channel_scales else None
+    is_large = math.prod(plan.out_shape) * plan.out_dtype.itemsize >= ALIGNED_FROM_BYTES
+    allocate = partial(aligned_empty if is_large else np.empty, plan.out_shape, plan.out_dtype)
+    reports = ending.checks_bias or plan.epilogue.overflow == "raise"
+
+    def finish(bias: Array, residual: Array, *arrays: Array) -> Array:
+        out, flags = allocate(), np.zeros(2, np.uint8) if reports else None
+        if bias is not None:
+            bias = np.ascontiguousarray(bias)
+        if residual is not None:
+            residual = np.ascontiguousarray(residual)
+        launch(out, bias, residual, scales, flags, *arrays)
+        if flags is not None:
+            if flags[BIAS_TOO_LARGE]:
+                flags[:] = 0
+                wide_launch()(out, bias, residual, scales, flags, *arrays)
+            if flags[OVERFLOWED]:
+                raise plan.overflow_error()
+        return out
+
+    return finish
