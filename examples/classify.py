@@ -38,10 +38,14 @@ def fetch(source: str, name: str) -> Path:
 
 def load_labels(source: str) -> list[str]:
     path = fetch(source, "config.json")
-    names = json.loads(path.read_bytes()).get("id2label")
-    if not names:
-        raise ValueError(f"{path} has no id2label; choose other --labels, such as {LABELS}")
-    return [names[str(index)] for index in range(len(names))]
+    try:
+        names = json.loads(path.read_bytes())["id2label"]
+        return [names[str(index)] for index in range(len(names))]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(
+            f"{path} must be JSON with an id2label that names every class from 0 up, "
+            f"as that of {LABELS} is ({type(error).__name__}: {error})"
+        ) from None
 
 
 def prepare(path: Path, dtype: Any = np.float32) -> Array:
@@ -55,7 +59,10 @@ def load_network(source: str, int8: bool, device: str) -> ResNet18:
     samples = None
     if int8:
         samples = np.concatenate([prepare(photos.sample(name)) for name in CALIBRATION])
-    return ResNet18(state, samples, device)
+    try:
+        return ResNet18(state, samples, device)
+    except KeyError as missing:
+        raise ValueError(f"{source} is not a ResNet-18: it has no {missing}") from None
 
 
 def classify(network: ResNet18, path: Path, labels: list[str]) -> None:

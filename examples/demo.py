@@ -141,9 +141,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--output", type=Path, default=Path("demo.png"), help="default: demo.png")
     args = parser.parse_args(argv)
     try:
+        photo = photos.read(args.image or photos.sample("astronaut.png"))
         if args.image and args.output.exists() and args.output.samefile(args.image):
             raise ValueError(f"the result would overwrite {args.image}; choose another --output")
-        photo = photos.read(args.image or photos.sample("astronaut.png"))
         with megarray.config_context(device=args.device):
             run(photo).save(args.output)
     except (OSError, ValueError, megarray.DeviceError) as error:

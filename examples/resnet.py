@@ -76,8 +76,8 @@ def fold_batch_norm(state: Mapping[str, Array]) -> dict[str, Conv]:
     """The convolutions of a state dict with the names that torchvision and timm use."""
     convs = {}
     for name, norm, shape, stride, activation in _architecture():
-        weight = state.get(f"{name}.weight")
-        if weight is None or weight.shape != shape:
+        weight = state[f"{name}.weight"]
+        if weight.shape != shape:
             raise ValueError(f"not a ResNet-18: it needs {name}.weight with shape {shape}")
         gain = state[f"{norm}.weight"] / np.sqrt(state[f"{norm}.running_var"] + 1e-5)
         bias = state[f"{norm}.bias"] - gain * state[f"{norm}.running_mean"]
@@ -129,12 +129,12 @@ class ResNet18:
         self.input_type: Any = np.float32
         if samples is not None:
             self.input_type, convs = quantize(convs, samples)
-        put = partial(megarray.to_device, device=device)
+        put, pack = (partial(f, device=device) for f in (megarray.to_device, megarray.prepack))
         self.convs = {
-            name: replace(conv, weight=megarray.prepack(put(conv.weight)), bias=put(conv.bias))
+            name: replace(conv, weight=pack(conv.weight), bias=put(conv.bias))
             for name, conv in convs.items()
         }
-        self.head = megarray.prepack(put(state["fc.weight"].T))
+        self.head = pack(state["fc.weight"].T)
         self.head_bias = put(state["fc.bias"])
 
     def __call__(self, images: Array) -> Array:

@@ -149,6 +149,10 @@ def test_classify_runs_from_a_folder(classify, example, rng, tmp_path, capsys):
         classify.main(arguments)
 
     save_file(state, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text('{"id2label": {"1": "c1"}}')
+    with pytest.raises(SystemExit, match=r"config\.json must .* every class from 0"):
+        classify.main(arguments)
+
     (tmp_path / "config.json").write_text(
         json.dumps({"id2label": {i: f"c{i}" for i in range(1000)}})
     )
