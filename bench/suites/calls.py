@@ -1,5 +1,6 @@
 """What a call costs apart from its work: when repeated, the first time, and on import."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -58,7 +59,8 @@ def _allow(label: str, case: Case, seconds: float, once: Callable[[], float] | N
 
 def _in_new_process(code: str) -> float:
     root = Path(__file__).parents[2]
-    return float(subprocess.check_output([sys.executable, "-c", code], cwd=root))
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # an installed package has its bytecode
+    return float(subprocess.check_output([sys.executable, "-c", code], cwd=root, env=env))
 
 
 def first_call_cost(index: int) -> float:
