@@ -1,0 +1,45 @@
+"""Cutting a grid of work into equal boxes, one for each task."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from megarray.cpu.simd import Call, Lanes, Value
+
+
+class Span(NamedTuple):
+    """What a task covers of one axis. ``most`` is the ``count`` of all but the last box."""
+
+    start: Value
+    count: Value
+    most: Value
+
+
+def halved(
+    box: Sequence[int], floors: Iterable[tuple[int, int]], fits: Callable[[list[int]], bool]
+) -> list[int]:
+    """``box`` halved until it fits, along each (axis, floor) in turn and never below the floor."""
+    box = list(box)
+    for axis, floor in floors:
+        while box[axis] >= 2 * floor and not fits(box):
+            box[axis] = -(-box[axis] // 2)
+    return box
+
+
+def box_parameters(grid: Sequence[int], box: Sequence[int]) -> dict[str, int]:
+    """The arguments of ``bind``, the number of tasks among them, that ``spans`` reads."""
+    counts = [-(-extent // most) for extent, most in zip(grid, box, strict=True)]
+    lists = {"extent": grid, "most": box, "boxes": counts}
+    numbers = {f"{name}{axis}": n for name in lists for axis, n in enumerate(lists[name])}
+    return {"tasks": math.prod(counts), **numbers}
+
+
+def spans(xp: Lanes, call: Call, task: Value, axes: int) -> list[Span]:
+    """The box of ``task``. Tasks go through the last axis first."""
+    found, rest = [], task.view(xp.uint64)
+    for axis in reversed(range(axes)):
+        extent, most, boxes = call.integers(f"extent{axis} most{axis} boxes{axis}")
+        number, rest = rest, rest // boxes.view(xp.uint64)
+        start = (number.view(xp.int64) - rest.view(xp.int64) * boxes) * most
+        found.append(Span(start, xp.minimum(most, extent - start), most))
+    return found[::-1]

@@ -1,0 +1,66 @@
+"""Traced loops over runs of elements whose length is known only at run time."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from megarray.arrays import DType
+from megarray.cpu.simd import Lanes, Pointer, Value
+
+Copier = Callable[[Pointer, Pointer], None]
+
+
+def copiers(xp: Lanes, count: Value, dtype: DType, gap: Value | None = None) -> Iterator[Copier]:
+    """Ways to ``copy(target, source)`` a run of ``count`` > 0 elements, each under its condition.
+
+    The caller traces its whole loop nest once for each, so short runs pay for no choice. No byte
+    outside the run is touched. ``gap`` is the bytes between source elements, if they may be apart.
+    """
+    lanes = xp.lanes(dtype)
+    if gap is not None:
+        with xp.when(gap != dtype.itemsize):
+            yield partial(_gather, xp, count, gap)
+        count = xp.where(gap == dtype.itemsize, count, 0)
+    masked, shortest = xp.target.vector_bytes == 64, 1
+    for width in (lanes // 4, lanes // 2, lanes) if masked else ():
+        with xp.when((count >= shortest) & (count <= width)):
+            yield partial(_copy_masked, count, width)
+        shortest = width + 1
+    width = lanes if masked else 1
+    while width <= lanes:
+        with xp.when((count >= shortest) & (count <= 2 * width)):
+            yield partial(_copy_ends, count, width)
+        shortest, width = 2 * width + 1, 2 * width
+    with xp.when(count >= shortest):
+        yield partial(_copy_long, xp, count, lanes)
+
+
+def _gather(xp: Lanes, count: Value, gap: Value, target: Pointer, source: Pointer) -> None:
+    with xp.loop(0, count) as x:
+        target.store(x, source.skip(x * gap).load())
+
+
+def _copy_masked(count: Value, width: int, target: Pointer, source: Pointer) -> None:
+    target.store(0, source.load(0, width, count=count), count=count)
+
+
+def _copy_ends(count: Value, width: int, target: Pointer, source: Pointer) -> None:
+    for x in 0, count - width:
+        target.store(x, source.load(x, width))
+
+
+def _copy_long(xp: Lanes, count: Value, lanes: int, target: Pointer, source: Pointer) -> None:
+    size = target.dtype.itemsize
+    aligned = lanes - target.address // size % lanes
+    target.store(0, source.load(0, lanes))
+    with xp.loop(aligned, count - lanes, lanes) as x:
+        target.store(x, source.load(x, lanes))
+    target.store(count - lanes, source.load(count - lanes, lanes))
+
+
+def vectors(xp: Lanes, count: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+    """The whole vectors of a run and then its rest, as offsets and ``count=`` for memory."""
+    whole = count // lanes * lanes
+    with xp.loop(0, whole, lanes) as x:
+        yield x, None
+    with xp.when(whole < count):
+        yield whole, count - whole
