@@ -15,8 +15,9 @@ import numpy as np
 
 from megarray.arrays import INT64, Array, DType
 from megarray.cpu.boxes import Span, box_parameters, halved, spans
-from megarray.cpu.buffers import CACHE_LINE, aligned_empty
+from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.phases import SHUFFLED_STEP, UNIT, phase_lanes, read_phases
+from megarray.cpu.results import allocator
 from megarray.cpu.runs import copiers
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, Variable, current_target, traced
 from megarray.plans.base import Kernel
@@ -246,7 +247,7 @@ def _box(plan: WindowsPlan, down: Axis, across: Axis, grid: list[int], dtype: DT
 
 
 def prepare(plan: WindowsPlan, threads: int) -> Kernel | None:
-    shape, out_dtype = plan.out_shape, plan.out_dtype
+    out_dtype, new_result = plan.out_dtype, allocator(plan.out_shape, plan.out_dtype)
     if out_dtype.itemsize > 8:
         return None
     dtype = np.dtype(f"u{out_dtype.itemsize}")
@@ -272,7 +273,7 @@ def prepare(plan: WindowsPlan, threads: int) -> Kernel | None:
     )
 
     def run(images: Array) -> Array:
-        out = aligned_empty(shape, out_dtype)
+        out = new_result()
         launch(images, out)
         return out
 
