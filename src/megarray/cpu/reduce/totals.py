@@ -1,0 +1,188 @@
+"""The arithmetic of a reduction: short partial totals in registers, added to wide ones in memory."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from megarray.arrays import FLOAT32, FLOAT64, INT32, DType
+from megarray.cpu.simd import Call, Lanes, Pointer, Value
+from megarray.formulas.reduction import Conversion, Numbers, combine, convert, lift
+from megarray.formulas.rounding import outside_int32
+from megarray.plans.reduce import ReducePlan
+
+SOURCE, RESULT, KEPT, REDUCED, SIGNALS, PARTIALS = range(6)  # the kernel's arrays
+STATUS, ARRIVALS = range(2)  # the signals: a status, then a counter for each shared tile
+DOES_NOT_FIT, NEEDS_CARE = 1, 2
+
+SUMS = ("sum", "sum_sqr", "mean")
+UNROLL = 4  # registers of partial totals that advance together
+NEAR_OVERFLOW = 2.0**124  # up to 8 smaller float32 have a finite sum
+UINT8, INT16 = np.dtype("u1"), np.dtype("i2")
+
+
+def stored(dtype: DType) -> DType:
+    """The type that kernels move elements of ``dtype`` as."""
+    return UINT8 if dtype.kind == "b" else dtype
+
+
+def _partial_type(plan: ReducePlan, total: DType, careful: bool) -> DType:
+    if plan.mode not in SUMS or careful:
+        return total
+    if plan.dtype.kind == "f":
+        return FLOAT32 if max(plan.dtype.itemsize, plan.out_dtype.itemsize) <= 4 else total
+    term_bytes = plan.dtype.itemsize * (2 if plan.mode == "sum_sqr" else 1)
+    return {1: INT16, 2: INT32}.get(term_bytes, total)
+
+
+class Arithmetic(NamedTuple):
+    """What a kernel computes, and in which types.
+
+    A fast kernel can overflow where the true result does not: in a float32 partial sum, or in one
+    lane of a product. It then reports ``NEEDS_CARE``, and the ``careful`` kernel runs.
+    """
+
+    dtype: DType
+    partial: DType
+    total: DType
+    conversion: Conversion
+    keeps_type: bool  # the result is one of the elements
+    must_fit: bool
+    careful: bool
+
+    @staticmethod
+    def of(plan: ReducePlan, careful: bool) -> "Arithmetic":
+        total = FLOAT32 if plan.accumulator == np.float16 else stored(plan.accumulator)
+        same = type(plan.out_type) is type(element := plan.qtype or plan.dtype)
+        keeps_type = plan.mode in ("min", "max") and same and plan.out_type == element
+        types = plan.dtype, _partial_type(plan, total, careful), total
+        return Arithmetic(*types, Conversion.of(plan), keeps_type, plan.must_fit, careful)
+
+    @property
+    def mode(self) -> str:
+        return self.conversion.mode
+
+    @property
+    def in_order(self) -> bool:
+        """Whether elements must be taken one after another."""
+        return self.careful and self.mode == "product"
+
+    @property
+    def depth(self) -> int:
+        """How many terms one lane of a partial total takes.
+
+        Floats lose nothing against pairwise summation, and ``UNROLL`` integers still add up exactly.
+        """
+        return 16 if self.partial.kind == "f" else 32
+
+    @property
+    def identity(self) -> float:
+        if self.mode not in ("min", "max"):
+            return int(self.mode == "product")
+        if self.total.kind == "f":
+            return math.inf if self.mode == "min" else -math.inf
+        return np.iinfo(self.total).max if self.mode == "min" else np.iinfo(self.total).min
+
+
+class Totals:
+    """The running totals of one tile, in scratch memory.
+
+    float64 sums have no wider type, so what each addition rounds off is kept beside them.
+    """
+
+    def __init__(self, xp: Lanes, call: Call, how: Arithmetic) -> None:
+        self.xp, self.how, self.lanes = xp, how, xp.lanes(how.total)
+        self.combine = partial(combine, xp, how.mode)
+        self.values = call.scratch(how.total)
+        compensates = how.partial == FLOAT64 and how.mode in SUMS
+        self._errors = self.values + call.integer("capacity") if compensates else None
+        self._status = call.array(SIGNALS, xp.int64) + STATUS
+        self._numbers = Numbers(
+            call.integer("elements"),
+            call.number("scale", FLOAT64),
+            call.integer("zero_point"),
+            call.number("out_scale", FLOAT64),
+            call.integer("out_zero_point"),
+        )
+
+    def nothing(self, lanes: int) -> Value:
+        """The partial total of no elements."""
+        return self.xp.constant(self.how.identity, self.how.partial, lanes)
+
+    def plus(self, partial: Value, elements: Value, count: Value | None = None) -> Value:
+        """A partial total with one more element in each lane, or in the first ``count``."""
+        xp, how = self.xp, self.how
+        if how.dtype.kind == "b":
+            elements = xp.minimum(elements, 1)
+        scale = zero_point = None
+        if how.conversion.quantized:
+            scale = self._numbers.scale
+            zero_point = xp.astype(self._numbers.zero_point, how.partial)
+        with xp.contracting():
+            terms = lift(xp, elements, how.mode, how.partial, scale, zero_point)
+            more = self.combine(partial, xp.astype(terms, how.partial))
+        return (
+            more
+            if count is None
+            else xp.where(xp.lanes_between(0, count, more.size), more, partial)
+        )
+
+    def watch(self, partial: Value) -> None:
+        """Report a partial total that has overflowed, or would on being added to a few others."""
+        if self.how.dtype == self.how.partial == FLOAT32 and self.how.mode in SUMS:
+            self._report(self.xp.abs(partial) > NEAR_OVERFLOW, NEEDS_CARE)
+
+    def _report(self, lanes: Value, status: int) -> None:
+        with self.xp.when(self.xp.any(lanes), likely=False):
+            self._status.store(0, status)
+
+    def clear(self, count: Value) -> None:
+        xp, how = self.xp, self.how
+        with xp.loop(0, count, self.lanes) as at:
+            self.values.store(at, xp.constant(how.identity, how.total, self.lanes))
+            if self._errors:
+                self._errors.store(at, xp.constant(0, how.total, self.lanes))
+
+    def add(self, at: Value, part: Value) -> None:
+        """Take a vector of partial totals into the totals from ``at`` on."""
+        before, part = self.values.load(at, part.size), self.xp.astype(part, self.how.total)
+        after = self.combine(before, part)
+        self.values.store(at, after)
+        if self._errors:
+            taken = after - before
+            error = (before - (after - taken)) + (part - taken)
+            self._errors.store(at, self._errors.load(at, part.size) + error)
+
+    def settle(self, count: Value) -> None:
+        """Make ``values`` final, after the last ``add``."""
+        if self._errors:
+            xp = self.xp
+            with xp.loop(0, count, self.lanes) as at:
+                total = self.values.load(at, self.lanes)
+                corrected = total + self._errors.load(at, self.lanes)
+                self.values.store(at, xp.where(xp.isfinite(total), corrected, total))
+
+    def store(self, out: Pointer, step: Value, count: Value) -> None:
+        """Write ``count`` results, ``step`` elements apart."""
+        xp, how, lanes = self.xp, self.how, self.lanes
+        staging = xp.stack(out.dtype, lanes)
+        with xp.loop(0, count, lanes) as at:
+            total, left = self.values.load(at, lanes), count - at
+            if how.must_fit:
+                self._report(
+                    outside_int32(xp, total) & xp.lanes_between(0, left, lanes), DOES_NOT_FIT
+                )
+            if how.mode == "product" and how.total.kind == "f" and not how.careful:
+                self._report(xp.isnan(total) & xp.lanes_between(0, left, lanes), NEEDS_CARE)
+            if how.keeps_type:
+                result = xp.astype(total, out.dtype)
+            else:
+                result = convert(xp, how.conversion, total, self._numbers)
+            with xp.branch((step == 1) & (left >= lanes)) as (whole, scattered):
+                with whole:
+                    out.store(at, result)
+                with scattered:
+                    staging.store(0, result)
+                    with xp.loop(0, xp.minimum(left, lanes)) as lane:
+                        out.store((at + lane) * step, staging.load(lane))

@@ -1,0 +1,133 @@
+"""Arrays of any strides: loop nests as tables, and vectors of evenly spaced elements."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from megarray.arrays import INT64, Array, Shape
+from megarray.cpu.simd import Call, Lanes, Pointer, Value
+from megarray.cpu.simd.shuffles import concatenate, picked
+
+MAX_VIEWS = 4  # how many sets of strides one plan keeps its loops for
+MAX_STEP = 4  # elements up to so far apart are picked out of whole vectors
+ANY_STEP = 0
+
+
+class Axis(NamedTuple):
+    """One loop. Each turn moves so far in the source, in the result, and in what else is read."""
+
+    size: int
+    source: int  # bytes
+    result: int
+    other: int = 0
+
+    def pieces(self, length: int) -> "Axis":
+        """The loop over pieces of ``length``. The last may be shorter."""
+        return Axis(-(-self.size // length), *(stride * length for stride in self[1:]))
+
+
+NO_AXIS = Axis(1, 0, 0)
+
+
+def dense_strides(shape: Sequence[int], itemsize: int = 1) -> Shape:
+    """The strides of a C-contiguous array."""
+    strides = [itemsize]
+    for size in reversed(shape):
+        strides.insert(0, strides[0] * size)
+    return tuple(strides[1:])
+
+
+def merged(axes: Iterable[Axis]) -> list[Axis]:
+    """The same nest, innermost first, in as few loops as possible."""
+    nest: list[Axis] = []
+    for axis in axes:
+        if nest and axis[1:] == nest[-1].pieces(nest[-1].size)[1:]:
+            nest[-1] = nest[-1]._replace(size=nest[-1].size * axis.size)
+        elif axis.size > 1:
+            nest.append(axis)
+    return nest
+
+
+def nest_table(loops: Iterable[Sequence[int]]) -> Array:
+    """What ``walk`` reads: a size and strides for each of one or more loops, innermost first."""
+    every = list(loops)
+    return np.array([loop for loop in every if loop[0] > 1] or every[:1], INT64)
+
+
+@contextmanager
+def walk(
+    xp: Lanes, call: Call, position: int, strides: int, first: Value, stop: Value
+) -> Iterator[list[Value]]:
+    """Loop over turns ``first`` to ``stop`` of the ``nest_table`` that is argument ``position``.
+
+    Yields the turn's number, and then its offset for each of the table's ``strides``.
+    """
+    table, width = call.array(position, INT64), strides + 1
+    outermost = (call.extent(position, 0) - 1) * width
+    steps = [table.load(1 + k) for k in range(strides)]
+    turn = xp.variable(first)
+    with xp.repeat(lambda: turn.value < stop):
+        start = turn.value
+        rest, end, offsets = xp.variable(start), xp.variable(stop), [xp.variable(0) for _ in steps]
+        with xp.loop(0, outermost, width) as row:
+            size = table.load(row)
+            quotient = xp.index(rest.value.view(xp.uint64) // size.view(xp.uint64))
+            index = rest.value - quotient * size
+            for k, offset in enumerate(offsets):
+                offset.value += index * table.load(row + 1 + k)
+            end.value = xp.where(row == 0, xp.minimum(stop, start + size - index), end.value)
+            rest.value = quotient
+        for k, offset in enumerate(offsets):
+            offset.value += rest.value * table.load(outermost + 1 + k)
+        with xp.loop(start, end.value) as number:
+            yield [number, *(offset.value for offset in offsets)]
+            for offset, step in zip(offsets, steps, strict=True):
+                offset.value += step
+        turn.value = end.value
+
+
+def step_of(stride: int, itemsize: int) -> int:
+    """What ``Spaced`` is specialised on: a small stride in elements, or else ``ANY_STEP``."""
+    step, rest = divmod(stride, itemsize)
+    return step if 1 <= step <= MAX_STEP and not rest else ANY_STEP
+
+
+class Spaced(NamedTuple):
+    """Elements that are ``stride`` bytes apart. ``step`` is ``step_of`` that."""
+
+    start: Pointer
+    stride: Value
+    step: int
+
+    def skip(self, nbytes: Value) -> "Spaced":
+        return Spaced(self.start.skip(nbytes), self.stride, self.step)
+
+    def load(self, index: Value, lanes: int, count: Value | None = None) -> Value:
+        """Elements from ``index`` on. Lanes past a positive ``count`` hold anything."""
+        xp, step = self.start.xp, self.step
+        if step == 1:
+            return self.start.load(index, lanes, count=count)
+        if step == ANY_STEP:
+            return self._gathered(index, lanes, count)
+        if lanes > (most := xp.lanes(self.start.dtype)) and count is None:
+            return concatenate([self.load(index + k, most) for k in range(0, lanes, most)])
+        # The last vector ends with the last element, for the array may do so too.
+        at, reach = self.start + index * step, (lanes - 1) * step + 1
+        starts = [min(k * lanes, reach - lanes) for k in range(step)]
+        limit = None if count is None else (count - 1) * step + 1
+        vectors = [at.load(k, lanes, count=None if limit is None else limit - k) for k in starts]
+        return picked(
+            vectors, [i + (step - 1) * (i >= (step - 1) * lanes) for i in range(0, reach, step)]
+        )
+
+    def _gathered(self, index: Value, lanes: int, count: Value | None) -> Value:
+        xp, at = self.start.xp, self.start.skip(index * self.stride)
+        staging = xp.stack(at.dtype, lanes)
+        staging.store(0, xp.constant(0, at.dtype, lanes))
+        stop, together = (lanes, min(lanes, 4)) if count is None else (xp.minimum(count, lanes), 1)
+        with xp.loop(0, stop, together) as first:
+            for k in range(together):
+                staging.store(first + k, at.skip((first + k) * self.stride).load())
+        return staging.load(0, lanes)
