@@ -14,7 +14,7 @@ import numpy as np
 from megarray.arrays import FLOAT32, FLOAT64, INT32, Array, DType
 from megarray.cpu.buffers import aligned_empty
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced
-from megarray.cpu.strips import (
+from megarray.cpu.sliding import (
     MAX_SCRATCH_BYTES,
     PaddedPlanes,
     Pattern,
