@@ -17,6 +17,7 @@ class Settings(NamedTuple):
     device: str | None
     threads: int
     kernels: bool
+    threads_chosen: bool = False  # by a call, so that the count holds on other machines too
 
 
 def checked_device(op: str, device: Any) -> str:
@@ -54,6 +55,7 @@ def _changes(op: str, device: Any, threads: Any, kernels: Any) -> dict[str, Any]
     if device is not _KEEP:
         changes["device"] = _default_device() if device is None else checked_device(op, device)
     if threads is not _KEEP:
+        changes["threads_chosen"] = threads is not None
         changes["threads"] = (
             _default_threads() if threads is None else _checked_threads(op, threads)
         )
@@ -73,8 +75,7 @@ def current() -> Settings:
     overrides = _overrides.get()
     if overrides is None:
         return _process
-    get, (device, threads, kernels) = overrides.get, _process
-    return Settings(get("device", device), get("threads", threads), get("kernels", kernels))
+    return Settings._make(map(overrides.get, Settings._fields, _process))
 
 
 def set_config(

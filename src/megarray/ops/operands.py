@@ -1,28 +1,26 @@
 """Bringing what users pass to the form that plans and kernels expect."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import array_api_compat
 import numpy as np
+from array_api_compat import is_dask_array
 
+from megarray import guests, tensors
 from megarray.arrays import Array, numpy_dtype
-from megarray.devices import HOST, Place, move, place_of, resolve, to_host
+from megarray.devices import HOST, Place, move, place_of, to_host
 from megarray.prepacked import Prepacked, derived
 from megarray.quantized import QuantizedArray, typed
 
 # Operands that may stay on the host whichever device runs the call.
 SMALL = ("mat", "mat_idx", "bias")
-
-
-class Gathered(NamedTuple):
-    operands: list[Any]
-    place: Place
+_FROZEN_TYPES = frozenset([int, str, bool, type(None), type])
 
 
 def values_of(operand: Any) -> Any:
     """The array inside a quantized or prepacked operand; any other as it is."""
-    return operand.values if isinstance(operand, QuantizedArray | Prepacked) else operand
+    return operand.values if isinstance(operand, (QuantizedArray, Prepacked)) else operand
 
 
 def mapped(operand: Any, function: Callable[[Array], Array], key: Any) -> Any:
@@ -34,22 +32,39 @@ def mapped(operand: Any, function: Callable[[Array], Array], key: Any) -> Any:
     return function(operand)
 
 
-def as_array(op: str, name: str, x: Any) -> Array:
-    """``x`` as an array of its own library, or of NumPy if it has none, in native byte order."""
-    if isinstance(x, np.ma.MaskedArray):
-        raise TypeError(f"{op}: {name} is a masked array, whose mask would be lost; use .filled()")
-    if isinstance(x, np.ndarray | np.generic) or not array_api_compat.is_array_api_obj(x):
+def _as_numpy(op: str, name: str, x: Any) -> Array:
+    if type(x) is not np.ndarray:
+        # Only a subclass can be masked, and NumPy imports its masked arrays lazily.
+        if isinstance(x, np.ndarray) and hasattr(x, "mask"):
+            raise TypeError(
+                f"{op}: {name} is a masked array, whose mask would be lost; use .filled()"
+            )
         try:
             x = np.asarray(x)
-        except ValueError as error:
+        except (ValueError, RuntimeError) as error:
             raise ValueError(f"{op}: {name} must be an array or a regular list: {error}") from None
-        if x.dtype.kind not in "biufc":
-            raise TypeError(f"{op}: {name} must be an array of numbers, got dtype {x.dtype}")
-        return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+    if x.dtype.kind not in "biufc":
+        raise TypeError(f"{op}: {name} must be an array of numbers, got dtype {x.dtype}")
+    return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+
+def as_array(op: str, name: str, x: Any) -> Array:
+    """``x`` as an array of its own library, or of NumPy if it has none, in native byte order."""
+    if isinstance(x, (np.ndarray, np.generic, list)) or not array_api_compat.is_array_api_obj(x):
+        return _as_numpy(op, name, x)
     try:
-        numpy_dtype(x.dtype)
+        supported = numpy_dtype(x.dtype).kind in "biufc"
     except TypeError:
-        raise TypeError(f"{op}: {name} has unsupported dtype {x.dtype}; use float32") from None
+        supported = False
+    if not supported:
+        raise TypeError(f"{op}: {name} has unsupported dtype {x.dtype}; use float32")
+    if tensors.is_tensor(x):
+        return tensors.checked(op, name, x)
+    if not all(isinstance(size, int) for size in x.shape):
+        raise ValueError(
+            f"{op}: {name} must have a known shape, got {x.shape}; "
+            f"a Dask array finds it with .compute_chunk_sizes()"
+        )
     return x
 
 
@@ -57,51 +72,81 @@ def as_operand(op: str, name: str, x: Any) -> Any:
     """``as_array``, keeping a quantized type or packed forms. None stays None."""
     if x is None or isinstance(x, Prepacked):
         return x
-    return mapped(x, lambda values: as_array(op, name, values), None)
+    if isinstance(x, QuantizedArray):
+        return typed(as_array(op, name, x.values), x.qtype)
+    return as_array(op, name, x)
 
 
 def on_host(op: str, name: str, x: Any) -> Array:
     """A small parameter as a NumPy array."""
-    return to_host(as_array(op, name, x))
+    x = as_array(op, name, x)
+    if isinstance(x, np.ndarray):
+        return x
+    if is_dask_array(x):
+        raise TypeError(
+            f"{op}: the values of {name} are needed now, but it is a lazy Dask array; "
+            f"pass the result of .compute()"
+        )
+    return guests.lent(op, name, x, HOST) if guests.is_guest(x) else to_host(x)
 
 
 def frozen(op: str, value: Any) -> Any:
-    """An option in hashable form: lists and arrays become tuples."""
-    if isinstance(value, list | tuple | range):
-        return tuple([frozen(op, entry) for entry in value])
-    if isinstance(value, type | np.dtype) or not hasattr(value, "shape"):
-        return value if type(value).__hash__ is not None else repr(value)
-    array = on_host(op, "an option", value)
-    return tuple(array.tolist()) if array.ndim == 1 else frozen(op, array.tolist())
+    """An option as the plan cache needs it: immutable, and meaning the same as all its equals.
 
-
-def moved(operand: Any, place: Place) -> Any:
-    """``operand`` at ``place``. A prepacked weight is uploaded once."""
-    if operand is None or place_of(values_of(operand)) == place:
-        return operand
-    return mapped(operand, lambda values: move(values, place), place)
-
-
-def gather(op: str, names: Sequence[str], operands: Sequence[Any], device: str | None) -> Gathered:
-    """Settle where a call runs, and bring its operands there.
-
-    The last of ``names`` stands for all further operands.
+    Lists and arrays become tuples, -0.0 becomes 0.0, and all NaNs become one object.
     """
-    names = [*names, *[names[-1]] * (len(operands) - len(names))]
-    operands = [as_operand(op, name, x) for name, x in zip(names, operands, strict=True)]
-    places = [None if x is None else place_of(values_of(x)) for x in operands]
-    large = {p: name for name, p in zip(names, places, strict=True) if p and name not in SMALL}
+    if isinstance(value, (list, tuple, range)):
+        if _FROZEN_TYPES.issuperset(map(type, value)):
+            return tuple(value)
+        return tuple([x if type(x) in _FROZEN_TYPES else frozen(op, x) for x in value])
+    if type(value) is float:
+        return value + 0.0 if value == value else np.nan
+    if type(value) is complex:
+        return complex(value.real + 0.0, value.imag + 0.0) if value == value else value
+    if isinstance(value, (type, np.dtype)) or not hasattr(value, "shape"):
+        return value if type(value).__hash__ is not None else repr(value)
+    if isinstance(value, np.generic):  # which may be a string
+        builtin = {"f": float, "c": complex}.get(value.dtype.kind, np.generic.item)
+        return frozen(op, builtin(value))
+    return frozen(op, on_host(op, "an option", value).tolist())
+
+
+def guest_of(names: Sequence[str], operands: Sequence[Any]) -> Array | None:
+    """The first large operand that wants the result in its own kind, if any does."""
+    for name, operand in zip(names, operands, strict=True):
+        if operand is None or name in SMALL or isinstance(operand, Prepacked):
+            continue
+        if guests.is_guest(values := values_of(operand)):
+            return values
+    return None
+
+
+def settled(
+    op: str, names: Sequence[str], operands: Sequence[Any], device: str | None, guest: Array | None
+) -> Place:
+    """Where a call runs."""
     if device is not None:
-        place = resolve(op, device)
-    elif len(large) > 1:
+        return guests.destination(op, device, guest)
+    large = {
+        guests.home(op, values_of(operand)): name
+        for name, operand in zip(names, operands, strict=True)
+        if operand is not None and name not in SMALL
+    }
+    if len(large) > 1:
         where = " and ".join(f"{name} is on {place}" for place, name in large.items())
         raise ValueError(f"{op}: {where}; pass device=, or move one with to_device()")
-    else:
-        place = next(iter(large), HOST)
-    return Gathered(
-        [
-            moved(x, HOST if name in SMALL and at != place else place)
-            for name, x, at in zip(names, operands, places, strict=True)
-        ],
-        place,
-    )
+    return next(iter(large), HOST)
+
+
+def brought(op: str, name: str, operand: Any, place: Place) -> Any:
+    """``operand`` as a kernel at ``place`` takes it. A prepacked weight is uploaded once."""
+    values = values_of(operand)
+    if values is None or (type(values) is np.ndarray and (place == HOST or name in SMALL)):
+        return operand
+    if name in SMALL and guests.home(op, values) != place:
+        place = HOST
+    if guests.is_guest(values):
+        return mapped(operand, lambda values: guests.lent(op, name, values, place), place)
+    if place_of(values) == place:
+        return operand
+    return mapped(operand, lambda values: move(values, place), place)
