@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from megarray.arrays import DType
+from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Value
 
 
@@ -13,6 +15,17 @@ class Span(NamedTuple):
     start: Value
     count: Value
     most: Value
+
+
+def padded(count: int, multiple: int) -> int:
+    """``count`` rounded up to a multiple."""
+    return count + -count % multiple
+
+
+def odd_lines(count: int, dtype: DType) -> int:
+    """A pitch of ``count`` elements or more that spreads rows over all the sets of a cache."""
+    line = CACHE_LINE // dtype.itemsize
+    return (-(-count // line) | 1) * line
 
 
 def halved(

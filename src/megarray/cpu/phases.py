@@ -18,6 +18,11 @@ def phase_lanes(target: Target, dtype: DType) -> int:
     return max(target.vector_bytes // max(dtype.itemsize, WORD.itemsize), UNIT // WORD.itemsize)
 
 
+def phases_at_once(step: int, dtype: DType) -> int:
+    """How many phases are best moved together."""
+    return step if step <= SHUFFLED_STEP else min(step, UNIT // dtype.itemsize)
+
+
 def _transposed(rows: Sequence[Value]) -> Sequence[Value]:
     """Transpose each square that the same unit of all ``rows`` makes."""
     side, lanes = len(rows), rows[0].size

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.arrays import INT64, Array, DType
-from megarray.cpu.boxes import Span, box_parameters, halved, spans
+from megarray.cpu.boxes import Span, box_parameters, halved, padded, spans
 from megarray.cpu.buffers import CACHE_LINE
-from megarray.cpu.phases import SHUFFLED_STEP, UNIT, phase_lanes, read_phases
+from megarray.cpu.phases import SHUFFLED_STEP, UNIT, phase_lanes, phases_at_once, read_phases
 from megarray.cpu.results import allocator
 from megarray.cpu.runs import copiers
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, Variable, current_target, traced
@@ -63,26 +63,18 @@ class Layout(NamedTuple):
         rows = box[PLANE] * min(down.reach(box[A], box[C]), box[A] * box[C])
         reach, step = across.reach(box[B], box[D]), across.inner_step
         if step == 1:
-            return Layout(rows, reach, _padded(reach, UNIT // dtype.itemsize), 0, 0)
-        length = _padded(-(-reach // step), phase_lanes(current_target(), dtype))
-        phases = _padded(min(step, across.reach(box[B], 1)), _phases_at_once(step, dtype))
-        return Layout(rows, reach, _padded(reach, UNIT // dtype.itemsize), phases, length)
+            return Layout(rows, reach, padded(reach, UNIT // dtype.itemsize), 0, 0)
+        length = padded(-(-reach // step), phase_lanes(current_target(), dtype))
+        phases = padded(min(step, across.reach(box[B], 1)), phases_at_once(step, dtype))
+        return Layout(rows, reach, padded(reach, UNIT // dtype.itemsize), phases, length)
 
     def offsets(self, step: int, dtype: DType) -> dict[str, int]:
         """Where the lines and the phases start, and where scratch ends, in bytes."""
-        lines = _padded(self.rows * ADDRESS_BYTES, CACHE_LINE)
+        lines = padded(self.rows * ADDRESS_BYTES, CACHE_LINE)
         read = (self.phase_pitch * step + self.line_pitch) * dtype.itemsize + CACHE_LINE
-        split = _padded(lines + self.rows * self.line_pitch * dtype.itemsize + read, CACHE_LINE)
+        split = padded(lines + self.rows * self.line_pitch * dtype.itemsize + read, CACHE_LINE)
         end = split + self.rows * self.phases * self.phase_pitch * dtype.itemsize
         return {"lines_at": lines, "phases_at": split, "scratch": end}
-
-
-def _padded(count: int, multiple: int) -> int:
-    return count + -count % multiple
-
-
-def _phases_at_once(step: int, dtype: DType) -> int:
-    return step if step <= SHUFFLED_STEP else min(step, UNIT // dtype.itemsize)
 
 
 @dataclass
@@ -147,7 +139,9 @@ class Task:
         possible &= (call.stride(0, 0) == channels * height * width * size) | (batch == 1)
         row = (planes.start + planes.count - 1) * height + xp.minimum(self.top + self.reach, height)
         read = call.integer("phase_pitch") * call.integer("d_step") + UNIT // size
-        return possible & ((row - 1) * width + self.left + read <= batch * channels * height * width)
+        return possible & (
+            (row - 1) * width + self.left + read <= batch * channels * height * width
+        )
 
     def fill(self, lines: Value | int) -> None:
         xp, lanes = self.xp, self.xp.lanes(self.dtype)
@@ -255,7 +249,7 @@ def prepare(plan: WindowsPlan, threads: int) -> Kernel | None:
     grid = [plan.batch * plan.channels, down.outer, across.outer, down.inner, across.inner]
     box = _box(plan, down, across, grid, dtype)
     layout, step = Layout.of(down, across, box, dtype), across.inner_step
-    program = _windows(dtype, step if step <= SHUFFLED_STEP else None, _phases_at_once(step, dtype))
+    program = _windows(dtype, step if step <= SHUFFLED_STEP else None, phases_at_once(step, dtype))
     launch = program.bind(
         nanoseconds=math.prod(grid) * dtype.itemsize / 50 + math.prod(grid[:D]) / 2,
         threads=threads,
