@@ -68,3 +68,9 @@ def test_idct_counts_unselected_coefficients_as_zero(path):
     out = path.call("idct_channel_select", np.full((1, 1, 1, 1), 16, "float32"), [0, 0, 1], [0])
     expected = np.stack([np.zeros((1, 8, 8)), np.full((1, 8, 8), 2)], axis=1)
     assert_matches(out, expected.astype("float32"), atol=1e-6)
+
+
+def test_idct_counts_a_repeated_coefficient_once(path):
+    flat, masks = np.full((1, 1, 8, 8), 5, "float32"), ([0, 2], [0, 0])
+    coefficients = path.call("dct_channel_select", flat, *masks)
+    assert_matches(path.call("idct_channel_select", coefficients, *masks), flat, atol=1e-5)

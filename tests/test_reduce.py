@@ -77,8 +77,16 @@ def test_the_mean_of_64_bit_integers_uses_their_exact_sum(path, dtype, out_dtype
     path.check("reduce", x, "mean", out_dtype=out_dtype and np.dtype(out_dtype))
 
 
-def test_the_mean_of_integers_that_cancel_is_not_lost_to_round_off(path):
-    assert path.call("mean", np.array([2**62, 3, -(2**62)], "int64")) == 1
+@pytest.mark.parametrize(("mode", "expected"), [("mean", [1, -1]), ("sum", [3, -3])])
+def test_a_real_total_of_integers_that_cancel_is_not_lost_to_round_off(path, mode, expected):
+    x = np.array([[2**62, 3, -(2**62)], [2**62, -3, -(2**62)]], "int64")
+    out = path.call("reduce", x, mode, 1, out_dtype=np.dtype("float64"))
+    assert_matches(out, np.array(expected, "float64"))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_the_truncated_mean_of_64_bit_integers(path, rng, dtype):
+    path.check("reduce", random(rng, (7, 50), dtype), "mean", 0, out_dtype=np.dtype(dtype))
 
 
 def test_an_integer_mean_truncates_toward_zero(path):
@@ -125,3 +133,8 @@ def test_quantized_squares_and_products_are_of_real_values(path, mode, expected)
 )
 def test_reducing_no_elements(path, dtype, mode, value):
     assert_matches(path.call("reduce", np.ones((3, 0), dtype), mode, 1), np.full(3, value, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64"])
+def test_the_mean_of_no_integers_is_nan(path, dtype):
+    assert_matches(path.call("mean", np.ones((3, 0), dtype), 1), np.full(3, np.nan))

@@ -200,6 +200,12 @@ def test_an_image_without_a_batch_axis(path, rng, shape, format, matrix_shape, e
     assert path.check("warp_affine", image, mat, (3, 4), format=format).shape == expected
 
 
+def test_a_grey_image_gains_a_channel_axis_with_out_format(path, rng):
+    image = random(rng, (5, 6), "float32")
+    out = path.check("warp_affine", image, shift(0), (5, 6), out_format="NCHW")
+    assert_matches(out, image[None])
+
+
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_list_of_images_of_different_sizes_gives_one_batch(path, rng, shared):
     images = [random(rng, (*size, 3), "uint8") for size in [(5, 30), (1, 1), (21, 8)]]

@@ -35,9 +35,12 @@ def test_col2im_is_the_adjoint_of_im2col(path, rng, geometry):
     assert np.vdot(image, folded) == pytest.approx(np.vdot(patches, cols), abs=1e-11)
 
 
-def test_col2im_adds_overlaps(path):
-    out = path.call("col2im", np.ones((1, 3, 3), "float32"), (1, 5), (1, 3))
-    assert_matches(out, row([1, 2, 3, 2, 1], "float32"))
+@pytest.mark.parametrize(
+    ("dtype", "sums"), [("float32", "float32"), ("int8", "int64"), ("uint8", "uint64")]
+)
+def test_col2im_adds_overlaps(path, dtype, sums):
+    out = path.call("col2im", np.full((1, 3, 3), 100, dtype), (1, 5), (1, 3))
+    assert_matches(out, row([100, 200, 300, 200, 100], sums))
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,7 @@ def warp_affine(
     out_dtype=None,
     out_format=None,
 ):
+    keeps_channel_axis = out_format is not None
     format, out_format = format.upper(), (out_format or format).upper()
     border_mode, interp_mode, out_shape = border_mode.lower(), interp_mode.lower(), pair(out_shape)
     images, dtype, quant, batched = read_images(inp, format)
@@ -131,7 +132,7 @@ def warp_affine(
 
     def arrange(x):
         one_image = not batched and np.ndim(mat) == 2
-        if not batched and unwrap(inp)[0].ndim == 2:
+        if not batched and unwrap(inp)[0].ndim == 2 and not keeps_channel_axis:
             return x[0, 0] if one_image else x[:, 0]
         return from_nchw(x, out_format)[0] if one_image else from_nchw(x, out_format)
 

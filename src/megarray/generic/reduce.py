@@ -55,13 +55,19 @@ def total(plan: ReducePlan, x: Array, digit: Callable[[Array], Array] = lambda x
     return combine(xp, plan.mode, a, b)
 
 
-def _wide_mean(plan: ReducePlan, x: Array) -> Array:
-    """The truncated mean of 64-bit integers, by long division of their sum in 32-bit digits."""
-    xp, n, summing = namespace(x), plan.count, replace(plan, mode="sum")
-    high = total(summing, x, lambda part: part >> 32)
+def _wide_sum(plan: ReducePlan, x: Array) -> tuple[Array, Array]:
+    """The exact sum of 64-bit integers, as ``high * 2**32 + low`` with ``0 <= low < 2**32``."""
+    summing = replace(plan, mode="sum")
+    high = total(replace(summing, accumulator=plan.dtype), x, lambda part: part >> 32)
     low = total(replace(summing, accumulator=UINT64), x, lambda part: part & 0xFFFFFFFF)
-    rest = (cast(xp, high % n, UINT64) << 32) + low % n
-    floor = ((high // n) << 32) + cast(xp, low // n + rest // n, plan.accumulator)
+    return high + cast(namespace(x), low >> 32, plan.dtype), low & 0xFFFFFFFF
+
+
+def _truncated_mean(plan: ReducePlan, high: Array, low: Array) -> Array:
+    """Long division of a ``_wide_sum`` by the count."""
+    xp, n = namespace(high), plan.count
+    rest = (cast(xp, high % n, UINT64) << 32) + low
+    floor = ((high // n) << 32) + cast(xp, rest // n, plan.dtype)
     return cast(xp, xp.where((floor < 0) & (rest % n != 0), floor + 1, floor), plan.out_dtype)
 
 
@@ -78,8 +84,12 @@ def prepare(plan: ReducePlan) -> Callable[..., Array]:
             cuts = (slice(None) if axis in plan.axes else cut for axis, cut in enumerate(tile))
             part = x[(*cuts, ...)]
             if plan.needs_wide_mean:
-                return _wide_mean(plan, part)
-            totals = xp.asarray(total(plan, part))
+                high, low = _wide_sum(plan, part)
+                if plan.accumulator.kind != "f":
+                    return _truncated_mean(plan, high, low)
+                totals = xp.asarray(cast(xp, high, FLOAT64) * 2.0**32 + cast(xp, low, FLOAT64))
+            else:
+                totals = xp.asarray(total(plan, part))
             if plan.must_fit and xp.any(outside_int32(xp, totals)):
                 raise plan.overflow_error()
             return convert(xp, conversion, totals, numbers)

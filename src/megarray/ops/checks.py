@@ -43,20 +43,26 @@ def pair(op: str, name: str, value: Any, minimum: int) -> tuple[int, int]:
 
 
 def sweeps(
-    op: str, size: tuple[int, ...], kernel: Any, stride: Any, padding: Any, dilation: Any
+    op: str,
+    size: tuple[int, ...],
+    kernel: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    kernel_name: str = "kernel_size",
 ) -> tuple[Sweep, Sweep]:
     """The path of a window down and across images of ``size``."""
     rows, cols = map(
         Sweep,
         size,
-        pair(op, "kernel_size", kernel, 1),
+        pair(op, kernel_name, kernel, 1),
         pair(op, "stride", stride, 1),
         pair(op, "padding", padding, 0),
         pair(op, "dilation", dilation, 1),
     )
     if rows.outputs < 1 or cols.outputs < 1:
         raise ValueError(
-            f"{op}: the kernel spans {rows.span} x {cols.span} pixels, but the image with its "
+            f"{op}: {kernel_name} spans {rows.span} x {cols.span} pixels, but the image with its "
             f"padding has {rows.size + 2 * rows.padding} x {cols.size + 2 * cols.padding}; "
             f"use a smaller kernel or dilation, or more padding"
         )

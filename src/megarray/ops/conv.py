@@ -93,7 +93,7 @@ def _plan(
     check_factors(OP, ("inp", "weight"), inp, weight)
     n, channels, *size = checks.image_sizes(OP, "inp", inp, format)
     outputs, *kernel = _filter_sizes(weight, format, channels, groups)
-    rows, cols = checks.sweeps(OP, tuple(size), tuple(kernel), stride, padding, dilation)
+    rows, cols = checks.sweeps(OP, tuple(size), tuple(kernel), stride, padding, dilation, "weight")
     sizes = {"N": n, "C": outputs, "H": rows.outputs, "W": cols.outputs}
     shape, channel_axis = tuple(sizes[axis] for axis in format), format.index("C")
     if residual is not None and residual.shape != shape:

@@ -194,12 +194,12 @@ def _indices(mat_idx: Any, images: int) -> Array:
     return indices.astype(INT64)
 
 
-def _relaid(images: Array, source: str, target: str, device: Any) -> Array:
+def _relaid(name: str, images: Array, source: str, target: str, device: Any) -> Array:
     """Change the layout of a batch, or of one image without the batch axis."""
     if np.ndim(images) != len(LAYOUTS[source][0]) - 1:
-        return relaid(OP, "inp", images, source, target, device)
+        return relaid(OP, name, images, source, target, device)
     batch = mapped(as_operand(OP, "inp", images), lambda x: x[None, ...], None)
-    return mapped(relaid(OP, "inp", batch, source, target, device), lambda x: x[0, ...], None)
+    return mapped(relaid(OP, name, batch, source, target, device), lambda x: x[0, ...], None)
 
 
 def warp_affine(
@@ -249,7 +249,7 @@ def warp_affine(
         if (out_format or format) not in PLAIN:
             packed, out_format = out_format or format, "NHWC"
         if format not in PLAIN:
-            plain = [_relaid(x, format, "NHWC", device) for x in (inp if listed else [inp])]
+            plain = [_relaid("inp", x, format, "NHWC", device) for x in (inp if listed else [inp])]
             inp, format = plain if listed else plain[0], "NHWC"
     if mat_idx is not None:
         images = len(inp) if listed else np.shape(inp)[0] if np.ndim(inp) == 4 else 1
@@ -257,4 +257,6 @@ def warp_affine(
     sampling = (listed, out_shape, border_mode, border_val, format, interp_mode)
     operands = (mat, mat_idx, *inp) if listed else (mat, mat_idx, inp)
     out = call(WARP, (*sampling, mean, std, out_dtype, out_format), operands, device)
-    return out if packed is None else _relaid(out, "NHWC", packed, device)
+    return (
+        out if packed is None else _relaid("the result for out_format", out, "NHWC", packed, device)
+    )

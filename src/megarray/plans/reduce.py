@@ -37,8 +37,9 @@ class ReducePlan(Plan):
 
     @property
     def needs_wide_mean(self) -> bool:
-        """Whether this is an exact mean whose sum may pass 64 bits."""
-        return self.mode == "mean" and self.dtype.itemsize == 8 and self.accumulator.kind != "f"
+        """Whether this is a mean, or a real sum, whose exact total may pass 64 bits."""
+        unwrapped = self.mode == "mean" or (self.mode == "sum" and self.accumulator.kind == "f")
+        return unwrapped and self.dtype.kind != "f" and self.dtype.itemsize == 8
 
     def overflow_error(self) -> OverflowError:
         return OverflowError(
