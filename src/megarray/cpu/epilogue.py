@@ -12,15 +12,14 @@ A kernel is specialised on an ``Ending``, and its own arrays start at position `
     out = finish(bias, residual, images)
 """
 
-import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from megarray.arrays import FLOAT32, INT32, INT64, Array, DType
-from megarray.cpu.buffers import aligned_empty
+from megarray.cpu.results import allocator
 from megarray.cpu.simd import Call, Lanes, Launch, Pointer, Value
 from megarray.formulas import epilogue as steps
 from megarray.formulas.epilogue import Scales
@@ -28,7 +27,6 @@ from megarray.plans.products import Epilogue, ProductPlan
 
 OUT, BIAS, RESIDUAL, SCALES, FLAGS, FIRST_ARRAY = range(6)
 OVERFLOWED, BIAS_TOO_LARGE = range(2)
-ALIGNED_FROM_BYTES = 1 << 16  # smaller results gain less from alignment than it costs
 SAFE_SCALE = 2.0**60  # below this, no level times its scale is infinite in float32
 
 
@@ -166,8 +164,7 @@ def finisher(
     wide_launch = cache(lambda: bind(ending._replace(wide=True, checks_bias=False), numbers))
     real = FLOAT32 if plan.epilogue.real is None else plan.epilogue.real
     scales = np.array(plan.scale, real) if ending.channel_scales else None
-    is_large = math.prod(plan.out_shape) * plan.out_dtype.itemsize >= ALIGNED_FROM_BYTES
-    allocate = partial(aligned_empty if is_large else np.empty, plan.out_shape, plan.out_dtype)
+    allocate = allocator(plan.out_shape, plan.out_dtype)
     reports = ending.checks_bias or plan.epilogue.overflow == "raise"
 
     def finish(bias: Array, residual: Array, *arrays: Array) -> Array:

@@ -1,0 +1,54 @@
+"""Convolution as the blocked product of patches and filters."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from megarray.arrays import Array
+from megarray.cpu.gemm import blocked
+from megarray.cpu.gemm.arithmetic import arithmetic_of
+from megarray.cpu.gemm.panels import Matrices
+from megarray.cpu.gemm.patches import Images
+from megarray.cpu.sizes import round_up
+from megarray.plans.base import Kernel
+from megarray.plans.products import ConvPlan
+from megarray.plans.windows import Sweep
+
+
+def _images(plan: ConvPlan) -> Images:
+    batch, rows, cols, planar = plan.batch, plan.rows, plan.cols, plan.format == "NCHW"
+    if all(sweep[1:4] == (1, 1, 0) for sweep in (rows, cols)):  # pointwise: one long row
+        rows, cols = Sweep(1, 1, 1, 0, 1), Sweep(rows.size * cols.size, 1, 1, 0, 1)
+    return Images(batch, plan.in_channels, plan.groups, rows, cols, planar, plan.flip)
+
+
+def _in_whole_words(plan: ConvPlan, run: int, word: int) -> Callable[[Array], Array]:
+    """A function that orders filters channels last, and pads each ``run`` to whole words."""
+    zeros = np.reshape(plan.right.zero_point, (-1, 1, 1))
+
+    def arrange(weight: Array) -> Array:
+        weight = np.moveaxis(weight, -3, -1) if plan.format == "NCHW" else weight
+        runs = weight.reshape(plan.out_channels, -1, run)
+        if run % word == 0:
+            return np.ascontiguousarray(runs)
+        padded = np.full((*runs.shape[:2], round_up(run, word)), zeros, runs.dtype)
+        padded[..., :run] = runs
+        return padded
+
+    return arrange
+
+
+def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
+    arithmetic, images = arithmetic_of(plan), _images(plan)
+    if arithmetic is None:
+        return None
+    run, word, groups = images.run(), arithmetic.word, plan.groups
+    depth = plan.depth // run * round_up(run, word)
+    filters = Matrices(groups, groups, depth, plan.out_channels // groups, transposed=True)
+    arrange = np.ascontiguousarray if word == 1 else _in_whole_words(plan, run, word)
+    product = blocked.prepare(
+        plan, arithmetic, images, filters, arrange, threads, planar_out=images.planar
+    )
+    if product is None:
+        return None
+    return Kernel("cpu.conv.gemm", lambda x, *rest: product(np.ascontiguousarray(x), *rest))

@@ -1,0 +1,115 @@
+"""The register tile: a few rows of the left operand times one panel of the right."""
+
+from megarray.arrays import INT32, INT64
+from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.gemm.arithmetic import Arithmetic, panel_registers
+from megarray.cpu.simd import Lanes, Pointer, Target, Value
+from megarray.cpu.simd.routines import Routine
+
+TALLEST_TILE = 8
+WHOLE_TILES = 24  # a number of rows that tiles of every height divide
+BUSY_SUMS = 6  # fewer independent sums than this only wait for each other
+
+
+def tile_heights(target: Target, registers: int) -> list[int]:
+    """The rows of the usual tile, then those of tiles for what is left over."""
+    usual = 6 if registers == panel_registers(target) else TALLEST_TILE
+    return [usual, *(height for height in (4, 2) if height * registers >= BUSY_SUMS)]
+
+
+@Routine
+def multiply(
+    xp: Lanes,
+    arithmetic: Arithmetic,
+    registers: int,
+    *,
+    sums: Pointer,
+    adds: Value,
+    left: Pointer,
+    row_offsets: Pointer,
+    rows: Value,
+    word_offsets: Pointer,
+    words: Value,
+    panel: Pointer,
+    ahead: Pointer,
+    ahead_rows: Value,
+) -> None:
+    """Set ``sums`` to a product, or add it to them if ``adds``.
+
+    Word k of row i is ``row_offsets[i] + word_offsets[k]`` bytes from ``left``. A row of ``panel``
+    or of ``sums`` is ``registers`` wide, and ``sums`` has room for a whole last tile. Where the
+    arithmetic keeps zero points, the panel has an extra first row, from which all sums start.
+    The panel at ``ahead`` is prefetched at the rate that covers it in ``ahead_rows`` rows.
+    """
+    lanes, pitch = xp.lanes(arithmetic.lane), registers * xp.target.vector_bytes
+    heights = tile_heights(xp.target, registers)
+    prefetches = -(-pitch // (2 * CACHE_LINE))
+    ahead_step = xp.minimum(pitch * heights[0] // prefetches // ahead_rows, CACHE_LINE)
+    first, prefetched = xp.variable(0), xp.variable(ahead)
+
+    def panel_row(row: Pointer) -> list[Value]:
+        return [row.view(arithmetic.lane).load(j * lanes, lanes) for j in range(registers)]
+
+    def tile(height: int) -> list[list[Value]]:
+        numbers = (xp.minimum(first.value + i, rows - 1) for i in range(height))
+        starts = [left + row_offsets.view(INT64).load(number) for number in numbers]
+        initial, body = [xp.constant(0, arithmetic.lane, lanes)] * registers, panel
+        if arithmetic.keeps_zero_points:
+            initial, body = panel_row(panel), panel + pitch
+        totals = [[xp.variable(value) for value in initial] for _ in starts]
+        with xp.loop(0, words) as k:
+            offset, rights = word_offsets.view(INT64).load(k), panel_row(body + k * pitch)
+            for _ in range(prefetches):
+                prefetched.value.prefetch(level=2)
+                prefetched.value += ahead_step
+            for start, row in zip(starts, totals, strict=True):
+                word = xp.splat((start + offset).view(arithmetic.lane).load(), lanes)
+                for total, right in zip(row, rights, strict=True):
+                    total.value = arithmetic.multiply_add(xp, total.value, word, right)
+        return [_joined(xp, arithmetic, [total.value for total in row]) for row in totals]
+
+    for height, smaller in zip(heights, [*heights[1:], 0], strict=True):
+        with xp.repeat(lambda: rows - first.value > smaller):  # noqa: B023
+            values = [value for row in tile(height) for value in row]
+            start = (sums + first.value * pitch).view(arithmetic.total)
+            places = [start + i * lanes for i in range(len(values))]
+            with xp.branch(adds != 0) as (add, overwrite):
+                with add:
+                    for place, value in zip(places, values, strict=True):
+                        place.store(0, place.load(0, lanes) + value)
+                with overwrite:
+                    for place, value in zip(places, values, strict=True):
+                        place.store(0, value)
+            first.value += height
+
+
+def _joined(xp: Lanes, arithmetic: Arithmetic, totals: list[Value]) -> list[Value]:
+    """One row's sums, with those of low and high bytes put together."""
+    if arithmetic.limbs == 1:
+        return totals
+    wide = [xp.astype(total, INT64) for total in totals]
+    return [low + (high << 8) for low, high in zip(wide[::2], wide[1::2], strict=True)]
+
+
+@Routine
+def remove_right_zeros(
+    xp: Lanes,
+    *,
+    sums: Pointer,
+    pitch: Value,
+    rows: Value,
+    row_sums: Pointer,
+    row_zero: Value,
+    zeros: Pointer,
+) -> None:
+    """Subtract each column's int32 zero point times each row's sum less ``row_zero``.
+
+    A row's sum fills a register.
+    """
+    lanes, size = xp.lanes(INT32), xp.target.vector_bytes
+    with xp.loop(0, pitch, size) as column:
+        zero = (zeros + column).view(INT32).load(0, lanes)
+        with xp.loop(0, rows) as row:
+            place = (sums + row * pitch + column).view(INT32)
+            row_sum = (row_sums + row * size).view(INT32).load(0, lanes)
+            place.store(0, place.load(0, lanes) - zero * (row_sum - xp.astype(row_zero, INT32)))

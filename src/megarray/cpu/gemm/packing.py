@@ -1,0 +1,138 @@
+"""Routines that copy part of the right operand into a panel: one row of words for each depth."""
+
+from megarray.arrays import INT32, DType
+from megarray.cpu.gemm.arithmetic import INT16, Arithmetic, converted, panel_registers
+from megarray.cpu.simd import Lanes, Pointer, Value, shuffles
+from megarray.cpu.simd.routines import Routine
+
+
+def _limbs(arithmetic: Arithmetic, words: Value) -> list[Value]:
+    if arithmetic.limbs == 1:
+        return [words]
+    pairs = words.view(INT16)
+    return [(pairs & 255).view(INT32), (pairs >> 8).view(INT32)]
+
+
+def _write_first_row(
+    xp: Lanes, arithmetic: Arithmetic, panel: Pointer, pitch: Value, depth: Value, left_zero: Value
+) -> None:
+    """Start each column's sums at minus the left zero point times the column."""
+    lanes, size = xp.lanes(INT32), xp.target.vector_bytes
+    zeros = xp.splat(xp.astype(left_zero, arithmetic.left), size).view(INT32)
+    totals = [xp.variable(xp.constant(0, INT32, lanes)) for _ in range(panel_registers(xp.target))]
+    with xp.loop(0, xp.where(left_zero == 0, 0, (depth + 3) // 4)) as k:
+        row = (panel + (k + 1) * pitch).view(INT32)
+        for j, total in enumerate(totals):
+            total.value = arithmetic.multiply_add(
+                xp, total.value, zeros, row.load(j * lanes, lanes)
+            )
+    for j, total in enumerate(totals):
+        with xp.when(pitch > j * size):
+            panel.view(INT32).store(j * lanes, -total.value)
+
+
+@Routine
+def pack_rows(
+    xp: Lanes,
+    arithmetic: Arithmetic,
+    dtype: DType,
+    *,
+    panel: Pointer,
+    pitch: Value,
+    source: Pointer,
+    stride: Value,
+    columns: Value,
+    depth: Value,
+    zeros: Pointer,
+    left_zero: Value,
+) -> None:
+    """Pack a matrix whose rows are ``stride`` bytes apart. ``zeros`` are its columns' zero points.
+
+    They also fill the last word, and they can be read a panel's width past the last column.
+    """
+    word, lanes, size = arithmetic.word, xp.lanes(arithmetic.lane), xp.target.vector_bytes
+    width = panel_registers(xp.target) // arithmetic.limbs * lanes
+    piece = min(width, lanes * word)
+    out = xp.variable(panel + pitch * int(arithmetic.keeps_zero_points))
+    with xp.loop(0, depth, word) as k:
+        for first in range(0, width, piece):
+            zero = zeros.view(dtype).load(first, piece) if word > 1 else xp.constant(0, dtype)
+            rows = []
+            for j in range(word):
+                row = (source + xp.minimum(k + j, depth - 1) * stride).view(dtype)
+                stored = row.load(first, piece, count=columns - first)
+                stored = xp.where(k + j < depth, stored, zero) if j else stored
+                rows.append(converted(xp, stored, arithmetic.right, zero))
+            words = shuffles.concatenate(shuffles.interleave(rows)).view(arithmetic.lane)
+            for column in range(0, piece, lanes):
+                place = (first + column) * arithmetic.total.itemsize
+                with xp.when(pitch > place):
+                    for i, limb in enumerate(_limbs(arithmetic, words[column : column + lanes])):
+                        (out.value + (place + i * size)).view(arithmetic.lane).store(0, limb)
+        out.value += pitch
+    if arithmetic.keeps_zero_points:
+        _write_first_row(xp, arithmetic, panel, pitch, depth, left_zero)
+
+
+@Routine
+def pack_columns(
+    xp: Lanes,
+    arithmetic: Arithmetic,
+    dtype: DType,
+    *,
+    panel: Pointer,
+    pitch: Value,
+    source: Pointer,
+    stride: Value,
+    columns: Value,
+    depth: Value,
+    zeros: Pointer,
+    left_zero: Value,
+) -> None:
+    """``pack_rows`` for a matrix whose columns are ``stride`` bytes apart.
+
+    It writes whole squares of registers: extra rows hold zero, extra columns repeat the last.
+    """
+    word, lanes, size = arithmetic.word, xp.lanes(arithmetic.lane), xp.target.vector_bytes
+    body = panel + pitch * int(arithmetic.keeps_zero_points)
+    with xp.loop(0, columns, lanes) as first, xp.loop(0, depth, lanes * word) as k:
+        square, count, last = [], depth - k, columns - 1
+        start = source + k * dtype.itemsize
+        for i in range(lanes):
+            column = xp.minimum(first + i, last)
+            zero = zeros.view(dtype).load(column) if word > 1 else xp.constant(0, dtype)
+            line = (start + column * stride).view(dtype)
+            stored = line.load(0, lanes * word, count=count, fill=zero)
+            square.append(converted(xp, stored, arithmetic.right, zero).view(arithmetic.lane))
+        out = body + k // word * pitch + first * arithmetic.total.itemsize
+        for words in shuffles.deinterleave(square):
+            for i, limb in enumerate(_limbs(arithmetic, words)):
+                (out + i * size).view(arithmetic.lane).store(0, limb)
+            out += pitch
+    if arithmetic.keeps_zero_points:
+        _write_first_row(xp, arithmetic, panel, pitch, depth, left_zero)
+
+
+def transpose(
+    xp: Lanes,
+    address: Value,
+    out: Pointer,
+    out_stride: Value | int,
+    source: Pointer,
+    stride: Value | int,
+    rows: Value | int,
+    columns: Value | int,
+) -> None:
+    """Transpose a matrix with a ``pack_columns`` for floats, which only moves their bits."""
+    pack_columns(
+        xp,
+        address,
+        panel=out,
+        pitch=out_stride,
+        source=source,
+        stride=stride,
+        columns=rows,
+        depth=columns,
+        zeros=source,
+        left_zero=0,
+    )

@@ -1,0 +1,68 @@
+"""From a block of sums, with a row for each pixel, to the result in either layout."""
+
+from megarray.arrays import FLOAT32, FLOAT64, DType
+from megarray.cpu import runs
+from megarray.cpu.epilogue import Store
+from megarray.cpu.gemm.arithmetic import FLOATS
+from megarray.cpu.gemm.numbers import Numbers
+from megarray.cpu.gemm.packing import pack_columns, transpose
+from megarray.cpu.gemm.panels import Panel
+from megarray.cpu.simd import Lanes, Pointer, Value
+
+TURNED_PIXELS = 256  # transposed at a time
+
+
+def writing_numbers(total: DType, channels: int, pixels: int, planar: bool) -> dict[str, int]:
+    """What ``write`` reads, for images of so many ``channels`` and ``pixels``."""
+    bits = FLOAT32 if total.itemsize == 4 else FLOAT64
+    turn = pack_columns.address(FLOATS[bits], bits) if planar else 0
+    return {"out_channels": channels, "out_pixels": pixels, "turn": turn}
+
+
+def write(
+    xp: Lanes,
+    n: Numbers,
+    store: Store,
+    planar: bool,
+    panel: Panel,
+    sums: Pointer,
+    pixel: Value,
+    count: Value,
+) -> None:
+    """Store ``count`` rows of a panel's sums, from ``pixel`` on, counting through all images."""
+    (_write_planes if planar else _write_pixels)(xp, n, store, panel, sums, pixel, count)
+
+
+def _write_pixels(
+    xp: Lanes, n: Numbers, store: Store, panel: Panel, sums: Pointer, pixel: Value, count: Value
+) -> None:
+    lanes, step = xp.lanes(sums.dtype), n.out_channels
+    for column, present in runs.vectors(xp, panel.columns, lanes):
+        channels = store.channels(panel.channel + column, lanes, present)
+        first = pixel * step + panel.channel + column
+        with xp.loop(0, count) as row:
+            total = sums.skip(row * panel.pitch).load(column, lanes)
+            store(first + row * step, total, channels, present)
+
+
+def _write_planes(
+    xp: Lanes, n: Numbers, store: Store, panel: Panel, sums: Pointer, pixel: Value, count: Value
+) -> None:
+    lanes, pixels = xp.lanes(sums.dtype), n.out_pixels
+    stride = TURNED_PIXELS + lanes
+    turned, done = xp.stack(sums.dtype, lanes * stride), xp.variable(0)
+    with xp.repeat(lambda: done.value < count):
+        image = (pixel + done.value) // pixels
+        inside = pixel + done.value - image * pixels
+        length = xp.minimum(xp.minimum(count - done.value, pixels - inside), TURNED_PIXELS)
+        with xp.loop(0, panel.columns, lanes) as column:
+            source = sums.skip(done.value * panel.pitch) + column
+            turned_stride = stride * sums.dtype.itemsize
+            transpose(xp, n.turn, turned, turned_stride, source, panel.pitch, length, lanes)
+            with xp.loop(0, xp.minimum(panel.columns - column, lanes)) as i:
+                channel = panel.channel + column + i
+                channels = store.channels(channel)
+                first = (image * n.out_channels + channel) * pixels + inside
+                for x, present in runs.vectors(xp, length, lanes):
+                    store(first + x, turned.load(i * stride + x, lanes), channels, present)
+        done.value += length

@@ -1,0 +1,39 @@
+"""Exact integer dot products within each 32-bit lane."""
+
+from megarray.arrays import INT32
+from megarray.cpu.simd.lanes import Lanes
+from megarray.cpu.simd.targets import Target
+from megarray.cpu.simd.values import Value
+
+_PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
+
+
+def _has_vnni(target: Target) -> bool:
+    return ("avx512vnni" if target.vector_bytes == 64 else "avxvnni") in target.features
+
+
+def has_byte_dot(target: Target) -> bool:
+    """Whether ``dot_bytes`` exists here."""
+    return _has_vnni(target) or "dotprod" in target.features
+
+
+def dot_bytes(xp: Lanes, total: Value, a: Value, b: Value) -> Value:
+    """``total`` plus the four products of each lane's bytes, for full registers of int32.
+
+    The bytes of ``b`` are signed. Those of ``a`` are unsigned on x86, and signed on Arm.
+    """
+    x86 = f"llvm.x86.avx512.vpdpbusd.{32 * total.size}"
+    name = x86 if xp.target.is_x86 else "llvm.aarch64.neon.sdot.v4i32.v16i8"
+    return total.like(xp.call(name, total.ir.type, total.ir, *(x.view(xp.int8).ir for x in (a, b))))
+
+
+def dot_pairs(xp: Lanes, total: Value, a: Value, b: Value) -> Value:
+    """``total`` plus the two products of each lane's signed halves, for full registers of int32."""
+    a, b, bits = a.view(xp.int16), b.view(xp.int16), 32 * total.size
+    if not xp.target.is_x86:
+        products = xp.astype(a, INT32) * xp.astype(b, INT32)
+        return total + (products[0::2] + products[1::2])
+    if _has_vnni(xp.target):
+        name = f"llvm.x86.avx512.vpdpwssd.{bits}"
+        return total.like(xp.call(name, total.ir.type, total.ir, a.ir, b.ir))
+    return total + total.like(xp.call(f"llvm.x86.{_PMADDWD[bits]}", total.ir.type, a.ir, b.ir))

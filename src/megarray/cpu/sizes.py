@@ -1,0 +1,15 @@
+"""Integer arithmetic for cutting work into parts."""
+
+
+def ceil_div(total: int, part: int) -> int:
+    return -(-total // part)
+
+
+def round_up(total: int, multiple: int) -> int:
+    return total + -total % multiple
+
+
+def even_part(size: int, most: int, multiple: int = 1) -> int:
+    """The length, a ``multiple``, of equal parts of about ``most`` or less that cover ``size``."""
+    units = ceil_div(size, multiple)
+    return ceil_div(units, ceil_div(units, max(1, most // multiple))) * multiple
