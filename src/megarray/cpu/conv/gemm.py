@@ -8,17 +8,16 @@ from megarray.arrays import Array
 from megarray.cpu.gemm import blocked
 from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.panels import Matrices
-from megarray.cpu.gemm.patches import Images
+from megarray.cpu.gemm.patches import Images, pointwise
 from megarray.cpu.sizes import round_up
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
-from megarray.plans.windows import Sweep
 
 
 def _images(plan: ConvPlan) -> Images:
     batch, rows, cols, planar = plan.batch, plan.rows, plan.cols, plan.format == "NCHW"
-    if all(sweep[1:4] == (1, 1, 0) for sweep in (rows, cols)):  # pointwise: one long row
-        rows, cols = Sweep(1, 1, 1, 0, 1), Sweep(rows.size * cols.size, 1, 1, 0, 1)
+    if (rows, cols) == (pointwise(rows.size), pointwise(cols.size)):
+        rows, cols = pointwise(1), pointwise(rows.size * cols.size)
     return Images(batch, plan.in_channels, plan.groups, rows, cols, planar, plan.flip)
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from megarray.cpu.gemm.microkernel import (
     remove_right_zeros,
 )
 from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
+from megarray.cpu.gemm.pairing import ONE_PAIR, Pairing, paired
 from megarray.cpu.gemm.panels import Matrices, Packer, Panel, pack_chunk, zero_points
 from megarray.cpu.gemm.patches import Images, Patches
 from megarray.cpu.gemm.writing import TURNED_PIXELS, write, writing_numbers
@@ -30,33 +30,6 @@ LEFT, RIGHT, ZEROS, ONES, SHIFTED_ZEROS = range(FIRST_ARRAY, FIRST_ARRAY + 5)
 TASKS_PER_THREAD = 6
 LARGEST_COPY = 24 << 20  # bytes of a plain right operand that are packed ahead
 NEVER = 1 << 40  # so many rows that nothing is prefetched
-
-
-class Pairing(NamedTuple):
-    """Two loops over pairs of operands. Each has a count and a step in either operand."""
-
-    outer: tuple[int, int, int] = (1, 0, 0)
-    inner: tuple[int, int, int] = (1, 0, 0)
-
-    @property
-    def count(self) -> int:  # type: ignore[override]
-        return self.outer[0] * self.inner[0]
-
-    @property
-    def numbers(self) -> dict[str, int]:
-        names = ("count", "left", "right")
-        loops = self._asdict().items()
-        return {f"{k}_{name}": x for k, loop in loops for name, x in zip(names, loop, strict=True)}
-
-
-def paired(n: Numbers, pair: Value) -> tuple[Value, Value]:
-    """The numbers of the left and the right operand, by ``Pairing.numbers``."""
-    outer = pair // n.inner_count
-    inner = pair - outer * n.inner_count
-    return (
-        outer * n.outer_left + inner * n.inner_left,
-        outer * n.outer_right + inner * n.inner_right,
-    )
 
 
 class Nest:
@@ -72,8 +45,8 @@ class Nest:
 
     def run(self, task: Value) -> None:
         xp, n = self.xp, self.n
-        pair, *block, group, number = spans(xp, self.call, task, 6)
-        left_matrix, right_matrix = paired(n, pair.start)
+        outer, inner, *block, group, number = spans(xp, self.call, task, 7)
+        left_matrix, right_matrix, pair = paired(n, outer.start, inner.start)
         source = self.call.array(LEFT, UINT8) + left_matrix * n.image_bytes
         images, rows, cols = block
         count, block_number = images.count * rows.count * cols.count, task // n.block_tasks
@@ -93,7 +66,7 @@ class Nest:
             with xp.when((n.remove_zeros != 0) & (is_new | (number.start == 0))):
                 self.sum_rows(left.value, count)
         panel = Panel(xp, n, right_matrix + group.start, group.start, number.start)
-        pixel = (pair.start + images.start) * n.out_pixels + rows.start * n.out_cols + cols.start
+        pixel = (pair + images.start) * n.out_pixels + rows.start * n.out_cols + cols.start
         with xp.loop(0, n.chunks) as chunk:
             self.run_chunk(left.value, panel, chunk, pixel, count)
 
@@ -193,7 +166,7 @@ def prepare(
     threads: int,
     *,
     planar_out: bool = False,
-    pairing: Pairing = Pairing(),  # noqa: B008
+    pairing: Pairing = ONE_PAIR,
 ) -> Callable[..., Array] | None:
     """A function of (images, weight, bias, residual), unless a block needs too much scratch.
 
@@ -201,7 +174,7 @@ def prepare(
     """
     packer = Packer(plan, arithmetic, matrices, threads)
     out_pixels = images.rows.outputs * images.cols.outputs
-    pixels, panels = pairing.count * images.batch * out_pixels, packer.numbers["panels"]
+    pixels, panels = pairing.pairs * images.batch * out_pixels, packer.numbers["panels"]
     share = pixels * images.groups * panels // (TASKS_PER_THREAD * threads)
     left = Patches(images, plan.left, arithmetic, share if threads > 1 else pixels)
     corrections, tables = _right_zeros(plan, arithmetic)
@@ -219,10 +192,9 @@ def prepare(
         return None
     channels = images.groups * matrices.columns
     padded_products = pixels * images.groups * panels * packer.numbers["panel_columns"]
+    grid = (pairing.outer.turns, pairing.inner.turns, *left.grid, images.groups, panels)
     numbers = {
-        **box_parameters(
-            (pairing.count, *left.grid, images.groups, panels), (1, *left.block, 1, 1)
-        ),
+        **box_parameters(grid, (1, 1, *left.block, 1, 1)),
         **writing_numbers(arithmetic.total, channels, out_pixels, planar_out),
         **(packer.numbers | left.numbers | pairing.numbers | corrections | memory),
         "nanoseconds": arithmetic.nanoseconds(padded_products * (matrices.depth + 16)),

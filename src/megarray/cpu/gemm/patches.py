@@ -40,6 +40,11 @@ class Images(NamedTuple):
         return self.channels // self.groups * (self.cols.kernel if joined else 1)
 
 
+def pointwise(size: int) -> Sweep:
+    """A window of one pixel."""
+    return Sweep(size, kernel=1, stride=1, padding=0, dilation=1)
+
+
 def _reach(sweep: Sweep, outputs: int) -> int:
     return (outputs - 1) * sweep.stride + sweep.span
 

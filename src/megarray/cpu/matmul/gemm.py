@@ -1,0 +1,24 @@
+"""Matrices in the blocked product. The left one is an image of one row, with a pixel for each."""
+
+import math
+
+import numpy as np
+
+from megarray.cpu.gemm import blocked
+from megarray.cpu.gemm.arithmetic import arithmetic_of
+from megarray.cpu.gemm.pairing import Pairing
+from megarray.cpu.gemm.panels import Matrices
+from megarray.cpu.gemm.patches import Images, pointwise
+from megarray.plans.base import Kernel
+from megarray.plans.products import MatmulPlan
+
+
+def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel | None:
+    arithmetic = arithmetic_of(plan)
+    assert arithmetic is not None
+    images = Images(1, plan.depth, 1, pointwise(1), pointwise(plan.m), plan.transpose_left)
+    matrices = Matrices(math.prod(plan.right_batch), 1, plan.depth, plan.n, plan.transpose_right)
+    run = blocked.prepare(
+        plan, arithmetic, images, matrices, np.ascontiguousarray, threads, pairing=pairing
+    )
+    return Kernel("cpu.matmul.gemm", run) if run else None
