@@ -1,18 +1,21 @@
 """Arrays of any strides: loop nests as tables, and vectors of evenly spaced elements."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from megarray.arrays import INT64, Array, Shape
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import concatenate, picked
+from megarray.cpu.sizes import ceil_div
 
 MAX_VIEWS = 4  # how many sets of strides one plan keeps its loops for
 MAX_STEP = 4  # elements up to so far apart are picked out of whole vectors
 ANY_STEP = 0
+TASK_NANOSECONDS = 3000
 
 
 class Axis(NamedTuple):
@@ -25,10 +28,15 @@ class Axis(NamedTuple):
 
     def pieces(self, length: int) -> "Axis":
         """The loop over pieces of ``length``. The last may be shorter."""
-        return Axis(-(-self.size // length), *(stride * length for stride in self[1:]))
+        return Axis(ceil_div(self.size, length), *(stride * length for stride in self[1:]))
 
 
 NO_AXIS = Axis(1, 0, 0)
+
+
+def distance(axis: Axis) -> float:
+    """The key that sorts axes as they lie in the source. A broadcast axis repeats all others."""
+    return abs(axis.source) or math.inf
 
 
 def dense_strides(shape: Sequence[int], itemsize: int = 1) -> Shape:
@@ -86,6 +94,28 @@ def walk(
             for offset, step in zip(offsets, steps, strict=True):
                 offset.value += step
         turn.value = end.value
+
+
+def share_out(table: Array, nanoseconds: float) -> dict[str, Any]:
+    """The arguments of ``bind`` that ``walk_tasks`` needs, for a nest that takes so long."""
+    turns = math.prod(table[:, 0].tolist())
+    each = math.ceil(turns * min(1, TASK_NANOSECONDS / nanoseconds))
+    return {
+        "tasks": ceil_div(turns, each),
+        "nanoseconds": nanoseconds,
+        "turns": turns,
+        "each": each,
+    }
+
+
+@contextmanager
+def walk_tasks(xp: Lanes, call: Call, position: int, strides: int) -> Iterator[list[Value]]:
+    """``walk`` this thread's share of a whole nest. Yields only the offsets."""
+    turns, each = call.integers("turns each")
+    with call.tasks() as task:
+        stop = xp.minimum((task + 1) * each, turns)
+        with walk(xp, call, position, strides, task * each, stop) as (_, *offsets):
+            yield offsets
 
 
 def step_of(stride: int, itemsize: int) -> int:

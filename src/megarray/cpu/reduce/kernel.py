@@ -15,6 +15,7 @@ from megarray.cpu.reduce.totals import (
     stored,
 )
 from megarray.cpu.simd import Call, Lanes, Value, traced
+from megarray.cpu.simd.squares import halved
 from megarray.cpu.strided import Spaced, walk
 
 
@@ -76,15 +77,16 @@ class Runs:
         self.slots = width * self.each
 
     def add_block(self, source: Spaced, first_row: Value, first: Value) -> None:
-        xp, piece = self.xp, self.totals.how.depth * UNROLL * self.lanes
+        xp, totals = self.xp, self.totals
+        piece = totals.how.depth * UNROLL * self.lanes
         rows = xp.minimum(self.rows - first_row, self.block)
         length = xp.minimum(self.run - first, self.span)
         with xp.loop(0, self.width) as result, xp.loop(0, rows) as row:
             run = source.skip(result * self.pitch + row * self.row_stride)
             with xp.loop(0, length, piece) as start:
                 partial = self._partial(run, start, xp.minimum(start + piece, length))
-                total = self._halved(xp.astype(partial, self.totals.how.total), self.each)
-                self.totals.add(result * self.each, total)
+                total = halved(xp.astype(partial, totals.how.total), totals.combine, self.each)
+                totals.add(result * self.each, total)
 
     def _partial(self, run: Spaced, start: Value, stop: Value) -> Value:
         xp, totals, lanes, wide = self.xp, self.totals, self.lanes, UNROLL * self.lanes
@@ -94,7 +96,7 @@ class Runs:
             with xp.loop(start, stop & -wide, wide) as at:
                 several.value = totals.plus(several.value, run.load(at, wide))
             totals.watch(several.value)
-            partial.value = self._halved(several.value, lanes)
+            partial.value = halved(several.value, totals.combine, lanes)
         with xp.loop(stop & -wide, stop & -lanes, lanes) as at:
             partial.value = totals.plus(partial.value, run.load(at, lanes))
         left = stop & lanes - 1
@@ -102,11 +104,6 @@ class Runs:
             partial.value = totals.plus(partial.value, run.load(stop - left, lanes, left), left)
         totals.watch(partial.value)
         return partial.value
-
-    def _halved(self, x: Value, lanes: int) -> Value:
-        while x.size > lanes:
-            x = self.totals.combine(x[: x.size // 2], x[x.size // 2 :])
-        return x
 
     def collapse(self) -> None:
         values, each = self.totals.values, self.each

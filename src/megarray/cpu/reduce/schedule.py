@@ -12,7 +12,16 @@ from typing import NamedTuple
 from megarray.arrays import Array, Shape
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.reduce.totals import Arithmetic
-from megarray.cpu.strided import ANY_STEP, NO_AXIS, Axis, dense_strides, merged, nest_table, step_of
+from megarray.cpu.strided import (
+    ANY_STEP,
+    NO_AXIS,
+    Axis,
+    dense_strides,
+    distance,
+    merged,
+    nest_table,
+    step_of,
+)
 from megarray.plans.reduce import ReducePlan
 
 SHORTEST_VECTOR = 5  # a shorter axis wastes too many lanes
@@ -65,11 +74,7 @@ def _memory_order(plan: ReducePlan, strides: Shape) -> tuple[list[Axis], int, in
             origin, out_origin = origin + (size - 1) * stride, out_origin + (kept - 1) * out
             axis = Axis(size, -stride, -axis.result)
         axes.append(axis)
-    return merged(sorted(reversed(axes), key=_distance)), origin, out_origin
-
-
-def _distance(axis: Axis) -> float:
-    return axis.source or math.inf  # a broadcast axis repeats everything else
+    return merged(sorted(reversed(axes), key=distance)), origin, out_origin
 
 
 def _take(axes: list[Axis], *, kept: bool) -> Axis:
@@ -110,12 +115,12 @@ def _tile_runs(run: Axis, across: Axis, rows: Axis, how: Arithmetic) -> Tiling:
     pitch = min(max(run.source, how.dtype.itemsize), CACHE_LINE)
     span = min(run.size, SPAN_BYTES // pitch + -(SPAN_BYTES // pitch) % 256)
     fit = max(1, SPAN_BYTES // (span * pitch))
-    if _distance(rows) < _distance(across):
+    if distance(rows) < distance(across):
         block = min(rows.size, max(fit, SHORTEST_VECTOR))
         width = fit // block
     else:
         block, width = 1, fit
-    width = max(width, SHORTEST_VECTOR if _distance(across) < run.source else 1)
+    width = max(width, SHORTEST_VECTOR if distance(across) < run.source else 1)
     return Tiling(
         across, min(across.size, width, TOTALS_BYTES // CACHE_LINE), rows, block, run, span
     )
@@ -145,7 +150,7 @@ def schedule(plan: ReducePlan, strides: Shape, how: Arithmetic) -> Schedule:
     kept.sort(key=lambda axis: abs(axis.result))
     # Blocks have no place in the result, so they count rows and the elements of a run instead.
     reduced = [rows._replace(result=1).pieces(block), run._replace(other=1).pieces(span)]
-    reduced = sorted([*reduced, *(axis for axis in axes if not axis.result)], key=_distance)
+    reduced = sorted([*reduced, *(axis for axis in axes if not axis.result)], key=distance)
     tiles, blocks = (math.prod(axis.size for axis in nest) for nest in (kept, reduced))
 
     along_runs = run is not NO_AXIS

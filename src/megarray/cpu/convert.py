@@ -1,0 +1,161 @@
+"""``quantize`` and ``dequantize`` in one pass over an array of any strides."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from megarray.arrays import FLOAT32, Array, DType, Shape
+from megarray.cpu.results import allocator
+from megarray.cpu.simd import Call, Lanes, Value, traced
+from megarray.cpu.simd.squares import halved
+from megarray.cpu.strided import (
+    ANY_STEP,
+    MAX_VIEWS,
+    Axis,
+    Spaced,
+    dense_strides,
+    merged,
+    nest_table,
+    share_out,
+    step_of,
+    walk_tasks,
+)
+from megarray.formulas.rounding import clamp, decode, encode
+from megarray.plans.base import Kernel
+from megarray.plans.convert import ConvertPlan
+from megarray.plans.encoding import Encoding
+
+SOURCE, RESULT, NEST, NUMBERS = range(4)
+SCALE, ZERO_POINT, INVERSE = range(3)
+BIAS, FRACTION_BITS = 768, 14
+SAFE_SCALE = 2.0**100  # up to here either way, a scale's inverse is as accurate as any float32
+UNROLL = 4
+SPAN = 4096  # the elements of one turn
+SHORT_RUN, MAX_REPEATED = 48, 1 << 15  # short runs of one scale get a scale for each element
+SHORT_ROW = 256
+NANOSECONDS_PER_ELEMENT = 0.06
+
+
+def _estimated(
+    xp: Lanes, x: Value, inverse: Value, zero_point: Value, out: Encoding
+) -> tuple[Value, Value]:
+    """8-bit levels without a division, and whether any is so near a tie that it may be wrong.
+
+    ``BIAS`` turns the quotient into fixed point, with the level just above ``FRACTION_BITS``. Its
+    error is at most 1.25 units of the last place, so 2 on each side of a tie are in doubt.
+    """
+    fixed = xp.fma(x, inverse, zero_point + (BIAS + 0.5 + 2 * 2.0**-FRACTION_BITS))
+    bits = clamp(xp, fixed, BIAS + out.low + 0.5, BIAS + out.high + 0.5).view(xp.uint32)
+    lanes = xp.lanes(FLOAT32)
+    nearest = halved(bits & (1 << FRACTION_BITS) - 4, xp.minimum, lanes)
+    doubtful = xp.isnan(halved(fixed, operator.add, lanes)) | (nearest == 0)
+    return xp.astype(bits >> FRACTION_BITS, xp.uint8).view(out.dtype), xp.any(doubtful)
+
+
+@traced
+def convert_rows(
+    xp: Lanes,
+    call: Call,
+    dtype: DType,
+    real: DType,
+    out: Encoding,
+    step: int,
+    per_lane: bool,
+    estimates: bool,
+) -> None:
+    source = Spaced(call.array(SOURCE, dtype), call.integer("stride"), step)
+    result = call.array(RESULT, out.dtype)
+    tables = [call.array(NUMBERS, FLOAT32) + k * call.extent(NUMBERS, 1) for k in range(3)]
+    extent, span = call.integers("extent span")
+    lanes = xp.lanes(FLOAT32)
+    with walk_tasks(xp, call, NEST, 4) as (offset, out_offset, channel, position):
+        row, length = source.skip(offset), xp.minimum(extent - position, span)
+        shared = [table.load(channel) for table in tables]
+
+        def number(kind: int, at: Value, lanes: int) -> Value:
+            return tables[kind].load(channel + at, lanes) if per_lane else shared[kind]
+
+        def convert(x: Value, at: Value) -> Value:
+            scale, zero = (xp.astype(number(k, at, x.size), real) for k in (SCALE, ZERO_POINT))
+            if out.scaled:
+                return encode(xp, xp.astype(x, real), out, scale, zero)
+            return decode(xp, x, scale, zero)
+
+        wide = UNROLL * lanes
+        with xp.loop(0, length & -wide, wide) as at:
+            x = row.load(at, wide)
+            if estimates:
+                inverse, zero = (number(k, at, wide) for k in (INVERSE, ZERO_POINT))
+                levels, in_doubt = _estimated(xp, xp.astype(x, FLOAT32), inverse, zero, out)
+                result.store(out_offset + at, levels)
+                with xp.when(in_doubt, likely=False):
+                    result.store(out_offset + at, convert(x, at))
+            else:
+                result.store(out_offset + at, convert(x, at))
+        with xp.loop(length & -wide, length, lanes) as at:
+            left = length - at
+            result.store(out_offset + at, convert(row.load(at, lanes, left), at), count=left)
+
+
+def _numbers(plan: ConvertPlan) -> tuple[Array, Shape]:
+    """Rows of scales, zero points and inverse scales, and the strides of the array's axes in them."""
+    qtype, shape = plan.qtype, plan.out_shape
+    inverse = 1 / np.clip(qtype.scale, 1 / SAFE_SCALE, SAFE_SCALE)
+    numbers = np.array([qtype.scale, qtype.zero_point, inverse], FLOAT32).reshape(3, -1)
+    covered = [1] * len(shape)
+    if qtype.axis is not None:
+        axis = qtype.axis % len(shape)
+        covered[axis], run = shape[axis], math.prod(shape[axis + 1 :])
+        if run < SHORT_RUN and shape[axis] * run <= MAX_REPEATED:
+            numbers, covered[axis:] = np.repeat(numbers, run, 1), shape[axis:]
+    return numbers, tuple(s * (n > 1) for n, s in zip(covered, dense_strides(covered), strict=True))
+
+
+def _rows(axes: list[Axis], numbers: Array) -> tuple[Axis, int, Array]:
+    """Remove the innermost loop from ``axes``. Returns it, its span, and the numbers for it."""
+    row = axes.pop(0)
+    follows = axes and axes[0].source == row.size * row.source
+    if not (follows and row.other and row.size == numbers.shape[1] < SHORT_ROW):
+        return row, SPAN, numbers
+    # Short rows are joined, and their numbers repeated until they fill whole vectors.
+    span = math.lcm(row.size, 64)
+    span *= -(-4 * SHORT_ROW // span)
+    joined = Axis(row.size * axes.pop(0).size, row.source, 1)
+    return joined, span, np.tile(numbers, span // row.size)
+
+
+def prepare(plan: ConvertPlan, threads: int) -> Kernel:
+    shape, empty = plan.out_shape, allocator(plan.out_shape, plan.out_dtype)
+    out, safe = Encoding.of(plan.out_type), np.abs(np.log2(plan.qtype.scale)) < np.log2(SAFE_SCALE)
+    estimates = out.dtype.itemsize == 1 and bool(safe.all())
+
+    @lru_cache(maxsize=MAX_VIEWS)
+    def for_view(strides: Shape) -> Callable[[Array], Array]:
+        numbers, channel_strides = _numbers(plan)
+        axes = [*map(Axis, shape, strides, dense_strides(shape), channel_strides)]
+        axes = merged(reversed(axes)) or [Axis(1, plan.dtype.itemsize, 1)]
+        per_lane = bool(axes[0].other)
+        row, span, numbers = _rows(axes, numbers)
+        numbers = np.concatenate([numbers, np.ones((3, 16), FLOAT32)], 1)  # for the last vector
+        table = nest_table([(*row.pieces(span), span), *((*axis, 0) for axis in axes)])
+        step = step_of(row.source, plan.dtype.itemsize)
+        nanoseconds = math.prod(shape) * (0.5 if step == ANY_STEP else NANOSECONDS_PER_ELEMENT)
+        program = convert_rows(plan.dtype, plan.real, out, step, per_lane, estimates)
+        launch = program.bind(
+            **share_out(table, nanoseconds),
+            threads=threads,
+            stride=row.source,
+            extent=row.size,
+            span=span,
+        )
+
+        def run(x: Array) -> Array:
+            launch(x, result := empty(), table, numbers)
+            return result
+
+        return run
+
+    return Kernel("cpu.convert", lambda x: for_view(x.strides)(x))

@@ -1,0 +1,142 @@
+"""Any permutation of axes in one pass, a tile at a time.
+
+A tile spans two axes: the result's innermost, its *columns*, and the one that is innermost in the
+source, its *rows*.
+"""
+
+import math
+from functools import lru_cache
+
+from megarray.arrays import Array, Shape
+from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.permute import kernels
+from megarray.cpu.results import allocator
+from megarray.cpu.simd import Launch, Program, current_target
+from megarray.cpu.sizes import even_part
+from megarray.cpu.strided import (
+    MAX_VIEWS,
+    NO_AXIS,
+    Axis,
+    dense_strides,
+    distance,
+    merged,
+    nest_table,
+    share_out,
+)
+from megarray.plans.base import Kernel
+from megarray.plans.convert import PermutePlan
+
+WORD_SIZES = (1, 2, 4, 8)
+SQUARE_BYTES = 16
+MAX_PLANES = 8
+TILE_BYTES, LONG_BYTES, SHORT_BYTES = 16 << 10, 1 << 10, 256
+CACHED_BYTES = 16 << 20
+NANOSECONDS_PER_BYTE, NANOSECONDS_PER_LONE_ELEMENT = 0.025, 0.4
+
+
+def _floor_power(n: int) -> int:
+    return 1 << max(n.bit_length() - 1, 0)
+
+
+def _crowded(stride: int) -> bool:
+    """Whether lines so far apart compete for the same few places in the cache."""
+    return stride % 1024 == 0
+
+
+def _element_size(axes: list[Axis], itemsize: int) -> int:
+    """Remove a short axis that is innermost in both arrays, and make one element of it."""
+    if len(axes) < 2 or axes[0].source != itemsize:
+        return itemsize
+    size = axes[0].size * itemsize
+    if size in WORD_SIZES or (size == SQUARE_BYTES and any(axis.source == size for axis in axes)):
+        del axes[0]
+        return size
+    return itemsize
+
+
+def _transposer(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
+    crowded = _crowded(columns.source) or _crowded(rows.result)
+    # Blocks of bytes a whole line wide would not fit in narrower registers.
+    lanes = (CACHE_LINE if size > 1 or crowded else current_target().vector_bytes) // size
+    side = _floor_power(min(rows.size, columns.size, SQUARE_BYTES // size))
+    width = _floor_power(min(columns.size, lanes))
+    # A step of full height reads each line once, but writes to many rows and fills the registers.
+    tall = _crowded(columns.source) or width < lanes or not (size < 4 or _crowded(rows.result))
+    height = lanes if tall and rows.size >= lanes else side
+    by_rows = rows.result > abs(columns.source) and (_crowded(rows.result) or nbytes > CACHED_BYTES)
+    return kernels.transpose(size, side, height, width, by_rows)
+
+
+def _program(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
+    if columns.source == size or rows.source != size:
+        return kernels.copy_rows(size)
+    if size in WORD_SIZES:
+        lanes = current_target().vector_bytes // size
+        if columns.size <= MAX_PLANES and rows.result == columns.size * size and rows.size >= lanes:
+            return kernels.interleave_planes(size, columns.size)
+        if rows.size <= MAX_PLANES and columns.source == rows.size * size and columns.size >= lanes:
+            return kernels.split_planes(size, rows.size)
+    return _transposer(rows, columns, size, nbytes)
+
+
+def _tile_size(rows: Axis, columns: Axis, size: int) -> tuple[int, int]:
+    """A tile is long in the array where its lines lie further apart."""
+    area, line = TILE_BYTES // size, CACHE_LINE // size
+
+    def sides(long: Axis, short: Axis, long_bytes: int, short_bytes: int) -> tuple[int, int]:
+        across = min(short.size, even_part(short.size, short_bytes // size, line))
+        return even_part(long.size, max(long_bytes // size, area // across), line), across
+
+    if columns.source == size:
+        width = min(columns.size, area)
+        return area // width, width
+    if abs(columns.source) >= rows.result:
+        return sides(rows, columns, LONG_BYTES, SHORT_BYTES)
+    if _crowded(rows.result):  # the source is then read more than once, so it must stay cached
+        return sides(columns, rows, SHORT_BYTES, LONG_BYTES)[::-1]
+    return sides(columns, rows, LONG_BYTES, SHORT_BYTES)[::-1]
+
+
+def _bound(plan: PermutePlan, strides: Shape, threads: int) -> tuple[Launch, Array]:
+    """The kernel for a source of these strides, and its nest of tiles."""
+    itemsize = plan.out_dtype.itemsize
+    shape, moved = ([numbers[axis] for axis in plan.axes] for numbers in (plan.split, strides))
+    axes = merged(reversed([*map(Axis, shape, moved, dense_strides(shape, itemsize))]))
+    size, nbytes = _element_size(axes, itemsize), math.prod(shape) * itemsize
+    columns = axes.pop(0) if axes else NO_AXIS
+    if columns.source != size:
+        axes.sort(key=distance)
+    rows = axes.pop(0) if axes else NO_AXIS
+    height, width = _tile_size(rows, columns, size)
+    loops = [(*rows._replace(other=1).pieces(height), 0), (*columns.pieces(width), width)]
+    loops += [(*axis, 0) for axis in axes]
+    table = nest_table(sorted(loops, key=lambda loop: min(abs(loop[1]), loop[2])))
+    vectors = size in (rows.source, columns.source)
+    each = NANOSECONDS_PER_BYTE if vectors else NANOSECONDS_PER_LONE_ELEMENT / size
+    launch = _program(rows, columns, size, nbytes).bind(
+        **share_out(table, nbytes * each),
+        threads=threads,
+        rows=rows.size,
+        columns=columns.size,
+        height=height,
+        width=width,
+        row_stride=rows.source,
+        column_stride=columns.source,
+        result_stride=rows.result,
+    )
+    return launch, table
+
+
+def prepare(plan: PermutePlan, threads: int) -> Kernel | None:
+    if plan.out_dtype.itemsize not in WORD_SIZES or plan.out_dtype.hasobject:
+        return None
+    empty = allocator(plan.out_shape, plan.out_dtype)
+    for_view = lru_cache(MAX_VIEWS)(lambda strides: _bound(plan, strides, threads))
+
+    def run(x: Array) -> Array:
+        x = x.reshape(plan.split)
+        launch, table = for_view(x.strides)
+        launch(x, result := empty(), table)
+        return result
+
+    return Kernel("cpu.permute", run)

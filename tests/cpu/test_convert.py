@@ -1,0 +1,97 @@
+"""The CPU kernel of quantize and dequantize, bit for bit."""
+
+import numpy as np
+import pytest
+
+import megarray
+from megarray import QuantizedArray, qint4, qint8, qint32, quint8
+from tests import reference
+from tests.support.arrays import awkward, random
+from tests.support.compare import assert_matches, stored
+from tests.support.kernels import ran
+
+
+def check(op, *operands):
+    with ran() as names:
+        actual = getattr(megarray, op)(*operands)
+    assert names == ["cpu.convert"]
+    with megarray.config_context(kernels=False):
+        np.testing.assert_array_equal(
+            stored(actual), stored(getattr(megarray, op)(*operands)), strict=True
+        )
+    assert_matches(actual, getattr(reference, op)(*operands))
+
+
+def alone_in_vectors(values):
+    """Zeros between the values, so that no doubt about one has its neighbours divided exactly."""
+    x = np.zeros((values.size, 65), values.dtype)
+    x[:, 0] = values
+    return x.ravel()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("rounding", ["away", "even"])
+def test_values_at_and_around_every_tie(rng, dtype, rounding):
+    for scale in np.float32([0.5, 0.1, *np.exp(rng.uniform(-20, 20, 3))]):
+        ties = np.arange(-256.5, 257)[:, None] + np.arange(-8, 9) * 2.0**-15
+        x = alone_in_vectors((ties * scale).astype(dtype).ravel())
+        for zero_point in 0, 255:
+            check("quantize", x, quint8(scale, zero_point, rounding=rounding))
+        check("quantize", x, qint8(scale, rounding=rounding))
+
+
+@pytest.mark.parametrize("scale", [1e-44, 1e-29, 0.3, 1e29, 3e38])
+def test_any_bits_at_any_scale(rng, scale):
+    special = np.float32([np.inf, -np.inf, -0.0, 1e-45, 3.4e38])
+    nans = (rng.integers(0, 2**32, 50, "u4") | 0x7F800001).view("f4")
+    noise = rng.integers(0, 2**32, 999, "u4").view("f4")
+    with np.errstate(all="ignore"):
+        near = (rng.uniform(-9, 9, 999) * scale).astype("f4")
+        x = alone_in_vectors(np.concatenate([special, nans, noise, near]))
+        for qtype in qint4(scale), quint8(scale, 7), qint32(scale):
+            check("quantize", x, qtype)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "uint8", "int16", "int32", "uint64"])
+def test_other_input_types(rng, dtype):
+    x = awkward(random(rng, (1003,), dtype), "guard_after")
+    check("quantize", x, quint8(np.abs(x / 200).max(), 100))
+
+
+@pytest.mark.parametrize("size", [1, 15, 16, 17, 63, 64, 65, 4095, 4096, 4097])
+@pytest.mark.parametrize("guard", ["guard_before", "guard_after"])
+def test_tails(rng, size, guard):
+    check("quantize", awkward(random(rng, (size,), "float32"), guard), qint8(0.01))
+    check("dequantize", awkward(random(rng, (size,), "quint8"), guard))
+
+
+def check_per_channel(rng, shape, axis, view):
+    scales, zeros = rng.uniform(0.005, 0.02, shape[axis]), rng.integers(0, 256, shape[axis])
+    qtype = quint8(scales, zeros, axis=axis)
+    check("quantize", view(random(rng, shape, "float32")), qtype)
+    check("dequantize", QuantizedArray(view(random(rng, shape, "uint8")), qtype))
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(1000, 3), (9, 255), (3, 4100), (5, 13, 3, 3), (2, 5, 7, 7), (1, 1), (3, 1, 70)],
+    ids=str,
+)
+def test_a_scale_for_each_index_of_any_axis(rng, shape):
+    for axis in range(-1, len(shape)):
+        check_per_channel(rng, shape, axis, lambda x: awkward(x, "guard_after"))
+
+
+@pytest.mark.parametrize(
+    "view", ["negative_stride", "fortran", "strided", "cropped", "broadcast", "unaligned"]
+)
+def test_views_are_read_in_place(rng, view):
+    for shape in (3, 5, 70), (70, 5, 3):
+        for axis in range(3):
+            check_per_channel(rng, shape, axis, lambda x: awkward(x, view))
+
+
+def test_threads_share_a_large_array(rng):
+    with megarray.config_context(threads=3):
+        for axis in range(3):
+            check_per_channel(rng, (7, 1001, 67), axis, np.asarray)

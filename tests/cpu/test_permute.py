@@ -1,0 +1,86 @@
+"""The CPU kernels of relayout and of other permutations, against NumPy's transpose."""
+
+import itertools
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import megarray
+from megarray.cpu.permute import kernels
+from megarray.ops.layouts import permuted
+from tests.reference.layouts import from_nchw
+from tests.support.arrays import awkward, random
+from tests.support.kernels import ran
+
+GUARDS = ["guard_before", "guard_after"]
+FORMATS = ["NCHW", "NHWC", "NHWCD4", "NCHW4", "NCHW88", "NCHW32"]
+
+
+def check(x, axes):
+    expected = x.transpose(axes)
+    with ran() as names:
+        actual = permuted(x, tuple(axes), expected.shape)
+    assert names == ["cpu.permute"]
+    assert actual.flags.c_contiguous
+    np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32", "uint64"])
+def test_transposes_around_every_edge_of_a_block(rng, dtype):
+    line = 64 // np.dtype(dtype).itemsize
+    for short, long in itertools.product([3, 9, line - 1, line + 1], [line, 5 * line + 3]):
+        for shape, guard in itertools.product([(short, long), (long, short)], GUARDS):
+            check(awkward(random(rng, (2, *shape), dtype), guard), (0, 2, 1))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shape", "axes", "dtype"),
+    [
+        ("interleave_planes", (2, 3, 5507), (0, 2, 1), "uint8"),
+        ("interleave_planes", (7, 601), (1, 0), "float32"),
+        ("split_planes", (2, 5507, 3), (0, 2, 1), "uint8"),
+        ("split_planes", (1025, 8), (1, 0), "int16"),
+        ("transpose", (131, 523), (1, 0), "float32"),
+        ("transpose", (70, 1024), (1, 0), "uint8"),
+        ("transpose", (1024, 70), (1, 0), "float32"),
+        ("transpose", (37, 19, 4), (1, 0, 2), "int8"),
+        ("transpose", (37, 19, 4), (1, 0, 2), "float32"),
+        ("transpose", (5, 6, 4, 4), (0, 1, 3, 2), "float32"),
+        ("copy_rows", (37, 19, 3), (1, 0, 2), "uint8"),
+        ("copy_rows", (3, 5, 4099), (1, 0, 2), "float32"),
+        ("copy_rows", (1, 1, 1), (2, 0, 1), "float64"),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("guard", GUARDS)
+def test_each_kernel_across_tiles(rng, kernel, shape, axes, dtype, guard):
+    with mock.patch.object(kernels, kernel, wraps=getattr(kernels, kernel)) as chosen:
+        check(awkward(random(rng, shape, dtype), guard), axes)
+    assert chosen.called
+
+
+@pytest.mark.parametrize(
+    "view", ["negative_stride", "fortran", "strided", "cropped", "broadcast", "unaligned"]
+)
+def test_views_are_read_in_place(rng, view):
+    x = awkward(random(rng, (3, 18, 5, 21), "float32"), view)
+    for axes in itertools.permutations(range(4)):
+        check(x, axes)
+
+
+def test_random_permutations_of_seven_axes(rng):
+    for _ in range(60):
+        x = random(rng, rng.choice([1, 2, 3, 4, 4, 8], 7), "float32")
+        check(awkward(x, "guard_after"), rng.permutation(7).tolist())
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_relayout_between_all_layouts(rng, dtype, threads):
+    x = random(rng, (2, 96, 41, 53), dtype)
+    stored = {format: np.ascontiguousarray(from_nchw(x, format)) for format in FORMATS}
+    with megarray.config_context(threads=threads):
+        for source, target in itertools.product(FORMATS, repeat=2):
+            actual = megarray.relayout(stored[source], source, target)
+            np.testing.assert_array_equal(actual, stored[target], strict=True)

@@ -1,0 +1,143 @@
+"""The CPU kernel of reduce: each kind of loop, at its edges and on views."""
+
+import math
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import megarray
+from megarray.cpu import reduce as tuned
+from tests import reference
+from tests.support.arrays import awkward, guarded, random
+from tests.support.compare import assert_matches
+from tests.support.kernels import ran
+
+VIEWS = ["guard_before", "negative_stride", "fortran", "strided", "cropped", "broadcast"]
+# One shape for each kind of loop, large enough for several tiles or parts.
+LARGE = [
+    ((300_001,), None),
+    ((2001, 77), 1),
+    ((1501, 523), 0),
+    ((5, 30_001), 0),
+    ((100_003, 3), 0),
+    ((100_003, 3), 1),
+    ((9, 37, 1001), (0, 2)),
+    ((9, 1001, 37), 1),
+    ((20_001, 3, 3), 1),
+]
+
+
+def reduce(x, mode, axis=None, **options):
+    with ran() as names:
+        result = megarray.reduce(x, mode, axis, **options)
+    assert names == ["cpu.reduce"]
+    return result
+
+
+def check_sum(x, axis):
+    """Integers, whose sum shows any element that is missed or taken twice."""
+    expected = x.sum(axis, "u8" if x.dtype.kind == "u" else "i8")
+    np.testing.assert_array_equal(reduce(x, "sum", axis), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "along_runs", "step", "side_by_side", "shared"),
+    [
+        ((300_001,), None, True, 1, False, True),
+        ((2001, 77), 1, True, 1, False, False),
+        ((5, 30_001), 0, False, 1, False, False),
+        ((3001, 1201), 0, False, 1, False, True),
+        ((400_003, 3), 0, False, 1, True, True),
+        ((100_003, 3), 1, False, 3, False, False),
+        ((20_001, 3, 3), 1, False, 0, False, False),
+    ],
+    ids=str,
+)
+def test_the_shape_chooses_the_loop(rng, shape, axis, along_runs, step, side_by_side, shared):
+    seen, schedule = [], tuned.schedule
+    with mock.patch.object(tuned, "schedule", lambda *a: seen.append(schedule(*a)) or seen[-1]):
+        check_sum(guarded(random(rng, shape, "int16"), "after"), axis)
+    [work] = seen
+    assert (work.along_runs, work.step) == (along_runs, step)
+    assert (work.parameters["side_by_side"] > 1, work.shared_tiles > 0) == (side_by_side, shared)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mode"), [("uint8", "min"), ("int8", "sum"), ("float32", "max"), ("float64", "sum")]
+)
+@pytest.mark.parametrize("side", ["before", "after"])
+def test_lengths_around_whole_vectors(rng, dtype, mode, side):
+    for length in [2, 3, 4, 5, *(2**k + d for k in range(3, 9) for d in (-1, 0, 1))]:
+        for shape in (19, length), (length, 19):
+            x = guarded(random(rng, shape, dtype), side)
+            for axis in 0, 1:
+                assert_matches(reduce(x, mode, axis), reference.reduce(x, mode, axis))
+
+
+@pytest.mark.parametrize(("shape", "axis"), LARGE, ids=str)
+@pytest.mark.parametrize("view", VIEWS)
+def test_views_are_read_in_place(rng, shape, axis, view):
+    check_sum(awkward(random(rng, shape, "int16"), view), axis)
+
+
+def test_random_views_and_axes(rng):
+    for _ in range(400):
+        shape = rng.choice([1, 2, 3, 4, 7, 16, 33, 70], rng.integers(1, 5))
+        x = guarded(
+            random(rng, np.minimum(shape, [300, 70, 33, 7][: len(shape)]), "int16"), "after"
+        )
+        x = x[tuple(slice(None, None, rng.choice([1, 1, 1, 2, 3, 4, 5, -1, -2])) for _ in shape)]
+        axes = tuple(np.flatnonzero(rng.integers(0, 2, x.ndim)).tolist())
+        check_sum(x.transpose(rng.permutation(x.ndim)), axes)
+
+
+@pytest.mark.parametrize(("shape", "axis"), LARGE, ids=str)
+def test_the_thread_count_changes_no_bit(rng, shape, axis):
+    x, results = rng.standard_normal(shape), []
+    for threads in 1, 2, 5:
+        with megarray.config_context(threads=threads):
+            results.append(reduce(x, "sum", axis).tobytes())
+    assert len(set(results)) == 1
+
+
+@pytest.mark.parametrize(("shape", "axis"), LARGE, ids=str)
+@pytest.mark.parametrize(("dtype", "rtol"), [("float32", 5e-7), ("float64", 1e-15)])
+def test_errors_do_not_grow_with_the_count(shape, axis, dtype, rtol):
+    x = np.full(shape, 0.1, dtype)
+    total = reduce(x, "sum", axis)
+    np.testing.assert_allclose(total, math.fsum(x.flat[: x.size // total.size]), rtol=rtol)
+
+
+@pytest.mark.parametrize(("shape", "axis"), LARGE, ids=str)
+def test_narrow_partial_sums_hold_the_largest_terms(shape, axis):
+    check_sum(np.full(shape, 255, "uint8"), axis)
+    lowest = megarray.QuantizedArray(np.zeros(shape, "uint8"), megarray.quint8(1, 255))
+    total = reduce(lowest, "sum", axis).values
+    np.testing.assert_array_equal(total, -255 * math.prod(shape) // total.size)
+
+
+@pytest.mark.parametrize("shape", [(3, 200), (200, 3), (200, 70)], ids=str)
+def test_a_float32_partial_sum_may_overflow_where_the_result_does_not(shape):
+    x = np.full(shape, 3e38, "float32")
+    for axis in 0, 1:
+        np.testing.assert_array_equal(reduce(x, "mean", axis), np.float32(3e38))
+    assert reduce(np.stack([x, -x], -1), "sum") == 0
+
+
+def test_a_product_is_not_lost_to_overflow_in_one_lane():
+    assert reduce(np.arange(100_000.0), "product") == 0
+    assert reduce(np.tile([2.0**100, 2.0**-100], 5000), "product") == 1
+
+
+def test_every_nonzero_byte_is_one_true():
+    x = np.arange(256, dtype="uint8").view(bool)
+    assert reduce(x, "sum") == 255
+    assert reduce(x, "max").view("uint8") == 1
+
+
+def test_an_overflow_in_one_of_many_parts_is_reported():
+    values = np.zeros((3, 200_000), "int32")
+    values[2, [0, -1]] = 2**30
+    with megarray.config_context(threads=2), pytest.raises(OverflowError, match="qint32"):
+        reduce(megarray.QuantizedArray(values, megarray.qint32(1)), "sum", 1)
