@@ -8,6 +8,8 @@ import pytest
 
 import megarray
 from megarray.cpu import reduce as tuned
+from megarray.cpu.reduce.loops import Columns, Runs, ShortRuns
+from megarray.cpu.strided import ANY_STEP
 from tests import reference
 from tests.support.arrays import awkward, guarded, random
 from tests.support.compare import assert_matches
@@ -17,7 +19,9 @@ VIEWS = ["guard_before", "negative_stride", "fortran", "strided", "cropped", "br
 # One shape for each kind of loop, large enough for several tiles or parts.
 LARGE = [
     ((300_001,), None),
-    ((2001, 77), 1),
+    ((2001, 128), 1),
+    ((201, 777), 1),
+    ((9, 301, 37), (0, 2)),
     ((1501, 523), 0),
     ((5, 30_001), 0),
     ((100_003, 3), 0),
@@ -42,25 +46,27 @@ def check_sum(x, axis):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis", "along_runs", "step", "side_by_side", "shared"),
+    ("shape", "axis", "loop", "step", "traits"),
     [
-        ((300_001,), None, True, 1, False, True),
-        ((2001, 77), 1, True, 1, False, False),
-        ((5, 30_001), 0, False, 1, False, False),
-        ((3001, 1201), 0, False, 1, False, True),
-        ((400_003, 3), 0, False, 1, True, True),
-        ((100_003, 3), 1, False, 3, False, False),
-        ((20_001, 3, 3), 1, False, 0, False, False),
+        ((300_001,), None, Runs, 1, ["parts"]),
+        ((201, 777), 1, Runs, 1, []),
+        ((2001, 37), 1, ShortRuns, 1, ["direct"]),
+        ((9, 2001, 37), (0, 2), ShortRuns, 1, []),
+        ((5, 30_001), 0, Columns, 1, ["direct"]),
+        ((3001, 1201), 0, Columns, 1, ["parts"]),
+        ((800_003, 3), 0, Columns, 1, ["parts", "side_by_side"]),
+        ((100_003, 3), 1, Columns, 3, ["direct"]),
+        ((20_001, 3, 3), 1, Columns, ANY_STEP, []),
     ],
     ids=str,
 )
-def test_the_shape_chooses_the_loop(rng, shape, axis, along_runs, step, side_by_side, shared):
+def test_the_shape_chooses_the_loop(rng, shape, axis, loop, step, traits):
     seen, schedule = [], tuned.schedule
     with mock.patch.object(tuned, "schedule", lambda *a: seen.append(schedule(*a)) or seen[-1]):
         check_sum(guarded(random(rng, shape, "int16"), "after"), axis)
     [work] = seen
-    assert (work.along_runs, work.step) == (along_runs, step)
-    assert (work.parameters["side_by_side"] > 1, work.shared_tiles > 0) == (side_by_side, shared)
+    counted = [name for name in ("parts", "side_by_side") if work.parameters[name] > 1]
+    assert (work.loop, work.step, ["direct"] * work.direct + counted) == (loop, step, traits)
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def convert_rows(
 
 
 def _numbers(plan: ConvertPlan) -> tuple[Array, Shape]:
-    """Rows of scales, zero points and inverse scales, and the strides of the array's axes in them."""
+    """Rows of scales, zero points and inverse scales, and each axis's stride along them."""
     qtype, shape = plan.qtype, plan.out_shape
     inverse = 1 / np.clip(qtype.scale, 1 / SAFE_SCALE, SAFE_SCALE)
     numbers = np.array([qtype.scale, qtype.zero_point, inverse], FLOAT32).reshape(3, -1)

@@ -39,6 +39,11 @@ def distance(axis: Axis) -> float:
     return abs(axis.source) or math.inf
 
 
+def is_crowded(stride: int) -> bool:
+    """Whether lines so far apart compete for the same few places in the cache."""
+    return stride % 1024 == 0
+
+
 def dense_strides(shape: Sequence[int], itemsize: int = 1) -> Shape:
     """The strides of a C-contiguous array."""
     strides = [itemsize]
@@ -125,20 +130,24 @@ def step_of(stride: int, itemsize: int) -> int:
 
 
 class Spaced(NamedTuple):
-    """Elements that are ``stride`` bytes apart. ``step`` is ``step_of`` that."""
+    """Elements that are ``stride`` bytes apart. ``step`` is ``step_of`` that.
+
+    The array owns every byte from ``start`` up to the address ``end``, if that is given.
+    """
 
     start: Pointer
     stride: Value
     step: int
+    end: Value | None = None
 
     def skip(self, nbytes: Value) -> "Spaced":
-        return Spaced(self.start.skip(nbytes), self.stride, self.step)
+        return self._replace(start=self.start.skip(nbytes))
 
     def load(self, index: Value, lanes: int, count: Value | None = None) -> Value:
         """Elements from ``index`` on. Lanes past a positive ``count`` hold anything."""
         xp, step = self.start.xp, self.step
         if step == 1:
-            return self.start.load(index, lanes, count=count)
+            return self._adjacent(self.start + index, lanes, count)
         if step == ANY_STEP:
             return self._gathered(index, lanes, count)
         if lanes > (most := xp.lanes(self.start.dtype)) and count is None:
@@ -147,10 +156,18 @@ class Spaced(NamedTuple):
         at, reach = self.start + index * step, (lanes - 1) * step + 1
         starts = [min(k * lanes, reach - lanes) for k in range(step)]
         limit = None if count is None else (count - 1) * step + 1
-        vectors = [at.load(k, lanes, count=None if limit is None else limit - k) for k in starts]
+        vectors = [
+            self._adjacent(at + k, lanes, None if limit is None else limit - k) for k in starts
+        ]
         return picked(
             vectors, [i + (step - 1) * (i >= (step - 1) * lanes) for i in range(0, reach, step)]
         )
+
+    def _adjacent(self, at: Pointer, lanes: int, count: Value | None) -> Value:
+        xp = at.xp
+        if count is not None and self.end is not None and not xp.target.masks(at.dtype.itemsize):
+            count = xp.where((at + lanes).address <= self.end, lanes, count)  # much faster here
+        return at.load(0, lanes, count=count)
 
     def _gathered(self, index: Value, lanes: int, count: Value | None) -> Value:
         xp, at = self.start.xp, self.start.skip(index * self.stride)

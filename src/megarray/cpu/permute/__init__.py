@@ -19,6 +19,7 @@ from megarray.cpu.strided import (
     Axis,
     dense_strides,
     distance,
+    is_crowded,
     merged,
     nest_table,
     share_out,
@@ -38,11 +39,6 @@ def _floor_power(n: int) -> int:
     return 1 << max(n.bit_length() - 1, 0)
 
 
-def _crowded(stride: int) -> bool:
-    """Whether lines so far apart compete for the same few places in the cache."""
-    return stride % 1024 == 0
-
-
 def _element_size(axes: list[Axis], itemsize: int) -> int:
     """Remove a short axis that is innermost in both arrays, and make one element of it."""
     if len(axes) < 2 or axes[0].source != itemsize:
@@ -55,15 +51,17 @@ def _element_size(axes: list[Axis], itemsize: int) -> int:
 
 
 def _transposer(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
-    crowded = _crowded(columns.source) or _crowded(rows.result)
+    crowded = is_crowded(columns.source) or is_crowded(rows.result)
     # Blocks of bytes a whole line wide would not fit in narrower registers.
     lanes = (CACHE_LINE if size > 1 or crowded else current_target().vector_bytes) // size
     side = _floor_power(min(rows.size, columns.size, SQUARE_BYTES // size))
     width = _floor_power(min(columns.size, lanes))
     # A step of full height reads each line once, but writes to many rows and fills the registers.
-    tall = _crowded(columns.source) or width < lanes or not (size < 4 or _crowded(rows.result))
+    tall = is_crowded(columns.source) or width < lanes or not (size < 4 or is_crowded(rows.result))
     height = lanes if tall and rows.size >= lanes else side
-    by_rows = rows.result > abs(columns.source) and (_crowded(rows.result) or nbytes > CACHED_BYTES)
+    by_rows = rows.result > abs(columns.source) and (
+        is_crowded(rows.result) or nbytes > CACHED_BYTES
+    )
     return kernels.transpose(size, side, height, width, by_rows)
 
 
@@ -92,7 +90,7 @@ def _tile_size(rows: Axis, columns: Axis, size: int) -> tuple[int, int]:
         return area // width, width
     if abs(columns.source) >= rows.result:
         return sides(rows, columns, LONG_BYTES, SHORT_BYTES)
-    if _crowded(rows.result):  # the source is then read more than once, so it must stay cached
+    if is_crowded(rows.result):  # the source is then read more than once, so it must stay cached
         return sides(columns, rows, SHORT_BYTES, LONG_BYTES)[::-1]
     return sides(columns, rows, LONG_BYTES, SHORT_BYTES)[::-1]
 

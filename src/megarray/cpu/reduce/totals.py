@@ -1,4 +1,4 @@
-"""The arithmetic of a reduction: short partial totals in registers, added to wide ones in memory."""
+"""Running totals: short partial ones in registers, added to wide ones in memory."""
 
 import math
 from functools import partial
@@ -8,6 +8,8 @@ import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, DType
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
+from megarray.cpu.simd.shuffles import concatenate
+from megarray.cpu.simd.squares import halved
 from megarray.formulas.reduction import Conversion, Numbers, combine, convert, lift
 from megarray.formulas.rounding import outside_int32
 from megarray.plans.reduce import ReducePlan
@@ -18,7 +20,7 @@ DOES_NOT_FIT, NEEDS_CARE = 1, 2
 
 SUMS = ("sum", "sum_sqr", "mean")
 UNROLL = 4  # registers of partial totals that advance together
-NEAR_OVERFLOW = 2.0**124  # up to 8 smaller float32 have a finite sum
+NEAR_OVERFLOW = 2.0**123  # up to 16 smaller float32 have a finite sum
 UINT8, INT16 = np.dtype("u1"), np.dtype("i2")
 
 
@@ -72,9 +74,17 @@ class Arithmetic(NamedTuple):
     def depth(self) -> int:
         """How many terms one lane of a partial total takes.
 
-        Floats lose nothing against pairwise summation, and ``UNROLL`` integers still add up exactly.
+        So few floats are as accurate as pairwise summation, and ``UNROLL`` lanes fit an int16.
         """
         return 16 if self.partial.kind == "f" else 32
+
+    @property
+    def divides_integers(self) -> bool:
+        """Whether a result takes a division that no target has for vectors."""
+        return self.mode == "mean" and "f" not in (
+            self.total.kind,
+            self.conversion.encoding.dtype.kind,
+        )
 
     @property
     def identity(self) -> float:
@@ -128,12 +138,17 @@ class Totals:
             else xp.where(xp.lanes_between(0, count, more.size), more, partial)
         )
 
-    def watch(self, partial: Value) -> None:
-        """Report a partial total that has overflowed, or would on being added to a few others."""
-        if self.how.dtype == self.how.partial == FLOAT32 and self.how.mode in SUMS:
-            self._report(self.xp.abs(partial) > NEAR_OVERFLOW, NEEDS_CARE)
+    def watch(self, total: Value, *partials: Value) -> None:
+        """Report if ``total``, the sum of ``partials``, may have overflowed. A NaN is no cause."""
+        xp, how = self.xp, self.how
+        if how.dtype == how.partial == FLOAT32 and how.mode in SUMS:
+            probe = halved(total, self.combine, xp.lanes(FLOAT32))
+            with xp.when(~xp.all(xp.isfinite(probe)), likely=False):
+                self._report(xp.abs(concatenate(partials)) > NEAR_OVERFLOW, NEEDS_CARE)
 
-    def _report(self, lanes: Value, status: int) -> None:
+    def _report(self, lanes: Value, status: int, count: Value | None = None) -> None:
+        if count is not None:
+            lanes = lanes & self.xp.lanes_between(0, count, lanes.size)
         with self.xp.when(self.xp.any(lanes), likely=False):
             self._status.store(0, status)
 
@@ -163,26 +178,28 @@ class Totals:
                 corrected = total + self._errors.load(at, self.lanes)
                 self.values.store(at, xp.where(xp.isfinite(total), corrected, total))
 
+    def results(self, total: Value, count: Value | None) -> Value:
+        """What to store for complete totals, of which only ``count`` may be real."""
+        xp, how = self.xp, self.how
+        if how.must_fit:
+            self._report(outside_int32(xp, total), DOES_NOT_FIT, count)
+        if how.mode == "product" and how.total.kind == "f" and not how.careful:
+            self._report(xp.isnan(total), NEEDS_CARE, count)
+        if how.keeps_type:
+            return xp.astype(total, stored(how.dtype))
+        return convert(xp, how.conversion, total, self._numbers)
+
     def store(self, out: Pointer, step: Value, count: Value) -> None:
         """Write ``count`` results, ``step`` elements apart."""
-        xp, how, lanes = self.xp, self.how, self.lanes
+        xp, lanes = self.xp, self.lanes
         staging = xp.stack(out.dtype, lanes)
         with xp.loop(0, count, lanes) as at:
-            total, left = self.values.load(at, lanes), count - at
-            if how.must_fit:
-                self._report(
-                    outside_int32(xp, total) & xp.lanes_between(0, left, lanes), DOES_NOT_FIT
-                )
-            if how.mode == "product" and how.total.kind == "f" and not how.careful:
-                self._report(xp.isnan(total) & xp.lanes_between(0, left, lanes), NEEDS_CARE)
-            if how.keeps_type:
-                result = xp.astype(total, out.dtype)
-            else:
-                result = convert(xp, how.conversion, total, self._numbers)
+            left = count - at
+            results = self.results(self.values.load(at, lanes), left)
             with xp.branch((step == 1) & (left >= lanes)) as (whole, scattered):
                 with whole:
-                    out.store(at, result)
+                    out.store(at, results)
                 with scattered:
-                    staging.store(0, result)
+                    staging.store(0, results)
                     with xp.loop(0, xp.minimum(left, lanes)) as lane:
                         out.store((at + lane) * step, staging.load(lane))
