@@ -53,7 +53,7 @@ def _lines(first: Pointer, stride: Value, count: int) -> list[Pointer]:
 def copy_rows(xp: Lanes, call: Call, size: int) -> None:
     """For rows that are rows of the source too, and for sources that no vector can read."""
     for tile in _tiles(xp, call, size):
-        for copy in copiers(xp, tile.width, tile.source.dtype, tile.column_stride):
+        for copy in copiers(xp, tile.width, tile.source.dtype, gap=tile.column_stride):
             with xp.loop(0, tile.height) as row:
                 source = tile.source.skip(row * tile.row_stride)
                 copy(tile.result.skip(row * tile.result_stride), source)
