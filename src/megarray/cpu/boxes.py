@@ -7,6 +7,9 @@ from typing import NamedTuple
 from megarray.arrays import DType
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Value
+from megarray.cpu.sizes import ceil_div
+
+MAX_INDEX = 1 << 48  # sums of a few sizes and steps up to this cannot overflow in a kernel
 
 
 class Span(NamedTuple):
@@ -17,15 +20,10 @@ class Span(NamedTuple):
     most: Value
 
 
-def padded(count: int, multiple: int) -> int:
-    """``count`` rounded up to a multiple."""
-    return count + -count % multiple
-
-
 def odd_lines(count: int, dtype: DType) -> int:
     """A pitch of ``count`` elements or more that spreads rows over all the sets of a cache."""
     line = CACHE_LINE // dtype.itemsize
-    return (-(-count // line) | 1) * line
+    return (ceil_div(count, line) | 1) * line
 
 
 def halved(
@@ -35,13 +33,13 @@ def halved(
     box = list(box)
     for axis, floor in floors:
         while box[axis] >= 2 * floor and not fits(box):
-            box[axis] = -(-box[axis] // 2)
+            box[axis] = ceil_div(box[axis], 2)
     return box
 
 
 def box_parameters(grid: Sequence[int], box: Sequence[int]) -> dict[str, int]:
     """The arguments of ``bind``, the number of tasks among them, that ``spans`` reads."""
-    counts = [-(-extent // most) for extent, most in zip(grid, box, strict=True)]
+    counts = [ceil_div(extent, most) for extent, most in zip(grid, box, strict=True)]
     lists = {"extent": grid, "most": box, "boxes": counts}
     numbers = {f"{name}{axis}": n for name in lists for axis, n in enumerate(lists[name])}
     return {"tasks": math.prod(counts), **numbers}

@@ -1,158 +1,156 @@
 """``dct_channel_select``: rows, then the columns that the mask needs, then the selected lines.
 
-The mask is data. The transform is traced for a few numbers of leading frequencies, and a table says
-which of them each channel and column needs.
+The mask is data. The transform is traced for a few reaches, or numbers of leading frequencies, and
+a table says which of them each channel and column needs.
 """
 
 import itertools
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
 
 import numpy as np
 
 from megarray.arrays import FLOAT64, INT64, Array, DType
 from megarray.cpu.phases import read_phases
 from megarray.cpu.results import allocator
-from megarray.cpu.runs import vectors
+from megarray.cpu.runs import copiers, vectors
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
 from megarray.cpu.simd.shuffles import interleave
-from megarray.cpu.strips import MAX_BLOCK, Layout, Strip, channel_masks, reach_of, strip_parameters
-from megarray.formulas.dct import dct, dct_basis
+from megarray.cpu.sizes import ceil_div
+from megarray.cpu.strips import MAX_BLOCK, Layout, Masks, Strip, channel_masks, strip_parameters
+from megarray.formulas.dct import dct
 from megarray.formulas.rounding import encode
 from megarray.plans.base import Kernel
 from megarray.plans.dct import DctPlan
 from megarray.plans.encoding import Encoding
 from megarray.quantized import scale_and_zero
 
-import os
-
-PF = int(os.environ.get("PF", 1))
 IMAGES, OUT, STEPS, PLACES = range(4)
-# A row of the steps: a channel, where its lines go, the packs that it completes, and ``reach_of``.
-CHANNEL, LINES, FIRST_PACK, END_PACK, REACH = range(5)
+# A row of the steps: a channel, where its lines go, the packs that it completes, its reach across,
+# and the reach down each column.
+CHANNEL, LINES, FIRST_PACK, END_PACK, ACROSS, DOWN = range(6)
+MAX_PRUNED_BLOCK = 16  # tracing a larger one several times would take too long
 
 
-def _transform_rows(
-    strip: Strip, dtype: DType, lines: Pointer, step: Pointer, masked: bool, pf
-) -> None:
+def _reaching(xp: Lanes, needed: Value, reaches: tuple[int, ...]) -> Iterator[int]:
+    """Each of ``reaches``, under the condition that it is the least to cover what is needed."""
+    for below, reach in itertools.pairwise((0, *reaches)):
+        with xp.when((needed > below) & (needed <= reach)):
+            yield reach
+
+
+def _transform(strip: Strip, dtype: DType, step: Pointer, reaches: tuple[int, ...]) -> None:
     xp, layout, block = strip.xp, strip.layout, strip.layout.block
-    for reach in strip.reaching(step.load(REACH), masked):
-        with xp.loop(0, block) as i, xp.loop(0, strip.count, strip.lanes) as x:
-            source = strip.pixels(dtype) + i * layout.row_pitch + x * block
-            phases = read_phases(xp, source, block, block, strip.lanes)
-            with xp.contracting():
-                found = dct(dct_basis(block)[:reach], [xp.astype(p, layout.real) for p in phases])
-            for v, coefficient in enumerate(found):
-                (lines + i * block * layout.line_pitch + x).store(
-                    v * layout.line_pitch, coefficient
-                )
-            pf(i, x)
+    lines = strip.lines + step.load(LINES)
+    for reach in _reaching(xp, step.load(ACROSS), reaches):
+        with strip.each_row(lines, dtype) as (pixels, line):
+            phases = read_phases(xp, pixels, block, block, strip.lanes)
+            samples = [xp.astype(phase, layout.real) for phase in phases]
+            for v, coefficient in enumerate(strip.transformed(dct, samples, reach)):
+                line.store(v * layout.line_pitch, coefficient)
+    with xp.loop(0, step.load(ACROSS)) as v:
+        for reach in _reaching(xp, step.load(DOWN + v), reaches):
+            strip.transform_column(dct, lines + v * layout.line_pitch, reach)
 
 
-def _transform_columns(strip: Strip, lines: Pointer, step: Pointer, masked: bool) -> None:
-    xp, layout, block = strip.xp, strip.layout, strip.layout.block
-    places = range(0, layout.line_room, block * layout.line_pitch)
-    with xp.loop(0, step.load(REACH)) as v:
-        for reach in strip.reaching(step.load(REACH + 1 + v), masked):
-            with xp.loop(0, strip.count, strip.lanes) as x:
-                column = lines + v * layout.line_pitch + x
-                with xp.contracting():
-                    found = dct(
-                        dct_basis(block)[:reach], [column.load(i, strip.lanes) for i in places]
-                    )
-                for place, coefficient in zip(places, found, strict=False):
-                    column.store(place, coefficient)
-
-
-def _store_packed(target: Pointer, packed: list[Value], count: Value | None) -> None:
-    xp, pack, lanes = target.xp, len(packed), packed[0].size
-    if pack * target.dtype.itemsize == 4 and pack > 1:
-        # Shifts are quicker than byte shuffles, and whole words can be masked.
-        bytes_ = [xp.astype(x.view(xp.uint8), xp.uint32) << 8 * k for k, x in enumerate(packed)]
-        target.view(xp.uint32).store(0, bytes_[0] | bytes_[1] | bytes_[2] | bytes_[3], count=count)
+def _store_pack(xp: Lanes, target: Pointer, channels: list[Value], count: Value | None) -> None:
+    pack, lanes = len(channels), channels[0].size
+    if pack == 4 and target.dtype.itemsize == 1:  # shifts are quicker than shuffles of bytes
+        words = [xp.astype(x.view(xp.uint8), xp.uint32) << 8 * k for k, x in enumerate(channels)]
+        target.view(xp.uint32).store(0, reduce(operator.or_, words), count=count)
         return
-    for k, vector in enumerate(interleave(packed)):
+    for k, vector in enumerate(interleave(channels)):
         target.store(k * lanes, vector, count=None if count is None else count * pack - k * lanes)
+
+
+@contextmanager
+def _each_pack(
+    strip: Strip, step: Pointer, dtype: DType, pack: int
+) -> Iterator[tuple[Pointer, list[Pointer]]]:
+    """Loop over the runs of the result that ``step`` completes: each one's start and its lines."""
+    call = strip.call
+    selected, plane_size = call.integers("selected plane_size")
+    places, out = call.array(PLACES, INT64), call.array(OUT, dtype) + strip.blocks.start * pack
+    first, end = step.load(FIRST_PACK) * pack, step.load(END_PACK) * pack
+    with strip.each_image() as (image, begin), strip.xp.loop(first, end, pack) as t:
+        lines = [strip.lines + begin + places.load(t + k) for k in range(pack)]
+        yield out + (image * selected + t) * plane_size, lines
 
 
 def _store(strip: Strip, step: Pointer, encoding: Encoding, pack: int, finite: bool) -> None:
     xp, call, real = strip.xp, strip.call, strip.layout.real
+    if pack == 1 and encoding.dtype == real:
+        for copy in copiers(xp, strip.blocks.count, real, uncached=call.integer("uncached") != 0):
+            with _each_pack(strip, step, real, pack) as (target, lines):
+                copy(target, lines[0])
+        return
     scale, zero_point = call.number("scale", real), call.number("zero_point", real)
-    packs, plane_size = call.integers("packs plane_size")
-    places, out = call.array(PLACES, INT64), call.array(OUT, encoding.dtype)
-    first, end = step.load(FIRST_PACK), step.load(END_PACK)
-    with strip.each_image() as (image, begin), xp.loop(first, end) as t:
-        lines = [strip.lines + begin + places.load(t * pack + k) for k in range(pack)]
-        target = out + ((image * packs + t) * plane_size + strip.blocks.start) * pack
+    with _each_pack(strip, step, encoding.dtype, pack) as (target, lines):
         for x, count in vectors(xp, strip.blocks.count, strip.lanes):
             found = [line.load(x, strip.lanes) for line in lines]
             stored = [encode(xp, y, encoding, scale, zero_point, finite=finite) for y in found]
-            _store_packed(target + x * pack, stored, count)
+            _store_pack(xp, target + x * pack, stored, count)
 
 
 @traced
 def _dct(
-    xp: Lanes, call: Call, layout: Layout, dtype: DType, encoding: Encoding, pack: int, masked: bool
+    xp: Lanes,
+    call: Call,
+    layout: Layout,
+    dtype: DType,
+    encoding: Encoding,
+    pack: int,
+    reaches: tuple[int, ...],
 ) -> None:
     with call.tasks() as task:
         strip = Strip(xp, call, layout, task)
+        if dtype == layout.real:
+            strip.clear_spare_lanes(strip.pixels, layout.row_pitch, layout.block)
         with xp.loop(0, call.extent(STEPS, 0)) as number:
-            step = call.array(STEPS, INT64) + number * (REACH + 1 + layout.block)
-            lines = strip.lines + step.load(LINES)
+            step = call.array(STEPS, INT64) + number * (DOWN + layout.block)
             strip.copy_pixels(IMAGES, dtype, step.load(CHANNEL), inward=True)
-            packs, plane_size = call.integers("packs plane_size")
-            first, end = step.load(FIRST_PACK), step.load(END_PACK)
-            out = call.array(OUT, encoding.dtype)
-
-            def pf(i, x):
-                if PF:
-                    with (
-                        xp.when(strip.images.most == 1),
-                        xp.loop(first + i, end, layout.block) as t,
-                    ):
-                        out.prefetch(
-                            ((strip.images.start * packs + t) * plane_size + strip.blocks.start + x)
-                            * pack,
-                            write=PF == 3,
-                            level=2 if PF == 2 else 1,
-                        )
-
-            _transform_rows(strip, dtype, lines, step, masked, pf)
-            _transform_columns(strip, lines, step, masked)
+            _transform(strip, dtype, step, reaches)
             _store(strip, step, encoding, pack, finite=dtype.kind != "f")
 
 
-def _tables(masks: tuple[tuple[int, ...], ...], layout: Layout, pack: int) -> tuple[Array, Array]:
-    """The steps, and the place in scratch of each channel of the result.
+def _needed(mask: tuple[int, ...], block: int) -> list[int]:
+    """The reach across that a mask needs, and then the reach down each column."""
+    down = [0] * block
+    for number in sorted(mask):
+        down[number % block] = number // block + 1
+    return [max(number % block for number in mask) + 1, *down]
 
-    A pack may need the lines of several channels, which then take turns at ``pack`` sets of lines.
-    """
-    sets = itertools.cycle(range(pack if any(len(mask) % pack for mask in masks) else 1))
-    steps, places = [], []
+
+def _tables(masks: Masks, layout: Layout, pack: int, sets: int) -> tuple[Array, Array]:
+    """The steps, and the place in scratch of each channel of the result."""
+    turns = itertools.cycle(range(0, sets * layout.line_room, layout.line_room))
+    steps: list[list[int]] = []
+    places: list[int] = []
     for channel, mask in enumerate(masks):
         if mask:
-            lines, done = next(sets) * layout.line_room, len(places)
+            lines, first = next(turns), len(places) // pack
             places += [lines + number * layout.line_pitch for number in mask]
-            packs = done // pack, len(places) // pack
-            steps.append([channel, lines, *packs, *reach_of(mask, layout.block)])
+            steps.append([channel, lines, first, len(places) // pack, *_needed(mask, layout.block)])
     return np.array(steps, INT64), np.array(places, INT64)
 
 
 def prepare(plan: DctPlan, threads: int) -> Kernel | None:
-    layout, pack = Layout(plan.block, plan.real), plan.pack
+    block, pack, layout = plan.block, plan.pack, Layout(plan.block, plan.real)
     # Traced code would round float64 to float16 twice.
-    if plan.block > MAX_BLOCK or (plan.real == FLOAT64 and plan.out_dtype == np.float16):
+    if block > MAX_BLOCK or (plan.real == FLOAT64 and plan.out_dtype == np.float16):
         return None
     masks = channel_masks(plan, pack)
-    steps, places = _tables(masks, layout, pack)
+    # Where a pack holds coefficients of several channels, they take turns at sets of lines.
+    sets = pack if any(len(mask) % pack for mask in masks) else 1
+    steps, places = _tables(masks, layout, pack, sets)
+    pruned = plan.selection is not None and block <= MAX_PRUNED_BLOCK
+    reaches = tuple(sorted({1, ceil_div(block, 2), block})) if pruned else (block,)
     scale, zero_point = scale_and_zero(plan.out_type)
-    pixels = plan.batch * plan.channels * plan.block_rows * plan.block_cols * plan.block**2
-    program = _dct(layout, plan.dtype, Encoding.of(plan.out_type), pack, plan.selection is not None)
-    launch = program.bind(
-        nanoseconds=pixels * (plan.block + 8) / 160,
+    launch = _dct(layout, plan.dtype, Encoding.of(plan.out_type), pack, reaches).bind(
         threads=threads,
-        scratch=(layout.pixel_room + int(steps[:, LINES].max()) + layout.line_room)
-        * plan.real.itemsize,
-        **strip_parameters(plan, layout, len(masks)),
-        packs=len(places) // pack,
+        **strip_parameters(plan, layout, masks, sets),
         scale=scale,
         zero_point=zero_point,
     )

@@ -7,6 +7,7 @@ import numpy as np
 from megarray.arrays import DType
 from megarray.cpu.simd import Lanes, Pointer, Target, Value
 from megarray.cpu.simd.shuffles import concatenate, deinterleave, interleave
+from megarray.cpu.simd.squares import transposed_squares
 
 SHUFFLED_STEP = 4  # up to here, whole vectors are shuffled; beyond, each lane is loaded by itself
 UNIT = 16  # bytes. Every target shuffles quickly within so many.
@@ -23,17 +24,6 @@ def phases_at_once(step: int, dtype: DType) -> int:
     return step if step <= SHUFFLED_STEP else min(step, UNIT // dtype.itemsize)
 
 
-def _transposed(rows: Sequence[Value]) -> Sequence[Value]:
-    """Transpose each square that the same unit of all ``rows`` makes."""
-    side, lanes = len(rows), rows[0].size
-    low = [x // side * side + x % side // 2 + x % 2 * lanes for x in range(lanes)]
-    orders = low, [x + side // 2 for x in low]
-    for _ in range(side.bit_length() - 1):
-        pairs = zip(rows[: side // 2], rows[side // 2 :], strict=True)
-        rows = [a.shuffle(b, order) for a, b in pairs for order in orders]
-    return rows
-
-
 def read_phases(
     xp: Lanes, source: Pointer, step: Value | int, count: int, lanes: int
 ) -> list[Value]:
@@ -47,7 +37,7 @@ def read_phases(
 
     def square(start: Pointer) -> Sequence[Value]:
         units = [(start + x * step).view(word).load(0, side) for x in range(lanes)]
-        return _transposed([concatenate(units[row::side]) for row in range(side)])
+        return transposed_squares([concatenate(units[row::side]) for row in range(side)])
 
     if isinstance(step, int) and step % packed == 0 and step // packed <= SHUFFLED_STEP:
         words = shuffled(source.view(word), step // packed)
@@ -74,7 +64,7 @@ def write_phases(target: Pointer, step: Value | int, phases: Sequence[Value]) ->
             target.store(k * lanes, vector)
         return
     for j in reversed(range(0, len(phases), side)):
-        rows = _transposed([phases[min(j + row, len(phases) - 1)] for row in range(side)])
+        rows = transposed_squares([phases[min(j + row, len(phases) - 1)] for row in range(side)])
         for x in range(lanes):
             unit = x // side * side
             target.store(x * step + j, rows[x % side][unit : unit + side])

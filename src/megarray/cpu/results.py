@@ -8,8 +8,10 @@ import numpy as np
 
 from megarray.arrays import Array, DType, Shape
 from megarray.cpu.buffers import aligned_empty
+from megarray.plans.base import Plan
 
 ALIGNED_FROM = 256 << 10  # bytes. Below this, aligning costs more than it saves.
+CACHED_BYTES = 16 << 20  # about as much of a result as a last cache keeps
 FRESH_FROM = 32 << 20  # glibc maps so much anew for each array, and every page of it faults
 HUGE_PAGE = 2 << 20
 
@@ -24,3 +26,8 @@ def allocator(shape: Shape, dtype: DType) -> Callable[[], Array]:
     # Whole huge pages: an end that shares one with other memory would fault every 4 KiB.
     whole = size + -size % (HUGE_PAGE // dtype.itemsize)
     return lambda: aligned_empty((whole,), dtype, HUGE_PAGE)[:size].reshape(shape)
+
+
+def is_uncached(plan: Plan) -> bool:
+    """Whether the result is too large to gain from being written through the caches."""
+    return math.prod(plan.out_shape) * plan.out_dtype.itemsize > CACHED_BYTES

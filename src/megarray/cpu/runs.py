@@ -5,22 +5,38 @@ from functools import partial
 
 from megarray.arrays import DType
 from megarray.cpu.simd import Lanes, Pointer, Value
+from megarray.cpu.simd.streaming import stream
 
 Copier = Callable[[Pointer, Pointer], None]
 
+STREAMED_BYTES = 1024  # the ends of a shorter run cost more than streaming saves
 
-def copiers(xp: Lanes, count: Value, dtype: DType, gap: Value | None = None) -> Iterator[Copier]:
+
+def copiers(
+    xp: Lanes,
+    count: Value,
+    dtype: DType,
+    *,
+    gap: Value | None = None,
+    uncached: Value | None = None,
+) -> Iterator[Copier]:
     """Ways to ``copy(target, source)`` a run of ``count`` > 0 elements, each under its condition.
 
     The caller traces its whole loop nest once for each, so short runs pay for no choice. No byte
     outside the run is touched. ``gap`` is the bytes between source elements, if they may be apart.
+    Where ``uncached`` holds, long runs are written past the caches.
     """
     lanes = xp.lanes(dtype)
     if gap is not None:
         with xp.when(gap != dtype.itemsize):
             yield partial(_gather, xp, count, gap)
         count = xp.where(gap == dtype.itemsize, count, 0)
-    masked, shortest = xp.target.vector_bytes == 64, 1
+    if uncached is not None:
+        streams = uncached & (count >= STREAMED_BYTES // dtype.itemsize)
+        with xp.when(streams):
+            yield partial(stream, xp, count=count)
+        count = xp.where(streams, 0, count)
+    masked, shortest = xp.target.masks(1), 1
     for width in (lanes // 4, lanes // 2, lanes) if masked else ():
         with xp.when((count >= shortest) & (count <= width)):
             yield partial(_copy_masked, count, width)

@@ -5,81 +5,90 @@ blocks of several small images. Each lane holds one block, so the transforms nee
 Scratch holds the strip's pixels, as an image one block high, and a line for each coefficient.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from megarray.arrays import DType
-from megarray.cpu.boxes import box_parameters, spans
+from megarray.cpu.boxes import box_parameters, odd_lines, spans
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.phases import phase_lanes
+from megarray.cpu.results import is_uncached
 from megarray.cpu.runs import copiers
-from megarray.cpu.simd import Call, Lanes, Pointer, Target, Value
+from megarray.cpu.simd import Call, Lanes, Pointer, Value
+from megarray.cpu.sizes import even_part, round_up
+from megarray.formulas.dct import Basis, dct_basis
 from megarray.plans.dct import BlockPlan
 
-import os
+Masks = tuple[tuple[int, ...], ...]
+Transform = Callable[[Basis, Sequence[Value]], list[Value]]
 
 MAX_BLOCK = 32  # of a transform that is unrolled. Beyond it, BLAS does as well.
-STRIP_BYTES = int(os.environ.get("SB", 64)) << 10  # of coefficients
-LEAST_BLOCKS = int(os.environ.get("LB", 64))
+STRIP_BYTES = 256 << 10  # of coefficients: each of their many planes needs a long run
+WIDEST_VECTOR = 16  # in blocks
+LEAST_BLOCKS = 64
+LEAST_TASKS = 8
 
 
 class Layout(NamedTuple):
-    """What a kernel is specialised on. Pitches count elements."""
+    """The scratch of a kernel, in elements."""
 
     block: int
     real: DType
 
-    def lanes(self, target: Target) -> int:
-        return phase_lanes(target, self.real)
-
     @property
     def blocks(self) -> int:
-        """How many a strip holds: whole vectors on every target."""
-        fitting = STRIP_BYTES // (self.block**2 * self.real.itemsize)
-        return max(LEAST_BLOCKS, fitting // 16 * 16)
+        """The most that a strip holds."""
+        return round_up(STRIP_BYTES // (self.block**2 * self.real.itemsize), WIDEST_VECTOR)
 
     @property
     def line_pitch(self) -> int:
-        """One cache line more than is needed keeps the lines in different cache sets."""
-        return self.blocks + CACHE_LINE // self.real.itemsize
+        return odd_lines(self.blocks + WIDEST_VECTOR, self.real)
 
     @property
     def row_pitch(self) -> int:
         return self.blocks * self.block + CACHE_LINE
 
     @property
-    def pixel_room(self) -> int:
-        return self.block * self.row_pitch
-
-    @property
     def line_room(self) -> int:
         return self.block**2 * self.line_pitch
 
-    def reaches(self, masked: bool) -> list[int]:
-        """The numbers of leading frequencies for which the transform is traced."""
-        block = self.block
-        return sorted({1, -(-block // 2), block}) if masked and block <= 16 else [block]
+    @property
+    def pixel_room(self) -> int:
+        return self.block * self.row_pitch
 
 
-def channel_masks(plan: BlockPlan, pack: int = 1) -> tuple[tuple[int, ...], ...]:
+def channel_masks(plan: BlockPlan, pack: int = 1) -> Masks:
     """The mask of each channel, or of the fewest that all others repeat in whole packs."""
     masks = plan.selection or (tuple(range(plan.block**2)),) * plan.channels
-    periods = (n for n in (1, 2, 4) if plan.channels % n == 0 and n * len(masks[0]) % pack == 0)
-    return masks[: next(periods)] if len(set(masks)) == 1 else masks
+    return masks[: pack // math.gcd(pack, len(masks[0]))] if len(set(masks)) == 1 else masks
 
 
-def strip_parameters(plan: BlockPlan, layout: Layout, period: int) -> dict[str, int]:
-    """The arguments of ``bind`` that ``Strip`` reads. An image counts as ``period`` channels."""
-    grid = plan.batch * plan.channels // period, plan.block_rows * plan.block_cols
-    # Small calls are cut finer, to give every thread a share.
-    most = min(layout.blocks, max(LEAST_BLOCKS, grid[0] * grid[1] // 128 * 16))
+def strip_parameters(
+    plan: BlockPlan, layout: Layout, masks: Masks, sets: int = 1
+) -> dict[str, int]:
+    """The arguments of ``bind`` for strips with so many ``sets`` of lines.
+
+    For a kernel, an image has as many channels as there are ``masks``.
+    """
+    images, blocks = plan.batch * plan.channels // len(masks), plan.block_rows * plan.block_cols
+    share = round_up(images * blocks // LEAST_TASKS + 1, LEAST_BLOCKS)
+    most = min(layout.blocks, share)
+    pixels = images * len(masks) * blocks * plan.block**2
     return {
-        **box_parameters(grid, (max(1, most // grid[1]), min(most, grid[1]))),
-        "period": period,
+        **box_parameters(
+            (images, blocks),
+            (max(1, most // blocks), min(blocks, even_part(blocks, most, WIDEST_VECTOR))),
+        ),
+        "nanoseconds": pixels * (plan.block + 8) * layout.real.itemsize // 500,
+        "scratch": (layout.pixel_room + sets * layout.line_room) * layout.real.itemsize,
+        "uncached": is_uncached(plan),
+        "period": len(masks),
         "channels": plan.channels,
         "block_cols": plan.block_cols,
-        "plane_size": grid[1],
+        "plane_size": blocks,
+        "selected": sum(map(len, masks)),
     }
 
 
@@ -87,13 +96,12 @@ class Strip:
     """One task's blocks, traced."""
 
     def __init__(self, xp: Lanes, call: Call, layout: Layout, task: Value) -> None:
-        self.xp, self.call, self.layout, self.lanes = xp, call, layout, layout.lanes(xp.target)
+        self.xp, self.call, self.layout = xp, call, layout
+        self.lanes = phase_lanes(xp.target, layout.real)
         self.images, self.blocks = spans(xp, call, task, 2)
         self.count = self.images.count * self.blocks.count
-        self.lines = call.scratch(layout.real) + layout.pixel_room
-
-    def pixels(self, dtype: DType) -> Pointer:
-        return self.call.scratch(dtype)
+        self.pixels = call.scratch(layout.real)
+        self.lines = self.pixels + layout.pixel_room
 
     @contextmanager
     def each_image(self) -> Iterator[tuple[Value, Value]]:
@@ -101,47 +109,61 @@ class Strip:
         with self.xp.loop(0, self.images.count) as image:
             yield self.images.start + image, image * self.blocks.count
 
+    @contextmanager
+    def each_row(self, lines: Pointer, dtype: DType) -> Iterator[tuple[Pointer, Pointer]]:
+        """Loop over the rows of vectors of blocks: their pixels, and the first of their lines."""
+        xp, layout, block = self.xp, self.layout, self.layout.block
+        with xp.loop(0, block) as i, xp.loop(0, self.count, self.lanes) as x:
+            pixels = self.pixels.view(dtype) + i * layout.row_pitch + x * block
+            yield pixels, lines + i * block * layout.line_pitch + x
+
+    def clear_spare_lanes(self, start: Pointer, pitch: int, per_block: int) -> None:
+        """Zero the last vector of blocks, as subnormal leftovers would slow the arithmetic down.
+
+        It is in rows that are ``pitch`` apart, where each block has ``per_block`` elements.
+        """
+        xp, lanes = self.xp, self.lanes
+        last = start + self.count // lanes * lanes * per_block
+        rows = xp.where(self.count % lanes == 0, 0, self.layout.block**2 // per_block)
+        with xp.loop(0, rows) as row, xp.loop(0, per_block * lanes, lanes) as x:
+            last.store(row * pitch + x, xp.constant(0, start.dtype, lanes))
+
+    def transformed(self, transform: Transform, values: Sequence[Value], reach: int) -> list[Value]:
+        """``transform`` with the first ``reach`` frequencies."""
+        with self.xp.contracting():
+            return transform(dct_basis(self.layout.block)[:reach], values)
+
+    def transform_column(self, transform: Transform, top: Pointer, reach: int) -> None:
+        """Transform one column of every block in place. ``top`` is its first line."""
+        layout = self.layout
+        places = range(0, layout.line_room, layout.block * layout.line_pitch)
+        with self.xp.loop(0, self.count, self.lanes) as x:
+            column = top + x
+            found = self.transformed(transform, [column.load(i, self.lanes) for i in places], reach)
+            for place, value in zip(places, found, strict=False):
+                column.store(place, value)
+
     def copy_pixels(self, position: int, dtype: DType, channel: Value, *, inward: bool) -> None:
         """Copy between a channel of the images at ``position`` and the strip's pixels."""
         xp, call, block = self.xp, self.call, self.layout.block
         channels, period, columns = call.integers("channels period block_cols")
-        batch_pitch, plane_pitch, row_pitch, gap = (call.stride(position, k) for k in range(4))
+        batch_gap, plane_gap, row_gap, gap = (call.stride(position, axis) for axis in range(4))
         first_row, first_column = self.blocks.start // columns, self.blocks.start % columns
+        corner = call.array(position, dtype).skip(first_row * block * row_gap)
+        options = {"gap": gap} if inward else {"uncached": call.integer("uncached") != 0}
         with self.each_image() as (image, begin):
-            number = image * period + channel
-            offset = number // channels * batch_pitch + number % channels * plane_pitch
+            plane, end = image * period + channel, begin + self.blocks.count
             band = xp.variable(
-                call.array(position, dtype).skip(offset + first_row * block * row_pitch)
+                corner.skip(plane // channels * batch_gap + plane % channels * plane_gap)
             )
-            done, column, end = (
-                xp.variable(begin),
-                xp.variable(first_column),
-                begin + self.blocks.count,
-            )
+            done, column = xp.variable(begin), xp.variable(first_column)
             with xp.repeat(lambda: done.value < end):
                 count = xp.minimum(columns - column.value, end - done.value)
                 outside = band.value.skip(column.value * block * gap)
-                inside = self.pixels(dtype) + done.value * block
-                for copy in copiers(xp, count * block, dtype, gap if inward else None):
+                inside = self.pixels.view(dtype) + done.value * block
+                for copy in copiers(xp, count * block, dtype, **options):
                     with xp.loop(0, block) as i:
-                        rows = inside + i * self.layout.row_pitch, outside.skip(i * row_pitch)
+                        rows = inside + i * self.layout.row_pitch, outside.skip(i * row_gap)
                         copy(*(rows if inward else rows[::-1]))
-                band.value = band.value.skip(block * row_pitch)
+                band.value = band.value.skip(block * row_gap)
                 done.value, column.value = done.value + count, 0
-
-    def reaching(self, reach: Value, masked: bool) -> Iterator[int]:
-        """Each of the layout's reaches, under the condition that it is the least to hold ``reach``."""
-        below = 0
-        for traced in self.layout.reaches(masked):
-            with self.xp.when((reach > below) & (reach <= traced)):
-                yield traced
-            below = traced
-
-
-def reach_of(numbers: tuple[int, ...], block: int) -> list[int]:
-    """How many leading horizontal frequencies a mask needs, then how many vertical ones in each."""
-    down = [0] * block
-    for number in numbers:
-        u, v = divmod(number, block)
-        down[v] = max(down[v], u + 1)
-    return [max((v + 1 for v in range(block) if down[v]), default=0), *down]

@@ -1,0 +1,102 @@
+"""How the windows of a plan are cut into boxes, and what a box keeps in scratch."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from megarray.arrays import INT64, DType
+from megarray.cpu.boxes import halved
+from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.phases import UNIT, phase_lanes, phases_at_once
+from megarray.cpu.simd import current_target
+from megarray.cpu.sizes import ceil_div, round_up
+from megarray.plans.windows import Sweep
+
+PLANE, A, B, C, D = range(5)
+SCRATCH_BYTES = 256 << 10  # for the rows of one plane
+SMALL_PLANES_BYTES = 12 << 10  # for the rows of several
+TASK_BYTES = 32 << 10, 1 << 20  # of the result: what pays for a task, and the most in one
+LEAST_TASKS = 16
+LONG_RUN = 256  # windows
+
+
+class Axis(NamedTuple):
+    """A sweep as the result sees it: two extents, and the pixels from one index to the next."""
+
+    outer: int
+    outer_step: int
+    inner: int
+    inner_step: int
+
+    @staticmethod
+    def of(sweep: Sweep, taps_first: bool) -> "Axis":
+        taps = sweep.kernel, sweep.dilation if sweep.kernel > 1 else 1
+        windows = sweep.outputs, sweep.stride if sweep.outputs > 1 else 1
+        return Axis(*taps, *windows) if taps_first else Axis(*windows, *taps)
+
+    def reach(self, outer: int, inner: int) -> int:
+        """The pixels from the first to the last of so many indices."""
+        return (outer - 1) * self.outer_step + (inner - 1) * self.inner_step + 1
+
+
+class Scratch(NamedTuple):
+    """A list of rows, a line of padding, and then a line and phases for each row."""
+
+    rows: int
+    reach: int  # columns of the padded image
+    line_pitch: int
+    phases: int
+    phase_pitch: int
+    lines_at: int  # bytes, as are the rest
+    phases_at: int
+    scratch: int
+
+
+class Layout(NamedTuple):
+    planes: int
+    down: Axis
+    across: Axis
+    dtype: DType
+
+    @property
+    def grid(self) -> list[int]:
+        down, across = self.down, self.across
+        return [self.planes, down.outer, across.outer, down.inner, across.inner]
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether no pixel is needed twice, so that phases are best written to the result."""
+        down, across, target = self.down, self.across, current_target()
+        # Without masks, the last vector of a run overlaps the one before.
+        fits = target.masks(1) or phase_lanes(target, self.dtype) <= across.inner <= LONG_RUN
+        apart = across.outer_step == 1 and across.inner_step >= max(across.outer, 2)
+        return fits and apart and down.outer * down.inner <= down.reach(down.outer, down.inner)
+
+    def scratch(self, box: Sequence[int]) -> Scratch:
+        across, size, step = self.across, self.dtype.itemsize, self.across.inner_step
+        rows, reach, phases, length = box[A] * box[C], across.reach(box[B], box[D]), 0, 0
+        if step > 1:
+            length = round_up(ceil_div(reach, step), phase_lanes(current_target(), self.dtype))
+        if not self.is_direct:
+            rows = min(rows, self.down.reach(box[A], box[C]))
+            phases = round_up(min(step, across.reach(box[B], 1)), phases_at_once(step, self.dtype))
+        rows, pitch = rows * box[PLANE], round_up(reach, UNIT // size)
+        lines_at = round_up(rows * INT64.itemsize, CACHE_LINE)
+        overrun = length * step * size + CACHE_LINE
+        phases_at = round_up(lines_at + (rows + 1) * pitch * size + overrun, CACHE_LINE)
+        end = phases_at + rows * phases * length * size
+        return Scratch(rows, reach, pitch, phases, length, lines_at, phases_at, end)
+
+    def box(self, taps_first: bool, overlap: int) -> list[int]:
+        """The box of a task, where ``overlap`` windows above each other share a row."""
+        i, j, y, x = (A, B, C, D) if taps_first else (C, D, A, B)
+        grid, size = self.grid, self.dtype.itemsize
+        box = halved(
+            grid, [(PLANE, 1)], lambda box: self.scratch(box).scratch <= SMALL_PLANES_BYTES
+        )
+        floors = [(y, 2 * overlap), (x, LONG_RUN), (y, 1), (i, 1), (x, 1), (j, 1)]
+        box = halved(box, floors, lambda box: self.scratch(box).scratch <= SCRATCH_BYTES)
+        most = min(max(math.prod(grid) * size // LEAST_TASKS, TASK_BYTES[0]), TASK_BYTES[1])
+        # Taps of one row stay together if they share the work of padding or splitting it.
+        order = (PLANE, A, B, C, D) if self.across.inner_step == 1 else (PLANE, A, C, B, D)
+        return halved(box, [(axis, 1) for axis in order], lambda box: math.prod(box) * size <= most)
