@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from megarray.arrays import FLOAT64, INT64, Array, DType, Namespace, cast
+from megarray.arrays import FLOAT64, INT64, UINT64, Array, DType, Namespace, cast
 from megarray.formulas.rounding import (
     clamp,
     decode,
@@ -95,3 +95,17 @@ def convert(xp: Namespace, how: Conversion, total: Array, numbers: Numbers) -> A
     if how.quantized and how.mode != "product":
         value = value * (numbers.scale * numbers.scale if how.mode == "sum_sqr" else numbers.scale)
     return encode(xp, value, encoding, numbers.out_scale, _like(xp, numbers.out_zero_point, value))
+
+
+def convert_digits(xp: Namespace, plan: ReducePlan, high: Array, low: Array) -> Array:
+    """The stored result of a plan that ``needs_wide_mean``.
+
+    ``high`` is the sum of ``x >> 32`` in the input's type, ``low`` that of the rest as uint64.
+    """
+    high, low, n = high + cast(xp, low >> 32, plan.dtype), low & 0xFFFFFFFF, plan.count
+    if plan.accumulator.kind == "f":
+        total = xp.asarray(cast(xp, high, FLOAT64) * 2.0**32 + cast(xp, low, FLOAT64))
+        return convert(xp, Conversion.of(plan), total, Numbers.of(plan))
+    rest = (cast(xp, high % n, UINT64) << 32) + low  # long division
+    floor = ((high // n) << 32) + cast(xp, rest // n, plan.dtype)
+    return cast(xp, xp.where((floor < 0) & (rest % n != 0), floor + 1, floor), plan.out_dtype)
