@@ -136,6 +136,18 @@ def test_a_product_is_not_lost_to_overflow_in_one_lane():
     assert reduce(np.tile([2.0**100, 2.0**-100], 5000), "product") == 1
 
 
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+@pytest.mark.parametrize("out_dtype", [None, "int64"])
+def test_means_of_64_bit_integers_are_exact(rng, dtype, out_dtype):
+    for view in "guard_after", "negative_stride":
+        x = awkward(random(rng, (41, 67), dtype), view)
+        for axis in None, 0, 1:
+            expected = reference.reduce(
+                x, "mean", axis, out_dtype=out_dtype and np.dtype(out_dtype)
+            )
+            assert_matches(reduce(x, "mean", axis, out_dtype=out_dtype), expected)
+
+
 def test_every_nonzero_byte_is_one_true():
     x = np.arange(256, dtype="uint8").view(bool)
     assert reduce(x, "sum") == 255

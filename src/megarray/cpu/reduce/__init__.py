@@ -1,29 +1,32 @@
 """``reduce`` in one pass over an array of any strides."""
 
+import math
+import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
-from megarray.arrays import INT64, Array, Shape
+from megarray.arrays import INT64, UINT64, Array, DType, Shape
 from megarray.cpu.reduce.kernel import reduce_blocks, reduce_directly
 from megarray.cpu.reduce.schedule import schedule
 from megarray.cpu.reduce.totals import ARRIVALS, DOES_NOT_FIT, STATUS, Arithmetic
 from megarray.cpu.results import allocator
 from megarray.cpu.strided import MAX_VIEWS
-from megarray.formulas.reduction import Numbers
+from megarray.formulas.reduction import Numbers, convert_digits
 from megarray.plans.base import Kernel
 from megarray.plans.reduce import ReducePlan
 
 NANOSECONDS_PER_BYTE = 0.01
+MAX_DIGIT_SUMS = 1 << 20  # their temporaries must stay small
+
+Run = Callable[[Array], Array]
 
 
-def prepare(plan: ReducePlan, threads: int) -> Kernel | None:
-    if plan.needs_wide_mean:
-        return None
-
+def _in_one_pass(plan: ReducePlan, threads: int) -> Run:
     @lru_cache(maxsize=MAX_VIEWS)
-    def for_view(strides: Shape, careful: bool = False) -> Callable[[Array], Array]:
+    def for_view(strides: Shape, careful: bool = False) -> Run:
         how = Arithmetic.of(plan, careful)
         work = schedule(plan, strides, how)
         kernel = reduce_directly if work.direct else reduce_blocks
@@ -51,4 +54,30 @@ def prepare(plan: ReducePlan, threads: int) -> Kernel | None:
 
         return run
 
-    return Kernel("cpu.reduce", lambda x: for_view(x.strides)(x))
+    return lambda x: for_view(x.strides)(x)
+
+
+def _by_digits(plan: ReducePlan, threads: int) -> Run:
+    """A total that may pass 64 bits, from the sums of the elements' two halves."""
+
+    def digit(wide: DType, place: int) -> Run:
+        half, index = np.dtype(f"{wide.kind}4"), place if sys.byteorder == "little" else 1 - place
+        summing = replace(plan, mode="sum", dtype=half, accumulator=wide, out_type=wide)
+        total = _in_one_pass(summing, threads)
+        return lambda x: total(x[..., None].view(half)[..., index]).reshape(-1)
+
+    high, low = digit(plan.dtype, 1), digit(UINT64, 0)
+
+    @np.errstate(all="ignore")
+    def run(x: Array) -> Array:
+        return convert_digits(np, plan, high(x), low(x)).reshape(plan.out_shape)
+
+    return run
+
+
+def prepare(plan: ReducePlan, threads: int) -> Kernel | None:
+    if not plan.needs_wide_mean:
+        return Kernel("cpu.reduce", _in_one_pass(plan, threads))
+    if math.prod(plan.out_shape) <= MAX_DIGIT_SUMS:
+        return Kernel("cpu.reduce", _by_digits(plan, threads))
+    return None
