@@ -27,7 +27,9 @@ from megarray.plans.products import Epilogue, ProductPlan
 
 OUT, BIAS, RESIDUAL, SCALES, FLAGS, FIRST_ARRAY = range(6)
 OVERFLOWED, BIAS_TOO_LARGE = range(2)
-SAFE_SCALE = 2.0**60  # below this, no level times its scale is infinite in float32
+# With scales between 1 / SAFE_SCALE and this, no step of a quantized epilogue leaves float32's range.
+SAFE_SCALE = 2.0**30
+ALMOST_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
 
 
 class Ending(NamedTuple):
@@ -36,7 +38,7 @@ class Ending(NamedTuple):
     epilogue: Epilogue
     channel_scales: bool  # the sum has a scale for each channel
     channel_out_scales: bool  # and the result has the same ones
-    finite: bool  # no value can be NaN
+    finite: bool  # no value is NaN or infinite, even when divided by the result's scale
     wide: bool  # integers are added to a sum in 64 bits
     checks_bias: bool  # in 32 bits, so a bias that could overflow them must be reported
 
@@ -51,7 +53,9 @@ class Ending(NamedTuple):
             or (adds_bias and epilogue.full_bias)
             or (residual is not None and epilogue.real is None)
         )
-        largest = max(np.max(scales.product), scales.residual)
+        largest = max(
+            np.max(scales.product), scales.residual, np.max(scales.out), 1 / np.min(scales.out)
+        )
         finite = plan.is_exact and "f" not in (bias, residual) and bool(largest < SAFE_SCALE)
         per_channel = (isinstance(scale, tuple) for scale in (scales.product, scales.out))
         return Ending(epilogue, *per_channel, finite, wide, adds_bias and not wide)
@@ -130,6 +134,8 @@ class Store:
             residual = self._residual.load(at, lanes, count=count)
         if ending.wide:
             total = xp.astype(total, INT64)
+        if ending.finite and epilogue.encoding.scaled and epilogue.real == FLOAT32:
+            return self._requantized(total, bias, residual, scales)
         value = steps.finish(xp, epilogue, total, bias, residual, scales)
         if value.dtype == INT32:  # known to fit
             epilogue = epilogue._replace(overflow="wrap")
@@ -140,6 +146,35 @@ class Store:
             with xp.when(xp.any(outside), likely=False):
                 self._flag(OVERFLOWED)
         return steps.store(xp, epilogue, value, scales, finite=ending.finite)
+
+    def _requantized(
+        self, total: Value, bias: Value | None, residual: Value | None, scales: Scales
+    ) -> Value:
+        """The same levels as ``steps.finish`` and ``steps.store`` give, in half the time."""
+        xp, epilogue = self._xp, self._ending.epilogue
+        encoding, zero = epilogue.encoding, scales.out_zero
+        low, high = encoding.low - zero, encoding.high - zero
+        if is_relu := epilogue.activation == "relu":  # the clamp does it
+            epilogue, low = epilogue._replace(activation="identity"), 0.0
+        value = steps.finish(xp, epilogue, total, bias, residual, scales)
+        value = _quotient(xp, value, scales.out)
+        value = xp.where(value > low, value, low)
+        value = xp.where(value < high, value, high)
+        if encoding.rounding == "even":
+            value = xp.round(value)
+        else:  # the conversion truncates
+            value += ALMOST_HALF if is_relu else xp.copysign(ALMOST_HALF, value)
+        return xp.astype(xp.astype(value, INT32) + xp.astype(zero, INT32), encoding.dtype)
+
+
+def _quotient(xp: Lanes, value: Value, divisor: Value) -> Value:
+    """``value / divisor``. One fused correction of the product by the reciprocal rounds it right."""
+    if xp.target.is_x86 and "fma" not in xp.target.features:
+        return value / divisor
+    reciprocal = 1 / divisor
+    estimate = value * reciprocal
+    rest = xp.intrinsic("fma", estimate, -divisor, value)
+    return xp.intrinsic("fma", rest, reciprocal, estimate)
 
 
 def _numbers(plan: ProductPlan) -> dict[str, float]:

@@ -55,6 +55,7 @@ class Arithmetic(NamedTuple):
 
 
 FLOATS = {dtype: Arithmetic(dtype, dtype, dtype) for dtype in (FLOAT32, FLOAT64)}
+PAIRS = Arithmetic(INT16, INT16, INT32)
 
 
 def arithmetic_of(plan: ProductPlan) -> Arithmetic | None:
@@ -67,7 +68,7 @@ def arithmetic_of(plan: ProductPlan) -> Arithmetic | None:
     if not plan.sums_fit_int32:
         return Arithmetic(INT16, INT16, INT64)
     if INT16 in dtypes or not has_byte_dot(target):
-        return Arithmetic(INT16, INT16, INT32)
+        return PAIRS
     return Arithmetic(UINT8 if target.is_x86 else INT8, INT8, INT32)
 
 

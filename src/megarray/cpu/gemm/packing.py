@@ -4,6 +4,7 @@ from megarray.arrays import INT32, DType
 from megarray.cpu.gemm.arithmetic import INT16, Arithmetic, converted, panel_registers
 from megarray.cpu.simd import Lanes, Pointer, Value, shuffles
 from megarray.cpu.simd.routines import Routine
+from megarray.cpu.simd.squares import transposed_squares
 
 
 def _limbs(arithmetic: Arithmetic, words: Value) -> list[Value]:
@@ -11,6 +12,17 @@ def _limbs(arithmetic: Arithmetic, words: Value) -> list[Value]:
         return [words]
     pairs = words.view(INT16)
     return [(pairs & 255).view(INT32), (pairs >> 8).view(INT32)]
+
+
+def _transposed(square: list[Value]) -> list[Value]:
+    """Within each 16 bytes first, as those shuffles are the cheapest."""
+    lanes, side = len(square), 16 // square[0].dtype.itemsize
+    rows = [row for i in range(0, lanes, side) for row in transposed_squares(square[i : i + side])]
+    even = [x // side * 2 * side + x % side for x in range(lanes)]
+    for _ in range((lanes // side).bit_length() - 1):
+        pairs = [(rows[i], rows[i + side]) for i in even[: lanes // 2]]
+        rows = [a.shuffle(b, [x + odd for x in even]) for odd in (0, side) for a, b in pairs]
+    return rows
 
 
 def _write_first_row(
@@ -105,7 +117,7 @@ def pack_columns(
             stored = line.load(0, lanes * word, count=count, fill=zero)
             square.append(converted(xp, stored, arithmetic.right, zero).view(arithmetic.lane))
         out = body + k // word * pitch + first * arithmetic.total.itemsize
-        for words in shuffles.deinterleave(square):
+        for words in _transposed(square):
             for i, limb in enumerate(_limbs(arithmetic, words)):
                 (out + i * size).view(arithmetic.lane).store(0, limb)
             out += pitch

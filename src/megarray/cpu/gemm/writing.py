@@ -2,6 +2,7 @@
 
 from megarray.arrays import FLOAT32, FLOAT64, DType
 from megarray.cpu import runs
+from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.epilogue import Store
 from megarray.cpu.gemm.arithmetic import FLOATS
 from megarray.cpu.gemm.numbers import Numbers
@@ -37,12 +38,23 @@ def _write_pixels(
     xp: Lanes, n: Numbers, store: Store, panel: Panel, sums: Pointer, pixel: Value, count: Value
 ) -> None:
     lanes, step = xp.lanes(sums.dtype), n.out_channels
-    for column, present in runs.vectors(xp, panel.columns, lanes):
-        channels = store.channels(panel.channel + column, lanes, present)
-        first = pixel * step + panel.channel + column
-        with xp.loop(0, count) as row:
-            total = sums.skip(row * panel.pitch).load(column, lanes)
-            store(first + row * step, total, channels, present)
+
+    def write_columns(column: Value, width: int, present: Value | None) -> None:
+        channels = store.channels(panel.channel + column, width, present)
+        at, row = xp.variable(pixel * step + panel.channel + column), xp.variable(sums + column)
+        with xp.loop(0, count):
+            # The next rows' lines arrive while those are multiplied.
+            for line in range(0, width, CACHE_LINE // store.out.dtype.itemsize):
+                store.out.prefetch(at.value + count * step + line, level=2)
+            store(at.value, row.value.load(0, width), channels, present)
+            at.value, row.value = at.value + step, row.value.skip(panel.pitch)
+
+    # Two registers at a time hide each other's latency.
+    whole = panel.columns // (2 * lanes) * (2 * lanes)
+    with xp.loop(0, whole, 2 * lanes) as column:
+        write_columns(column, 2 * lanes, None)
+    with xp.loop(whole, panel.columns, lanes) as column:
+        write_columns(column, lanes, panel.columns - column)
 
 
 def _write_planes(
@@ -64,5 +76,6 @@ def _write_planes(
                 channels = store.channels(channel)
                 first = (image * n.out_channels + channel) * pixels + inside
                 for x, present in runs.vectors(xp, length, lanes):
+                    store.out.prefetch(first + x + length, level=2)
                     store(first + x, turned.load(i * stride + x, lanes), channels, present)
         done.value += length

@@ -10,7 +10,7 @@ import numpy as np
 from megarray.arrays import FLOAT32, Array
 from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.pairing import Pairing
-from megarray.cpu.matmul import dots, gemm, rows
+from megarray.cpu.matmul import dots, gemm, rows, small, tiny
 from megarray.cpu.simd import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
@@ -20,7 +20,8 @@ Algorithm = Callable[[MatmulPlan, Pairing, int], Kernel | None]
 
 MAX_DEPTH = 1 << 17  # beyond it, one row is too much for a task
 FEW = 4  # rows or columns that do not pay for packing the other operand
-TINY = 1024  # elements of a right operand
+SHORT = 16
+SMALL = 4096  # elements of a right operand
 
 
 def _is_plain_floats(plan: MatmulPlan) -> bool:
@@ -31,15 +32,15 @@ def _is_plain_floats(plan: MatmulPlan) -> bool:
 def choose(plan: MatmulPlan) -> Algorithm | None:
     """The fastest algorithm, or None where that is BLAS."""
     m, n, depth = plan.m, plan.n, plan.depth
-    lanes = current_target().vector_bytes // FLOAT32.itemsize
-    runs_along_depth = not plan.transpose_left or m <= FEW
-    if runs_along_depth and (n == 1 or (n <= FEW and depth >= 4 * lanes)):
+    if tiny.accepts(plan):
+        return tiny.prepare
+    if plan.transpose_right and m <= FEW and (depth >= SHORT or n <= SHORT):
         return dots.prepare
-    if plan.transpose_right and m <= FEW and (depth >= lanes or n <= FEW):
+    if n <= FEW and (m <= FEW or not plan.transpose_left) and (n == 1 or depth >= 4 * SHORT):
         return dots.prepare
-    if not plan.transpose_right and (m <= FEW or (depth * n <= TINY and m <= 32)):
-        return rows.prepare
-    if n <= FEW and depth <= 2 * FEW:
+    if not plan.transpose_right and depth * n <= SMALL and m <= 4 * SHORT and m > 2:
+        return small.prepare
+    if not plan.transpose_right and m <= rows.MAX_ROWS:
         return rows.prepare
     if _is_plain_floats(plan) and min(m, n, depth) > 1024:
         return None

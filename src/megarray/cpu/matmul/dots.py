@@ -4,14 +4,12 @@ import operator
 
 import numpy as np
 
-from megarray.arrays import INT32, Array
+from megarray.arrays import Array
 from megarray.cpu import runs
 from megarray.cpu.epilogue import Ending, Store
-from megarray.cpu.gemm.arithmetic import INT16
 from megarray.cpu.gemm.pairing import Pairing
-from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner, zeros_of
+from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced
-from megarray.cpu.simd.dots import dot_pairs
 from megarray.cpu.simd.squares import halved, transposed_squares
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
@@ -28,8 +26,7 @@ def _dots(
     depth: Value,
 ) -> list[list[Value]]:
     """A register of partial sums for each pair of lines, which come with their zero points."""
-    lane = operands.lane
-    element = INT16 if lane == INT32 else lane
+    lane, element = operands.lane, operands.arithmetic.left
     lanes, nothing = xp.lanes(element), xp.constant(0, lane, xp.lanes(lane))
     totals = [[xp.variable(nothing) for _ in rights] for _ in lefts]
     for k, count in runs.vectors(xp, depth, lanes):
@@ -37,12 +34,11 @@ def _dots(
             operands.level(xp, line.load(k, lanes, count=count, fill=zero), zero, element)
             for line, zero in (*lefts, *rights)
         ]
+        for line, _ in rights if len(lefts) == 1 else lefts if len(rights) == 1 else []:
+            line.prefetch(k + SIDE * depth)  # a vector product waits for its matrix
         for left, sums in zip(levels, totals, strict=False):
             for right, total in zip(levels[len(lefts) :], sums, strict=True):
-                if lane == INT32:
-                    total.value = dot_pairs(xp, total.value, left, right)
-                else:
-                    total.value = xp.fma(left, right, total.value)
+                total.value = operands.arithmetic.multiply_add(xp, total.value, left, right)
     return [[total.value for total in sums] for sums in totals]
 
 
@@ -57,33 +53,13 @@ def _across(registers: list[Value]) -> Value:
     return sum(rest, first)
 
 
-def _tile(
-    xp: Lanes,
-    call: Call,
-    store: Store,
-    operands: Operands,
-    part: Part,
-    rows: list[Value],
-    columns: list[Value],
-) -> None:
-    m, n, depth = call.integers("m n depth")
-
-    def zero(value: Value) -> Value:
-        return value if operands.shifted else xp.constant(0, value.dtype)
-
-    left_zero = zero(xp.astype(call.integer("left_zero"), operands.left))
-    lefts = [(part.left + xp.minimum(row, m - 1) * depth, left_zero) for row in rows]
-    present = (xp.minimum(column, n - 1) for column in columns)
-    rights = [(part.right + j * depth, zero(zeros_of(call, operands, j).load())) for j in present]
-    first = columns[0]
-    count = n - first if len(columns) > 1 else None
-    totals, channels = (
-        _dots(xp, operands, lefts, rights, depth),
-        store.channels(first, len(columns), count),
-    )
-    for row, sums in zip(rows, totals, strict=True):
-        with xp.when(row < m):
-            store(part.out + row * n + first, operands.total(xp, _across(sums)), channels, count)
+def _tile(xp: Lanes, store: Store, part: Part, rows: list[Value], columns: list[Value]) -> None:
+    lefts = [(part.left + xp.minimum(i, part.m - 1) * part.depth, part.left_zero) for i in rows]
+    present = (xp.minimum(column, part.n - 1) for column in columns)
+    rights = [(part.right + j * part.depth, part.right_zeros(j)) for j in present]
+    for row, sums in zip(rows, _dots(xp, part.operands, lefts, rights, part.depth), strict=True):
+        with xp.when(row < part.m, likely=True):
+            part.store(store, row, columns[0], _across(sums))
 
 
 @traced
@@ -96,7 +72,7 @@ def dot_lines(
         with xp.loop(columns.start, columns.start + columns.count, width) as column:
             with xp.loop(rows.start, rows.start + rows.count, height) as row:
                 lines = [row + i for i in range(height)], [column + j for j in range(width)]
-                _tile(xp, call, store, operands, part, *lines)
+                _tile(xp, store, part, *lines)
 
 
 def _turned(x: Array) -> Array:
@@ -107,7 +83,7 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
     """An operand that is not stored along the depth is copied, so it should be the small one."""
     operands, square = Operands.of(plan), current_target().registers // 8
     tile = (SIDE, 1) if plan.n == 1 else (1 if plan.m == 1 else square, SIDE)
-    box = cut(plan, pairing, threads, plan.m, plan.n)
+    box = cut(plan, pairing, threads, plan.n)
     dot = runner(plan, pairing, threads, lambda ending: dot_lines(ending, operands, *tile), box)
     turns_right = not plan.transpose_right and min(plan.n, plan.depth) > 1
 

@@ -1,131 +1,76 @@
-"""Products as sums of the right operand's rows, which are read once and never packed.
+"""A few rows times a large matrix, as weighted sums of its rows, which are read once, in order."""
 
-This suits a few rows times a large matrix, and batches of tiny matrices.
-"""
-
-from typing import NamedTuple
-
-import numpy as np
-
-from megarray.arrays import INT32, Array
+from megarray.cpu import runs
 from megarray.cpu.epilogue import Ending, Store
-from megarray.cpu.gemm.arithmetic import panel_registers
 from megarray.cpu.gemm.pairing import Pairing
-from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner, zeros_of
-from megarray.cpu.simd import Call, Lanes, Value, Variable, current_target, traced
-from megarray.cpu.simd.dots import dot_pairs
-from megarray.cpu.sizes import round_up
+from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner
+from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
+from megarray.cpu.simd.shuffles import interleave
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
-from megarray.prepacked import unpacked
 
-NARROW = 4  # lanes that are enough for the smallest matrices
-STREAMS = 8  # rows of a large right operand that are read side by side
-CACHED_BYTES = 24 << 10  # of the right operand, or of partial sums
-LONGEST_CHUNK = 256
+MAX_ROWS = 4
+WORDS = 4  # of depth, whose rows of the matrix are read side by side
+SUM_BYTES = 16 << 10  # these stay in the first-level cache
 
 
-class Tile(NamedTuple):
-    rows: int
-    registers: int
-    lanes: int
+def _weight(xp: Lanes, part: Part, row: Value, depths: list[Value]) -> Value:
+    """A word of the left operand in all lanes."""
+    line, operands = part.left_row(row), part.operands
+    low, *high = (operands.level(xp, part.left_element(line, k), part.left_zero) for k in depths)
+    if operands.arithmetic.word == 2:
+        low &= 0xFFFF
+    return xp.splat(low | high[0] << 16 if high else low, xp.lanes(operands.lane))
 
 
-def _sums(
-    xp: Lanes, call: Call, operands: Operands, tile: Tile, part: Part, corner: list[Value]
-) -> list[list[Variable]]:
-    """One chunk of the tile at ``corner``: its first row, column and depth."""
-    (row, column, first), lane, lanes = corner, operands.lane, tile.lanes
-    m, n, depth, chunk, row_step, step = call.integers("m n depth chunk left_row left_step")
-    starts = [part.left + xp.minimum(row + i, m - 1) * row_step for i in range(tile.rows)]
-    places = [column + j * lanes for j in range(tile.registers)]
-    zeros = [zeros_of(call, operands, place).load(0, lanes) for place in places]
-    left_zero = call.integer("left_zero")
-    totals = [[xp.variable(xp.constant(0, lane, lanes)) for _ in places] for _ in starts]
-    in_pairs = lane == INT32 and lanes == xp.lanes(INT32) and xp.target.is_x86
-    with xp.loop(first, xp.minimum(first + chunk, depth)) as k:
-        stored = ((part.right + k * n).load(place, lanes, count=n - place) for place in places)
-        rights = [operands.level(xp, x, zero, lane) for x, zero in zip(stored, zeros, strict=True)]
-        for start, sums in zip(starts, totals, strict=True):
-            left = operands.level(xp, start.load(k * step), left_zero, lane)
-            # With its upper half cleared, one cheap instruction multiplies and adds.
-            left = xp.splat(left & 0xFFFF if in_pairs else left, lanes)
-            for total, right in zip(sums, rights, strict=True):
-                if in_pairs:
-                    total.value = dot_pairs(xp, total.value, left, right)
-                else:
-                    total.value = xp.fma(left, right, total.value)
-    return totals
+def _add_rows(xp: Lanes, part: Part, sums: Pointer, height: int, depths: list[Value]) -> None:
+    """Add some rows of the matrix to ``sums``, which holds a register of each row in turn."""
+    operands, arithmetic, start = part.operands, part.operands.arithmetic, part.columns.start
+    lanes, word = xp.lanes(operands.lane), arithmetic.word
+    words = [depths[k : k + word] for k in range(0, len(depths), word)]
+    weights = [[_weight(xp, part, part.rows.start + i, ks) for ks in words] for i in range(height)]
+    for x, present in runs.vectors(xp, part.columns.count, lanes * word):
+        zeros, registers = part.right_zeros(start + x, lanes * word), []
+        for ks in words:
+            stored = (
+                part.right.load(k * part.n + start + x, zeros.size, count=present) for k in ks
+            )
+            levels = [operands.level(xp, values, zeros, arithmetic.right) for values in stored]
+            registers.append(interleave((levels * word)[:word]))  # a repeat has weight 0
+        for j, rights in enumerate(zip(*registers, strict=True)):
+            for i, row in enumerate(weights):
+                total = xp.constant(0, operands.lane, lanes)
+                for weight, right in zip(row, rights, strict=True):
+                    total = arithmetic.multiply_add(xp, total, weight, right)
+                at = (x + j * lanes) * height + i * lanes
+                sums.store(at, sums.load(at, lanes) + total)
 
 
 @traced
-def sum_rows(xp: Lanes, call: Call, ending: Ending, operands: Operands, tile: Tile) -> None:
-    store, width, lanes = Store(xp, call, ending), tile.registers * tile.lanes, tile.lanes
-    n, depth, chunk = call.integers("n depth chunk")
+def sum_rows(xp: Lanes, call: Call, ending: Ending, operands: Operands, height: int) -> None:
+    store, lanes = Store(xp, call, ending), xp.lanes(operands.lane)
+    streams = WORDS * operands.arithmetic.word
     with parts(xp, call, operands) as part:
-        end_row, end_column = (span.start + span.count for span in (part.rows, part.columns))
-        with xp.loop(0, depth, chunk) as first:
-            partial = xp.variable(call.scratch(operands.lane))
-            with (
-                xp.loop(part.columns.start, end_column, width) as column,
-                xp.loop(part.rows.start, end_row, tile.rows) as row,
-            ):
-                totals = _sums(xp, call, operands, tile, part, [row, column, first])
-                flat = [total for sums in totals for total in sums]
-                with xp.when(first > 0):
-                    for i, total in enumerate(flat):
-                        total.value += partial.value.load(i * lanes, lanes)
-                with xp.branch(first + chunk < depth) as (more, last):
-                    with more:
-                        for i, total in enumerate(flat):
-                            partial.value.store(i * lanes, total.value)
-                    with last:
-                        places = [column + j * lanes for j in range(tile.registers)]
-                        channels = [store.channels(place, lanes, n - place) for place in places]
-                        for i, sums in enumerate(totals):
-                            with xp.when(row + i < end_row):
-                                at = part.out + (row + i) * n
-                                for total, place, own in zip(sums, places, channels, strict=True):
-                                    value = operands.total(xp, total.value)
-                                    store(at + place, value, own, n - place)
-                partial.value += len(flat) * lanes
-
-
-def _tile(plan: MatmulPlan, operands: Operands) -> Tile:
-    target = current_target()
-    lanes = target.vector_bytes // operands.lane.itemsize
-    if plan.n <= NARROW:
-        return Tile(4, 1, NARROW)
-    if plan.m == 1:
-        return Tile(1, 4, lanes)
-    if plan.n <= lanes or (plan.n <= 2 * lanes and plan.m > 4):
-        return Tile(8, 1, lanes)
-    return Tile(4, panel_registers(target), lanes)
+        sums, columns = call.scratch(operands.lane), part.columns
+        with xp.loop(0, (columns.count + 2 * lanes) * height, lanes) as x:
+            sums.store(x, xp.constant(0, sums.dtype, lanes))
+        whole = part.depth // streams * streams
+        for start, stop, step in (0, whole, streams), (whole, part.depth, 1):
+            with xp.loop(start, stop, step) as k:
+                _add_rows(xp, part, sums, height, [k + i for i in range(step)])
+        with xp.loop(0, part.rows.count) as i, xp.loop(0, columns.count, lanes) as x:
+            total = sums.load(x * height + i * lanes, lanes)
+            part.store(store, part.rows.start + i, columns.start + x, total)
 
 
 def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
+    """For at most ``MAX_ROWS`` rows and a right operand that is not transposed."""
     operands = Operands.of(plan)
-    tile, size = _tile(plan, operands), operands.lane.itemsize
-    chunk = min(
-        max(CACHED_BYTES // 8 // (plan.n * plan.right.dtype.itemsize), STREAMS), LONGEST_CHUNK
-    )
-    if plan.depth * plan.n * plan.right.dtype.itemsize <= CACHED_BYTES:
-        chunk = LONGEST_CHUNK
-    rows = 64 * (1 if chunk < plan.depth else 64)
-    box = cut(plan, pairing, threads, rows, max(64, CACHED_BYTES // (size * min(plan.m, rows))))
+    height = plan.m if plan.m <= 2 else MAX_ROWS
+    column_bytes = height * operands.lane.itemsize
+    box = cut(plan, pairing, threads, SUM_BYTES // column_bytes)
+    scratch = (box[-1] + 64) * column_bytes
     run = runner(
-        plan,
-        pairing,
-        threads,
-        lambda ending: sum_rows(ending, operands, tile),
-        box,
-        scratch=round_up(box[2], tile.rows) * box[3] * size if chunk < plan.depth else 1,
-        chunk=chunk,
-        left_row=1 if plan.transpose_left else plan.depth,
-        left_step=plan.m if plan.transpose_left else 1,
+        plan, pairing, threads, lambda e: sum_rows(e, operands, height), box, scratch=scratch
     )
-
-    def run_turned(left: Array, right: Array) -> Array:
-        return run(left, np.ascontiguousarray(unpacked(right).mT))
-
-    return Kernel("cpu.matmul.rows", run_turned if plan.transpose_right else run)
+    return Kernel("cpu.matmul.rows", run)

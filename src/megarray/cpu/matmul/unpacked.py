@@ -1,5 +1,6 @@
 """What the kernels that read both operands in place have in common."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -7,18 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT64, INT32, INT64, Array, DType
-from megarray.cpu.boxes import Span, box_parameters, halved, spans
-from megarray.cpu.epilogue import FIRST_ARRAY, Ending, finisher
+from megarray.cpu import boxes
+from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
+from megarray.cpu.gemm.arithmetic import FLOATS, PAIRS, Arithmetic
 from megarray.cpu.gemm.numbers import Numbers
 from megarray.cpu.gemm.pairing import Pairing, paired
-from megarray.cpu.gemm.panels import zero_points
+from megarray.cpu.gemm.panels import WIDEST_PANEL, zero_points
 from megarray.cpu.simd import Call, Lanes, Pointer, Program, Value
-from megarray.cpu.sizes import even_part
+from megarray.cpu.simd.dots import dot_pairs
+from megarray.cpu.sizes import even_part, round_up
 from megarray.plans.products import MatmulPlan
-from megarray.prepacked import derived
+from megarray.prepacked import Prepacked, derived
 
 LEFT, RIGHT, ZEROS = range(FIRST_ARRAY, FIRST_ARRAY + 3)
-TASK_PRODUCTS = 1 << 22
+TALLEST_TILE = 8
+TASK_PRODUCTS = 1 << 23
 
 
 class Operands(NamedTuple):
@@ -36,54 +40,100 @@ class Operands(NamedTuple):
         shifted = (plan.left.zero_point, plan.right.zero_point) != (0, 0)
         return Operands(plan.left.dtype, plan.right.dtype, lane, plan.is_exact, shifted)
 
+    @property
+    def arithmetic(self) -> Arithmetic:
+        """For kernels that fill words with elements at several depths."""
+        return PAIRS if self.lane == INT32 else FLOATS[self.lane]
+
+    def level(self, xp: Lanes, stored: Value, zero: Value, dtype: DType | None = None) -> Value:
+        """Stored values less their zero point, as ``dtype`` or else as lanes of sums."""
+        dtype = self.lane if dtype is None else dtype
+        return xp.astype(stored, dtype) - xp.astype(zero, dtype)
+
+    def factor(self, xp: Lanes, stored: Value, zero: Value) -> Value:
+        """A level as the left side of ``multiply_add``."""
+        level = self.level(xp, stored, zero)
+        return level & 0xFFFF if self._in_pairs(xp) else level
+
+    def multiply_add(self, xp: Lanes, total: Value, factor: Value, level: Value) -> Value:
+        if self._in_pairs(xp):
+            return dot_pairs(xp, total, factor, level)
+        return xp.fma(factor, level, total)
+
+    def _in_pairs(self, xp: Lanes) -> bool:
+        # x86 multiplies 32-bit lanes slowly, and pairs of halves quickly.
+        return self.lane == INT32 and xp.target.is_x86
+
     def total(self, xp: Lanes, sums: Value) -> Value:
         """Sums as a ``Store`` takes them."""
         return xp.astype(sums, INT64) if self.exact and self.lane == FLOAT64 else sums
 
-    def level(self, xp: Lanes, stored: Value, zero: Value, dtype: DType) -> Value:
-        """Stored values less their zero point, as ``dtype``."""
-        value = xp.astype(stored, dtype)
-        return value - xp.astype(zero, dtype) if self.shifted else value
 
-
-class Part(NamedTuple):
-    """Some rows and columns of one product. ``out`` is where its whole result starts."""
+class Part:
+    """Some ``rows`` and ``columns`` of one product, whose whole result starts at ``out``."""
 
     left: Pointer
     right: Pointer
     out: Value
-    rows: Span
-    columns: Span
+    rows: boxes.Span
+    columns: boxes.Span
+
+    def __init__(self, xp: Lanes, call: Call, operands: Operands) -> None:
+        self._xp, self.operands = xp, operands
+        self.m, self.n, self.depth = call.integers("m n depth")
+        self._left_row, self._left_step = call.integers("left_row left_step")
+        self._zeros, self._zero_step = call.array(ZEROS, operands.right), call.integer("zero_step")
+        left_zero = call.integer("left_zero") if operands.shifted else xp.index(0)
+        self.left_zero = xp.astype(left_zero, operands.left)
+
+    def right_zeros(self, column: Value | int, lanes: int | None = None) -> Value:
+        if not self.operands.shifted:
+            return self._xp.constant(0, self.operands.right, lanes)
+        return self._zeros.load(column * self._zero_step, lanes)
+
+    def left_row(self, row: Value) -> Pointer:
+        """The start of a row; past the end, that of the last."""
+        return self.left + self._xp.minimum(row, self.m - 1) * self._left_row
+
+    def left_element(self, left_row: Pointer, k: Value) -> Value:
+        return left_row.load(k * self._left_step)
+
+    def store(self, store: Store, row: Value, column: Value, sums: Value) -> None:
+        """Finish the lanes of ``sums`` that are within the row."""
+        count, total = self.n - column, self.operands.total(self._xp, sums)
+        channels = store.channels(column, sums.size, count)
+        store(self.out + row * self.n + column, total, channels, count)
 
 
 @contextmanager
 def parts(xp: Lanes, call: Call, operands: Operands) -> Iterator[Part]:
     """Loop over the products of all tasks."""
-    n = Numbers(call)
-    m, columns, depth = call.integers("m n depth")
+    n, part = Numbers(call), Part(xp, call, operands)
     left, right = call.array(LEFT, operands.left), call.array(RIGHT, operands.right)
+    sizes = (part.m * part.depth, part.depth * part.n, part.m * part.n)
+    steps = (n.inner_left * sizes[0], n.inner_right * sizes[1], sizes[2])
     with call.tasks() as task:
-        outer, inner, *box = spans(xp, call, task, 4)
+        outer, inner, part.rows, part.columns = boxes.spans(xp, call, task, 4)
         with xp.loop(outer.start, outer.start + outer.count) as turn:
-            first, steps = paired(n, turn, inner.start), (n.inner_left, n.inner_right, 1)
-            with xp.loop(0, inner.count) as i:
-                a, b, c = (start + i * step for start, step in zip(first, steps, strict=True))
-                yield Part(left + a * m * depth, right + b * depth * columns, c * m * columns, *box)
+            matrices = paired(n, turn, inner.start)
+            offsets = [xp.variable(i * size) for i, size in zip(matrices, sizes, strict=True)]
+            with xp.loop(0, inner.count):
+                a, b, part.out = (offset.value for offset in offsets)
+                part.left, part.right = left + a, right + b
+                yield part
+                for offset, step in zip(offsets, steps, strict=True):
+                    offset.value += step
 
 
-def zeros_of(call: Call, operands: Operands, column: Value) -> Pointer:
-    """The right operand's zero points from ``column`` on."""
-    return call.array(ZEROS, operands.right) + column * call.integer("zero_step")
-
-
-def cut(plan: MatmulPlan, pairing: Pairing, threads: int, rows: int, columns: int) -> list[int]:
-    """A task's (outer turns, inner turns, rows, columns), with at most those given."""
-    box = [pairing.outer.turns, pairing.inner.turns, min(plan.m, rows), min(plan.n, columns)]
-    products = pairing.pairs * plan.m * plan.n * plan.depth
-    most = min(TASK_PRODUCTS, products // (2 * threads - 1))
-    floors = enumerate((1, 1, 8, 64))
-    box = halved(box, floors, lambda box: int(np.prod(box)) * plan.depth <= most)
-    return [*box[:2], even_part(plan.m, box[2] + 7, 8), even_part(plan.n, box[3] + 63, 64)]
+def cut(plan: MatmulPlan, pairing: Pairing, threads: int, columns: int) -> list[int]:
+    """A task's outer turns, inner turns, rows, and about ``columns`` columns or fewer."""
+    grid = [pairing.outer.turns, pairing.inner.turns, plan.m, plan.n]
+    most = min(TASK_PRODUCTS // plan.depth, math.prod(grid) // threads)
+    # Rows are cut only where there are many, as a tile may need them all.
+    floors = enumerate((1, 1, 8 * TALLEST_TILE, WIDEST_PANEL))
+    box = boxes.halved([*grid[:3], min(plan.n, columns)], floors, lambda b: math.prod(b) <= most)
+    columns = even_part(plan.n, round_up(box[3], WIDEST_PANEL), WIDEST_PANEL)
+    return [*box[:2], round_up(box[2], TALLEST_TILE), columns]
 
 
 def runner(
@@ -95,17 +145,25 @@ def runner(
     **numbers: int,
 ) -> Callable[[Array, Array], Array]:
     """A function of both operands that runs ``program`` in tasks of ``box``."""
-    grid = (pairing.outer.turns, pairing.inner.turns, plan.m, plan.n)
-    numbers |= box_parameters(grid, box) | pairing.numbers
-    numbers |= {"m": plan.m, "n": plan.n, "depth": plan.depth, "threads": threads}
-    numbers["zero_step"] = isinstance(plan.right.zero_point, tuple)
-    numbers["left_zero"] = int(np.sum(plan.left.zero_point))
-    products = pairing.pairs * (plan.m + 2) * (plan.n + 2) * (plan.depth + 8)
-    finish = finisher(
-        plan,
-        lambda ending, scales: program(ending).bind(nanoseconds=products / 60, **numbers, **scales),
-    )
+    m, n, depth = plan.m, plan.n, plan.depth
+    numbers |= boxes.box_parameters((pairing.outer.turns, pairing.inner.turns, m, n), box)
+    numbers |= pairing.numbers | {
+        "m": m,
+        "n": n,
+        "depth": depth,
+        "left_row": 1 if plan.transpose_left else depth,
+        "left_step": m if plan.transpose_left else 1,
+        "left_zero": int(np.sum(plan.left.zero_point)),
+        "zero_step": isinstance(plan.right.zero_point, tuple),
+        "threads": threads,
+        "nanoseconds": pairing.pairs * (m + 2) * (n + 2) * (depth + 2) // 80,
+    }
+    finish = finisher(plan, lambda ending, scales: program(ending).bind(**numbers, **scales))
     zeros = zero_points(plan.right, plan.right.dtype)
-    return lambda left, right: finish(
-        None, None, left, derived(right, "contiguous", np.ascontiguousarray), zeros
-    )
+
+    def run(left: Array, right: Array) -> Array:
+        if type(right) is Prepacked:
+            right = derived(right, "contiguous", np.ascontiguousarray)
+        return finish(None, None, left, right, zeros)
+
+    return run

@@ -1,0 +1,31 @@
+"""Picking lanes by numbers that are known only at run time."""
+
+from megarray.arrays import INT32
+from megarray.cpu.simd.lanes import Lanes
+from megarray.cpu.simd.targets import Target
+from megarray.cpu.simd.values import Value
+
+_NAMES = {32: "llvm.x86.avx2.permd", 64: "llvm.x86.avx512.permvar.si.512"}
+
+
+def can_permute(target: Target) -> bool:
+    return target.vector_bytes in _NAMES
+
+
+def permuted(xp: Lanes, x: Value, order: Value) -> Value:
+    """Lane ``order[i]`` of a full register in each lane i. Both have lanes of 4 or 8 bytes."""
+    if x.dtype.itemsize == 8:
+        order = (2 * order | (2 * order + 1) << 32).view(INT32)
+    words = x.view(INT32)
+    picked = xp.call(_NAMES[xp.target.vector_bytes], words.ir.type, words.ir, order.ir)
+    return words.like(picked).view(x.dtype)
+
+
+def can_pick_bytes(target: Target) -> bool:
+    return target.vector_bytes == 64 and "avx512vbmi" in target.features
+
+
+def picked_bytes(low: Value, high: Value, order: Value) -> Value:
+    """Byte ``order[i] % 128`` of two full registers in each lane i."""
+    name = "llvm.x86.avx512.vpermi2var.qi.512"
+    return low.like(low.xp.call(name, low.ir.type, low.ir, order.ir, high.ir))
