@@ -6,7 +6,7 @@ import pytest
 from scipy import fft, ndimage, signal
 
 from tests.support.arrays import random
-from tests.support.calls.warp import BORDERS, INTERPOLATIONS, matrices
+from tests.support.calls.warp import BORDERS, INTERPOLATIONS, MODES, matrices
 from tests.support.compare import assert_matches
 
 SCIPY_BORDERS = {
@@ -18,9 +18,7 @@ SCIPY_BORDERS = {
 }
 
 
-@pytest.mark.parametrize("border_mode", BORDERS)
-@pytest.mark.parametrize("interp_mode", INTERPOLATIONS)
-def test_warp_matches_opencv(path, rng, interp_mode, border_mode):
+def assert_warp_matches_opencv(path, rng, interp_mode, border_mode):
     image = random(rng, (21, 34, 1), "float32")
     # On OpenCV's grid of 1/32 pixel, and never at a tie, which its nearest breaks another way.
     mat = np.array([[15, 6, -100.5], [-5, 18, 20.5]]) / 16
@@ -36,6 +34,18 @@ def test_warp_matches_opencv(path, rng, interp_mode, border_mode):
     assert_matches(out[..., 0], expected, atol=1e-5)
 
 
+@pytest.mark.paths("generic")
+@pytest.mark.parametrize("border_mode", BORDERS)
+@pytest.mark.parametrize("interp_mode", INTERPOLATIONS)
+def test_every_pair_of_warp_modes_matches_opencv(path, rng, interp_mode, border_mode):
+    assert_warp_matches_opencv(path, rng, interp_mode, border_mode)
+
+
+@pytest.mark.parametrize(("border_mode", "interp_mode"), MODES)
+def test_warp_matches_opencv_on_every_path(path, rng, interp_mode, border_mode):
+    assert_warp_matches_opencv(path, rng, interp_mode, border_mode)
+
+
 def test_a_rotated_8_bit_image_is_within_a_level_of_opencv(path, rng):
     image, mat = random(rng, (90, 130, 3), "uint8"), cv2.getRotationMatrix2D((65, 45), 17, 1.1)
     expected = cv2.warpAffine(image, mat, (130, 90))
@@ -43,6 +53,7 @@ def test_a_rotated_8_bit_image_is_within_a_level_of_opencv(path, rng):
     assert_matches(out, expected, atol=1)
 
 
+@pytest.mark.paths("generic")
 @pytest.mark.parametrize("border_mode", BORDERS)
 def test_linear_warp_matches_scipy(path, rng, border_mode):
     image, (mat,) = random(rng, (21, 34), "float64"), matrices(rng, 1, (21, 34), (30, 45))

@@ -3,11 +3,8 @@ import pytest
 
 from megarray import QuantizedArray, qint8, quint8
 from tests.support.arrays import guarded, random
-from tests.support.calls.warp import BORDERS, INTERPOLATIONS, matrices, row_image, shift
+from tests.support.calls.warp import INTERPOLATIONS, MODES, matrices, row_image, shift
 from tests.support.compare import assert_matches
-
-# Each border once and each interpolation at least once, as every pair is a kernel to compile.
-MODES = list(zip(BORDERS, [*INTERPOLATIONS, "linear"], strict=True))
 
 
 @pytest.mark.parametrize(

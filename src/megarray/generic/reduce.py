@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from megarray.arrays import FLOAT64, UINT64, Array, cast, namespace
-from megarray.formulas.reduction import Conversion, Numbers, combine, convert, lift
+from megarray.arrays import FLOAT64, UINT64, Array, namespace
+from megarray.formulas.reduction import Conversion, Numbers, combine, convert, convert_digits, lift
 from megarray.formulas.rounding import outside_int32
 from megarray.generic.patches import along
 from megarray.generic.tiling import assemble, budget
@@ -55,25 +55,27 @@ def total(plan: ReducePlan, x: Array, digit: Callable[[Array], Array] = lambda x
     return combine(xp, plan.mode, a, b)
 
 
-def _wide_sum(plan: ReducePlan, x: Array) -> tuple[Array, Array]:
-    """The exact sum of 64-bit integers, as ``high * 2**32 + low`` with ``0 <= low < 2**32``."""
+def _digit_sums(plan: ReducePlan, x: Array) -> tuple[Array, Array]:
+    """The sums of the high and of the low 32 bits of 64-bit integers, which cannot wrap."""
     summing = replace(plan, mode="sum")
     high = total(replace(summing, accumulator=plan.dtype), x, lambda part: part >> 32)
     low = total(replace(summing, accumulator=UINT64), x, lambda part: part & 0xFFFFFFFF)
-    return high + cast(namespace(x), low >> 32, plan.dtype), low & 0xFFFFFFFF
+    return high, low
 
 
-def _truncated_mean(plan: ReducePlan, high: Array, low: Array) -> Array:
-    """Long division of a ``_wide_sum`` by the count."""
-    xp, n = namespace(high), plan.count
-    rest = (cast(xp, high % n, UINT64) << 32) + low
-    floor = ((high // n) << 32) + cast(xp, rest // n, plan.dtype)
-    return cast(xp, xp.where((floor < 0) & (rest % n != 0), floor + 1, floor), plan.out_dtype)
+def finished(plan: ReducePlan, totals: Array, low: Array = None) -> Array:
+    """The stored result for ``totals``, or for the two digit sums of a wide mean."""
+    xp = namespace(totals)
+    if low is not None:
+        return convert_digits(xp, plan, totals, low)
+    totals = xp.asarray(totals)
+    if plan.must_fit and xp.any(outside_int32(xp, totals)):
+        raise plan.overflow_error()
+    return convert(xp, Conversion.of(plan), totals, Numbers.of(plan))
 
 
 def prepare(plan: ReducePlan) -> Callable[..., Array]:
     kept = tuple(1 if axis in plan.axes else size for axis, size in enumerate(plan.shape))
-    conversion, numbers = Conversion.of(plan), Numbers.of(plan)
     # Where the last axis is kept, wide tiles read whole rows; ``total`` cuts them by height.
     cost = plan.count if len(plan.shape) - 1 in plan.axes else min(plan.count, PAIRWISE_RUN)
 
@@ -84,15 +86,8 @@ def prepare(plan: ReducePlan) -> Callable[..., Array]:
             cuts = (slice(None) if axis in plan.axes else cut for axis, cut in enumerate(tile))
             part = x[(*cuts, ...)]
             if plan.needs_wide_mean:
-                high, low = _wide_sum(plan, part)
-                if plan.accumulator.kind != "f":
-                    return _truncated_mean(plan, high, low)
-                totals = xp.asarray(cast(xp, high, FLOAT64) * 2.0**32 + cast(xp, low, FLOAT64))
-            else:
-                totals = xp.asarray(total(plan, part))
-            if plan.must_fit and xp.any(outside_int32(xp, totals)):
-                raise plan.overflow_error()
-            return convert(xp, conversion, totals, numbers)
+                return finished(plan, *_digit_sums(plan, part))
+            return finished(plan, total(plan, part))
 
         return xp.reshape(assemble(x, kept, plan.out_dtype, compute, cost), plan.out_shape)
 

@@ -6,6 +6,8 @@ from tests.support.compare import map_values, stored
 
 INTERPOLATIONS = ["nearest", "linear", "cubic", "lanczos4"]
 BORDERS = ["replicate", "reflect", "reflect_101", "wrap", "constant"]
+# Each border once and each interpolation at least once, as every pair is a kernel to compile.
+MODES = list(zip(BORDERS, [*INTERPOLATIONS, "linear"], strict=True))
 
 
 def shift(x, y=0):
