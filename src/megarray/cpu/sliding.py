@@ -10,28 +10,47 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from megarray.arrays import DType
+from megarray.arrays import INT32, DType
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
+from megarray.cpu.simd.masked import load_where
 from megarray.cpu.simd.shuffles import picked
+from megarray.cpu.sizes import ceil_div
+from megarray.plans.windows import Sweep
 
 TASK_NANOSECONDS = 3_000
+PREFETCH_BYTES = 512
+SHORT_ROW_BYTES = 4096  # too short for the processor to find a stream in
 MAX_SCRATCH_BYTES = 64 << 20  # of all threads together
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def even_part(size: int, most: int, multiple: int = 1) -> int:
-    """The length, a ``multiple``, of equal parts of about ``most`` or less that cover ``size``."""
-    units = ceil_div(size, multiple)
-    return ceil_div(units, ceil_div(units, max(1, most // multiple))) * multiple
 
 
 def pitch_for(length: int, dtype: DType) -> int:
     """Room for a row. An odd number of cache lines spreads a column over all the cache's sets."""
     return (ceil_div(length * dtype.itemsize, CACHE_LINE) | 1) * CACHE_LINE // dtype.itemsize
+
+
+def has_countable_rows(cols: Sweep, pixel: int) -> bool:
+    """Whether ``PaddedPlanes`` can number the elements of a padded row, in 32 bits."""
+    return (cols.size + 2 * cols.padding + cols.stride) * pixel < 2**30
+
+
+def image_numbers(
+    planes: int, rows: Sweep, cols: Sweep, pixel: int, dtype: DType, tile_rows: int
+) -> dict[str, int]:
+    """The arguments of ``bind`` that describe images read ``tile_rows`` rows at a time."""
+    length, ahead = cols.size * pixel, PREFETCH_BYTES // dtype.itemsize
+    if length * dtype.itemsize <= SHORT_ROW_BYTES:  # fetch the next tile instead
+        ahead = tile_rows * length
+    return {
+        **{f"row_{name}": number for name, number in rows._asdict().items()},
+        **{f"col_{name}": number for name, number in cols._asdict().items()},
+        "pixel": pixel,
+        "row_length": length,
+        "elements": planes * rows.size * length,
+        "prefetch_distance": ahead,
+        "out_height": rows.outputs,
+        "out_width": cols.outputs,
+    }
 
 
 def tile_numbers(counts: Sequence[int], nanoseconds: float) -> dict[str, int]:
@@ -48,9 +67,11 @@ def tiles(xp: Lanes, call: Call, axes: int) -> Iterator[list[Value]]:
     counts = [call.integer(f"tiles_{axis}") for axis in range(axes)]
     each, total = call.integers("tiles_each tiles")
     with call.tasks() as task:
-        rest, index = task * each, [xp.variable(0) for _ in counts]
-        for axis in reversed(range(axes)):
-            index[axis].value, rest = rest % counts[axis], rest // counts[axis]
+        rest, index = (task * each).view(xp.uint64), [xp.variable(0) for _ in counts]
+        for digit, count in zip(index[:0:-1], counts[:0:-1], strict=True):
+            before, rest = rest, rest // count.view(xp.uint64)
+            digit.value = before.view(xp.int64) - rest.view(xp.int64) * count
+        index[0].value = rest.view(xp.int64)
         with xp.loop(0, xp.minimum(each, total - task * each)):
             yield [digit.value for digit in index]
             carry = xp.index(1)
@@ -104,6 +125,23 @@ def strips(xp: Lanes, pattern: Pattern, lanes: int, length: Value) -> Iterator[t
         source.value = source.value + read
 
 
+@contextmanager
+def runs(xp: Lanes, call: Call, pixels: Value, pixel: Value) -> Iterator[tuple[Value, Value]]:
+    """Loop over the flat runs of a row of ``pixels``, as each one's first pixel and its length.
+
+    The row is one run, unless ``by_pixel`` is set: for strides that no pattern undoes.
+    """
+    by_pixel = call.integer("by_pixel") == 1
+    with xp.loop(0, xp.where(by_pixel, pixels, 1)) as first:
+        yield first, xp.where(by_pixel, pixel, pixels * pixel)
+
+
+def prefetch(first: Pointer, count: int, *, write: bool = False) -> None:
+    """Ask for ``count`` elements. Processors find no streams in short rows or masked accesses."""
+    for offset in range(0, count, CACHE_LINE // first.dtype.itemsize):
+        first.prefetch(offset, write=write)
+
+
 def each_width(xp: Lanes, room: Value, lanes: int, body: Callable[[Value | None], None]) -> None:
     """Trace ``body(count)`` for a store with ``room``, sparing whole vectors a costly mask."""
     if xp.target.vector_bytes == 64:
@@ -116,46 +154,53 @@ def each_width(xp: Lanes, room: Value, lanes: int, body: Callable[[Value | None]
 
 
 class PaddedPlanes:
-    """C-contiguous planes of ``height`` rows of ``row_length``, with ``fill`` all around each."""
+    """C-contiguous planes of flat rows, with ``fill`` all around each. See ``image_numbers``."""
 
-    def __init__(
-        self, xp: Lanes, call: Call, data: Pointer, fill: Value, lanes: int, vectors: int
-    ) -> None:
-        self._xp, self._data, self._lanes = xp, data, lanes
-        self._fill = xp.splat(fill, lanes)
-        self._offsets = range(0, vectors * lanes, lanes)
-        self._height, self._length, self._size = call.integers("height row_length elements")
+    def __init__(self, xp: Lanes, call: Call, data: Pointer, fill: Value, vectors: int) -> None:
+        self._xp, self._data, self.fill = xp, data, fill
+        self._offsets = range(0, vectors * fill.size, fill.size)
+        self._height, self.length, self._size = call.integers("row_size row_length elements")
         self._ahead = call.integer("prefetch_distance")
-        self._padding = xp.stack(data.dtype, vectors * lanes)
+        self._padding = xp.stack(data.dtype, self._offsets.stop)
         for offset in self._offsets:
-            self._padding.store(offset, self._fill)
+            self._padding.store(offset, fill)
+
+    def has_row(self, y: Value) -> Value:
+        return y.view(self._xp.uint64) < self._height.view(self._xp.uint64)
 
     def inside(self, column: Value) -> Value:
         """Which lanes of the vector at ``column`` are not padding."""
-        return self._xp.lanes_between(-column, self._length - column, self._lanes)
+        xp = self._xp
+        columns = xp.arange(self.fill.size) + xp.astype(column, INT32)
+        return columns.view(xp.uint32) < xp.astype(self.length, xp.uint32)
+
+    def _offset(self, plane: Value, y: Value, column: Value | int) -> Value:
+        return (plane * self._height + y) * self.length + column
+
+    def address(self, plane: Value, y: Value, column: Value | int = 0) -> Pointer:
+        return self._data + self._offset(plane, y, column)
+
+    def prefetch(self, strip: Pointer) -> None:
+        """Ask for what will be read some time after one row of a strip."""
+        prefetch(strip + self._ahead, self._offsets.stop)
 
     def read(self, plane: Value, y: Value, column: Value) -> list[Value]:
         """The vectors that start at element ``column`` of row ``y``. Both may lie outside."""
-        xp, lanes = self._xp, self._lanes
-        at = (plane * self._height + y) * self._length + column
-        row = xp.variable(self._data + at)
-        for offset in range(0, self._offsets.stop, CACHE_LINE // self._data.dtype.itemsize):
-            row.value.prefetch(self._ahead + offset)
-        masks = xp.target.masks(self._data.dtype.itemsize)
-        is_padding = y.view(xp.uint64) >= self._height.view(xp.uint64)
+        xp, at = self._xp, self._offset(plane, y, column)
+        row, masks = xp.variable(self._data + at), xp.target.masks(self._data.dtype.itemsize)
+        self.prefetch(row.value)
         if not masks:  # whole vectors may reach into other rows, but not out of the array
             sticks_out = (at < 0) | (at > self._size - self._offsets.stop)
-            with xp.when(sticks_out & ~is_padding, likely=False):
+            with xp.when(sticks_out & self.has_row(y), likely=False):
                 row.value = self._copied(at)
-        with xp.when(is_padding):
+        with xp.when(~self.has_row(y)):
             row.value = self._padding
 
         def vector(offset: int) -> Value:
-            first = column + offset
+            inside = self.inside(column + offset)
             if masks:
-                stop = self._length - first
-                return row.value.load(offset, lanes, start=-first, count=stop, fill=self._fill)
-            return xp.where(self.inside(first), row.value.load(offset, lanes), self._fill)
+                return load_where(row.value + offset, inside, self.fill)
+            return xp.where(inside, row.value.load(offset, self.fill.size), self.fill)
 
         return [vector(offset) for offset in self._offsets]
 

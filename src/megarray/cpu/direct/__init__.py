@@ -16,7 +16,7 @@ from megarray.cpu.direct.geometry import Geometry
 from megarray.cpu.direct.kernel import convolve
 from megarray.cpu.direct.words import Words, packer
 from megarray.cpu.epilogue import finisher
-from megarray.cpu.sliding import MAX_SCRATCH_BYTES
+from megarray.cpu.sliding import MAX_SCRATCH_BYTES, has_countable_rows
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import derived
@@ -34,10 +34,10 @@ def is_preferred(plan: ConvPlan) -> bool:
 def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
     """The direct kernel for ``plan``, or None if there is none."""
     words = Words.of(plan)
-    if words is None or plan.in_channels // plan.groups > MAX_INPUTS:
+    if words is None or plan.in_channels // plan.groups > MAX_INPUTS * words.channels:
         return None
     geometry = Geometry(plan, words)
-    if geometry.scratch > MAX_SCRATCH_BYTES:
+    if geometry.scratch > MAX_SCRATCH_BYTES or not has_countable_rows(plan.cols, geometry.pixel):
         return None
     # A vector that starts near a pixel's last channel goes on with the next pixel's first.
     channels = np.arange(plan.out_channels + geometry.wrap) % plan.out_channels

@@ -1,0 +1,222 @@
+"""The traced loops of pooling, which combines a window one axis at a time.
+
+Small windows take one pass: each row is combined along the window and kept in a register for the
+windows below. Others are first combined down the rows, into scratch, and then along them.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial, reduce
+from typing import NamedTuple
+
+from megarray.arrays import DType
+from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
+from megarray.cpu.simd.masked import load_where
+from megarray.cpu.simd.opaque import opaque
+from megarray.cpu.sliding import PaddedPlanes, Pattern, each_width, runs, strips, tiles
+from megarray.formulas.reduction import combine
+from megarray.formulas.rounding import encode
+from megarray.plans.encoding import Encoding
+
+
+class Method(NamedTuple):
+    """All that shapes the code."""
+
+    mode: str  # "max" or "sum"
+    encoding: Encoding
+    total: DType  # of maxima or sums
+    real: DType  # in which a sum is divided
+    counts_pixels: bool  # the divisor is not the same everywhere
+    rows: int  # the window's height, or 0 for a loop
+    new_rows: int  # those that the window above does not share
+    cols: int  # the window's width, or 0 for a loop
+    new_cols: int  # the taps of a row that no other strip reads first
+    pattern: Pattern  # keeps the pixels at which a window starts
+    one_pass: bool
+
+
+class Band(NamedTuple):
+    """``rows`` rows of windows from row ``top`` on, in ``planes`` planes from ``plane`` on."""
+
+    plane: Value
+    planes: Value
+    top: Value
+    rows: Value
+
+
+class Pooling:
+    """What is done to one strip of a band."""
+
+    def __init__(self, xp: Lanes, call: Call, method: Method) -> None:
+        self.xp, self.call, self.method = xp, call, method
+        self.lanes, dtype = xp.lanes(method.total), method.encoding.dtype
+        fill = xp.constant(-math.inf if dtype.kind == "f" else method.encoding.low, dtype)
+        if method.mode == "sum":
+            fill = xp.astype(call.integer("fill"), dtype)
+        self.sources = range(0, method.pattern.sources(self.lanes) * self.lanes, self.lanes)
+        vectors = len(self.sources) if method.one_pass else 1
+        self.images = PaddedPlanes(
+            xp, call, call.array(0, dtype), xp.splat(fill, self.lanes), vectors
+        )
+        self.image_height, self.stride = call.integers("row_size row_stride")
+        self.height, self.width = call.integers("row_kernel col_kernel")
+        self.pixel, self.out_length, self.pitch = call.integers("pixel out_length pitch")
+        # Float sums are scaled by a power of two, so that they overflow only if the mean does.
+        self.scales = method.mode == "sum" and dtype == method.total and dtype.kind == "f"
+        self.shrink = call.number("shrink", method.real) if self.scales else 1.0
+        self.area = call.number("area", method.real)
+
+    def lifted(self, pixels: Value) -> Value:
+        with self.xp.contracting():
+            return (
+                pixels * self.shrink if self.scales else self.xp.astype(pixels, self.method.total)
+            )
+
+    def merged(self, values: Sequence[Value]) -> Value:
+        xp, mode, (first, *others) = self.xp, self.method.mode, values
+        if mode == "max" and first.dtype.kind == "f" and xp.target.is_x86 and others:
+            # One instruction keeps a NaN of its first operand, and one finds those of two more.
+            most = reduce(lambda a, b: xp.where(b > a, b, a), values)
+            return xp.where(reduce(Value.__or__, map(xp.isnan, others)), math.nan, most)
+        with xp.contracting():
+            return reduce(partial(combine, xp, mode), values)
+
+    def window(self, unrolled: int, taps: Value, read: Callable[..., Value]) -> Value:
+        """``read(tap)`` for each tap, combined."""
+        if unrolled:
+            return self.merged([read(tap) for tap in range(unrolled)])
+        total = self.xp.variable(read(0))
+        with self.xp.loop(1, taps - 3, 4) as tap:
+            total.value = self.merged([total.value, self.merged([read(tap + i) for i in range(4)])])
+        with self.xp.loop(taps - (taps - 1) % 4, taps) as tap:
+            total.value = self.merged([total.value, read(tap)])
+        return total.value
+
+    def offset(self, first: int, tap: Value | int) -> Value:
+        return self.pixel * tap + first
+
+    def along(self, read: Callable[..., Value]) -> Value:
+        """The windows of a strip, combined along a row that has vectors ``read(first, tap)``."""
+        cols, sources = self.method.cols, self.sources
+        every_window = [self.window(cols, self.width, partial(read, first)) for first in sources]
+        return self.method.pattern.apply(every_window)[0][0]
+
+    @contextmanager
+    def down(self, band: Band, read: Callable[[Value], Value]) -> Iterator[tuple[Value, Value]]:
+        """Loop over a band, with ``read(y)`` combined over each window's rows."""
+        xp, method = self.xp, self.method
+        shared = [xp.variable(read(band.top + i)) for i in range(method.rows - method.new_rows)]
+        with xp.loop(0, band.rows) as row:
+            y = band.top + row * self.stride
+            if not method.rows:
+                yield row, self.window(0, self.height, lambda i: read(y + i))
+                return
+            taken = [kept.value for kept in shared]
+            taken += [read(y + i) for i in range(len(shared), method.rows)]
+            for kept, value in zip(shared, taken[method.new_rows :], strict=True):
+                kept.value = value
+            yield row, self.merged(taken)
+
+    def finisher(self, band: Band, widths: Value) -> Callable[..., Value]:
+        """``finish(row, total)``, for a strip whose windows hold ``widths`` columns of the image."""
+        xp, method = self.xp, self.method
+        if method.mode == "max":
+            return lambda row, total: xp.astype(total, method.encoding.dtype)
+        is_float, area = method.encoding.dtype.kind == "f", self.area
+
+        def divisor(count: Value) -> Value:  # integers need a true division for their ties
+            return 1 / (count * self.shrink) if is_float else count
+
+        if method.counts_pixels:
+            widths = xp.astype(widths, method.real)
+            area = widths * xp.astype(self.height, method.real)
+        usual = divisor(area)
+
+        def finish(row: Value, total: Value) -> Value:
+            by, total = xp.variable(usual), xp.astype(total, method.real)
+            if method.counts_pixels:
+                y = band.top + row * self.stride
+                with xp.when((y < 0) | (y > self.image_height - self.height), likely=False):
+                    height = xp.minimum(y + self.height, self.image_height) - xp.maximum(y, 0)
+                    by.value = divisor(widths * xp.astype(height, method.real))
+            mean = total * by.value if is_float else total / by.value
+            return encode(xp, mean, method.encoding, finite=True)
+
+        return finish
+
+    def at_once(self, band: Band, column: Value, out: Pointer, count: Value | None) -> None:
+        """The only pass."""
+        xp, images, out_size = self.xp, self.images, self.call.integer("out_size")
+        inside = cache(lambda first, tap: images.inside(column + self.offset(first, tap)))
+        marks = self.along(lambda *place: xp.astype(inside(*place), self.method.total))
+        finish, padding = (
+            self.finisher(band, marks),
+            self.along(lambda *_: self.lifted(images.fill)),
+        )
+
+        def pixels(row: Pointer, first: int, tap: int) -> Value:
+            at = row + self.offset(first, tap)
+            return self.lifted(load_where(at, inside(first, tap), images.fill))
+
+        def read(plane: Value, y: Value) -> Value:
+            total, row = xp.variable(padding), images.address(plane, y, column)
+            with xp.when(images.has_row(y), likely=True):
+                row = opaque(row)
+                for tap in range(self.method.new_cols):
+                    images.prefetch(row + self.offset(0, tap))
+                total.value = self.along(partial(pixels, row))
+            return total.value
+
+        with xp.loop(0, band.planes) as plane:
+            with self.down(band, partial(read, band.plane + plane)) as (row, total):
+                out.store(plane * out_size + row * self.out_length, finish(row, total), count=count)
+
+    def first_pass(self, band: Band, column: Value, staged: Pointer) -> None:
+        """Scratch starts with a row that marks the image, to be summed like those after it."""
+        if self.method.counts_pixels:
+            staged.store(0, self.xp.astype(self.images.inside(column), self.method.total))
+
+        def read(y: Value) -> Value:
+            return self.lifted(self.images.read(band.plane, y, column)[0])
+
+        with self.down(band, read) as (row, total):
+            staged.store((row + 1) * self.pitch, total)
+
+    def second_pass(self, band: Band, staged: Pointer, out: Pointer, count: Value | None) -> None:
+        def along(row: Pointer) -> Value:
+            return self.along(lambda first, tap: row.load(self.offset(first, tap), self.lanes))
+
+        finish = self.finisher(band, along(staged))
+        with self.xp.loop(0, band.rows) as row:
+            total = along(opaque(staged + (row + 1) * self.pitch))
+            out.store(row * self.out_length, finish(row, total), count=count)
+
+
+@traced
+def pool(xp: Lanes, call: Call, method: Method) -> None:
+    pooling, out = Pooling(xp, call, method), call.array(1, method.encoding.dtype)
+    height, width, out_height, out_width = call.integers("band chunk out_height out_width")
+    kernel, stride, padding = call.integers("col_kernel col_stride col_padding")
+    stack, planes = call.integers("stack planes")
+    pixel, lanes = pooling.pixel, pooling.lanes
+    with tiles(xp, call, 3) as (stack_number, band_number, chunk_number):
+        plane, y, x = stack_number * stack, band_number * height, chunk_number * width
+        top = y * pooling.stride - call.integer("row_padding")
+        band = Band(
+            plane, xp.minimum(stack, planes - plane), top, xp.minimum(height, out_height - y)
+        )
+        left, cols = (x * stride - padding) * pixel, xp.minimum(width, out_width - x)
+        if not method.one_pass:
+            staged = call.scratch(method.total)
+            with xp.loop(0, ((cols - 1) * stride + kernel) * pixel, lanes) as at:
+                pooling.first_pass(band, left + at, staged + at)
+        corner = out + ((plane * out_height + y) * out_width + x) * pixel
+        with runs(xp, call, cols, pixel) as (run, length):
+            with strips(xp, method.pattern, lanes, length) as (source, target):
+                at, first = run * stride * pixel + source, corner + run * pixel + target
+                if method.one_pass:
+                    last_pass = partial(pooling.at_once, band, left + at, first)
+                else:
+                    last_pass = partial(pooling.second_pass, band, staged + at, first)
+                each_width(xp, length - target, lanes, last_pass)

@@ -1,0 +1,22 @@
+"""Values that LLVM must take as they are."""
+
+from typing import TypeVar
+
+from llvmlite import ir
+
+from megarray.cpu.simd.memory import Pointer
+from megarray.cpu.simd.values import Value
+
+Held = TypeVar("Held", Value, Pointer)
+
+
+def opaque(x: Held) -> Held:
+    """``x``, an integer, pointer or full vector, computed here and of unknown origin.
+
+    It costs no instruction. It keeps LLVM from giving every address in an unrolled loop a counter
+    of its own, and from putting arithmetic off until a branch needs it: both spill registers.
+    """
+    xp, kind = x.xp, x.ir.type
+    register = "r" if not isinstance(kind, ir.VectorType) else "v" if xp.target.is_x86 else "w"
+    held = xp.builder.asm(ir.FunctionType(kind, [kind]), "", f"={register},0", [x.ir], True)
+    return type(x)(xp, held, x.dtype)
