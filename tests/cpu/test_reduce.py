@@ -148,6 +148,19 @@ def test_means_of_64_bit_integers_are_exact(rng, dtype, out_dtype):
             assert_matches(reduce(x, "mean", axis, out_dtype=out_dtype), expected)
 
 
+@pytest.mark.parametrize(("dtype", "sign"), [("int64", 1), ("int64", -1), ("uint64", 1)])
+def test_a_mean_on_either_side_of_a_sum_that_wraps(dtype, sign):
+    for value in 2**63 // 100, 2**63 // 100 + 1, 2**64 // 100 + 1:
+        x = np.full((9, 100), sign * value, dtype)
+        assert reduce(x, "mean", 1, out_dtype=dtype).tolist() == [sign * value] * 9
+
+
+def test_many_results_of_a_transposed_view_come_in_order(rng):
+    x = random(rng, (23, 5, 1, 19, 31), "int16")
+    for order in (4, 1, 2, 3, 0), (1, 0, 4, 2, 3), (3, 4, 0, 2, 1):
+        check_sum(x.transpose(order), order.index(1))
+
+
 def test_every_nonzero_byte_is_one_true():
     x = np.arange(256, dtype="uint8").view(bool)
     assert reduce(x, "sum") == 255

@@ -15,6 +15,7 @@ from megarray.cpu.sizes import ceil_div
 MAX_VIEWS = 4  # how many sets of strides one plan keeps its loops for
 MAX_STEP = 4  # elements up to so far apart are picked out of whole vectors
 ANY_STEP = 0
+AHEAD_BYTES = 3 << 10
 TASK_NANOSECONDS = 3000
 
 
@@ -163,9 +164,16 @@ class Spaced(NamedTuple):
             vectors, [i + (step - 1) * (i >= (step - 1) * lanes) for i in range(0, reach, step)]
         )
 
+    def prefetch(self, index: Value) -> None:
+        """Ask for what follows, where loads jump about too much for the processor to see it."""
+        self.start.skip(index * self.stride + AHEAD_BYTES).prefetch()
+
     def _adjacent(self, at: Pointer, lanes: int, count: Value | None) -> Value:
         xp = at.xp
-        if count is not None and self.end is not None and not xp.target.masks(at.dtype.itemsize):
+        if count is None:
+            return at.load(0, lanes)
+        at.skip(AHEAD_BYTES).prefetch()  # the processor does not look ahead of masked loads
+        if self.end is not None and not xp.target.masks(at.dtype.itemsize):
             count = xp.where((at + lanes).address <= self.end, lanes, count)  # much faster here
         return at.load(0, lanes, count=count)
 

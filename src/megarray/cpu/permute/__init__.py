@@ -5,6 +5,7 @@ source, its *rows*.
 """
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 
 from megarray.arrays import Array, Shape
@@ -125,9 +126,8 @@ def _bound(plan: PermutePlan, strides: Shape, threads: int) -> tuple[Launch, Arr
     return launch, table
 
 
-def prepare(plan: PermutePlan, threads: int) -> Kernel | None:
-    if plan.out_dtype.itemsize not in WORD_SIZES or plan.out_dtype.hasobject:
-        return None
+def mover(plan: PermutePlan, threads: int) -> Callable[[Array], Array]:
+    """A function that carries out ``plan``, for elements of one of ``WORD_SIZES``."""
     empty = allocator(plan.out_shape, plan.out_dtype)
     for_view = lru_cache(MAX_VIEWS)(lambda strides: _bound(plan, strides, threads))
 
@@ -137,4 +137,10 @@ def prepare(plan: PermutePlan, threads: int) -> Kernel | None:
         launch(x, result := empty(), table)
         return result
 
-    return Kernel("cpu.permute", run)
+    return run
+
+
+def prepare(plan: PermutePlan, threads: int) -> Kernel | None:
+    if plan.out_dtype.itemsize not in WORD_SIZES or plan.out_dtype.hasobject:
+        return None
+    return Kernel("cpu.permute", mover(plan, threads))

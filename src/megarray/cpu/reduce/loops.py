@@ -117,6 +117,7 @@ class ShortRuns(Loop):
         partials = [xp.variable(nothing) for _ in runs]
         with xp.loop(0, last, lanes) as at:
             for partial, run in zip(partials, runs, strict=True):
+                run.skip(TOGETHER * self.pitch).prefetch(at)
                 partial.value = totals.plus(partial.value, run.load(at, lanes))
         for partial, run in zip(partials, runs, strict=True):
             partial.value = totals.plus(partial.value, run.load(last, lanes, left), left)

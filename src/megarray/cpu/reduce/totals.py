@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, DType
+from megarray.arrays import FLOAT32, FLOAT64, INT32, UINT64, DType
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import concatenate
 from megarray.cpu.simd.squares import halved
@@ -41,8 +41,9 @@ def _partial_type(plan: ReducePlan, total: DType, careful: bool) -> DType:
 class Arithmetic(NamedTuple):
     """What a kernel computes, and in which types.
 
-    A fast kernel can overflow where the true result does not: in a float32 partial sum, or in one
-    lane of a product. It then reports ``NEEDS_CARE``, and the ``careful`` kernel runs.
+    A fast kernel can overflow where the true result does not: in a float32 partial sum, in one
+    lane of a product, or on the way to a mean of 64-bit integers. It then reports ``NEEDS_CARE``,
+    and the call is repeated with ``careful`` arithmetic.
     """
 
     dtype: DType
@@ -51,15 +52,19 @@ class Arithmetic(NamedTuple):
     conversion: Conversion
     keeps_type: bool  # the result is one of the elements
     must_fit: bool
+    must_not_wrap: bool
     careful: bool
 
     @staticmethod
     def of(plan: ReducePlan, careful: bool) -> "Arithmetic":
-        total = FLOAT32 if plan.accumulator == np.float16 else stored(plan.accumulator)
+        accumulator = plan.dtype if plan.needs_wide_mean else plan.accumulator
+        total = FLOAT32 if accumulator == np.float16 else stored(accumulator)
         same = type(plan.out_type) is type(element := plan.qtype or plan.dtype)
         keeps_type = plan.mode in ("min", "max") and same and plan.out_type == element
         types = plan.dtype, _partial_type(plan, total, careful), total
-        return Arithmetic(*types, Conversion.of(plan), keeps_type, plan.must_fit, careful)
+        return Arithmetic(
+            *types, Conversion.of(plan), keeps_type, plan.must_fit, plan.needs_wide_mean, careful
+        )
 
     @property
     def mode(self) -> str:
@@ -115,6 +120,8 @@ class Totals:
             call.number("out_scale", FLOAT64),
             call.integer("out_zero_point"),
         )
+        if how.must_not_wrap:
+            self._largest = ((2**63 - 1) // self._numbers.elements).view(how.dtype)
 
     def nothing(self, lanes: int) -> Value:
         """The partial total of no elements."""
@@ -125,6 +132,13 @@ class Totals:
         xp, how = self.xp, self.how
         if how.dtype.kind == "b":
             elements = xp.minimum(elements, 1)
+        if how.must_not_wrap:
+            lowest = -self._largest if how.dtype.kind == "i" else 0
+            self._report(
+                (elements - lowest).view(UINT64) > (self._largest - lowest).view(UINT64),
+                NEEDS_CARE,
+                count,
+            )
         scale = zero_point = None
         if how.conversion.quantized:
             scale = self._numbers.scale
