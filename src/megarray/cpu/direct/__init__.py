@@ -11,30 +11,40 @@ from dataclasses import replace
 
 import numpy as np
 
-from megarray.arrays import Array
+from megarray.arrays import FLOAT32, Array
 from megarray.cpu.direct.geometry import Geometry
 from megarray.cpu.direct.kernel import convolve
 from megarray.cpu.direct.words import Words, packer
 from megarray.cpu.epilogue import finisher
+from megarray.cpu.simd import current_target
 from megarray.cpu.sliding import MAX_SCRATCH_BYTES, has_countable_rows
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import derived
 
-MAX_INPUTS = 16  # channels of a group
-MAX_OUTPUTS = 8
+MAX_SHUFFLED_INPUTS = 16  # words of a group, in NHWC
+MAX_PLANES = 512  # the same in NCHW
+MAX_MULTIPLIER = 16  # of a depthwise layer
+MAX_DENSE_STRIDE = 3
 
 
 def is_preferred(plan: ConvPlan) -> bool:
-    """Whether this is faster than a matrix product."""
+    """Whether this is faster than a matrix product, whose lanes are a group's output channels."""
     inputs, outputs = plan.in_channels // plan.groups, plan.out_channels // plan.groups
-    return outputs <= MAX_OUTPUTS and inputs <= 8
+    if inputs == 1 and outputs <= MAX_MULTIPLIER:
+        return True
+    words, lanes = Words.of(plan), current_target().vector_bytes // FLOAT32.itemsize
+    if words is None or (plan.groups == 1 and plan.cols.stride > MAX_DENSE_STRIDE):
+        return False
+    # A word of rows is seldom full, so the product gains with every input channel.
+    return outputs <= (lanes // 4 if words.rows > 1 and inputs > 8 else lanes // 2)
 
 
 def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
     """The direct kernel for ``plan``, or None if there is none."""
     words = Words.of(plan)
-    if words is None or plan.in_channels // plan.groups > MAX_INPUTS * words.channels:
+    most = MAX_SHUFFLED_INPUTS if plan.format == "NHWC" else MAX_PLANES
+    if words is None or plan.in_channels // plan.groups > most * words.channels:
         return None
     geometry = Geometry(plan, words)
     if geometry.scratch > MAX_SCRATCH_BYTES or not has_countable_rows(plan.cols, geometry.pixel):

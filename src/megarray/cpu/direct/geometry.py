@@ -166,7 +166,7 @@ class Geometry:
         whole_vectors = self.lanes // math.gcd(self.lanes, self.out_pixel)
         self.chunk = even_part(
             self.plan.cols.outputs,
-            max(widest, HALO * self.reach, LEAST_VECTORS * self.lanes // self.out_pixel),
+            max(widest, HALO * self.reach, LEAST_VECTORS * self.lanes // self.out_pixel // self.in_planes),
             whole_vectors if self.out_pixel < self.lanes else 1,
         )
         # Staging may write up to a vector past the end of a row.

@@ -40,9 +40,10 @@ class Words(NamedTuple):
             fits_int8 = right.magnitude < 128 or (right.dtype.kind, right.zero_point) == ("i", 0)
             if not (fits_int8 and has_byte_dot(target)):
                 return Words(left.dtype, INT32, True, 2)
-            return Words(
-                left.dtype, INT32, True, 4, 128 * (target.is_x86 - (left.dtype.kind == "u"))
-            )
+            offset = 128 * (target.is_x86 - (left.dtype.kind == "u"))
+            if plan.format == "NHWC" and plan.in_channels // plan.groups % 4 == 0:
+                return Words(INT32, INT32, True, 1, offset, 4)
+            return Words(left.dtype, INT32, True, 4, offset)
         is_exact = plan.depth * left.magnitude * right.magnitude <= 2**53
         return Words(left.dtype, FLOAT64, True) if is_exact and left.zero_point == 0 else None
 
