@@ -188,8 +188,8 @@ class Value:
         if isinstance(divisor, int) and divisor & (divisor - 1) == 0:
             return self >> (divisor.bit_length() - 1)
         if self.size and self.dtype.itemsize <= 4 and isinstance(divisor, Value):
-            # No target divides vectors of integers, and float64 does it exactly.
-            quotient = xp.astype(self, xp.float64) / xp.astype(divisor, xp.float64)
+            # No target divides vectors of integers. The half keeps round-off from mattering.
+            quotient = (xp.astype(self, xp.float64) + 0.5) * (1 / xp.astype(divisor, xp.float64))
             return xp.astype(xp.floor(quotient), self.dtype)
         quotient = self._truncated_quotient(divisor)
         if self.dtype.kind == "u":

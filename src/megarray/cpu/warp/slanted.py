@@ -1,0 +1,55 @@
+"""The kernel for any matrix. Its blocks are a register's lanes wide and some rows high."""
+
+from megarray.arrays import FLOAT64, INT64
+from megarray.cpu.simd import Call, Lanes, Value, traced
+from megarray.cpu.warp.blend import interpolated
+from megarray.cpu.warp.fetch import Fetcher
+from megarray.cpu.warp.grid import Grid, walk_far
+from megarray.cpu.warp.locate import Locator
+from megarray.cpu.warp.tile import Tile
+from megarray.cpu.warp.variant import Block, Variant, spare_bytes
+
+
+def _to_next_tile(tile: Tile) -> Value:
+    """About how many bytes on the next tile's source pixels are."""
+    xp, width = tile.xp, tile.xp.astype(tile.tile_width, FLOAT64)
+    x, y = (xp.astype(xp.round(width * tile.matrix[i]), INT64) for i in (0, 3))
+    return x * tile.image.pixel_stride + y * tile.image.row_stride
+
+
+def _warp(tile: Tile) -> None:
+    xp, variant, lanes, rows = tile.xp, tile.variant, tile.lanes, tile.call.integer("rows")
+    locator, spare = Locator(xp, variant, tile.image), tile.call.scratch(xp.uint8)
+    if not variant.careful:
+        grid, to_next_tile = (
+            Grid(xp, variant, tile.matrix, tile.left, tile.top),
+            _to_next_tile(tile),
+        )
+    with xp.loop(tile.top, tile.bottom, rows) as y, xp.loop(tile.left, tile.right, lanes) as left:
+        x, height = tile.column(left), xp.minimum(rows, tile.bottom - y)
+        block = Block(xp, variant, spare + spare_bytes(variant, lanes), height)
+        if variant.careful:
+            reading = locator.locate(block, walk_far(xp, variant, tile.matrix, locator.sizes, x, y))
+        else:
+            reading = locator.locate(block, grid.walk(x, y), grid.bounds(x, y, height))
+        with tile.each_pass() as (channel, source):
+            fetcher, out = Fetcher(xp, variant, tile.image, source), tile.destination(x, y, channel)
+            if not variant.careful:
+                tile.prefetch_output(block, out, tile.tile_width)
+                tile.prefetch_source(block, source + to_next_tile)
+            if variant.copies:
+                fill = tile.border_pixel(channel) if variant.has_background else None
+                fetcher.copy(block, reading, out, fill)
+            else:
+                fetcher.fetch(block, reading, spare)
+                tile.finish(
+                    *(block, reading, channel, out),
+                    lambda record: interpolated(xp, variant, record),
+                    lambda record: record.background.load(0, lanes),
+                )
+
+
+@traced
+def warp_slanted(xp: Lanes, call: Call, variant: Variant) -> None:
+    with call.tasks() as task:
+        Tile(xp, call, variant, task).run(_warp)

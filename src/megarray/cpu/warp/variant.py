@@ -1,0 +1,189 @@
+"""What a warp kernel is specialised on, and the records that its stages hand on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from megarray.arrays import INT32, INT64, DType
+from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.simd import Lanes, Pointer, Value
+from megarray.cpu.sizes import round_up
+from megarray.plans.encoding import Encoding
+
+# How a block's pixels are read.
+INTERIOR = 0  # as PADDED, and the rows of taps are consecutive rows of the image
+PADDED = 1  # each row of taps in one load, which may pass its end
+EXACT = 2  # each row of taps as one run of bytes
+SCATTERED = 3  # tap by tap
+UNREAD = 4  # all are background
+
+
+def power_of_two(n: int) -> int:
+    """The least power of two that is at least ``n``."""
+    return 1 << (n - 1).bit_length()
+
+
+def channels_of(register: int, channels: int, lanes: int) -> list[int]:
+    """The channel in each lane of one of the registers that hold interleaved pixels."""
+    return [(register * lanes + lane) % channels for lane in range(lanes)]
+
+
+class Variant(NamedTuple):
+    dtype: DType
+    taps: int
+    border: str
+    bundle: int  # the channels of one pass, which are adjacent in the source
+    reverses: bool  # they lie in reverse order, as in ``image[..., ::-1]``
+    copies: bool
+    real: DType
+    normalises: bool
+    encoding: Encoding
+    # "pixels": the one pass writes whole pixels. "planes": each channel has a plane. "parts": a
+    # pass writes some channels of each pixel.
+    writes: str
+    upright: bool  # the matrices neither turn nor shear
+    narrow: bool  # the output has fewer columns than a register has lanes
+    offset: DType  # int32, or int64 for an image that spans 2 GiB
+    # The kernel that redoes the tiles where the usual one met a huge or non-finite coordinate, or
+    # a non-finite pixel. It keeps a zero weight from spreading NaN, and never merges weights.
+    careful: bool = False
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.bundle * self.dtype.itemsize
+
+    @property
+    def run_bytes(self) -> int:
+        """The size of one row of taps."""
+        return self.taps * self.pixel_bytes
+
+    @property
+    def padded_bytes(self) -> int:
+        """How much of the image one load of a run reads."""
+        return power_of_two(self.run_bytes)
+
+    @property
+    def padded_elements(self) -> int:
+        return self.padded_bytes // self.dtype.itemsize
+
+    @property
+    def padded_taps(self) -> int:
+        """How many pixels that load touches."""
+        return -(-self.padded_bytes // self.pixel_bytes)
+
+    @property
+    def slot_bytes(self) -> int:
+        """The room for a fetched run: whole 32-bit words."""
+        return max(self.padded_bytes, 4)
+
+    @property
+    def has_background(self) -> bool:
+        return self.border == "constant" or self.careful
+
+    @property
+    def is_fooled_by_nan(self) -> bool:
+        """Whether a non-finite result must be left to the careful kernel."""
+        return self.dtype.kind == "f" and self.taps > 1 and not self.careful
+
+    @property
+    def columns_first(self) -> bool:
+        """Whether runs are long enough to blend as vectors, which leaves one row to transpose."""
+        is_long = (
+            self.taps > 1 and self.padded_elements >= 8 and (self.taps > 2 or self.padded_bytes > 8)
+        )
+        return is_long and not self.upright
+
+    @property
+    def stays_interleaved(self) -> bool:
+        """Whether a record's registers hold elements in the output's order, not a channel each."""
+        is_plain = self.upright and self.writes == "pixels" and not self.reverses
+        return is_plain and self.bundle > 1 and self.pixel_bytes > 4
+
+    @property
+    def fetched_rows(self) -> int:
+        """How many rows of taps a record points to."""
+        return 1 if self.upright else self.taps
+
+
+class Image(NamedTuple):
+    """A source image. Strides are in bytes."""
+
+    height: Value
+    width: Value
+    row_stride: Value
+    pixel_stride: Value
+
+    @property
+    def is_dense(self) -> Value:
+        """Whether each row starts where the one before ends."""
+        return self.row_stride == self.width * self.pixel_stride
+
+
+def _fields(variant: Variant, lanes: int) -> Iterator[tuple[str, DType, int]]:
+    """The name, type and size in bytes of each array in a ``Record``."""
+    per_tap, per_row, real = variant.taps * lanes, variant.fetched_rows * lanes, variant.real
+    weights = per_tap if variant.taps > 1 else 0
+    fields = {"firsts": (INT32, 2 * lanes), "offsets": (variant.offset, per_row)}
+    if variant.has_background:
+        fields["background"] = real, lanes
+    fields |= {"columns": (INT32, weights), "x_weights": (real, weights)}
+    if variant.columns_first:
+        fields["sums"] = real, variant.padded_elements * lanes
+    elif not variant.copies:
+        fields["runs"] = INT32, per_row * variant.slot_bytes // 4
+    if variant.upright:
+        blended, windows = 0 if variant.copies else variant.bundle * per_tap, min(variant.bundle, 4)
+        fields |= {"blended": (real, blended), "picks": (INT32, windows * lanes)}
+        fields["windows"] = INT64, windows
+    else:
+        fields["y_weights"] = real, weights
+    for name, (dtype, length) in fields.items():
+        yield name, dtype, length * dtype.itemsize
+
+
+def record_bytes(variant: Variant, lanes: int) -> int:
+    return round_up(sum(nbytes for *_, nbytes in _fields(variant, lanes)), CACHE_LINE)
+
+
+def spare_bytes(variant: Variant, lanes: int) -> int:
+    """Room for one record's runs, where records have none."""
+    return variant.taps * lanes * variant.slot_bytes if variant.columns_first else 0
+
+
+class Record:
+    """The scratch of as many adjacent output pixels as a register has lanes."""
+
+    firsts: Pointer  # [axis][lane]: the position of the first tap
+    offsets: Pointer  # [tap row][lane]: where each run is, in bytes from the first pixel
+    background: Pointer  # [lane]: the border value's share of the result
+    x_weights: Pointer  # [tap][lane]
+    y_weights: Pointer
+    columns: Pointer  # [tap][lane]: how many pixels after its run's start each tap is
+    runs: Pointer  # [tap row][lane][slot]: the fetched pixels
+    sums: Pointer  # [lane][element of a run]: the same, blended down their columns
+    blended: Pointer  # [slot][channel][lane]: source rows, blended across
+    picks: Pointer  # [register][lane]: which four bytes of its window a lane reads
+    windows: Pointer  # [register]: where in a source row each window starts
+
+    def __init__(self, variant: Variant, lanes: int, start: Pointer, number: Value) -> None:
+        self.number = number
+        for name, dtype, nbytes in _fields(variant, lanes):
+            setattr(self, name, start.view(dtype))
+            start = start.skip(nbytes)
+
+
+class Block(NamedTuple):
+    """Records that pass through the stages together."""
+
+    xp: Lanes
+    variant: Variant
+    scratch: Pointer
+    stop: Value
+    first: Value | int = 0
+
+    @contextmanager
+    def each_record(self) -> Iterator[Record]:
+        lanes = self.xp.lanes(self.xp.float32)
+        with self.xp.loop(self.first, self.stop) as number:
+            start = self.scratch.skip(number * record_bytes(self.variant, lanes))
+            yield Record(self.variant, lanes, start, number)
