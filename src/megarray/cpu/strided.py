@@ -160,9 +160,8 @@ class Spaced(NamedTuple):
         vectors = [
             self._adjacent(at + k, lanes, None if limit is None else limit - k) for k in starts
         ]
-        return picked(
-            vectors, [i + (step - 1) * (i >= (step - 1) * lanes) for i in range(0, reach, step)]
-        )
+        order = [i // lanes * lanes + i - starts[i // lanes] for i in range(0, reach, step)]
+        return picked(vectors, order)
 
     def prefetch(self, index: Value) -> None:
         """Ask for what follows, where loads jump about too much for the processor to see it."""
