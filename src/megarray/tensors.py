@@ -3,8 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from megarray.arrays import Array
 from megarray.devices import HOST, DeviceError, Place, activated, resolve
@@ -82,10 +81,18 @@ def wrapped(array: Array, place: Place) -> Array:
     return torch.from_numpy(array) if place == HOST else torch.from_dlpack(array)
 
 
+class StreamHandle(NamedTuple):
+    """A stream in the CUDA stream protocol, which only recent releases of PyTorch speak."""
+
+    address: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.address
+
+
 @contextmanager
 def on_current_stream(place: Place) -> Iterator[None]:
     """A context in which CuPy queues its work for a GPU where PyTorch does."""
-    handle = sys.modules["torch"].cuda.current_stream(place.device).cuda_stream
-    stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))  # older PyTorch lacks this
+    stream = StreamHandle(sys.modules["torch"].cuda.current_stream(place.device).cuda_stream)
     with activated(place), sys.modules["cupy"].cuda.Stream.from_external(stream):
         yield

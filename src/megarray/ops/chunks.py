@@ -1,21 +1,24 @@
-"""Calls on Dask arrays: how a worker runs the plan of one chunk."""
+"""Calls on Dask arrays: what goes into the graph, and how a worker runs the plan of one chunk."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 from array_api_compat import is_dask_array
 
 from megarray import backends, config
-from megarray.arrays import Array, empty_beside
-from megarray.devices import HOST, activated
+from megarray.arrays import Array, DType, Shape, numpy_dtype
+from megarray.devices import HOST, activated, move
 from megarray.locks import SETUP_LOCK
-from megarray.ops.operands import as_operand, brought, guest_of, settled, values_of
+from megarray.ops.operands import as_array, brought, settled, values_of
 from megarray.plans.base import Plan
-from megarray.quantized import QuantizedArray
+from megarray.quantized import QuantizedArray, QuantizedType, make_qtype
 
 
-class ChunkRunner(NamedTuple):
+@dataclass(frozen=True)
+class ChunkRunner:
     """Runs plans, in any process, under the settings of the call that made the graph."""
 
     op: str
@@ -24,20 +27,51 @@ class ChunkRunner(NamedTuple):
 
     def __call__(self, plan: Plan, *chunks: Any) -> Array:
         op, names, settings = self.op, self.names[: len(chunks)], self.settings
-        operands = [as_operand(op, name, x) for name, x in zip(names, chunks, strict=True)]
-        place = settled(op, names, operands, settings.device, None)
+        place = settled(op, names, chunks, settings.device, None)
         threads = (settings if settings.threads_chosen else config.current()).threads
         with activated(place):
             with SETUP_LOCK:
                 kernel = backends.select(plan, place, threads, settings.kernels)
-            pairs = zip(names, operands, strict=True)
+            pairs = zip(names, chunks, strict=True)
             return kernel.run(*[brought(op, name, x, place) for name, x in pairs])
 
 
-def _stand_in(operand: Any) -> Any:
+def _verified(
+    op: str,
+    name: str,
+    chunks: tuple[Shape, ...],
+    dtype: DType,
+    levels: QuantizedType | None,
+    chunk: Any,
+    block_id: tuple[int, ...] = (),
+) -> Array:
+    """A chunk as kernels take it. Dask does not check that it is what its array says it is."""
+    chunk = as_array(op, name, chunk)
+    shape = tuple(sizes[index] for sizes, index in zip(chunks, block_id, strict=True))
+    if (chunk.shape, numpy_dtype(chunk.dtype)) != (shape, dtype):
+        raise ValueError(
+            f"{op}: chunk {block_id} of {name} is {chunk.dtype} of shape {chunk.shape}, but its "
+            f"Dask array declares {dtype} of shape {shape}; correct its dtype= or chunks="
+        )
+    return chunk if levels is None else QuantizedArray(chunk, levels).values
+
+
+def _for_graph(op: str, name: str, operand: Any) -> Any:
+    """An operand as a kernel takes it, but on the host or else a Dask array of such chunks."""
+    x = values_of(operand)
+    if not is_dask_array(x):
+        operand = brought(op, name, operand, HOST)
+        return operand.values if isinstance(operand, QuantizedArray) else operand
+    qtype, dtype = None if x is operand else operand.qtype, numpy_dtype(x.dtype)
+    levels = qtype and make_qtype(qtype.name, 1, 0, None, "away")  # for the range alone
+    check = partial(_verified, op, name, x.chunks, dtype, levels)
+    return x.map_blocks(check, token="check", meta=x._meta.astype(dtype))
+
+
+def _stand_in(op: str, name: str, operand: Any) -> Any:
     """An array of the kind that an operand's chunks are."""
     values = values_of(operand)
-    return values._meta if is_dask_array(values) else values
+    return as_array(op, name, values._meta) if is_dask_array(values) else values
 
 
 def deferred(
@@ -47,14 +81,9 @@ def deferred(
     with SETUP_LOCK:
         from megarray import lazy
 
-    kinds = [as_operand(op, name, _stand_in(x)) for name, x in zip(names, operands, strict=True)]
-    place = settled(op, names, kinds, settings.device, guest_of(names, kinds))
-    arrays = [
-        x if is_dask_array(values_of(x)) else brought(op, name, x, HOST)
-        for name, x in zip(names, operands, strict=True)
-    ]
-    with activated(place):
-        like = brought(op, "", np.empty(0), place)
-        meta = empty_beside(like, (0,) * len(plan.out_shape), plan.out_dtype)
-    stored = [x.values if isinstance(x, QuantizedArray) else x for x in arrays]
-    return lazy.build(plan, ChunkRunner(op, names, settings), meta, stored)
+    kinds = list(map(partial(_stand_in, op), names, operands))
+    place = settled(op, names, kinds, settings.device, None)
+    if place == HOST or settings.device == "auto":  # all workers must agree
+        settings = settings._replace(device="cpu" if place == HOST else "cuda")
+    graph = lazy.Graph(op, ChunkRunner(op, names, settings), like=move(np.empty(0), place))
+    return lazy.build(plan, graph, list(map(partial(_for_graph, op), names, operands)))

@@ -60,7 +60,7 @@ def as_array(op: str, name: str, x: Any) -> Array:
         raise TypeError(f"{op}: {name} has unsupported dtype {x.dtype}; use float32")
     if tensors.is_tensor(x):
         return tensors.checked(op, name, x)
-    if not all(isinstance(size, int) for size in x.shape):
+    if any(size is None or size != size for size in x.shape):
         raise ValueError(
             f"{op}: {name} must have a known shape, got {x.shape}; "
             f"a Dask array finds it with .compute_chunk_sizes()"

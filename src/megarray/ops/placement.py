@@ -10,7 +10,9 @@ from megarray.arrays import Array, namespace
 from megarray.config import checked_device, current
 from megarray.devices import HOST, activated, move, place_of, resolve
 from megarray.ops.operands import as_operand, brought, mapped, values_of
+from megarray.pickles import pickle_as
 from megarray.prepacked import Prepacked
+from megarray.quantized import typed
 
 
 def _placed(op: str, name: str, x: Any, device: Any) -> Any:
@@ -75,3 +77,6 @@ def prepack(weight: Array, *, device: str | None = None) -> Any:
         return weight
     qtype = None if values_of(weight) is weight else weight.qtype
     return Prepacked(_private_copy(values_of(weight)), qtype)
+
+
+pickle_as(Prepacked, prepack, lambda weight: (typed(weight.values, weight.qtype),))

@@ -1,0 +1,35 @@
+"""Every operator on Dask arrays: a plan is cut into plans of chunks, and Dask runs those."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from megarray.arrays import Array
+from megarray.lazy import batches, convert, matmul, reduce, warp
+from megarray.lazy.graphs import Graph, without_empty_chunks
+from megarray.plans.base import Plan
+
+__all__ = ["Graph", "build"]
+
+BUILDERS: dict[str, Callable[..., Array]] = {
+    "conv": batches.conv,
+    "convert": convert.build,
+    "dct": batches.images,
+    "fold": batches.images,
+    "idct": batches.images,
+    "matmul": matmul.build,
+    "permute": batches.permute,
+    "pool": batches.images,
+    "reduce": reduce.build,
+    "warp": warp.build,
+    "windows": batches.images,
+}
+
+
+def build(plan: Plan, graph: Graph, operands: Sequence[Any]) -> Array:
+    """The Dask array of a plan's result, from a kernel's operands of which some are Dask arrays."""
+    operands = list(map(without_empty_chunks, operands))
+    if 0 in plan.out_shape:
+        return graph.empty(plan)
+    if any(x is not None and 0 in x.shape for x in operands):
+        return graph.whole(plan, *operands)
+    return BUILDERS[plan.family](plan, graph, *operands)

@@ -1,0 +1,79 @@
+"""Operators that treat each image of a batch on its own, so that chunks are runs of images."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+
+from megarray.arrays import Array
+from megarray.lazy.graphs import Cuts, Graph, Labelled, Runner, bounded, chunked, is_lazy, shared
+from megarray.plans.base import Plan
+from megarray.plans.convert import PermutePlan
+from megarray.plans.products import ConvPlan
+
+
+def image_bytes(plan: Plan) -> int:
+    """The size of one image of the result."""
+    return math.prod(plan.out_shape[1:]) * plan.out_dtype.itemsize
+
+
+def batch_cuts(plan: Plan, followers: Sequence[Any]) -> Cuts:
+    """The first Dask operand's runs of images, split if whole images make them too large."""
+    given = [x for x in followers if x is not None]
+    cuts = next((x.chunks[0] for x in given if is_lazy(x)), given[0].shape[:1])
+    return bounded(cuts, max(image_bytes(plan), *(x.nbytes / x.shape[0] for x in given)), given)
+
+
+def by_batch(
+    function: Callable[..., Array],
+    plan: Plan,
+    graph: Graph,
+    cuts: Cuts,
+    operands: Sequence[Any],
+    follow: Sequence[bool],
+) -> da.Array:
+    """Run ``function`` on each run of images. Operands either ``follow`` the batch or are whole."""
+
+    def along_batch(x: Array) -> Labelled:
+        x = chunked(x, (cuts, *x.shape[1:]))
+        return x, ["batch", *((x.name, axis) for axis in range(1, x.ndim))]
+
+    labelled = [
+        along_batch(x) if follows and x is not None else shared(x)
+        for x, follows in zip(operands, follow, strict=True)
+    ]
+    rest: dict[Hashable, Cuts] = {axis: (size,) for axis, size in enumerate(plan.out_shape[1:])}
+    return graph.layer(function, plan, {"batch": cuts, **rest}, labelled)
+
+
+def _run_images(run: Runner, plan: Any, images: Array, *rest: Any) -> Array:
+    n = images.shape[0]
+    return run(replace(plan, batch=n, out_shape=(n, *plan.out_shape[1:])), images, *rest)
+
+
+def images(plan: Plan, graph: Graph, x: da.Array) -> da.Array:
+    """Any plan with a ``batch`` and one operand."""
+    return by_batch(_run_images, plan, graph, batch_cuts(plan, [x]), [x], [True])
+
+
+def conv(
+    plan: ConvPlan, graph: Graph, x: Array, weight: Any, bias: Array, residual: Array
+) -> da.Array:
+    full_bias = plan.epilogue.full_bias
+    cuts = batch_cuts(plan, [x, residual, bias if full_bias else None])
+    operands = [x, weight, bias, residual]
+    return by_batch(_run_images, plan, graph, cuts, operands, [True, False, full_bias, True])
+
+
+def _run_permute(run: Runner, plan: PermutePlan, x: Array) -> Array:
+    n = x.shape[0]
+    return run(replace(plan, split=(n, *plan.split[1:]), out_shape=(n, *plan.out_shape[1:])), x)
+
+
+def permute(plan: PermutePlan, graph: Graph, x: da.Array) -> da.Array:
+    if plan.axes[0] == 0 and x.shape[0] == plan.split[0] == plan.out_shape[0]:
+        return by_batch(_run_permute, plan, graph, batch_cuts(plan, [x]), [x], [True])
+    # Packed weights and matrices have no batch axis.
+    return x.reshape(plan.split).transpose(plan.axes).reshape(plan.out_shape)

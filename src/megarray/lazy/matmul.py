@@ -1,0 +1,129 @@
+"""``matmul`` on Dask arrays, by blocks.
+
+Where the shared axis is cut, blocks give wide sums, which are added up and then finished once.
+"""
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.array.core import common_blockdim
+
+from megarray.arrays import Array
+from megarray.generic.products import Finisher
+from megarray.lazy.graphs import (
+    Cuts,
+    Graph,
+    Labelled,
+    Runner,
+    bounded,
+    chunked,
+    is_lazy,
+    part,
+    positions,
+    qtype_part,
+    shared,
+    span,
+)
+from megarray.lazy.trees import joined
+from megarray.plans.encoding import Encoding
+from megarray.plans.products import Epilogue, MatmulPlan
+from megarray.prepacked import Prepacked
+from megarray.quantized import QuantizedType
+
+
+def _labels(plan: MatmulPlan, left: Any, right: Any) -> list[list[Hashable]]:
+    """The operands' axes: a batch axis's number, "m", "k" or "n"."""
+    matrices = "km" if plan.transpose_left else "mk", "nk" if plan.transpose_right else "kn"
+    return [
+        [*range(len(plan.batch)), *own][-len(x.shape) :] if len(x.shape) > 1 else ["k"]
+        for x, own in zip((left, right), matrices, strict=True)
+    ]
+
+
+def _cuts(plan: MatmulPlan, operands: list[Labelled]) -> dict[Hashable, Cuts]:
+    """Each axis is cut wherever a Dask operand is, and rows also where blocks would grow large."""
+    sizes = {**dict(enumerate(plan.batch)), "m": plan.m, "n": plan.n, "k": plan.depth}
+    found: dict[Hashable, list[Cuts]] = {label: [(size,)] for label, size in sizes.items()}
+    for x, labels in operands:
+        for label, cuts in zip(labels or (), x.chunks if is_lazy(x) else (), strict=False):
+            if len(cuts) > 1:
+                found[label].append(cuts)
+    cuts = {label: common_blockdim(options) for label, options in found.items()}
+    widths = [max(own) for label, own in cuts.items() if label not in ("m", "k")]
+    row_bytes = math.prod(widths) * plan.accumulator.itemsize
+    return cuts | {"m": bounded(cuts["m"], row_bytes, [x for x, _ in operands])}
+
+
+def _aligned(x: Any, labels: Any, cuts: dict[Hashable, Cuts]) -> Labelled:
+    pairs = zip(labels, x.shape, strict=True)
+    chunks = tuple(cuts[label] if size > 1 else (1,) for label, size in pairs)
+    if isinstance(x, Prepacked) and all(len(own) == 1 for own in chunks):
+        return shared(x)
+    return chunked(x.values if isinstance(x, Prepacked) else x, chunks), labels
+
+
+def _for_columns(plan: MatmulPlan, cut: slice) -> MatmulPlan:
+    out_type = plan.out_type
+    return replace(
+        plan,
+        out_type=qtype_part(out_type, cut) if isinstance(out_type, QuantizedType) else out_type,
+        n=cut.stop - cut.start,
+        right=plan.right._replace(zero_point=part(plan.right.zero_point, cut)),
+        scale=part(plan.scale, cut),
+    )
+
+
+def _run_block(run: Runner, plan: MatmulPlan, left: Array, right: Any, columns: Array) -> Array:
+    """One product, with axes batch + (m, n, 1)."""
+    own, other = (
+        dict(zip(labels, x.shape, strict=True))
+        for labels, x in zip(_labels(plan, left, right), (left, right), strict=True)
+    )
+    left_batch, right_batch = (
+        tuple(sizes.get(axis, 1) for axis in range(len(plan.batch))) for sizes in (own, other)
+    )
+    batch = np.broadcast_shapes(left_batch, right_batch)
+    plan = _for_columns(plan, span(columns))
+    plan = replace(
+        plan,
+        out_shape=(*batch, own.get("m", 1), plan.n),
+        batch=batch,
+        left_batch=left_batch,
+        right_batch=right_batch,
+        m=own.get("m", 1),
+        depth=own["k"],
+    )
+    return run(plan, left, right)[..., None]
+
+
+def _unfinished(plan: MatmulPlan) -> MatmulPlan:
+    """The plan whose result is the sums themselves."""
+    wide = plan.accumulator
+    epilogue = Epilogue(Encoding.of(wide), None if plan.is_exact else wide)
+    return replace(plan, out_type=wide, epilogue=epilogue, scale=1.0)
+
+
+def _finish(_: Runner, plan: MatmulPlan, sums: Array, columns: Array) -> Array:
+    plan = _for_columns(plan, span(columns))
+    finisher = Finisher(plan, (*[1] * (sums.ndim - 2), plan.n, 1))
+    return finisher(sums, tuple(map(slice, sums.shape)))
+
+
+def build(plan: MatmulPlan, graph: Graph, left: Array, right: Any) -> da.Array:
+    operands: list[Labelled] = list(zip((left, right), _labels(plan, left, right), strict=True))
+    cuts = _cuts(plan, operands)
+    columns = positions(cuts["n"], "n")
+    operands = [*(_aligned(x, labels, cuts) for x, labels in operands), columns]
+    runs, m = len(cuts["k"]), len(plan.batch)
+    if runs == 1:
+        out = graph.layer(_run_block, plan, {**cuts, "k": (1,)}, operands)
+    else:
+        sums = graph.layer(_run_block, _unfinished(plan), {**cuts, "k": (1,) * runs}, operands)
+        sums = joined(sums, "sum", (m + 2,))
+        out = graph.layer(_finish, plan, {**cuts, "k": (1,)}, [(sums, list(cuts)), columns])
+    vectors = [m + side for side, x in enumerate((left, right)) if len(x.shape) == 1]
+    return graph.squeezed(out, (*vectors, m + 2))

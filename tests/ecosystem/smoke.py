@@ -1,0 +1,31 @@
+"""Run with an installed megarray, away from the checkout: all five families on tuned kernels."""
+
+import json
+import sys
+from importlib.resources import files
+
+import numpy as np
+
+import megarray
+
+image = np.arange(2 * 16 * 16, dtype="uint8").reshape(1, 2, 16, 16)
+ones = np.ones((16, 16), "int8")
+shifted = megarray.warp_affine(image, [[1, 0, 1], [0, 1, 0]], (16, 15), format="NCHW")
+np.testing.assert_array_equal(shifted, image[..., 1:])
+sums = megarray.conv2d(image.astype("float32"), np.ones((1, 2, 1, 1), "float32"))
+np.testing.assert_array_equal(sums[:, 0], image.sum(1))
+np.testing.assert_array_equal(megarray.matmul(image, ones)[..., 0], image.sum(-1))
+np.testing.assert_array_equal(megarray.sum(image, (2, 3)), image.sum((2, 3)))
+coefficients = megarray.dct_channel_select(image)
+np.testing.assert_allclose(coefficients[0, 0, 0, 0], image[0, 0, :8, :8].sum() / 8, rtol=1e-5)
+
+print(
+    json.dumps(
+        {
+            "location": megarray.__file__,
+            "typed": (files("megarray") / "py.typed").is_file(),
+            "sources": sorted(file.name for file in files("megarray.kernels.cuda").iterdir()),
+            "compiled": "llvmlite" in sys.modules,
+        }
+    )
+)

@@ -1,0 +1,94 @@
+"""Dask's distributed scheduler, with two worker processes on loopback."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import megarray
+from megarray import backends, config
+from tests.ecosystem.dask_path import DaskPath, da
+from tests.support.calls import case, cases_of
+from tests.support.compare import assert_matches
+
+distributed = pytest.importorskip("distributed", reason="Dask's distributed is not installed")
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "dask_statistics.py"
+selections = []  # in a worker: (process, kernel, threads) for each chunk
+
+
+def record_selections():
+    select = backends.select
+
+    def recording(plan, place, threads, kernels):
+        kernel = select(plan, place, threads, kernels)
+        selections.append((os.getpid(), kernel.name, threads))
+        return kernel
+
+    backends.select = recording
+
+
+def take_selections():
+    return [selections.pop() for _ in range(len(selections))]
+
+
+def selected_since_last_asked(client):
+    return {entry for entries in client.run(take_selections).values() for entry in entries}
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
+    with distributed.Client(n_workers=2, threads_per_worker=1, **options) as client:
+        client.run(record_selections)
+        yield client
+
+
+@pytest.mark.parametrize("name", cases_of(1))
+def test_every_family_runs_on_the_cluster(client, name):
+    path = DaskPath(scheduler=client)
+    path.download = lambda x: np.asarray(x.compute(scheduler=client))
+    case(name).check(path)
+
+
+def test_both_workers_run_tuned_kernels_under_the_callers_settings(client, rng):
+    images = rng.random((16, 3, 16, 16), "float32")
+    weight = megarray.prepack(rng.random((4, 3, 3, 3), "float32"))
+
+    def layers(x):
+        return megarray.conv2d(megarray.warp_affine(x, np.eye(2, 3), 12, format="NCHW"), weight)
+
+    (own_threads,) = {settings.threads for settings in client.run(config.current).values()}
+    for settings, backend in ({}, "cpu"), ({"threads": 7}, "cpu"), ({"kernels": False}, "generic"):
+        selected_since_last_asked(client)
+        with megarray.config_context(**settings):
+            result = layers(da.from_array(images, (1, 3, 16, 16)))
+        assert_matches(result.compute(scheduler=client), layers(images), rtol=1e-4)
+        processes, kernels, counts = map(set, zip(*selected_since_last_asked(client), strict=True))
+        assert len(processes - {os.getpid()}) == 2
+        assert f"{backend}.warp" in kernels
+        assert counts == {settings.get("threads", own_threads)}
+
+
+@pytest.mark.parametrize(
+    ("images", "memory"), [(40, "1GB"), pytest.param(2000, "600MB", marks=pytest.mark.slow)]
+)
+def test_the_example_prints_the_statistics_of_its_noise(images, memory):
+    command = [sys.executable, EXAMPLE, "--images", str(images), "--memory", memory]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert "100% Completed" in done.stdout
+    assert "memory budget" not in done.stderr
+    found = {
+        name: np.array(numbers.split(), float)
+        for name, numbers in re.findall(r"^(mean|std|min|max) +(.*)$", done.stdout, re.MULTILINE)
+    }
+    brightest = np.array([255, 127, 63]) / 255
+    np.testing.assert_allclose(found["mean"], brightest / 2, rtol=0.01)
+    np.testing.assert_allclose(found["max"], brightest, rtol=0.01)
+    # Bilinear weights at random offsets keep two thirds of white noise's deviation.
+    np.testing.assert_allclose(found["std"], brightest / 12**0.5 * 2 / 3, rtol=0.05)

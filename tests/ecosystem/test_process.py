@@ -1,0 +1,97 @@
+"""Threads, forks, Ctrl-C, exit and memory, each in a process of its own."""
+
+import functools
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.ecosystem import workload
+from tests.support.process import run_python
+
+pytest.importorskip("resource", reason="these tests need a POSIX system")
+
+from tests.ecosystem.scenarios import LONG_CALLS
+
+ROOT = Path(__file__).parents[2]
+SOME = ["warp", "reduce"]
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
+digest = functools.cache(workload.digest)
+
+
+def expected(names=workload.CALLS):
+    return {name: digest(name) for name in names}
+
+
+def scenario(name, *arguments, timeout=180):
+    """The findings of a scenario, whose process must end cleanly."""
+    command = [sys.executable, "-m", "tests.ecosystem.scenarios", name, *map(str, arguments)]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=timeout)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_eight_threads_make_first_calls_at_once_and_then_no_cpu_is_used():
+    found = scenario("threads_then_idle")
+    assert found["digests"] == [expected()] * 24
+    assert found["busy"] < 0.005
+
+
+@pytest.mark.parametrize("names", [SOME, slow(list(workload.CALLS))], ids=["some", "all"])
+def test_a_child_forked_at_any_moment_works_and_so_does_its_parent(names):
+    found = scenario("forks", *names)
+    assert len(found) > 10
+    assert found == [expected(names)] * len(found)
+
+
+@pytest.mark.parametrize("name", [n if n == "warp" else slow(n) for n in LONG_CALLS])
+def test_ctrl_c_ends_a_long_call_within_a_second_and_later_calls_work(name):
+    found = scenario("interrupt", name)
+    assert 0 <= found["delays"][name] < 1
+    assert found["digests"] == expected(SOME)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_ctrl_c_in_a_first_call_leaves_nothing_half_made(seed):
+    assert scenario("interrupt_first_calls", seed) == expected()
+
+
+@pytest.mark.parametrize(
+    ("pause", "names"),
+    [(0.15, SOME), (1, SOME), *(slow(n / 5, list(workload.CALLS)) for n in range(1, 25))],
+)
+def test_exit_is_clean_while_daemon_threads_compile_or_compute(pause, names):
+    assert scenario("exit_during_calls", pause, *names) == "leaving"
+
+
+@pytest.mark.parametrize("cap", [0, 2**30], ids=["uncapped", "capped"])
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on the address space")
+def test_an_impossible_result_is_refused_before_any_work(cap):
+    found = scenario("impossible_sizes", cap)
+    assert len(found["errors"]) == found["calls"]
+    for op, message in found["errors"].items():
+        assert message.startswith(f"{op}: a result of shape")
+    assert found["seconds"] < 0.1
+
+
+@pytest.mark.parametrize(
+    ("count", "names"), [(8000, SOME), slow(100_000, list(workload.CALLS))], ids=["some", "all"]
+)
+def test_ever_changing_shapes_compile_nothing_new_and_leave_memory_flat(count, names):
+    compiled, memory = zip(*scenario("changing_shapes", count, *names, timeout=900), strict=True)
+    assert 0 < compiled[1] == compiled[-1] <= 6 * len(names)
+    assert memory[-1] - memory[1] < 4 * 2**20
+
+
+def test_importing_adds_little_to_numpys_import(tmp_path):
+    code = """
+        import time, numpy
+        start = time.thread_time()
+        import megarray
+        print(time.thread_time() - start)
+    """
+    with_bytecode = {"PYTHONPYCACHEPREFIX": str(tmp_path), "PYTHONDONTWRITEBYTECODE": ""}
+    assert min(float(run_python(code, **with_bytecode)) for _ in range(4)) < 0.060
