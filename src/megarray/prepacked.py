@@ -19,10 +19,6 @@ class Prepacked:
         self.values, self.qtype = values, qtype
         self.forms: dict[Hashable, Any] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Packed forms suit one processor, so they are rebuilt after loading.
-        return Prepacked, (self.values, self.qtype)
-
     def __repr__(self) -> str:
         return f"<prepacked {self.qtype or self.values.dtype} weight of shape {self.shape}>"
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from array_api_compat import is_dask_array
 
 from megarray.arrays import Array, DType, Shape, cast, namespace, numpy_dtype
 
@@ -39,8 +40,7 @@ class QuantizedType:
     _hash: int = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
-        # Every call hashes its types, and per-channel tuples are long. Numbers alone go in,
-        # as their hashes are the same in the process that unpickles this.
+        # Every call hashes its types, and per-channel tuples are long.
         object.__setattr__(self, "_hash", hash((self.low, self.scale, self.zero_point)))
 
     def __hash__(self) -> int:
@@ -202,7 +202,8 @@ class QuantizedArray:
                 f"{getattr(values, 'dtype', type(values).__name__)}; quantize() takes real values"
             )
         qtype.check_fits("QuantizedArray", tuple(values.shape))
-        if qtype.high < np.iinfo(qtype.dtype).max:
+        # A lazy array is checked chunk by chunk, when it is computed.
+        if qtype.high < np.iinfo(qtype.dtype).max and not is_dask_array(values):
             xp = namespace(values)
             stored = cast(xp, values, qtype.dtype)
             if xp.any((stored < qtype.low) | (stored > qtype.high)):

@@ -16,7 +16,7 @@ A kernel is a function of a namespace ``xp``, its ``Call``, and whatever it is s
 """
 
 from megarray.cpu.simd.lanes import Lanes, Variable
-from megarray.cpu.simd.launch import Call, Launch, Program, traced
+from megarray.cpu.simd.launch import Call, Launch, Program, traced, traced_quickly
 from megarray.cpu.simd.memory import Pointer
 from megarray.cpu.simd.targets import Target, current_target
 from megarray.cpu.simd.values import Value
@@ -32,4 +32,5 @@ __all__ = [
     "Variable",
     "current_target",
     "traced",
+    "traced_quickly",
 ]

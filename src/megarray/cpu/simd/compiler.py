@@ -12,6 +12,14 @@ from megarray.cpu.simd.lanes import Lanes
 from megarray.cpu.simd.targets import Target, current_target, machine
 
 ENTRY = "entry"
+QUICK_PASSES = (
+    "sroa",
+    "simplify_cfg",
+    "new_gvn",
+    "instruction_combine",
+    "loop_rotate",
+    "simplify_cfg",
+)
 _library_numbers = itertools.count()
 
 
@@ -30,7 +38,16 @@ def trace(body: Callable[..., None], parameters: Sequence[ir.Type], target: Targ
     return str(module)
 
 
-def translate(source: str, target: Target, *, assembly: bool = False) -> Any:
+def _passes(builder: llvm.PassBuilder, quick: bool) -> llvm.ModulePassManager:
+    if not quick:
+        return builder.getModulePassManager()
+    manager = llvm.create_new_module_pass_manager()
+    for name in QUICK_PASSES:
+        getattr(manager, f"add_{name}_pass")()
+    return manager
+
+
+def translate(source: str, target: Target, quick: bool = False, *, assembly: bool = False) -> Any:
     """Optimise IR into an object file's bytes, or into assembly text to read."""
     generator = machine(target.triple, target.cpu, target.flags)
     options = llvm.create_pipeline_tuning_options(speed_level=1)
@@ -39,7 +56,7 @@ def translate(source: str, target: Target, *, assembly: bool = False) -> Any:
         module.data_layout = str(generator.target_data)
         module.verify()
         with llvm.create_pass_builder(generator, options) as passes:
-            with passes.getModulePassManager() as manager:
+            with _passes(passes, quick) as manager:
                 manager.run(module, passes)
         return generator.emit_assembly(module) if assembly else generator.emit_object(module)
 
@@ -52,9 +69,11 @@ def _linker() -> llvm.LLJIT:
 class Code:
     """Machine code at ``address``, for as long as this object lives. Make it under SETUP_LOCK."""
 
-    def __init__(self, body: Callable[..., None], parameters: Sequence[ir.Type]) -> None:
+    def __init__(
+        self, body: Callable[..., None], parameters: Sequence[ir.Type], quick: bool = False
+    ) -> None:
         target = current_target()
-        image = translate(trace(body, parameters, target), target)
+        image = translate(trace(body, parameters, target), target, quick)
         library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
         self._library = library.export_symbol(ENTRY).link(_linker(), f"k{next(_library_numbers)}")
         self.address: int = self._library[ENTRY]

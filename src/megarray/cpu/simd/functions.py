@@ -84,7 +84,11 @@ class Functions(Emitter):
             return self.intrinsic(name + "imum", a, b)
         # This is one x86 instruction, and keeps a NaN in ``a``.
         picked = self.where(b > a if name == "max" else b < a, b, a)
-        return self.where(self.isnan(b), b, picked) if isinstance(b, Value) else picked
+        if not isinstance(b, Value):
+            return picked
+        # Selecting ``b`` itself here would make LLVM give up that instruction.
+        nan = self.constant(-1, np.dtype(f"i{a.dtype.itemsize}")).view(a.dtype)
+        return self.where(self.isnan(b), nan, picked)
 
     def maximum(self, a: Any, b: Any) -> Value:
         return self._extreme("max", a, b)

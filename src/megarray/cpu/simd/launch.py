@@ -29,6 +29,7 @@ JOB_FIRST_TASK, JOB_END_TASK, JOB_SCRATCH_BYTES, JOB_PARAMETERS = range(2, 6)
 ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_STRIDES = range(4)
 
 MAX_PROGRAMS = 256  # specialisations of one kernel that stay compiled
+MAX_SCRATCH_BYTES = 64 << 20  # of all threads together
 NANOSECONDS_PER_THREAD = 4_000  # less work than this does not pay for handing it over
 NANOSECONDS_PER_SLICE = 50_000_000  # Python looks for Ctrl-C between slices
 
@@ -129,10 +130,10 @@ def _scratch(nbytes: int) -> Array:
 class Program:
     """One specialisation of a kernel, compiled."""
 
-    def __init__(self, body: Callable[[Lanes, Call], None]) -> None:
+    def __init__(self, body: Callable[[Lanes, Call], None], quick: bool) -> None:
         self._names: dict[str, str] = {}
         self._code = Code(
-            lambda xp, *args: body(xp, Call(xp, self._names, *args)), KERNEL_PARAMETERS
+            lambda xp, *args: body(xp, Call(xp, self._names, *args)), KERNEL_PARAMETERS, quick
         )
         self._layout = struct.Struct(f"{JOB_PARAMETERS}q{''.join(self._names.values())}")
         self._run_alone = _KERNEL(self._code.address)
@@ -146,6 +147,7 @@ class Program:
         10 ms. ``scratch`` is in bytes for each thread. Unused ``parameters`` are ignored.
         """
         threads = max(1, min(threads, tasks, int(nanoseconds // NANOSECONDS_PER_THREAD)))
+        threads = max(1, min(threads, MAX_SCRATCH_BYTES // max(scratch, 1)))
         slices = math.ceil(nanoseconds / (threads * NANOSECONDS_PER_SLICE))
         step = max(threads, -(-tasks // max(slices, 1)))
         scratch += -scratch % CACHE_LINE
@@ -173,12 +175,14 @@ class Program:
         return launch
 
 
-def traced(body: Callable[Concatenate[Lanes, Call, Spec], None]) -> Callable[Spec, Program]:
+def traced(
+    body: Callable[Concatenate[Lanes, Call, Spec], None], *, quick: bool = False
+) -> Callable[Spec, Program]:
     """Turn ``body(xp, call, *spec)`` into a function from a hashable ``spec`` to its program."""
 
     @lru_cache(maxsize=MAX_PROGRAMS)
     def compiled(*spec: Any, **named: Any) -> Program:
-        return Program(lambda xp, call: body(xp, call, *spec, **named))
+        return Program(lambda xp, call: body(xp, call, *spec, **named), quick)
 
     @wraps(body)
     def program(*spec: Any, **named: Any) -> Program:
@@ -186,3 +190,11 @@ def traced(body: Callable[Concatenate[Lanes, Call, Spec], None]) -> Callable[Spe
             return compiled(*spec, **named)
 
     return program
+
+
+def traced_quickly(body: Callable[Concatenate[Lanes, Call, Spec], None]) -> Callable[Spec, Program]:
+    """``traced`` with only a few of LLVM's passes, which halves the time to compile.
+
+    It suits a large kernel that keeps invariant loads and divisions out of its loops itself.
+    """
+    return traced(body, quick=True)

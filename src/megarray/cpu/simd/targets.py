@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from megarray.locks import SETUP_LOCK
+
 # LLVM does not say what a named processor can do. Compiling these shows most of it.
 _PROBE = """
 define <16 x float> @probe(<16 x half> %x, <16 x float> %y) {
@@ -86,9 +88,7 @@ def named_target(triple: str, cpu: str, flags: str = "") -> Target:
     return Target(triple, cpu, flags, frozenset(features - absent))
 
 
-@cache
-def current_target() -> Target:
-    """This processor, or the lesser one that ``MEGARRAY_CPU`` names."""
+def _detected_target() -> Target:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     triple, host = llvm.get_process_triple(), llvm.get_host_cpu_features()
@@ -99,3 +99,10 @@ def current_target() -> Target:
         return named_target(triple, cpu, ",".join(flags + ["+64bit"] * triple.startswith("x86")))
     features = frozenset(name for name, present in host.items() if present)
     return Target(triple, llvm.get_host_cpu_name(), host.flatten(), features)
+
+
+@cache
+def current_target() -> Target:
+    """This processor, or the lesser one that ``MEGARRAY_CPU`` names."""
+    with SETUP_LOCK:
+        return _detected_target()

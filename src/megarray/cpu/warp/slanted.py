@@ -1,7 +1,7 @@
 """The kernel for any matrix. Its blocks are a register's lanes wide and some rows high."""
 
 from megarray.arrays import FLOAT64, INT64
-from megarray.cpu.simd import Call, Lanes, Value, traced
+from megarray.cpu.simd import Call, Lanes, Value, traced_quickly
 from megarray.cpu.warp.blend import interpolated
 from megarray.cpu.warp.fetch import Fetcher
 from megarray.cpu.warp.grid import Grid, walk_far
@@ -49,7 +49,7 @@ def _warp(tile: Tile) -> None:
                 )
 
 
-@traced
+@traced_quickly
 def warp_slanted(xp: Lanes, call: Call, variant: Variant) -> None:
     with call.tasks() as task:
         Tile(xp, call, variant, task).run(_warp)

@@ -7,7 +7,7 @@ one block is a whole row of the tile, and each source row is blended across once
 from contextlib import nullcontext
 
 from megarray.arrays import INT32, INT64
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
+from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
 from megarray.cpu.simd.shuffles import interleave
 from megarray.cpu.warp import blend
 from megarray.cpu.warp.fetch import Fetcher
@@ -168,7 +168,7 @@ class Upright:
                     self._row(rows, lane, top + lane, channel, origin)
 
 
-@traced
+@traced_quickly
 def warp_upright(xp: Lanes, call: Call, variant: Variant) -> None:
     with call.tasks() as task:
         Tile(xp, call, variant, task).run(lambda tile: Upright(tile).warp())
