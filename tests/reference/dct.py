@@ -8,7 +8,8 @@ from tests.reference.numbers import EPS32, EPS64, read_type, unwrap, within
 
 def basis(b):
     u, j = np.ogrid[:b, :b]
-    return np.sqrt(np.where(u == 0, 1, 2) / b) * np.cos(np.pi * (2 * j + 1) * u / (2 * b))
+    steps = ((2 * j + 1) * u + 2 * b) % (4 * b) - 2 * b  # a large angle would carry a large error
+    return np.sqrt(np.where(u == 0, 1, 2) / b) * np.cos(np.pi * steps / (2 * b))
 
 
 def is_masked(mask_offset):
@@ -23,6 +24,11 @@ def selected_channels(mask_offset, mask_val, b):
 
 def float_type(x):
     return (np.dtype("float64"), EPS64) if x.dtype == "float64" else (np.dtype("float32"), EPS32)
+
+
+def relative_error(eps, b):
+    """That of the sums, and that of two float64 cosines of angles up to `pi * b`."""
+    return 8 * eps + 2 * np.pi * b * EPS64
 
 
 def dct_channel_select(
@@ -40,7 +46,7 @@ def dct_channel_select(
 
     target, eps = float_type(x)
     real = transform(blocks, basis(b))
-    error = 8 * eps * transform(np.abs(blocks), np.full((b, b), (2 / b) ** 0.5))
+    error = relative_error(eps, b) * transform(np.abs(blocks), np.full((b, b), (2 / b) ** 0.5))
     return within(real, error, target if out_dtype is None else read_type(out_dtype, real.ndim))
 
 
@@ -59,5 +65,5 @@ def idct_channel_select(coefficients, mask_offset=None, mask_val=None, block_siz
         return (d.T @ blocks @ d).swapaxes(3, 4).reshape(n, c, h * b, w * b)
 
     target, eps = float_type(y)
-    error = 8 * eps * transform(np.abs(blocks), np.full((b, b), (2 / b) ** 0.5))
+    error = relative_error(eps, b) * transform(np.abs(blocks), np.full((b, b), (2 / b) ** 0.5))
     return within(transform(blocks, basis(b)), error, target)
