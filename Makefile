@@ -1,0 +1,34 @@
+# Each target installs the extra that it needs into a virtual environment of its own making.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+# Passed through the environment, so that a path may hold any character.
+export IMAGE DEVICE
+
+.PHONY: demo test test-all lint bench pictures gpu-check
+.PRECIOUS: $(VENV)/%.installed
+
+demo: $(VENV)/demo.installed
+	$(BIN)/python examples/demo.py $${DEVICE:+--device "$$DEVICE"} -- $${IMAGE:+"$$IMAGE"}
+
+test: $(VENV)/test.installed
+	$(BIN)/python -m pytest -n auto --dist loadgroup $(ARGS)
+
+test-all: $(VENV)/dev.installed
+	$(BIN)/python -m pytest -m "" $(ARGS)
+
+lint: $(VENV)/dev.installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: $(VENV)/bench.installed
+	$(BIN)/python -m bench $(ARGS)
+
+pictures: $(VENV)/dev.installed
+	$(BIN)/python docs/draw_pictures.py
+
+$(VENV)/%.installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
