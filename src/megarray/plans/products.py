@@ -31,6 +31,12 @@ class Factor(NamedTuple):
         magnitude = max(limits.high - min(zeros, default=0), max(zeros, default=0) - limits.low)
         return Factor(dtype, zeros[0] if len(set(zeros)) == 1 else zero_point, magnitude)
 
+    @property
+    def shared_zero_point(self) -> int:
+        """The zero point of a left operand, which never has one for each channel."""
+        assert not isinstance(self.zero_point, tuple)
+        return self.zero_point
+
 
 class Epilogue(NamedTuple):
     """The steps from a finished sum to a stored element: see ``formulas.epilogue``.

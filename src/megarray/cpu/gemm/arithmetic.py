@@ -49,9 +49,9 @@ class Arithmetic(NamedTuple):
             return xp.fma(left, right, total)
         return (dot_pairs if self.word == 2 else dot_bytes)(xp, total, left, right)
 
-    def nanoseconds(self, products: float) -> float:
+    def nanoseconds(self, products: int) -> int:
         """Roughly how long so many multiply-adds take."""
-        return products * self.limbs * self.left.itemsize / (6 * current_target().vector_bytes)
+        return products * self.limbs * self.left.itemsize // (6 * current_target().vector_bytes)
 
 
 FLOATS = {dtype: Arithmetic(dtype, dtype, dtype) for dtype in (FLOAT32, FLOAT64)}

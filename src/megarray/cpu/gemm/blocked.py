@@ -13,6 +13,7 @@ from megarray.cpu.gemm import patches
 from megarray.cpu.gemm.arithmetic import INT8, UINT8, Arithmetic, shift
 from megarray.cpu.gemm.microkernel import (
     TALLEST_TILE,
+    WHOLE_TILES,
     multiply,
     remove_right_zeros,
 )
@@ -20,15 +21,14 @@ from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
 from megarray.cpu.gemm.pairing import ONE_PAIR, Pairing, paired
 from megarray.cpu.gemm.panels import Matrices, Packer, Panel, pack_chunk, zero_points
 from megarray.cpu.gemm.patches import Images, Patches
-from megarray.cpu.gemm.writing import write, writing_numbers
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced
+from megarray.cpu.gemm.writing import TURNED_PIXELS, write, writing_numbers
+from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced_quickly
 from megarray.plans.products import ProductPlan
 from megarray.prepacked import Prepacked, derived
 
 LEFT, RIGHT, ZEROS, ONES, SHIFTED_ZEROS = range(FIRST_ARRAY, FIRST_ARRAY + 5)
 TASKS_PER_THREAD = 6
 LARGEST_COPY = 24 << 20  # bytes of a plain right operand that are packed ahead
-STRIP, PLANAR_STRIP = 24, 240
 NEVER = 1 << 40  # so many rows that nothing is prefetched
 
 
@@ -136,7 +136,7 @@ class Nest:
             )
 
 
-@traced
+@traced_quickly
 def blocked(xp: Lanes, call: Call, ending: Ending, total: DType, planar: bool) -> None:
     nest = Nest(xp, call, ending, total, planar)
     with call.tasks() as task:
@@ -200,7 +200,7 @@ def prepare(
         "nanoseconds": arithmetic.nanoseconds(padded_products * (matrices.depth + 16)),
         "block_tasks": images.groups * panels,
         "out_cols": images.cols.outputs,
-        "strip": PLANAR_STRIP if planar_out else STRIP,
+        "strip": TURNED_PIXELS if planar_out else WHOLE_TILES,
     }
 
     @cache

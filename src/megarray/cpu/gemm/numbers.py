@@ -2,7 +2,7 @@
 
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
-from megarray.cpu.sizes import round_up
+from megarray.cpu.sizes import ceil_div, round_up
 
 MAX_SCRATCH = 64 << 20  # for all threads together
 
@@ -15,6 +15,11 @@ class Numbers:
 
     def __getattr__(self, name: str) -> Value:
         return self._call.integer(name)
+
+
+def odd_lines(nbytes: int) -> int:
+    """A stride of at least ``nbytes`` that spreads what it separates over all of a cache's sets."""
+    return (ceil_div(nbytes, CACHE_LINE) | 1) * CACHE_LINE
 
 
 def lay_out(threads: int, **sizes: int) -> dict[str, int]:

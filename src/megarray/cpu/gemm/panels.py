@@ -12,7 +12,7 @@ from megarray.cpu.gemm.arithmetic import UINT8, Arithmetic, panel_registers, shi
 from megarray.cpu.gemm.microkernel import multiply
 from megarray.cpu.gemm.numbers import Numbers
 from megarray.cpu.gemm.packing import pack_columns, pack_rows
-from megarray.cpu.simd import Call, Lanes, Launch, Pointer, Value, current_target, traced
+from megarray.cpu.simd import Call, Lanes, Launch, Pointer, Value, current_target, traced_quickly
 from megarray.cpu.sizes import ceil_div, even_part
 from megarray.plans.products import Factor, ProductPlan
 
@@ -81,7 +81,7 @@ def pack_chunk(
     )
 
 
-@traced
+@traced_quickly
 def pack_all(xp: Lanes, call: Call) -> None:
     n, (packed, source, zeros) = Numbers(call), (call.array(i, UINT8) for i in range(3))
     with call.tasks() as task:
@@ -112,7 +112,7 @@ class Packer:
         chunk_bytes = (chunk_words + arithmetic.keeps_zero_points) * numbers["pitch"]
         left_zero = 0
         if arithmetic.keeps_zero_points:
-            left_zero = int(np.sum(plan.left.zero_point)) + shift(plan.left.dtype, arithmetic.left)
+            left_zero = plan.left.shared_zero_point + shift(plan.left.dtype, arithmetic.left)
         self.zeros = zero_points(plan.right, dtype)
         self.numbers = numbers | {
             "groups": groups,

@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-from megarray.arrays import INT64, DType
+from megarray.arrays import INT64
 from megarray.cpu.boxes import Span
-from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.gemm.arithmetic import Arithmetic
 from megarray.cpu.gemm.microkernel import WHOLE_TILES
-from megarray.cpu.gemm.numbers import Numbers
+from megarray.cpu.gemm.numbers import Numbers, odd_lines
 from megarray.cpu.gemm.staging import stage
 from megarray.cpu.simd import Lanes, Pointer, Value
 from megarray.cpu.sizes import ceil_div, even_part
@@ -49,74 +48,110 @@ def _reach(sweep: Sweep, outputs: int) -> int:
     return (outputs - 1) * sweep.stride + sweep.span
 
 
+def _cut(grid: tuple[int, int, int], pixels: int) -> tuple[int, int, int]:
+    """Whole images, whole rows, or part of a row: about so many ``pixels``."""
+    batch, height, width = grid
+    if width > pixels:
+        return 1, 1, even_part(width, pixels, WHOLE_TILES if pixels >= WHOLE_TILES else 1)
+    if height * width > pixels:
+        return 1, even_part(height, pixels // width), width
+    return even_part(batch, pixels // (height * width)), height, width
+
+
+class Strides(NamedTuple):
+    """Of what the microkernel reads, in bytes."""
+
+    pixel: int
+    row: int
+    plane: int
+    group: int
+    band: int  # all channels of the rows that are staged together
+
+    @staticmethod
+    def of(images: Images, arithmetic: Arithmetic, height: int, width: int) -> "Strides":
+        if not images.planar:
+            pixel = images.channels * arithmetic.left.itemsize
+            plane = height * width * pixel
+            return Strides(pixel, width * pixel, plane, pixel // images.groups, plane)
+        pixel = arithmetic.lane.itemsize
+        plane = odd_lines(height * width * pixel)
+        group = ceil_div(images.channels // images.groups, arithmetic.word) * plane
+        return Strides(pixel, width * pixel, plane, group, images.groups * group)
+
+
 class Patches:
-    """Cuts the output pixels into blocks of (images, rows, columns), contiguous in the result."""
+    """Cuts the output pixels into blocks of (images, rows, columns), contiguous in the result.
+
+    What a block covers is staged as one band of rows. If stride or dilation would leave most of
+    them unused, each row of the filter gets a band of just its own rows.
+    """
 
     def __init__(self, images: Images, factor: Factor, arithmetic: Arithmetic, most: int) -> None:
         self._images, self._arithmetic = images, arithmetic
         rows, cols = images.rows, images.cols
-        self._in_place = (
+        in_place = (
             factor.dtype == arithmetic.left
             and not (images.planar or rows.padding or cols.padding)
             and images.run() % arithmetic.word == 0
         )
         pixel_bytes = images.channels * arithmetic.left.itemsize
-        pixel_bytes *= 1 if self._in_place else rows.stride * cols.stride
+        pixel_bytes *= 1 if in_place else min(rows.stride, rows.kernel) * cols.stride
         pixels = min(max(min(BLOCK_BYTES // pixel_bytes, most), FEWEST_PIXELS), MOST_PIXELS)
         self.grid = (images.batch, rows.outputs, cols.outputs)
-        self.block = self._cut(min(pixels, LARGEST_BLOCK_BYTES // pixel_bytes))
-        self.numbers = self._numbers(factor.dtype, factor.zero_point)
-        self.nbytes = 0 if self._in_place else self.block[0] * self.numbers["image_step"]
-
-    def _cut(self, pixels: int) -> tuple[int, int, int]:
-        batch, height, width = self.grid
-        if width > pixels:
-            return 1, 1, even_part(width, pixels, WHOLE_TILES if pixels >= WHOLE_TILES else 1)
-        if height * width > pixels:
-            return 1, even_part(height, pixels // width), width
-        return even_part(batch, pixels // (height * width)), height, width
-
-    def _numbers(self, dtype: DType, zero: object) -> dict[str, int]:
-        images, word, size = self._images, self._arithmetic.word, self._arithmetic.lane.itemsize
-        rows, cols, group_channels = images.rows, images.cols, images.channels // images.groups
-        unit, planes = (1, images.channels) if images.planar else (images.channels, 1)
-        height, width = _reach(rows, self.block[1]), _reach(cols, self.block[2])
-        if self._in_place:
-            height, width = rows.size, cols.size
-        pixel = size if images.planar else unit * size // word
-        plane = height * width * pixel
-        if images.planar:  # an odd number of lines spreads the planes over the cache's sets
-            plane = (ceil_div(plane, CACHE_LINE) | 1) * CACHE_LINE
-        group = ceil_div(group_channels, word) * plane if images.planar else pixel // images.groups
-        sign = -1 if images.flip else 1
-        taps = [
-            (rows.kernel, sign * rows.dilation * width * pixel),
-            (cols.kernel * group_channels // images.run(), sign * cols.dilation * pixel),
-        ]
-        along = (ceil_div(images.run(), word), plane if images.planar else size)
-        loops = [along, *taps] if images.planar and word == 1 else [*taps, along]
-        together = word if images.planar else 1
-        return {
-            **{f"word_count{i}": count for i, (count, _) in enumerate(loops)},
-            **{f"word_step{i}": step for i, (_, step) in enumerate(loops)},
-            "first_word": ((rows.span - 1) * width + cols.span - 1) * pixel * images.flip,
-            "image_step": group * images.groups if images.planar else plane,
-            "row_step": rows.stride * width * pixel,
-            "col_step": cols.stride * pixel,
-            "group_step": group,
-            "stage": 0 if self._in_place else stage.address(self._arithmetic, dtype, together),
-            "staged_row": width * pixel,
-            "staged_plane": plane,
-            "image_bytes": images.channels * rows.size * cols.size * dtype.itemsize,
-            "planes": planes,
-            "group_planes": group_channels if images.planar else 1,
-            "stored_zero": int(zero),  # type: ignore[call-overload]
-            **{f"rows_{name}": getattr(rows, name) for name in SWEEP},
-            **{f"cols_{name}": getattr(cols, name) * unit for name in SWEEP},
+        self.block = _cut(self.grid, min(pixels, LARGEST_BLOCK_BYTES // pixel_bytes))
+        count, height, width = self.block
+        apart = not in_place and rows.kernel * height < _reach(rows, height)
+        band = pointwise(height) if apart else rows
+        size = (rows.size, cols.size) if in_place else (_reach(band, height), _reach(cols, width))
+        strides, bands = Strides.of(images, arithmetic, *size), rows.kernel if apart else 1
+        self.nbytes = 0 if in_place else count * bands * strides.band
+        together = arithmetic.word if images.planar else 1
+        self.numbers = {
+            **self._word_numbers(strides, strides.band if apart else rows.dilation * strides.row),
+            **self._staging_numbers(factor, strides, band),
+            "stage": 0 if in_place else stage.address(arithmetic, factor.dtype, together),
+            "bands": bands,
+            "image_step": bands * strides.band,
+            "row_step": band.stride * strides.row,
+            "col_step": cols.stride * strides.pixel,
+            "group_step": strides.group,
         }
 
+    def _word_numbers(self, strides: Strides, filter_row: int) -> dict[str, int]:
+        """Three loops over a patch. Floats in planes keep NCHW's order, and all else has NHWC's."""
+        images, word, run = self._images, self._arithmetic.word, self._images.run()
+        runs = images.cols.kernel * images.channels // images.groups // run
+        taps = [(images.rows.kernel, filter_row), (runs, images.cols.dilation * strides.pixel)]
+        first = 0
+        if images.flip:
+            first = sum((count - 1) * step for count, step in taps)
+            taps = [(count, -step) for count, step in taps]
+        step = strides.plane if images.planar else self._arithmetic.lane.itemsize
+        along = (ceil_div(run, word), step)
+        loops = [along, *taps] if images.planar and word == 1 else [*taps, along]
+        return {
+            "first_word": first,
+            **{f"word_count{i}": count for i, (count, _) in enumerate(loops)},
+            **{f"word_step{i}": step for i, (_, step) in enumerate(loops)},
+        }
 
-SWEEP = ("size", "stride", "padding", "span")
+    def _staging_numbers(self, factor: Factor, strides: Strides, band: Sweep) -> dict[str, int]:
+        """An NHWC image is staged as one plane, whose rows hold all channels."""
+        images, rows, cols = self._images, self._images.rows, self._images.cols
+        planes, unit = (images.channels, 1) if images.planar else (1, images.channels)
+        across = ("size", "stride", "padding", "span")
+        return {
+            **{f"rows_{name}": number for name, number in rows._asdict().items()},
+            **{f"cols_{name}": getattr(cols, name) * unit for name in across},
+            **{f"staged_{name}": stride for name, stride in strides._asdict().items()},
+            "band_stride": band.stride,
+            "band_span": band.span,
+            "source_step": rows.stride // band.stride,
+            "image_bytes": images.channels * rows.size * cols.size * factor.dtype.itemsize,
+            "planes": planes,
+            "group_planes": max(1, planes // images.groups),
+            "stored_zero": factor.shared_zero_point,
+        }
 
 
 def list_words(xp: Lanes, n: Numbers, offsets: Pointer) -> None:
@@ -150,11 +185,11 @@ def write_steps(
 def stage_block(xp: Lanes, n: Numbers, out: Pointer, source: Pointer, block: list[Span]) -> None:
     """Copy all that the patches of a block cover."""
     images, rows, cols = block
-    with xp.loop(0, images.count) as i:
+    with xp.loop(0, images.count) as i, xp.loop(0, n.bands) as band:
         stage(
             xp,
             n.stage,
-            out=out + i * n.image_step,
+            out=out + (i * n.image_step + band * n.staged_band),
             out_row=n.staged_row,
             out_plane=n.staged_plane,
             image=source + (images.start + i) * n.image_bytes,
@@ -162,9 +197,10 @@ def stage_block(xp: Lanes, n: Numbers, out: Pointer, source: Pointer, block: lis
             group_planes=n.group_planes,
             height=n.rows_size,
             width=n.cols_size,
-            top=rows.start * n.rows_stride - n.rows_padding,
+            top=rows.start * n.rows_stride + band * n.rows_dilation - n.rows_padding,
+            step=n.source_step,
             left=cols.start * n.cols_stride - n.cols_padding,
-            rows=(rows.count - 1) * n.rows_stride + n.rows_span,
+            rows=(rows.count - 1) * n.band_stride + n.band_span,
             cols=(cols.count - 1) * n.cols_stride + n.cols_span,
             zero=n.stored_zero,
         )

@@ -23,12 +23,13 @@ def stage(
     height: Value,
     width: Value,
     top: Value,
+    step: Value,
     left: Value,
     rows: Value,
     cols: Value,
     zero: Value,
 ) -> None:
-    """Copy a rectangle, which may reach outside, of each ``height`` x ``width`` plane.
+    """Copy ``rows``, ``step`` apart, of each ``height`` x ``width`` plane. They may reach outside.
 
     The outside holds ``zero``. Every ``together`` planes of a group are interleaved into one, the
     last being repeated if need be. ``out_row`` and ``out_plane`` are strides in bytes. Each row
@@ -52,13 +53,14 @@ def stage(
     with xp.loop(0, planes, group_planes) as group:
         with xp.loop(group, group + group_planes, together) as plane:
             corners = [
-                image.view(dtype) + (xp.minimum(plane + j, planes - 1) * height + top) * width
+                image.view(dtype) + xp.minimum(plane + j, planes - 1) * height * width
                 for j in range(together)
             ]
             with xp.loop(0, rows) as row:
                 line = (plane_out.value + row * out_row).view(arithmetic.left)
-                sources = [corner + (row * width + left) for corner in corners]
-                stop = xp.where((top + row >= 0) & (top + row < height), after, before)
+                y = top + row * step
+                sources = [corner + (y * width + left) for corner in corners]
+                stop = xp.where((y >= 0) & (y < height), after, before)
                 whole = stop - (stop - before) % lanes
                 pad(line, 0, before)
                 with xp.loop(before, whole, lanes) as x:

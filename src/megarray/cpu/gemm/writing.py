@@ -10,7 +10,7 @@ from megarray.cpu.gemm.packing import pack_columns, transpose
 from megarray.cpu.gemm.panels import Panel
 from megarray.cpu.simd import Lanes, Pointer, Value
 
-TURNED_PIXELS = 256  # transposed at a time
+TURNED_PIXELS = 240  # transposed at a time: whole tiles, and whole registers
 
 
 def writing_numbers(total: DType, channels: int, pixels: int, planar: bool) -> dict[str, int]:
@@ -61,7 +61,7 @@ def _write_planes(
     xp: Lanes, n: Numbers, store: Store, panel: Panel, sums: Pointer, pixel: Value, count: Value
 ) -> None:
     lanes, pixels = xp.lanes(sums.dtype), n.out_pixels
-    stride = TURNED_PIXELS + lanes
+    stride = TURNED_PIXELS
     turned, done = xp.stack(sums.dtype, lanes * stride), xp.variable(0)
     with xp.repeat(lambda: done.value < count):
         image = (pixel + done.value) // pixels

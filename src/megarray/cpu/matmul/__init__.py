@@ -7,11 +7,10 @@ from functools import cache
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, Array
+from megarray.arrays import Array
 from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.matmul import dots, gemm, rows, small, tiny
-from megarray.cpu.simd import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 from megarray.prepacked import Prepacked, unpacked
@@ -42,7 +41,7 @@ def choose(plan: MatmulPlan) -> Algorithm | None:
         return small.prepare
     if not plan.transpose_right and m <= rows.MAX_ROWS:
         return rows.prepare
-    if _is_plain_floats(plan) and min(m, n, depth) > 1024:
+    if _is_plain_floats(plan) and min(m, n, depth) > 512:
         return None
     return gemm.prepare
 

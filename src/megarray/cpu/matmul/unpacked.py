@@ -153,7 +153,7 @@ def runner(
         "depth": depth,
         "left_row": 1 if plan.transpose_left else depth,
         "left_step": m if plan.transpose_left else 1,
-        "left_zero": int(np.sum(plan.left.zero_point)),
+        "left_zero": plan.left.shared_zero_point,
         "zero_step": isinstance(plan.right.zero_point, tuple),
         "threads": threads,
         "nanoseconds": pairing.pairs * (m + 2) * (n + 2) * (depth + 2) // 80,

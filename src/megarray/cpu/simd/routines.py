@@ -25,7 +25,7 @@ from megarray.locks import SETUP_LOCK
 class Routine:
     """``body(xp, *spec, **arguments)``, where each argument is a byte pointer or an int64.
 
-    Its code is never freed, so it must have only a few specialisations.
+    It is compiled as by ``traced_quickly``. Its code is never freed, so keep to a few ``spec``.
     """
 
     def __init__(self, body: Callable[..., None]) -> None:
@@ -49,7 +49,7 @@ class Routine:
 
         with SETUP_LOCK:
             if spec not in self._codes:
-                self._codes[spec] = Code(enter, list(self._types.values()))
+                self._codes[spec] = Code(enter, list(self._types.values()), quick=True)
             return self._codes[spec].address
 
     def __call__(self, xp: Lanes, address: Value, **arguments: Pointer | Value | int) -> None:

@@ -1,107 +1,34 @@
-"""float32 3 x 3 convolution at stride 1, as one product for each point of a Winograd tile.
+"""A task takes a block of consecutive tiles, and one panel of output channels."""
 
-A task takes a block of consecutive tiles and one panel of output channels. The transforms would
-spread NaN and infinity over a tile, so a call that meets either is done again as plain sums.
-"""
-
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import NamedTuple
 
-import numpy as np
-
-from megarray.arrays import FLOAT32, Array
-from megarray.cpu.buffers import CACHE_LINE, aligned_empty
-from megarray.cpu.conv import gemm
-from megarray.cpu.conv.transforms import transform_filters, transform_inputs, transform_outputs
-from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
-from megarray.cpu.gemm.arithmetic import FLOATS, UINT8
-from megarray.cpu.gemm.blocked import LARGEST_COPY
+from megarray.arrays import FLOAT32
+from megarray.cpu.conv.winograd.filters import (
+    ARITHMETIC,
+    SIZE,
+    transform_chunk,
+)
+from megarray.cpu.conv.winograd.transforms import transform_inputs, transform_outputs
+from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store
+from megarray.cpu.gemm.arithmetic import UINT8
 from megarray.cpu.gemm.microkernel import TALLEST_TILE, multiply
-from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
-from megarray.cpu.gemm.packing import pack_columns, transpose
-from megarray.cpu.gemm.panels import Panel, panel_numbers
+from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out, odd_lines
+from megarray.cpu.gemm.packing import transpose
+from megarray.cpu.gemm.panels import Panel
 from megarray.cpu.gemm.patches import write_steps
 from megarray.cpu.gemm.staging import stage
-from megarray.cpu.gemm.writing import write, writing_numbers
-from megarray.cpu.simd import Call, Lanes, Launch, Pointer, Value, current_target, traced
+from megarray.cpu.gemm.writing import write
+from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced_quickly
 from megarray.cpu.sizes import ceil_div, even_part, round_up
 from megarray.formulas.rounding import clamp
-from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
-from megarray.prepacked import Prepacked, derived
 
 IMAGES, FILTERS, NOT_FINITE = range(FIRST_ARRAY, FIRST_ARRAY + 3)
-ARITHMETIC, SIZE = FLOATS[FLOAT32], FLOAT32.itemsize
-CHUNK_CHANNELS = 64
 BLOCK_BYTES = 448 << 10  # of transformed inputs and their sums
 FEWEST_TILES = 24
-MEMORY_BOUND_TILES = 12  # reading a filter takes as long as multiplying so many tiles by it
-TRANSFORM_CHANNELS = 6  # transforming a point takes as long as multiplying it so many times
-
-
-def _tile_counts(plan: ConvPlan, tile: int) -> tuple[int, int, int]:
-    return plan.batch, ceil_div(plan.rows.outputs, tile), ceil_div(plan.cols.outputs, tile)
-
-
-def _cost(plan: ConvPlan, tile: int) -> float:
-    """The time that a call takes, in multiply-adds."""
-    batch, down, across = _tile_counts(plan, tile)
-    inputs, outputs = plan.in_channels, plan.out_channels
-    lanes = current_target().vector_bytes // SIZE
-    transforms = TRANSFORM_CHANNELS * (round_up(inputs, lanes) + round_up(outputs, lanes))
-    tiles = batch * down * across
-    products = max(tiles, MEMORY_BOUND_TILES) * inputs * round_up(outputs, lanes)
-    return (tile + 2) ** 2 * (products + tiles * transforms)
-
-
-def best_tile(plan: ConvPlan) -> int | None:
-    """The tile size that is fastest for ``plan``, if any applies and beats plain sums."""
-    windows = {(sweep.kernel, sweep.stride, sweep.dilation) for sweep in (plan.rows, plan.cols)}
-    dtypes = {plan.left.dtype, plan.right.dtype, plan.accumulator}
-    if windows != {(3, 1, 1)} or dtypes != {FLOAT32} or plan.groups > 1:
-        return None
-    tile = min(2, 4, key=lambda tile: _cost(plan, tile))
-    pixels = plan.batch * plan.rows.outputs * plan.cols.outputs
-    lanes = current_target().vector_bytes // SIZE
-    plain = max(pixels, MEMORY_BOUND_TILES) * plan.depth * round_up(plan.out_channels, lanes)
-    return tile if _cost(plan, tile) < 0.85 * plain else None
-
-
-def transform_chunk(
-    xp: Lanes, call: Call, out: Pointer, filters: Pointer, panel: Panel, chunk: Value
-) -> None:
-    """Pack and transform the filters of one panel for a chunk of the input channels."""
-    n, taps = Numbers(call), buffer(xp, call, "taps")
-    first = chunk * n.chunk_channels
-    channels = xp.minimum(n.chunk_channels, n.channels - first)
-    # Each filter's taps for these channels are one piece in NCHW, and nine in NHWC.
-    length, filter_bytes = channels * n.piece_taps, 9 * SIZE * n.channels
-    start = filters + (panel.first * filter_bytes + first * n.piece_taps * SIZE)
-    with xp.loop(0, 9, n.piece_taps) as tap:
-        target, source = taps + tap * channels * panel.pitch, start + tap * n.channels * SIZE
-        transpose(xp, n.transpose, target, panel.pitch, source, filter_bytes, panel.columns, length)
-    tap_stride = xp.where(n.piece_taps == 1, channels, 1) * panel.pitch
-    transform_filters(
-        xp,
-        n.transform_filters,
-        out=out,
-        point_stride=n.filter_point,
-        taps=taps + n.flip * 8 * tap_stride,
-        tap_stride=(1 - 2 * n.flip) * tap_stride,
-        channel_stride=n.piece_taps * panel.pitch,
-        channels=channels,
-        pitch=panel.pitch,
-    )
-
-
-@traced
-def transform_all(xp: Lanes, call: Call) -> None:
-    n, (packed, filters), zero = Numbers(call), (call.array(i, UINT8) for i in (0, 1)), xp.index(0)
-    with call.tasks() as task:
-        panel = Panel(xp, n, zero, zero, task // n.chunks)
-        transform_chunk(xp, call, packed + task * n.chunk_bytes, filters, panel, task % n.chunks)
+LONGEST_SEGMENT = 8  # in NHWC, where short segments stay in the first-level cache
 
 
 class Segment(NamedTuple):
@@ -169,6 +96,7 @@ class Block:
             height=n.height,
             width=n.width * n.channels,
             top=y,
+            step=1,
             left=x * n.channels,
             rows=n.tile + 2,
             cols=cols * n.channels,
@@ -238,7 +166,7 @@ class Block:
                 write(xp, n, store, planar, panel, sums, pixel, together * cols)
 
 
-@traced
+@traced_quickly
 def convolve(xp: Lanes, call: Call, ending: Ending, planar: bool) -> None:
     n, store, zero = Numbers(call), Store(xp, call, ending), xp.index(0)
     transformed = xp.variable(-1)
@@ -255,37 +183,19 @@ def convolve(xp: Lanes, call: Call, ending: Ending, planar: bool) -> None:
         block.write(store, planar, panel)
 
 
-def _odd_lines(nbytes: int) -> int:
-    """A stride that spreads the points of a tile over the cache's sets."""
-    return (ceil_div(nbytes, CACHE_LINE) | 1) * CACHE_LINE
+def tile_counts(plan: ConvPlan, tile: int) -> tuple[int, int, int]:
+    return plan.batch, ceil_div(plan.rows.outputs, tile), ceil_div(plan.cols.outputs, tile)
 
 
-def _filter_numbers(plan: ConvPlan, tile: int) -> dict[str, int]:
-    numbers = panel_numbers(ARITHMETIC, plan.out_channels)
-    chunk = even_part(plan.in_channels, CHUNK_CHANNELS)
-    point = _odd_lines(chunk * numbers["pitch"])
-    return numbers | {
-        "channels": plan.in_channels,
-        "chunk_channels": chunk,
-        "chunks": ceil_div(plan.in_channels, chunk),
-        "filter_point": point,
-        "chunk_bytes": (tile + 2) ** 2 * point,
-        "piece_taps": 9 if plan.format == "NCHW" else 1,
-        "flip": plan.flip,
-        "transpose": pack_columns.address(ARITHMETIC, FLOAT32),
-        "transform_filters": transform_filters.address(tile),
-    }
-
-
-def _block_numbers(plan: ConvPlan, tile: int, pitch: int, parts: int) -> dict[str, int]:
-    """``parts`` is the least number of blocks that gives all threads work."""
-    batch, down, across = _tile_counts(plan, tile)
+def block_numbers(plan: ConvPlan, tile: int, pitch: int, parts: int) -> dict[str, int]:
+    """What a ``Block`` reads. So many ``parts`` would give all threads work."""
+    batch, down, across = tile_counts(plan, tile)
     tiles, points, planar = batch * down * across, (tile + 2) ** 2, plan.format == "NCHW"
     tile_bytes = round_up(plan.in_channels * SIZE, current_target().vector_bytes)
     most = min(BLOCK_BYTES // (points * (tile_bytes + pitch)), tiles // parts)
     most = max(most, FEWEST_TILES)
     block = even_part(tiles, most, across if planar and across <= most else 2)
-    longest = min(across, block if planar else 8)
+    longest = min(across, block if planar else LONGEST_SEGMENT)
     pixel = tile_bytes if planar else plan.in_channels * SIZE
     return {
         "tile": tile,
@@ -296,10 +206,10 @@ def _block_numbers(plan: ConvPlan, tile: int, pitch: int, parts: int) -> dict[st
         "block_tiles": block,
         "longest": longest,
         "tile_bytes": tile_bytes,
-        "input_point": _odd_lines(block * tile_bytes),
-        "sum_point": _odd_lines((block + TALLEST_TILE) * pitch),
+        "input_point": odd_lines(block * tile_bytes),
+        "sum_point": odd_lines((block + TALLEST_TILE) * pitch),
         "staged_pixel": pixel,
-        "staged_row": _odd_lines((longest * tile + 2) * pixel),
+        "staged_row": odd_lines((longest * tile + 2) * pixel),
         "height": plan.rows.size,
         "width": plan.cols.size,
         "top": plan.rows.padding,
@@ -313,57 +223,17 @@ def _block_numbers(plan: ConvPlan, tile: int, pitch: int, parts: int) -> dict[st
     }
 
 
-def prepare(plan: ConvPlan, threads: int, tile: int) -> Kernel | None:
-    planar, out_pixels = plan.format == "NCHW", plan.rows.outputs * plan.cols.outputs
-    n = _filter_numbers(plan, tile)
-    n |= _block_numbers(plan, tile, n["pitch"], ceil_div(4 * threads - 3, n["panels"]))
-    n |= writing_numbers(FLOAT32, plan.out_channels, out_pixels, planar)
-    square = current_target().vector_bytes // SIZE  # a transposition's overrun, in rows
-    tap_bytes = (9 * n["chunk_channels"] + square) * n["pitch"]
-    staged = (tile + 2) * n["staged_row"] + square * n["staged_pixel"]
-    memory = lay_out(
+def memory(n: dict[str, int], threads: int) -> dict[str, int]:
+    """The buffers of a kernel with these numbers."""
+    square = current_target().vector_bytes // SIZE  # pixels that a transposition may overrun
+    staged = (n["tile"] + 2) * n["staged_row"] + square * n["staged_pixel"]
+    return lay_out(
         threads,
         row_offsets=8 * n["block_tiles"],
         word_offsets=8 * n["chunk_channels"],
-        pixels=max(staged, n["longest"] * tile**2 * n["pitch"]),
+        pixels=max(staged, n["longest"] * n["tile"] ** 2 * n["pitch"]),
         inputs=n["points"] * n["input_point"],
         sums=n["points"] * n["sum_point"],
-        taps=tap_bytes,
+        taps=n["tap_bytes"],
         filters=n["chunk_bytes"],
     )
-    if not memory["threads"]:
-        return None
-    blocks, chunks = ceil_div(n["tiles"], n["block_tiles"]), n["panels"] * n["chunks"]
-    nbytes, nanoseconds = chunks * n["chunk_bytes"], ARITHMETIC.nanoseconds(_cost(plan, tile))
-
-    @cache
-    def packing() -> Launch:
-        scratch = lay_out(threads, taps=tap_bytes)
-        return transform_all().bind(tasks=chunks, nanoseconds=nbytes / 20, **n, **scratch)
-
-    def transformed(values: Array) -> Array:
-        packed = aligned_empty((nbytes,), UINT8)
-        packing()(packed, np.ascontiguousarray(values))
-        return packed
-
-    @cache
-    def product(is_packed: bool) -> Callable[..., Array]:
-        numbers = {"tasks": blocks * n["panels"], "is_packed": is_packed, **n, **memory}
-        return finisher(
-            plan,
-            lambda ending, scales: convolve(ending, planar).bind(
-                nanoseconds=nanoseconds, **numbers, **scales
-            ),
-        )
-
-    plain_sums = cache(lambda: gemm.prepare(plan, threads))
-    key = f"winograd {tile} {plan.format} {plan.flip}"
-    packs_ahead = blocks > 1 and nbytes <= LARGEST_COPY
-
-    def run(images: Array, weight: Array, bias: Array, residual: Array) -> Array:
-        is_packed, not_finite = packs_ahead or type(weight) is Prepacked, np.zeros(1, UINT8)
-        filters = derived(weight, key, transformed) if is_packed else np.ascontiguousarray(weight)
-        out = product(is_packed)(bias, residual, np.ascontiguousarray(images), filters, not_finite)
-        return plain_sums().run(images, weight, bias, residual) if not_finite[0] else out
-
-    return Kernel(f"cpu.conv.winograd{tile}", run)

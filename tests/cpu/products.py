@@ -1,0 +1,65 @@
+"""Running one chosen algorithm of conv2d or matmul, between guard pages."""
+
+from contextlib import contextmanager
+from functools import partial
+from unittest import mock
+
+import numpy as np
+
+import megarray
+from megarray.cpu import conv, matmul
+from megarray.cpu.conv import gemm, winograd
+from tests import reference
+from tests.support.arrays import guarded, make_type, random
+from tests.support.compare import assert_matches, stored
+from tests.support.kernels import ran
+from tests.support.paths import map_operands
+
+CONVOLUTIONS = {
+    "gemm": gemm.prepare,
+    "winograd2": partial(winograd.prepare, tile=2),
+    "winograd4": partial(winograd.prepare, tile=4),
+}
+
+
+@contextmanager
+def forced(op, algorithm):
+    """Make every call inside use one algorithm, and prove that it did."""
+    if op == "conv2d":
+        name, choice = "conv", mock.patch.object(conv, "prepare", CONVOLUTIONS[algorithm])
+    else:
+        prepare = getattr(matmul, algorithm).prepare
+        name, choice = "matmul", mock.patch.object(matmul, "choose", lambda plan: prepare)
+    with choice, ran() as names:
+        yield
+    assert set(names) == {f"cpu.{name}.{algorithm}"}
+
+
+def check(op, algorithm, *args, **kwargs):
+    """Compare with the reference. Guard pages, threads and prepacking must not change a bit."""
+    results = []
+    with forced(op, algorithm):
+        for side, threads in ("before", 1), ("after", 3):
+            safe, options = map_operands(partial(guarded, side=side), op, args, kwargs)
+            with megarray.config_context(threads=threads):
+                results.append(getattr(megarray, op)(*safe, **options))
+        inp, weight, *rest = args
+        results.append(getattr(megarray, op)(inp, megarray.prepack(weight), *rest, **kwargs))
+    assert_matches(results[0], getattr(reference, op)(*args, **kwargs))
+    for other in results[1:]:
+        np.testing.assert_array_equal(stored(other), stored(results[0]))
+    return results[0]
+
+
+def per_channel(rng, name, channels, axis):
+    """A quantized type with a scale, and if it is unsigned a zero point, for each channel."""
+    options = {"zero_point": rng.integers(0, 256, channels)} if name == "quint8" else {}
+    return make_type(name, rng.uniform(0.01, 0.02, channels), axis=axis, **options)
+
+
+def layer(rng, format, shape, outputs, kernel, types=("float32", "float32"), groups=1):
+    """Images of (N, C, H, W) ``shape`` and their filters, laid out for ``format``."""
+    shapes = shape, (outputs, shape[1] // groups, *kernel)
+    if format == "NHWC":
+        shapes = [(n, h, w, c) for n, c, h, w in shapes]
+    return [random(rng, size, kind) for size, kind in zip(shapes, types, strict=True)]

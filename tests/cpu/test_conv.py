@@ -1,0 +1,134 @@
+"""Convolution as a blocked product, and the choice of algorithm."""
+
+import numpy as np
+import pytest
+
+import megarray
+from tests.cpu.products import check, forced, layer, per_channel
+from tests.support.arrays import make_type, random
+from tests.support.kernels import ran
+
+FORMATS = ["NHWC", "NCHW"]
+TYPES = [
+    ("float32", "float32"),
+    ("float16", "float16"),
+    ("float64", "float64"),
+    ("uint8", "float32"),
+    ("int8", "int8"),
+    ("int8", "uint8"),
+    ("uint8", "int8"),
+    ("uint8", "uint8"),
+    ("int16", "int16"),
+    ("quint8", "qint8"),
+    ("quint8", "quint8"),
+    ("quint4", "qint4"),
+]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("types", TYPES, ids="-".join)
+def test_any_window_on_any_type(rng, format, types):
+    for _ in range(12):
+        kernel, stride, dilation = (tuple(rng.integers(1, 5, 2).tolist()) for _ in range(3))
+        padding, groups = tuple(rng.integers(0, 3, 2).tolist()), int(rng.choice([1, 1, 3]))
+        size = [d * (k - 1) + rng.integers(1, 15) for k, d in zip(kernel, dilation, strict=True)]
+        inputs, outputs = groups * rng.integers(1, 10), groups * rng.choice([1, 16, 17, 64, 70])
+        shape = (rng.integers(1, 4), inputs, *size)
+        operands = layer(rng, format, shape, outputs, kernel, types, groups)
+        mode = rng.choice(["cross_correlation", "convolution"]).item()
+        options = (None, stride, padding, dilation, groups, mode)
+        check("conv2d", "gemm", *operands, *options, format=format)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("types", [("float32", "float32"), ("quint8", "quint8")], ids="-".join)
+@pytest.mark.parametrize(
+    ("shape", "kernel", "padding"),
+    [
+        pytest.param((1, 4, 2, 1601), (2, 3), 1, id="blocks within a row"),
+        pytest.param((2, 4, 45, 41), (3, 3), 0, id="blocks of rows"),
+        pytest.param((70, 3, 5, 5), (3, 3), 1, id="blocks of images"),
+        pytest.param((2, 181, 6, 7), (3, 3), 1, id="chunks of depth"),
+        pytest.param((3, 8, 31, 29), (1, 1), 0, id="pointwise"),
+        pytest.param((1, 2, 1, 1), (3, 3), 4, id="mostly padding"),
+    ],
+)
+def test_each_way_to_cut_the_work(rng, format, types, shape, kernel, padding):
+    operands = layer(rng, format, shape, 70, kernel, types)
+    check("conv2d", "gemm", *operands, padding=padding, format=format)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    ("activation", "rounding"), [("relu", "away"), ("identity", "even"), ("h_swish", "away")]
+)
+def test_requantized_results_have_the_bits_of_the_array_api_path(rng, format, activation, rounding):
+    weights = per_channel(rng, "quint8", 106, axis=0)
+    inp, weight = layer(rng, format, (2, 10, 21, 23), 106, (3, 3), ("quint8", weights), groups=2)
+    sums = megarray.qint32(np.float32(weights.scale) * np.float32(inp.qtype.scale), axis=0)
+    options = {
+        "bias": megarray.QuantizedArray(rng.integers(-9999, 9999, 106, "int32"), sums),
+        "residual": random(
+            rng, (2, 19, 21, 106) if format == "NHWC" else (2, 106, 19, 21), "qint8"
+        ),
+        "out_dtype": make_type("quint8", 0.7, rounding=rounding),
+        "nonlinear_mode": activation,
+        "groups": 2,
+        "format": format,
+    }
+    out = check("conv2d", "gemm", inp, weight, **options)
+    with megarray.config_context(kernels=False):
+        np.testing.assert_array_equal(out.values, megarray.conv2d(inp, weight, **options).values)
+
+
+@pytest.mark.parametrize("rounding", ["away", "even"])
+def test_ties_round_as_a_division_does_at_any_scale(rng, rounding):
+    levels = np.arange(-128, 128, dtype="int8").reshape(1, 16, 16, 1)
+    odd = np.arange(-63, 64, 2, dtype="int8").reshape(64, 1, 1, 1)
+    for scale in np.float32([*rng.uniform(0.001, 9, 40), 2.0**-60, 2.0**50]):
+        inp = megarray.QuantizedArray(levels, megarray.qint8(scale))
+        weight = megarray.QuantizedArray(odd, megarray.qint8(0.5))
+        out = megarray.qint8(scale * rng.choice([1, 3, 7]), rounding=rounding)
+        with forced("conv2d", "gemm"):
+            actual = megarray.conv2d(inp, weight, format="NHWC", out_dtype=out)
+        real = (levels * odd.ravel().astype("float32")) * (scale * np.float32(0.5))
+        with megarray.config_context(kernels=False):
+            np.testing.assert_array_equal(actual.values, megarray.quantize(real, out).values)
+
+
+def test_a_bias_near_the_end_of_int32_is_added_in_64_bits(rng):
+    inp, weight = layer(rng, "NHWC", (1, 8, 5, 5), 20, (3, 3), ("uint8", "int8"))
+    bias = np.zeros(20, "int32")
+    bias[-1] = -(2**31)
+    weight[-1] = -1
+    check("conv2d", "gemm", inp, weight, bias, format="NHWC", out_dtype="int64")
+    with forced("conv2d", "gemm"), pytest.raises(OverflowError, match="conv2d"):
+        megarray.conv2d(inp, weight, bias, format="NHWC")
+
+
+def test_a_wide_dilation_needs_little_scratch(rng):
+    inp, weight = layer(rng, "NHWC", (1, 64, 3, 8), 16, (3, 3))
+    with forced("conv2d", "gemm"):
+        out = megarray.conv2d(inp, weight, padding=(50_000, 1), dilation=(50_000, 1), format="NHWC")
+    middle = check("conv2d", "gemm", inp, weight[:, 1:2], padding=(0, 1), format="NHWC")
+    np.testing.assert_allclose(out, middle, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "kernel", "dtype", "options", "algorithm"),
+    [
+        ((1, 64, 28, 28), 64, 3, "float32", {}, "winograd4"),
+        ((1, 128, 7, 7), 128, 3, "float32", {"padding": 1}, "winograd2"),
+        ((1, 64, 28, 28), 64, 3, "float32", {"stride": 2}, "gemm"),
+        ((1, 64, 28, 28), 64, 3, "int8", {}, "gemm"),
+        ((1, 3, 28, 28), 64, 7, "float32", {}, "gemm"),
+        ((1, 64, 28, 28), 64, 1, "float32", {}, "gemm"),
+        ((1, 64, 28, 28), 64, 3, "float32", {"groups": 64}, "direct"),
+    ],
+)
+def test_the_shape_picks_the_algorithm(rng, shape, outputs, kernel, dtype, options, algorithm):
+    groups = options.get("groups", 1)
+    operands = layer(rng, "NHWC", shape, outputs, (kernel, kernel), (dtype, dtype), groups)
+    with ran() as names:
+        megarray.conv2d(*operands, format="NHWC", **options)
+    assert names == [f"cpu.conv.{algorithm}"]
