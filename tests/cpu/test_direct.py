@@ -5,7 +5,8 @@ import pytest
 
 import megarray
 from megarray.cpu import direct
-from megarray.cpu.direct import geometry
+from megarray.cpu.direct import method as methods
+from megarray.cpu.direct import tiling
 from tests.support.arrays import awkward, guarded, random
 from tests.support.compare import assert_matches, stored
 from tests.support.kernels import ran
@@ -23,10 +24,10 @@ def forced(request, monkeypatch):
 @pytest.fixture(params=["default", "staged", "small tiles"])
 def method(request, monkeypatch):
     if request.param == "staged":
-        monkeypatch.setattr(geometry, "MAX_IN_PLACE_PRODUCTS", 0)
+        monkeypatch.setattr(methods, "MAX_IN_PLACE_PRODUCTS", 0)
     if request.param == "small tiles":
         for name in "TILE_BYTES", "ROW_BYTES", "HALO", "LEAST_VECTORS":
-            monkeypatch.setattr(geometry, name, 1)
+            monkeypatch.setattr(tiling, name, 1)
 
 
 def layer(rng, format, size, group, kernel, types=("float32", "float32")):

@@ -8,30 +8,29 @@ is worked out once for all its rows.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from megarray.arrays import INT32, DType
+from megarray.cpu.boxes import Span, box_parameters, spans
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.masked import load_where
 from megarray.cpu.simd.shuffles import picked
-from megarray.cpu.sizes import ceil_div
+from megarray.cpu.sizes import ceil_div, even_part
 from megarray.plans.windows import Sweep
 
 TASK_NANOSECONDS = 3_000
+TILES_PER_THREAD = 8
 PREFETCH_BYTES = 512
 SHORT_ROW_BYTES = 4096  # too short for the processor to find a stream in
-MAX_SCRATCH_BYTES = 64 << 20  # of all threads together
+MAX_PREFETCHES = 32
 
 
-def pitch_for(length: int, dtype: DType) -> int:
-    """Room for a row. An odd number of cache lines spreads a column over all the cache's sets."""
-    return (ceil_div(length * dtype.itemsize, CACHE_LINE) | 1) * CACHE_LINE // dtype.itemsize
-
-
-def has_countable_rows(cols: Sweep, pixel: int) -> bool:
-    """Whether ``PaddedPlanes`` can number the elements of a padded row, in 32 bits."""
-    return (cols.size + 2 * cols.padding + cols.stride) * pixel < 2**30
+def is_countable(rows: Sweep, cols: Sweep, pixel: int) -> bool:
+    """Whether places in a padded row fit in 32 bits, and those in the array in 64."""
+    return max(sum(rows), sum(cols) * pixel) < 2**29
 
 
 def image_numbers(
@@ -53,31 +52,42 @@ def image_numbers(
     }
 
 
-def tile_numbers(counts: Sequence[int], nanoseconds: float) -> dict[str, int]:
-    """The arguments of ``bind`` for ``tiles`` with these ``counts`` along each axis."""
-    total = math.prod(counts)
+def shared_width(width: int, bands: int, nanoseconds: float, threads: int) -> int:
+    """The widest tiles that keep all threads busy, if there are ``bands`` rows of tiles."""
+    wanted = min(TILES_PER_THREAD * (threads - 1), int(nanoseconds // TASK_NANOSECONDS))
+    return ceil_div(width, max(1, ceil_div(wanted, bands)))
+
+
+def tile_width(width: int, most: int, pixel: int, lanes: int) -> int:
+    """The pixels of equal tiles, of about ``most``. Small pixels come in whole vectors."""
+    return even_part(width, most, lanes // math.gcd(lanes, pixel) if pixel < lanes else 1)
+
+
+def tile_numbers(extents: Sequence[int], tile: Sequence[int], nanoseconds: float) -> dict[str, Any]:
+    """The arguments of ``bind`` for ``tiles``. A task is as many as outweigh its overhead."""
+    numbers = box_parameters(extents, tile)
+    total = numbers["tasks"]
     each = max(1, int(total * TASK_NANOSECONDS / nanoseconds))
-    numbers = {f"tiles_{axis}": count for axis, count in enumerate(counts)}
-    return {"tasks": ceil_div(total, each), "tiles_each": each, "tiles": total, **numbers}
+    tasks = {"tasks": ceil_div(total, each), "tiles_each": each, "tiles": total}
+    return {**numbers, **tasks, "nanoseconds": nanoseconds}
 
 
 @contextmanager
-def tiles(xp: Lanes, call: Call, axes: int) -> Iterator[list[Value]]:
-    """Loop over this thread's tiles, as an index along each axis. The last moves fastest."""
-    counts = [call.integer(f"tiles_{axis}") for axis in range(axes)]
+def tiles(xp: Lanes, call: Call, axes: int) -> Iterator[list[Span]]:
+    """Loop over this thread's tiles, as what each covers of every axis."""
     each, total = call.integers("tiles_each tiles")
+    extents = [call.integer(f"extent{axis}") for axis in range(axes)]
     with call.tasks() as task:
-        rest, index = (task * each).view(xp.uint64), [xp.variable(0) for _ in counts]
-        for digit, count in zip(index[:0:-1], counts[:0:-1], strict=True):
-            before, rest = rest, rest // count.view(xp.uint64)
-            digit.value = before.view(xp.int64) - rest.view(xp.int64) * count
-        index[0].value = rest.view(xp.int64)
+        first = spans(xp, call, task * each, axes)
+        starts = [xp.variable(span.start) for span in first]
+        axis_parts = list(zip(starts, (span.most for span in first), extents, strict=True))
         with xp.loop(0, xp.minimum(each, total - task * each)):
-            yield [digit.value for digit in index]
-            carry = xp.index(1)
-            for digit, count in zip(index[::-1], counts[::-1], strict=True):
-                wraps = digit.value + carry == count
-                digit.value, carry = xp.where(wraps, 0, digit.value + carry), xp.index(wraps)
+            yield [Span(x.value, xp.minimum(most, n - x.value), most) for x, most, n in axis_parts]
+            carries = xp.constant(1, np.dtype(bool))  # counting on saves a small tile's divisions
+            for start, most, extent in reversed(axis_parts):
+                moved = start.value + xp.where(carries, most, 0)
+                carries = moved >= extent
+                start.value = xp.where(carries, 0, moved)
 
 
 class Pattern(NamedTuple):
@@ -138,7 +148,7 @@ def runs(xp: Lanes, call: Call, pixels: Value, pixel: Value) -> Iterator[tuple[V
 
 def prefetch(first: Pointer, count: int, *, write: bool = False) -> None:
     """Ask for ``count`` elements. Processors find no streams in short rows or masked accesses."""
-    for offset in range(0, count, CACHE_LINE // first.dtype.itemsize):
+    for offset in range(0, count, CACHE_LINE // first.dtype.itemsize)[:MAX_PREFETCHES]:
         first.prefetch(offset, write=write)
 
 

@@ -1,23 +1,25 @@
 """Direct convolution, for layers whose groups have too few channels to fill a matrix product.
 
-A tile of the image is staged in scratch: padded, converted, and rearranged so that every column
-of the filter meets it as a flat run that lines up with the output's row. One loop then serves
-depthwise, grouped and few-channel layers in both layouts. In NCHW a vector is pixels of one
+Every column of a filter meets the image as a flat run that lines up with the output's row: the
+image as it is, or a staged copy of a tile that is padded, converted and rearranged. So one loop
+serves depthwise, grouped and few-channel layers in both layouts. In NCHW a vector is pixels of one
 channel. In NHWC it is any run of a row, and the weights repeat along it.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from megarray.arrays import FLOAT32, Array
-from megarray.cpu.direct.geometry import Geometry
+from megarray.cpu.boxes import odd_lines
 from megarray.cpu.direct.kernel import convolve
+from megarray.cpu.direct.method import Sizes, choose
+from megarray.cpu.direct.tiling import lay_out
 from megarray.cpu.direct.words import Words, packer
 from megarray.cpu.epilogue import finisher
 from megarray.cpu.simd import current_target
-from megarray.cpu.sliding import MAX_SCRATCH_BYTES, has_countable_rows
+from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
+from megarray.cpu.sliding import is_countable
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import derived
@@ -36,39 +38,36 @@ def is_preferred(plan: ConvPlan) -> bool:
     words, lanes = Words.of(plan), current_target().vector_bytes // FLOAT32.itemsize
     if words is None or (plan.groups == 1 and plan.cols.stride > MAX_DENSE_STRIDE):
         return False
-    # A word of rows is seldom full, so the product gains with every input channel.
-    return outputs <= (lanes // 4 if words.rows > 1 and inputs > 8 else lanes // 2)
+    # The product packs 8-bit channels into words, which pays once there are many.
+    return outputs <= (
+        lanes // 4 if words.exact and words.channels == 1 and inputs > 8 else lanes // 2
+    )
 
 
 def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
     """The direct kernel for ``plan``, or None if there is none."""
-    words = Words.of(plan)
-    most = MAX_SHUFFLED_INPUTS if plan.format == "NHWC" else MAX_PLANES
-    if words is None or plan.in_channels // plan.groups > most * words.channels:
+    if not (words := Words.of(plan)):
         return None
-    geometry = Geometry(plan, words)
-    if geometry.scratch > MAX_SCRATCH_BYTES or not has_countable_rows(plan.cols, geometry.pixel):
+    sizes = Sizes.of(plan, words)
+    too_deep = sizes.inputs > (MAX_SHUFFLED_INPUTS if plan.format == "NHWC" else MAX_PLANES)
+    if too_deep or not is_countable(plan.rows, plan.cols, sizes.pixel):
         return None
+    method, lanes = choose(plan, words, sizes), sizes.lanes
     # A vector that starts near a pixel's last channel goes on with the next pixel's first.
-    channels = np.arange(plan.out_channels + geometry.wrap) % plan.out_channels
-    wraps_bias = geometry.wrap and plan.epilogue.bias is not None and not plan.epilogue.full_bias
-    if isinstance(plan.scale, tuple) and geometry.wrap:
+    wraps = method.channels_last and (method.given(lanes) < lanes or sizes.out_pixel % lanes)
+    channels = np.arange(plan.out_channels + (lanes - 1 if wraps else 0)) % plan.out_channels
+    weight_pitch = odd_lines(len(channels), words.dtype)
+    taps, numbers = lay_out(plan, sizes, method, weight_pitch, threads)
+    if numbers["scratch"] > MAX_SCRATCH_BYTES:
+        return None
+    key, pack = packer(plan, words, channels, weight_pitch)
+    if wraps and isinstance(plan.scale, tuple):
         plan = replace(plan, scale=tuple(np.take(plan.scale, channels).tolist()))
-    finish: Callable[..., Array] = finisher(
-        plan,
-        lambda ending, numbers: convolve(geometry.method, ending).bind(
-            **geometry.numbers(),
-            **numbers,
-            threads=min(threads, MAX_SCRATCH_BYTES // geometry.scratch),
-        ),
-    )
-    key, pack = packer(plan, words, channels, geometry.weight_pitch)
-    taps = geometry.taps()
+    finish = finisher(plan, lambda ending, own: convolve(method, ending).bind(**numbers, **own))
+    wraps_bias = wraps and plan.epilogue.bias is not None and not plan.epilogue.full_bias
 
     def run(images: Array, weight: Array, bias: Array, residual: Array) -> Array:
-        bias = bias.take(channels) if wraps_bias else bias
-        return finish(
-            bias, residual, np.ascontiguousarray(images), derived(weight, key, pack), taps
-        )
+        bias, packed = bias.take(channels) if wraps_bias else bias, derived(weight, key, pack)
+        return finish(bias, residual, np.ascontiguousarray(images), packed, taps)
 
     return Kernel("cpu.conv.direct", run)

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import cache, partial
 
 from megarray.arrays import INT32, INT64
-from megarray.cpu.direct.geometry import Method
+from megarray.cpu.direct.method import Method
 from megarray.cpu.direct.sources import TAPS, WEIGHTS, InPlace, Reader, Staged, Tile
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
@@ -37,35 +37,35 @@ class Summer:
             self.total_type = INT64 if ending.wide else INT32
         self.weights, self.taps = call.array(WEIGHTS, method.words.dtype), call.array(TAPS, INT64)
         self.weight_pitch, self.lines = call.integers("weight_pitch lines")
-        self.tap_count, self.pixel = call.integers("tap_count out_pixel")
+        self.tap_count, self.pixel, self.advance = call.integers("tap_count out_pixel advance")
         self.weight_step = self.weight_pitch * call.integer("col_kernel")
         self.row_length = call.integer("out_width") * self.pixel
         self.out_step = self.row_length * call.integer("row_dilation")
 
     def __call__(self, tile: Tile, source: InPlace | Staged) -> None:
-        xp, method, pixel = self.xp, self.method, self.pixel
-        planes, height, advance = self.call.integers("out_planes out_height advance")
-        prefetches = self.call.integer("prefetches") == 1
+        xp, method = self.xp, self.method
+        planes, height, prefetches = self.call.integers("out_planes out_height prefetches")
+        left, group_size = tile.x * self.pixel, planes * height * self.row_length
         with xp.loop(0, planes) as o, xp.loop(0, tile.rows, method.height) as row:
-            channel = xp.variable(tile.group * planes + o)
-            first = ((tile.number * planes + o) * height + tile.y) * self.row_length
-            first = first + tile.x * pixel + row * self.out_step
-            below = first + method.height * self.out_step + tile.x * pixel * (method.height - 1)
+            first_channel = xp.variable(tile.group * planes + o)
+            top = ((tile.number * planes + o) * height + tile.y) * self.row_length
+            top = top + row * self.out_step
             with source.strips(tile, row) as (group, at, room, reader):
-                at, own = (
-                    at + group * planes * height * self.row_length,
-                    channel.value + group * planes,
-                )
-                totals = self._totals(reader, opaque(self.weights + own))
-                with xp.when(prefetches):
-                    ahead = self.store.out + below + at * method.height
+                channel, x = first_channel.value + group * planes, left + at
+                totals = self._totals(reader, opaque(self.weights + channel))
+                with xp.when(prefetches == 1):  # a share of the next rows, in the order of memory
+                    ahead = self.store.out + top + (self.out_step + x) * method.height
                     prefetch(ahead, method.height * self.lanes, write=True)
-                finish = partial(self._finish, totals, own, opaque(first + at), tile.rows - row)
+                first = opaque(top + group * group_size + x)
+                finish = partial(self._finish, totals, channel, first, tile.rows - row)
                 each_width(xp, room, self.lanes, finish)
                 if method.channels_last:
-                    moved = channel.value + advance
-                    moved = xp.where(moved < pixel, moved, moved - pixel)
-                    channel.value = xp.where(room > method.given(self.lanes), moved, 0)
+                    first_channel.value = self._next_channel(channel, room)
+
+    def _next_channel(self, channel: Value, room: Value) -> Value:
+        xp, moved = self.xp, channel + self.advance
+        wrapped = xp.where(moved < self.pixel, moved, moved - self.pixel)
+        return xp.where(room > self.method.given(self.lanes), wrapped, 0)
 
     def _weight(self, at: Pointer) -> Value:
         lanes = self.lanes
@@ -74,7 +74,7 @@ class Summer:
     def _totals(self, reader: Reader, weights: Pointer) -> list[Value]:
         xp, method, words = self.xp, self.method, self.method.words
         start = xp.constant(0, words.dtype, self.lanes)
-        if words.levels > 1:
+        if words.exact:
             start = self._weight(weights + self.lines * self.weight_pitch)
         totals = [xp.variable(start) for _ in range(method.height)]
         with xp.loop(0, 2 * xp.maximum(self.tap_count, 1), 2) as tap:
@@ -103,16 +103,14 @@ class Summer:
 def convolve(xp: Lanes, call: Call, method: Method, ending: Ending) -> None:
     source = InPlace(xp, call, method) if method.in_place else Staged(xp, call, method)
     add_up = Summer(xp, call, method, ending)
-    stack, band, chunk, groups, dilation = call.integers("stack band chunk groups row_dilation")
-    width, most_rows, full_series = call.integers("out_width series_rows full_series")
-    with tiles(xp, call, 5) as (image, stack_number, series, band_number, chunk_number):
-        row, x = band_number * band, chunk_number * chunk
-        rows = xp.minimum(band, most_rows - xp.index(series >= full_series) - row)
-        y, cols = series + row * dilation, xp.minimum(chunk, width - x)
-        group = stack_number * stack
-        tile = Tile(
-            group, image * groups + group, xp.minimum(stack, groups - group), y, x, rows, cols
+    groups, dilation, full_series = call.integers("groups row_dilation full_series")
+    most_rows = call.integer("series_rows")
+    with tiles(xp, call, 5) as (image, stack, series, band, chunk):
+        rows = xp.minimum(
+            band.count, most_rows - xp.index(series.start >= full_series) - band.start
         )
+        number, y = image.start * groups + stack.start, series.start + band.start * dilation
+        tile = Tile(stack.start, number, stack.count, y, chunk.start, rows, chunk.count)
         if isinstance(source, Staged):
             source.stage(tile)
         add_up(tile, source)

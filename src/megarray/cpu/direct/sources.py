@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from typing import NamedTuple
 
-from megarray.cpu.direct.geometry import Method
+from megarray.cpu.direct.method import Method
 from megarray.cpu.epilogue import FIRST_ARRAY
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.masked import load_where
@@ -37,27 +37,24 @@ class Strip(NamedTuple):
 
 
 class Source:
+    """What both kinds share."""
+
     def __init__(self, xp: Lanes, call: Call, method: Method) -> None:
         self.xp, self.call, self.method = xp, call, method
-        words, self.lanes = method.words, xp.lanes(method.words.dtype)
-        padding = words.padding(xp, call.integer("zero_point"))
-        self.vectors, data = method.pattern.sources(self.lanes), call.array(IMAGES, words.image)
-        # Narrow elements are loaded for several vectors of words at once.
-        self.per_load = min(
-            1 << (self.vectors - 1).bit_length(), max(1, xp.lanes(words.image) // self.lanes)
-        )
-        fill, loads = (
-            xp.splat(padding, self.per_load * self.lanes),
-            ceil_div(self.vectors, self.per_load),
-        )
-        self.images = PaddedPlanes(xp, call, data, fill, loads)
+        words, lanes = method.words, xp.lanes(method.words.dtype)
+        self.lanes, self.vectors = lanes, method.pattern.sources(lanes)
         self.pixel, self.out_pixel = call.integers("pixel out_pixel")
         self.stride, self.dilation = call.integers("col_stride row_dilation")
-        # Scratch is the padding of an image that is read in place. A staged tile has lanes and rows that are
-        # summed in vain, and stale subnormal numbers there would be slow.
+        # Narrow elements are loaded for several vectors of words at once.
+        width = min(lanes << (self.vectors - 1).bit_length(), max(lanes, xp.lanes(words.element)))
+        padding = words.padding(xp, call.integer("zero_point"))
+        data, loads = call.array(IMAGES, words.element), ceil_div(self.vectors * lanes, width)
+        self.images = PaddedPlanes(xp, call, data, xp.splat(padding, width), loads)
+        # Scratch is the padding of an image that is read in place. In a staged tile some lanes
+        # and rows are summed in vain, and stale subnormal numbers there would be slow.
         self.scratch = call.scratch(words.dtype)
-        with xp.loop(0, call.integer("scratch_words"), self.lanes) as at:
-            self.scratch.store(at, xp.splat(xp.astype(padding, words.dtype), self.lanes))
+        with xp.loop(0, call.integer("scratch_words"), lanes) as at:
+            self.scratch.store(at, xp.splat(xp.astype(padding, words.dtype), lanes))
 
     def corner(self, tile: Tile) -> tuple[Value, Value]:
         """The row and the element at which a tile's first window starts."""
@@ -68,68 +65,62 @@ class Source:
 class InPlace(Source):
     """Masks are the padding at the sides."""
 
+    def _row(self, tile: Tile, y: Value, left: Value) -> Pointer:
+        start = self.xp.variable(self.images.address(tile.number, y, left))
+        with self.xp.when(~self.images.has_row(y)):
+            start.value = self.scratch
+        return opaque(start.value)
+
     @contextmanager
     def strips(self, tile: Tile, first_row: Value) -> Iterator[Strip]:
-        """Loop over the strips of the rows that are summed together."""
-        xp, method, images = self.xp, self.method, self.images
-        top, left = self.corner(tile)
-        step = self.call.integer("row_step") * self.dilation
-        starts = []
-        for row in range((method.height - 1) * method.row_stride + method.steps):
-            y = top + (first_row * method.row_stride + row) * step
-            start = xp.variable(images.address(tile.number, y, left))
-            with xp.when(~images.has_row(y)):
-                start.value = self.scratch
-            starts.append(opaque(start.value))
-        below, fresh = images.address(tile.number, y + step), method.height * method.row_stride
-        read = method.pattern.steps(self.lanes)[0] * (1 + method.skips)
-        prefetches, plane_size = (
-            self.call.integer("prefetches") == 1,
-            self.call.integer("plane_size"),
-        )
+        """Loop over the strips of the output rows that are summed together."""
+        xp, method = self.xp, self.method
+        row_step, plane_size, prefetches = self.call.integers("row_step plane_size prefetches")
+        (top, left), step = self.corner(tile), row_step * self.dilation
+        top, fresh = top + first_row * method.row_stride * step, method.height * method.row_stride
+        rows = fresh - method.row_stride + method.steps
+        starts = [self._row(tile, top + row * step, left) for row in range(rows)]
+        below = self.images.address(tile.number, top + rows * step)
+        passed = method.pattern.steps(self.lanes)[0] * (2 if method.by_pixel else 1)
         with runs(xp, self.call, tile.cols, self.out_pixel) as (run, length):
             with strips(xp, method.pattern, self.lanes, length) as (source, target):
                 at = run * self.stride * self.pixel + source
-                with xp.when(prefetches):  # the next rows, in the order of memory
-                    done = left + at + source * method.skips
-                    prefetch(below + done * fresh, read * fresh)
+                with xp.when(prefetches == 1):  # a share of the next rows, in the order of memory
+                    prefetch(below + (left + at + source * method.by_pixel) * fresh, passed * fresh)
                 with nullcontext(0) if method.channels_last else xp.loop(0, tile.groups) as group:
-                    plane = group * plane_size
-                    reader = partial(self._rows, starts, left, at, plane)
+                    reader = partial(self._reader, starts, left + at, at + group * plane_size)
                     yield Strip(group, run * self.out_pixel + target, length - target, reader)
 
-    def _rows(
-        self, starts: list[Pointer], left: Value, strip: Value, plane: Value | int, tap: Value
+    def _reader(
+        self, starts: list[Pointer], column: Value, offset: Value, tap: Value
     ) -> Callable[[int], list[Value]]:
-        images, lanes, words = self.images, self.lanes, self.method.words
-        at = opaque(strip + tap + plane)
-        masks = [images.inside(left + strip + tap + k * lanes) for k in range(self.vectors)]
+        images, lanes, method, at = self.images, self.lanes, self.method, opaque(offset + tap)
+        masks = [images.inside(column + tap + k * lanes) for k in range(self.vectors)]
 
         @cache
         def read(row: int) -> list[Value]:
             first = starts[row] + at
-            loaded = [load_where(first + k * lanes, m, images.fill) for k, m in enumerate(masks)]
-            loaded = [words.pushed(self.xp, x, x) for x in loaded]
-            return [vectors[0] for vectors in self.method.pattern.apply(loaded)]
+            loaded = (load_where(first + k * lanes, m, images.fill) for k, m in enumerate(masks))
+            words = [method.words.pushed(self.xp, x, x) for x in loaded]
+            return [vectors[0] for vectors in method.pattern.apply(words)]
 
         return read
 
 
 class Staged(Source):
+    """Scratch holds planes of words, padding included."""
+
     def stage(self, tile: Tile) -> None:
         """Copy the pixels under a tile to scratch."""
         xp, call, method = self.xp, self.call, self.method
-        inputs, plane_pitch, planes = call.integers("inputs plane_pitch in_planes")
-        reach, phases, extra_rows = call.integers("reach pixel_phases extra_rows")
-        (top, left), rows = self.corner(tile), tile.rows * method.row_stride + extra_rows
+        planes, plane_pitch, reach, extra = call.integers("in_planes plane_pitch reach extra_rows")
+        (top, left), rows = self.corner(tile), tile.rows * method.row_stride + extra
+        length = (tile.cols * (self.stride if method.by_pixel else 1) + reach) * self.out_pixel
         with xp.loop(0, planes) as c:
-            with runs(xp, call, tile.cols + reach, self.out_pixel) as (x, length):
-                with xp.loop(0, phases) as phase:
-                    column = left + (x * self.stride + phase) * self.pixel
-                    first = self.scratch + (phase * inputs + c) * plane_pitch + x * self.out_pixel
-                    plane, step = tile.number * planes + c, plane_pitch * planes
-                    with strips(xp, method.pattern, self.lanes, length) as (source, target):
-                        self._stage_strip(plane, top, rows, column + source, first + target, step)
+            plane, first = tile.number * planes + c, self.scratch + c * plane_pitch
+            with strips(xp, method.pattern, self.lanes, length) as (source, target):
+                out = opaque(first + target)
+                self._stage_strip(plane, top, rows, left + source, out, planes * plane_pitch)
 
     def _stage_strip(
         self, plane: Value, top: Value, rows: Value, column: Value, out: Pointer, step: Value
@@ -157,13 +148,14 @@ class Staged(Source):
 
     @contextmanager
     def strips(self, tile: Tile, first_row: Value) -> Iterator[Strip]:
-        """Loop over the strips of the rows that are summed together."""
-        pitch, length = self.call.integer("pitch"), tile.cols * self.out_pixel
+        """Loop over the strips of the output rows that are summed together."""
+        xp, pitch = self.xp, self.call.integer("pitch")
         top = self.scratch + first_row * self.method.row_stride * pitch
-        with self.xp.loop(0, length, self.lanes) as at:
+        with runs(xp, self.call, tile.cols, self.out_pixel) as (run, length):
+            with xp.loop(0, length, self.lanes) as at:
 
-            def reader(tap: Value) -> Callable[[int], list[Value]]:
-                column = opaque(top + at + tap)
-                return cache(lambda row: [column.load(row * pitch, self.lanes)])
+                def reader(tap: Value) -> Callable[[int], list[Value]]:
+                    column = opaque(top + run * self.stride * self.out_pixel + at + tap)
+                    return cache(lambda row: [column.load(row * pitch, self.lanes)])
 
-            yield Strip(0, at, length - at, reader)
+                yield Strip(0, run * self.out_pixel + at, length - at, reader)

@@ -1,7 +1,7 @@
 """The arithmetic of direct convolution, and weights packed for it.
 
-A word is what one lane multiplies at once: a float, or the 8-bit levels of two or four rows, or of
-four channels that lie side by side.
+A word is what one lane multiplies at once: a float, or two or four 8-bit levels. Those are of
+channels where they lie side by side, and else of rows.
 """
 
 from collections.abc import Callable, Hashable
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT32, Array, DType
+from megarray.arrays import FLOAT32, FLOAT64, INT32, Array, DType
 from megarray.cpu.buffers import aligned_empty
 from megarray.cpu.simd import Lanes, Value, current_target
 from megarray.cpu.simd.dots import dot_bytes, dot_pairs, has_byte_dot
@@ -18,17 +18,16 @@ from megarray.cpu.sizes import ceil_div
 from megarray.plans.products import ConvPlan
 
 
+FK = 3
+
+
 class Words(NamedTuple):
-    image: DType  # as the kernel reads it
+    image: DType
     dtype: DType
     exact: bool
     rows: int = 1  # in a word, the topmost in its lowest bits
-    offset: int = 0  # added to levels, to give them the sign that the instruction takes
     channels: int = 1  # in a word
-
-    @property
-    def levels(self) -> int:
-        return self.rows * self.channels
+    offset: int = 0  # added to levels, to give them the sign that the instruction takes
 
     @staticmethod
     def of(plan: ConvPlan) -> "Words | None":
@@ -36,27 +35,40 @@ class Words(NamedTuple):
         left, right, target = plan.left, plan.right, current_target()
         if not plan.is_exact:
             return Words(left.dtype, plan.accumulator, False)
-        if left.dtype.itemsize == right.dtype.itemsize == 1 and plan.sums_fit_int32:
-            fits_int8 = right.magnitude < 128 or (right.dtype.kind, right.zero_point) == ("i", 0)
-            if not (fits_int8 and has_byte_dot(target)):
-                return Words(left.dtype, INT32, True, 2)
-            offset = 128 * (target.is_x86 - (left.dtype.kind == "u"))
-            if plan.format == "NHWC" and plan.in_channels // plan.groups % 4 == 0:
-                return Words(INT32, INT32, True, 1, offset, 4)
-            return Words(left.dtype, INT32, True, 4, offset)
-        is_exact = plan.depth * left.magnitude * right.magnitude <= 2**53
-        return Words(left.dtype, FLOAT64, True) if is_exact and left.zero_point == 0 else None
+        largest = plan.depth * left.magnitude * right.magnitude
+        if left.dtype.itemsize > 1 or right.dtype.itemsize > 1 or not plan.sums_fit_int32:
+            return Words(left.dtype, FLOAT64, True) if largest <= 2**53 else None
+        fits_int8 = right.magnitude < 128 or (right.dtype.kind, right.zero_point) == ("i", 0)
+        levels, offset = 2, 0
+        if fits_int8 and has_byte_dot(target):
+            levels, offset = 4, 128 * (target.is_x86 - (left.dtype.kind == "u"))
+        if plan.format == "NHWC" and plan.in_channels // plan.groups % levels == 0:
+            return Words(left.dtype, INT32, True, channels=levels, offset=offset)
+        if not has_byte_dot(target) and plan.rows.kernel <= FK and largest <= 2**24:
+            return Words(left.dtype, FLOAT32, True)
+        return Words(left.dtype, INT32, True, rows=levels, offset=offset)
+
+    @property
+    def levels(self) -> int:
+        return self.rows * self.channels
+
+    @property
+    def element(self) -> DType:
+        """The part of a word that is read from one place."""
+        return self.image if self.channels == 1 else np.dtype(f"i{self.channels}")
 
     def padding(self, xp: Lanes, zero_point: Value) -> Value:
-        """An element of the image that stands for zero."""
-        if self.levels == 1:
+        """The element that stands for zero."""
+        if not self.exact or self.image.itemsize > 1:
             return xp.constant(0, self.image)
-        return xp.astype((zero_point & 0xFF) * 0x01010101, self.image)
+        return xp.astype((zero_point & 0xFF) * 0x01010101, self.element)
 
     def pushed(self, xp: Lanes, word: Value, row: Value) -> Value:
         """``word`` moved down by one row of the image."""
         if self.offset:
             row = (row.view(xp.uint8) ^ 0x80).view(row.dtype)
+        if self.channels > 1:
+            return xp.astype(row.view(self.image), np.dtype(f"i{4 // self.levels}")).view(INT32)
         row = xp.astype(row, self.dtype)
         return row if self.rows == 1 else xp.intrinsic("fshr", row, word, 32 // self.rows)
 
@@ -88,15 +100,16 @@ def packer(
         body = packed[:lines, :outputs].reshape(-1, steps, width, outputs)
         if weight_zero != 0:
             filters = filters - np.array(weight_zero, np.int16)
+        if words.exact:
+            packed[lines, :outputs] = filters.sum((0, 1, 2), words.dtype) * -image_zero
         if words.levels == 1:
             body[...] = filters
         else:
-            levels = np.zeros((inputs, unused + height, width, outputs), INT32)
-            levels[:, unused:] = filters
-            packed[lines, :outputs] = levels.reshape(-1, outputs).sum(0, INT32) * -image_zero
+            body[:, 0] = 0
             parts = body.view(f"i{4 // words.levels}")
             for k, (c, row) in enumerate(product(range(words.channels), range(words.rows))):
-                parts[..., k :: words.levels] = levels[c :: words.channels, row :: words.rows]
+                levels = filters[c :: words.channels, (row - unused) % words.rows :: words.rows]
+                parts[:, int(row < unused) :, :, k :: words.levels] = levels
         if len(wrapped):
             packed[:, outputs : len(channels)] = packed[:, wrapped]
         return packed

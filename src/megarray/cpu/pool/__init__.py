@@ -1,25 +1,19 @@
 """Max and average pooling, on flat rows, so that no layout or channel count leaves lanes idle."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array, DType
-from megarray.cpu import reduce
+from megarray.cpu import reduce, sliding
+from megarray.cpu.boxes import odd_lines
 from megarray.cpu.pool.kernel import Method, pool
 from megarray.cpu.results import allocator
 from megarray.cpu.simd import current_target
+from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
 from megarray.cpu.sizes import ceil_div, even_part
-from megarray.cpu.sliding import (
-    MAX_SCRATCH_BYTES,
-    Pattern,
-    has_countable_rows,
-    image_numbers,
-    pitch_for,
-    tile_numbers,
-)
+from megarray.cpu.sliding import Pattern
 from megarray.plans.base import Kernel
 from megarray.plans.encoding import Encoding
 from megarray.plans.reduce import ReducePlan
@@ -98,34 +92,31 @@ def _method(plan: PoolPlan, pixel: int, total: DType, real: DType) -> Method:
     )
 
 
-def _tiling(plan: PoolPlan, pixel: int, method: Method) -> dict[str, Any]:
+def _tiling(plan: PoolPlan, pixel: int, method: Method, threads: int) -> dict[str, Any]:
     """The arguments of ``bind`` that cut the work into tiles."""
     rows, cols, size = plan.rows, plan.cols, method.total.itemsize
     lanes, planes = current_target().vector_bytes // size, plan.batch * plan.channels // pixel
-    least_rows = (
-        max(TILE_ROWS, HALO * (rows.kernel - rows.stride) // rows.stride) if method.rows else 1
-    )
-    row_bytes = ROW_BYTES if method.one_pass else TILE_BYTES // least_rows
-    widest = max(row_bytes // (cols.stride * pixel * size), HALO * (cols.kernel - 1) // cols.stride)
-    chunk = even_part(cols.outputs, widest, lanes // math.gcd(lanes, pixel) if pixel < lanes else 1)
-    pitch = pitch_for(((chunk - 1) * cols.stride + cols.kernel) * pixel, method.total)
-    band = even_part(rows.outputs, max(least_rows, TILE_BYTES // (pitch * size)))
     loads = planes * rows.outputs * (cols.size * rows.kernel + cols.outputs * cols.kernel) * pixel
     nanoseconds = 0.2 * loads / lanes + planes * rows.outputs
+
+    shared_rows = rows.kernel - rows.stride
+    least_rows = max(TILE_ROWS, HALO * shared_rows // rows.stride) if method.rows else 1
+    row_bytes = ROW_BYTES if method.one_pass else TILE_BYTES // least_rows
+    widest = max(row_bytes // (pixel * size), HALO * (cols.kernel - cols.stride)) // cols.stride
+    bands = planes * ceil_div(rows.outputs, least_rows)
+    widest = min(widest, sliding.shared_width(cols.outputs, bands, nanoseconds, threads))
+    chunk = sliding.tile_width(cols.outputs, widest, pixel, lanes)
+    pitch = odd_lines(((chunk - 1) * cols.stride + cols.kernel) * pixel, method.total)
+    band = even_part(rows.outputs, max(least_rows, TILE_BYTES // (pitch * size)))
     plane_bytes = rows.size * cols.size * pixel * size
     stack = even_part(planes, TILE_BYTES // plane_bytes) if method.one_pass else 1
-    tile_rows = stack * min(band * rows.stride, rows.size)
-    counts = (ceil_div(planes, stack), ceil_div(rows.outputs, band), ceil_div(cols.outputs, chunk))
-    staged = (band + 1) * pitch + (MAX_SHUFFLED_STRIDE + 1) * lanes
+
+    staged = 0 if method.one_pass else (band + 1) * pitch + (MAX_SHUFFLED_STRIDE + 1) * lanes
+    extents, tile_rows = (planes, rows.outputs, cols.outputs), min(band * rows.stride, rows.size)
     return {
-        **image_numbers(planes, rows, cols, pixel, plan.out_dtype, tile_rows),
-        **tile_numbers(counts, nanoseconds),
-        "nanoseconds": nanoseconds,
-        "scratch": 0 if method.one_pass else staged * size,
-        "planes": planes,
-        "stack": stack,
-        "band": band,
-        "chunk": chunk,
+        **sliding.image_numbers(planes, rows, cols, pixel, plan.out_dtype, stack * tile_rows),
+        **sliding.tile_numbers(extents, (stack, band, chunk), nanoseconds),
+        "scratch": staged * size,
         "pitch": pitch,
     }
 
@@ -133,18 +124,17 @@ def _tiling(plan: PoolPlan, pixel: int, method: Method) -> dict[str, Any]:
 def prepare(plan: PoolPlan, threads: int) -> Kernel | None:
     if reduction := _as_reduction(plan):
         return reduce.prepare(reduction, threads)
-    if not (types := _number_types(plan)):
+    pixel, types = plan.channels if plan.format == "NHWC" else 1, _number_types(plan)
+    if not types or not sliding.is_countable(plan.rows, plan.cols, pixel):
         return None
-    pixel = plan.channels if plan.format == "NHWC" else 1
     method, area = _method(plan, pixel, *types), plan.rows.kernel * plan.cols.kernel
-    tiling = _tiling(plan, pixel, method)
-    if tiling["scratch"] > MAX_SCRATCH_BYTES or not has_countable_rows(plan.cols, pixel):
+    tiling = _tiling(plan, pixel, method, threads)
+    if tiling["scratch"] > MAX_SCRATCH_BYTES:
         return None
     launch = pool(method).bind(
         **tiling,
-        threads=min(threads, MAX_SCRATCH_BYTES // max(1, tiling["scratch"])),
+        threads=threads,
         out_length=plan.cols.outputs * pixel,
-        out_size=plan.rows.outputs * plan.cols.outputs * pixel,
         by_pixel=plan.cols.stride > 1 and method.pattern == Pattern(),
         area=area,
         shrink=0.5 ** area.bit_length(),

@@ -147,7 +147,11 @@ class Pooling:
 
     def at_once(self, band: Band, column: Value, out: Pointer, count: Value | None) -> None:
         """The only pass."""
-        xp, images, out_size = self.xp, self.images, self.call.integer("out_size")
+        xp, images, out_size = (
+            self.xp,
+            self.images,
+            self.call.integer("out_height") * self.out_length,
+        )
         inside = cache(lambda first, tap: images.inside(column + self.offset(first, tap)))
         marks = self.along(lambda *place: xp.astype(inside(*place), self.method.total))
         finish, padding = (
@@ -196,22 +200,18 @@ class Pooling:
 @traced
 def pool(xp: Lanes, call: Call, method: Method) -> None:
     pooling, out = Pooling(xp, call, method), call.array(1, method.encoding.dtype)
-    height, width, out_height, out_width = call.integers("band chunk out_height out_width")
+    out_height, top_padding = call.integers("out_height row_padding")
     kernel, stride, padding = call.integers("col_kernel col_stride col_padding")
-    stack, planes = call.integers("stack planes")
     pixel, lanes = pooling.pixel, pooling.lanes
-    with tiles(xp, call, 3) as (stack_number, band_number, chunk_number):
-        plane, y, x = stack_number * stack, band_number * height, chunk_number * width
-        top = y * pooling.stride - call.integer("row_padding")
-        band = Band(
-            plane, xp.minimum(stack, planes - plane), top, xp.minimum(height, out_height - y)
-        )
-        left, cols = (x * stride - padding) * pixel, xp.minimum(width, out_width - x)
+    with tiles(xp, call, 3) as (planes, rows, columns):
+        plane, y, x, cols = planes.start, rows.start, columns.start, columns.count
+        band = Band(plane, planes.count, y * pooling.stride - top_padding, rows.count)
+        left = (x * stride - padding) * pixel
         if not method.one_pass:
             staged = call.scratch(method.total)
             with xp.loop(0, ((cols - 1) * stride + kernel) * pixel, lanes) as at:
                 pooling.first_pass(band, left + at, staged + at)
-        corner = out + ((plane * out_height + y) * out_width + x) * pixel
+        corner = out + (plane * out_height + y) * pooling.out_length + x * pixel
         with runs(xp, call, cols, pixel) as (run, length):
             with strips(xp, method.pattern, lanes, length) as (source, target):
                 at, first = run * stride * pixel + source, corner + run * pixel + target
