@@ -13,3 +13,8 @@ def even_part(size: int, most: int, multiple: int = 1) -> int:
     """The length, a ``multiple``, of equal parts of about ``most`` or less that cover ``size``."""
     units = ceil_div(size, multiple)
     return ceil_div(units, ceil_div(units, max(1, most // multiple))) * multiple
+
+
+def floor_power(n: int) -> int:
+    """The largest power of two up to ``n``, and at least 1."""
+    return 1 << max(n.bit_length() - 1, 0)
