@@ -42,8 +42,8 @@ def place_of(x: Array) -> Place:
 
 
 @cache
-def cuda_problem(index: int = 0) -> str | None:
-    """Why GPU ``index`` cannot be used, or None if it can."""
+def cuda_problem(index: int | None = None) -> str | None:
+    """Why GPU ``index`` (by default the current one) cannot be used, or None if it can."""
     with SETUP_LOCK:
         try:
             import cupy
@@ -52,7 +52,7 @@ def cuda_problem(index: int = 0) -> str | None:
     # CuPy imports without a driver, and has no one exception type for a broken installation.
     try:
         count = cupy.cuda.runtime.getDeviceCount()
-        if index >= count:
+        if index is not None and index >= count:
             return f"this machine has {count} GPU(s), numbered from 0"
         with cupy.cuda.Device(index):
             cupy.arange(1)  # needs memory and a working compiler
@@ -63,14 +63,16 @@ def cuda_problem(index: int = 0) -> str | None:
 
 def resolve(op: str, device: str) -> Place:
     """The place that a checked device name stands for. Plain "cuda" is CuPy's current GPU."""
-    if device == "cpu" or (device == "auto" and cuda_problem()):
+    if device == "cpu":
         return HOST
-    number = device.partition(":")[2]
-    if problem := cuda_problem(int(number or 0)):
-        raise DeviceError(f"{op}: device={device!r} is not usable: {problem}; {INSTALL_HINT}")
-    import cupy
+    number = int(device.partition(":")[2]) if ":" in device else None
+    if not (problem := cuda_problem(number)):
+        import cupy
 
-    return Place("cupy", int(number) if number else cupy.cuda.runtime.getDevice())
+        return Place("cupy", cupy.cuda.runtime.getDevice() if number is None else number)
+    if device == "auto":
+        return HOST
+    raise DeviceError(f"{op}: device={device!r} is not usable: {problem}; {INSTALL_HINT}")
 
 
 def activated(place: Place) -> AbstractContextManager[Any]:
@@ -91,11 +93,28 @@ def to_host(x: Array) -> Array:
     return np.from_dlpack(x, device="cpu")
 
 
+def _between_gpus(x: Array, place: Place) -> Array:
+    """CuPy orders such a copy on the receiving GPU only, so each stream waits for the other."""
+    import cupy
+
+    with x.device:
+        x, sender = x.astype(x.dtype, order="C", copy=False), cupy.cuda.get_current_stream()
+        ready = sender.record()
+        with activated(place):
+            receiver = cupy.cuda.get_current_stream()
+            receiver.wait_event(ready)
+            copy, copied = x.copy(), receiver.record()
+        sender.wait_event(copied)
+    return copy
+
+
 def move(x: Array, place: Place) -> Array:
     """``x`` on the host or a GPU; not a copy if it is there already."""
     if place == HOST:
         return to_host(x)
     import cupy
 
+    if array_api_compat.is_cupy_array(x):
+        return x if x.device.id == place.device else _between_gpus(x, place)
     with activated(place):
-        return cupy.asarray(x if array_api_compat.is_cupy_array(x) else to_host(x))
+        return cupy.asarray(to_host(x))

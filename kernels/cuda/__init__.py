@@ -1,0 +1,1 @@
+"""CUDA C++ sources, which ``megarray.cuda`` compiles at first use."""

@@ -1,0 +1,66 @@
+// The one pass after cuBLAS: zero points, bias, residual, activation and requantization.
+#include "epilogue.cuh"
+
+// Where an array has the element at four indices.
+struct Layout {
+  int64 start;
+  uint32 steps[4];
+
+  DEVICE int64 at(const int (&i)[4]) const {
+    return start + (i[0] * steps[0] + i[1] * steps[1] + i[2] * steps[2] + i[3] * steps[3]);
+  }
+};
+
+// cuBLAS multiplies int8 matrices a and b. The sum of (a + left_shift) * (b + right_shift - zero)
+// follows from that, and from each one's products with a row of ones that was added to the other.
+struct Shifts {
+  Layout left_sums, right_sums;
+  int left_shift, right_shift, depth;
+};
+
+struct Walk {
+  Layout sums, out, channel;
+  Divisor sizes[3];  // of all axes but the first; the last is counted in vectors
+  uint32 threads;
+};
+
+// `sums` may be `out` itself.
+template <class Sum, int V, class Ending>
+__global__ void __launch_bounds__(BLOCK_THREADS)
+finish(const Sum* sums, typename Ending::Stored* out,
+       const typename Ending::Bias* __restrict__ bias,
+       const typename Ending::Residual* __restrict__ residual,
+       const typename Ending::Channel* __restrict__ channels, int* __restrict__ overflowed,
+       const Ending ending, const Walk s, const Shifts shifts) {
+  uint32 rest = thread_number();
+  if (rest >= s.threads) return;
+  int index[4];
+  index[3] = s.sizes[2].pop(rest) * V;
+  index[2] = s.sizes[1].pop(rest);
+  index[1] = s.sizes[0].pop(rest);
+  index[0] = rest;
+
+  const typename Ending::Arrays arrays{bias, residual, channels, overflowed};
+  const Vec<Sum, V> values = load<V>(sums + s.sums.at(index));
+  const int64 place = s.out.at(index);
+  const Sum *left = pinned(sums + shifts.left_sums.at(index)), *right = pinned(sums + shifts.right_sums.at(index));
+  const int first_channel = s.channel.at(index);
+  Vec<typename Ending::Stored, V> results;
+#pragma unroll
+  for (int v = 0; v < V; ++v) {
+    const int channel = first_channel + v * s.channel.steps[3];
+    if constexpr (is_float<Sum>) {
+      results[v] = ending(values[v], arrays, channel, place + v);
+    } else {
+      const int right_shift = shifts.right_shift - ending.channel(arrays, channel).zero;
+      int64 total = values[v];
+      if (right_shift) total += int64(right_shift) * left[v * shifts.left_sums.steps[3]];
+      if (shifts.left_shift) {
+        const int right_sum = right[v * shifts.right_sums.steps[3]] + shifts.depth * right_shift;
+        total += int64(shifts.left_shift) * right_sum;
+      }
+      results[v] = ending(total, arrays, channel, place + v);
+    }
+  }
+  store(out + place, results);
+}

@@ -1,0 +1,172 @@
+// One pass of a reduction. The lanes of a block share a result's elements and then combine their
+// totals in a tree. If that leaves the GPU idle, several blocks share them, and a further pass
+// combines what they wrote. No step is atomic, so the order of all arithmetic is fixed.
+#include "rules.cuh"
+
+enum class Reduction { sum, sum_sqr, product, min, max };
+
+constexpr int REDUCE_BATCH = 4;  // loads that a thread has in flight
+
+// Integer totals are unsigned wherever they may wrap.
+template <Reduction MODE, class T> DEVICE T combine(T a, T b) {
+  if constexpr (MODE == Reduction::min) return smaller(a, b);
+  else if constexpr (MODE == Reduction::max) return larger(a, b);
+  else if constexpr (MODE == Reduction::product) return a * b;
+  else return a + b;
+}
+
+// The elements of one batch are combined as Part, which may be narrower than Total.
+template <Reduction MODE_, class Part_, class Total_, bool QUANTIZED>
+struct Steps {
+  static constexpr Reduction MODE = MODE_;
+  using Part = Part_;
+  using Total = Total_;
+  Total identity;
+  Part zero, scale;
+
+  DEVICE Part lift(Part x) const {
+    if constexpr (QUANTIZED) x -= zero;
+    if constexpr (QUANTIZED && MODE == Reduction::product) x *= scale;
+    return MODE == Reduction::sum_sqr ? x * x : x;
+  }
+};
+
+// The four ways to store a total, which is first read as an Exact.
+
+template <class Total>
+struct KeepTotal {
+  using Stored = Total;
+  int unused;
+  DEVICE Total operator()(Total total, int*) const { return total; }
+};
+
+template <class Stored_, class Exact, bool MEAN>
+struct WrapTotal {
+  using Stored = Stored_;
+  int64 count;
+  DEVICE Stored operator()(Exact total, int*) const {
+    return Stored(MEAN ? total / Exact(count) : total);
+  }
+};
+
+// For a quantized result with the scale of the input.
+template <class Stored_, Rounding ROUNDING, bool MEAN>
+struct LevelOfTotal {
+  using Stored = Stored_;
+  int64 count, zero, low, high;
+  DEVICE Stored operator()(int64 total, int* overflowed) const {
+    if (overflowed && total != int32(total)) *overflowed = 1;
+    if constexpr (MEAN) total = rounded_quotient<ROUNDING>(total, count);
+    return Stored(clamp(total + zero, low, high));
+  }
+};
+
+template <class Encode, class Exact, bool MEAN>
+struct EncodeTotal {
+  using Stored = typename Encode::Stored;
+  double count, unit;
+  Encode encode;
+  DEVICE Stored operator()(Exact total, int*) const {
+    return encode((MEAN ? double(total) / count : double(total)) * unit);
+  }
+};
+
+// Two axes of the input, counted together.
+struct AxisPair {
+  int64 outer_step, inner_step;
+  Divisor inner;
+  uint32 count;
+
+  DEVICE int64 offset(uint32 index) const {
+    const uint32 place = inner.pop(index);
+    return index * outer_step + place * inner_step;
+  }
+};
+
+struct Pass {
+  AxisPair kept, reduced;
+  Divisor parts;       // blocks that share a result
+  Divisor neighbours;  // lanes if vectors lie ALONG the reduced axis, else columns
+  int lanes, columns;  // a block has `lanes` threads for each of `columns` results
+  int tail;            // elements in a last row that is not whole
+};
+
+// Combines BATCH vectors, `gap` apart on the reduced axes, into the totals.
+template <int BATCH, int V, int RESULTS, class Step, class In>
+DEVICE void accumulate(typename Step::Total (&totals)[RESULTS], const Step& step, const In* first,
+                       const AxisPair& reduced, uint32 index, uint32 gap) {
+  typename Step::Part parts[RESULTS];
+#pragma unroll
+  for (int b = 0; b < BATCH; ++b) {
+    const auto values = load_as<typename Step::Part, V>(first + reduced.offset(index + b * gap));
+#pragma unroll
+    for (int v = 0; v < V; ++v) {
+      auto& part = parts[v % RESULTS];
+      part = b || v >= RESULTS ? combine<Step::MODE>(part, step.lift(values[v])) : step.lift(values[v]);
+    }
+  }
+#pragma unroll
+  for (int v = 0; v < RESULTS; ++v) {
+    totals[v] = combine<Step::MODE, typename Step::Total>(totals[v], parts[v]);
+  }
+}
+
+// Loads V elements at a time. The result is (outer kept, parts, inner kept) in memory.
+template <class In, int V, bool ALONG, class Step, class Finish>
+__global__ void __launch_bounds__(BLOCK_THREADS)
+reduce(const In* __restrict__ in, typename Finish::Stored* __restrict__ out, int* overflowed,
+       const Pass s, const Step step, const Finish finish) {
+  using Total = typename Step::Total;
+  constexpr Reduction MODE = Step::MODE;
+  constexpr int RESULTS = ALONG ? 1 : V;
+
+  uint32 group = blockIdx.x, slow = threadIdx.x;
+  const int part = s.parts.pop(group), fast = s.neighbours.pop(slow);
+  const int lane = ALONG ? fast : slow, column = ALONG ? slow : fast;
+  uint32 kept = group * s.columns + column;
+  const bool works = lane < s.lanes && column < s.columns && kept < s.kept.count;
+
+  Total totals[RESULTS];
+#pragma unroll
+  for (int v = 0; v < RESULTS; ++v) totals[v] = step.identity;
+  if (works) {
+    const In* first = pinned(in + s.kept.offset(kept));
+    const uint32 gap = s.lanes * s.parts.size, count = s.reduced.count;
+    uint32 index = part * s.lanes + lane;
+#pragma unroll 1
+    for (; index + (REDUCE_BATCH - 1) * gap < count; index += REDUCE_BATCH * gap) {
+      accumulate<REDUCE_BATCH, V>(totals, step, first, s.reduced, index, gap);
+    }
+#pragma unroll 1
+    for (; index < count; index += gap) accumulate<1, V>(totals, step, first, s.reduced, index, gap);
+    if (s.tail && part == 0 && lane == 0) {
+#pragma unroll
+      for (int v = 0; v < RESULTS; ++v) {
+        if (kept * V + v >= s.tail) continue;
+        const auto last = cast<typename Step::Part>(first[count * s.reduced.inner_step + v]);
+        totals[v] = combine<MODE, Total>(totals[v], step.lift(last));
+      }
+    }
+  }
+
+  __shared__ Total shared[RESULTS][BLOCK_THREADS];
+  for (int lanes = s.lanes; lanes > 1; lanes -= lanes / 2) {
+    const int staying = lanes - lanes / 2, partner = threadIdx.x + staying * (ALONG ? 1 : s.columns);
+#pragma unroll
+    for (int v = 0; v < RESULTS; ++v) {
+      if (lane >= staying && lane < lanes) shared[v][threadIdx.x] = totals[v];
+    }
+    __syncthreads();  // each round writes other places than the one before reads
+#pragma unroll
+    for (int v = 0; v < RESULTS; ++v) {
+      if (works && lane + staying < lanes) totals[v] = combine<MODE>(totals[v], shared[v][partner]);
+    }
+  }
+
+  if (!works || lane) return;
+  const int inner = s.kept.inner.pop(kept);
+  Vec<typename Finish::Stored, RESULTS> results;
+#pragma unroll
+  for (int v = 0; v < RESULTS; ++v) results[v] = finish(totals[v], overflowed);
+  store(out + ((int64(kept) * s.parts.size + part) * s.kept.inner.size + inner) * RESULTS, results);
+}

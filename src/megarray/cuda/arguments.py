@@ -1,0 +1,93 @@
+"""Values as kernels take them. CuPy passes an argument's bytes on without checking its type."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from megarray.arrays import Array, DType
+from megarray.cuda.sources import instance
+from megarray.plans.encoding import Encoding
+from megarray.plans.windows import Sweep
+
+VECTOR_BYTES = 16
+
+
+class TooLarge(Exception):
+    """A number does not fit the 32 bits that a kernel has for it."""
+
+
+class Policy(NamedTuple):
+    """A struct that is both a template argument, by its ``name``, and a kernel argument."""
+
+    name: str
+    value: Array
+
+
+def narrow(number: int, limit: int = 2**31) -> int:
+    """``number``, if its magnitude is below ``limit``."""
+    if abs(number) >= limit:
+        raise TooLarge
+    return number
+
+
+def argument(value: Any) -> Array:
+    """A NumPy value as it is, and a Python integer as C's ``int``."""
+    return np.asarray(np.int32(narrow(value)) if isinstance(value, int) else value)
+
+
+def by_value(x: Array) -> Array:
+    """An array or struct as one opaque element. CuPy would describe its fields at every launch."""
+    return x.reshape(-1).view(f"V{x.nbytes}") if x.ndim or x.dtype.kind == "V" else x
+
+
+def struct(**fields: Any) -> Array:
+    """A C struct of ``fields``, in their order."""
+    values = {name: argument(value) for name, value in fields.items()}
+    layout = np.dtype([(name, v.dtype, v.shape) for name, v in values.items()], align=True)
+    record = np.zeros((), layout)
+    for name, value in values.items():
+        record[name] = value
+    return record
+
+
+def divisor(size: int) -> Array:
+    """A ``Divisor``: the reciprocal, rounded up, with enough bits for 31-bit numbers."""
+    shift = 31 + (size - 1).bit_length()
+    return struct(size=size, magic=np.uint32(-(-(1 << shift) // size)), shift=shift)
+
+
+def sweep(axis: Sweep) -> Array:
+    """A ``Sweep``, none of whose positions can overflow."""
+    narrow(axis.size + 2 * abs(axis.padding) + axis.stride, 2**30)
+    return struct(**axis._asdict())
+
+
+def encoder(encoding: Encoding, real: DType, scale: float = 1.0, zero_point: int = 0) -> Policy:
+    """An ``Encoder`` of values of type ``real``."""
+    high = float(encoding.high)
+    high = math.nextafter(high, 0) if high > encoding.high else high  # 2^63 - 1 is no float
+    numbers = {"scale": scale, "zero": zero_point, "low": encoding.low, "high": high}
+    return Policy(
+        instance("Encoder", encoding.dtype, real, rounding(encoding), encoding.scaled),
+        struct(**{name: real.type(number) for name, number in numbers.items()}),
+    )
+
+
+def rounding(encoding: Encoding) -> str:
+    return f"Rounding::{encoding.rounding}"
+
+
+def bits(dtype: DType) -> str:
+    """The type that moves elements of ``dtype`` unchanged."""
+    return f"uint{8 * dtype.itemsize}"
+
+
+def as_bits(value: int, dtype: DType) -> Array:
+    """An element of ``dtype`` as the type that ``bits`` names."""
+    return np.array(value, dtype).view(f"u{dtype.itemsize}" if dtype.itemsize <= 8 else "V16")
+
+
+def vector_length(dtype: DType, *multiples: int, most: int = VECTOR_BYTES) -> int:
+    """The most elements that one access can move, if each of ``multiples`` is to be aligned."""
+    return math.gcd(VECTOR_BYTES // dtype.itemsize, most, *multiples)

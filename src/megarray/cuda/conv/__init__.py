@@ -1,0 +1,16 @@
+"""``conv2d``: a direct kernel for narrow groups, and patches times weights on cuBLAS otherwise."""
+
+from megarray.cuda.arguments import narrow
+from megarray.cuda.conv import direct, gemm
+from megarray.cuda.launch import where_it_fits
+from megarray.plans.base import Kernel
+from megarray.plans.products import ConvPlan
+
+
+@where_it_fits
+def prepare(plan: ConvPlan) -> Kernel | None:
+    narrow(plan.in_channels * plan.rows.size * plan.cols.size)
+    narrow(plan.out_channels * plan.rows.outputs * plan.cols.outputs)
+    if direct.is_preferred(plan):
+        return direct.prepare(plan)
+    return gemm.prepare(plan)

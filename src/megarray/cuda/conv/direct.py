@@ -1,0 +1,72 @@
+"""The launch of ``direct.cu``."""
+
+from megarray.arrays import INT32, UINT64, Array
+from megarray.cuda.arguments import divisor, narrow, struct, sweep
+from megarray.cuda.launch import Launch
+from megarray.cuda.memory import dense, empty
+from megarray.cuda.products.epilogue import Ending
+from megarray.cuda.sources import instance
+from megarray.plans.base import Kernel
+from megarray.plans.products import ConvPlan
+from megarray.prepacked import unpacked
+
+BAND_ROWS = 4
+MAX_GROUP_OUTPUTS = 4
+MAX_GROUP_INPUTS = 8
+MAX_SPAN = 48  # the kernel's loop over input rows is unrolled
+
+
+def is_preferred(plan: ConvPlan) -> bool:
+    """Whether too few outputs share each patch to repay writing it."""
+    return (
+        plan.out_channels <= MAX_GROUP_OUTPUTS * plan.groups
+        and plan.in_channels <= MAX_GROUP_INPUTS * plan.groups
+        and (BAND_ROWS - 1) * plan.rows.stride + plan.rows.span <= MAX_SPAN
+    )
+
+
+def _launch(plan: ConvPlan, ending: Ending) -> Launch:
+    rows, cols, planar = plan.rows, plan.cols, plan.format == "NCHW"
+    inputs, taps = plan.in_channels // plan.groups, rows.kernel * cols.kernel
+    pixels, out_pixels = rows.size * cols.size, rows.outputs * cols.outputs
+    bands, tap_step = -(-rows.outputs // BAND_ROWS), 1 if planar else inputs
+    threads = plan.batch * plan.out_channels * bands * cols.outputs
+    narrow(plan.out_channels * plan.depth)
+    shape = struct(
+        image_step=plan.in_channels * pixels,
+        out_image_step=plan.out_channels * out_pixels,
+        rows=sweep(rows),
+        cols=sweep(cols),
+        inner=divisor(1 if planar else plan.out_channels),
+        out_width=divisor(cols.outputs),
+        bands=divisor(bands),
+        planes=divisor(plan.out_channels if planar else 1),
+        group_outputs=divisor(plan.out_channels // plan.groups),
+        out_height=rows.outputs,
+        zero=plan.left.zero_point,
+        channel_step=pixels if planar else 1,
+        pixel_step=1 if planar else plan.in_channels,
+        out_channel_step=out_pixels if planar else 1,
+        first_tap=(taps - 1) * tap_step if plan.flip else 0,
+        tap_step=-tap_step if plan.flip else tap_step,
+        input_step=taps if planar else 1,
+        threads=threads,
+    )
+    total = plan.accumulator if not plan.is_exact else INT32 if plan.sums_fit_int32 else UINT64
+    types = plan.left.dtype, plan.right.dtype, total
+    window = inputs, rows.kernel, cols.kernel, rows.stride, rows.dilation
+    name = instance("direct", *types, *window, ending.name)
+    return Launch("direct.cu", name, threads, ending.value, shape)
+
+
+def prepare(plan: ConvPlan) -> Kernel:
+    ending = Ending(plan)
+    launch = _launch(plan, ending)
+
+    def run(images: Array, weight: Array, bias: Array, residual: Array) -> Array:
+        out = empty(plan.out_shape, plan.out_dtype)
+        with ending.addends(bias, residual) as addends:
+            launch(dense(images), dense(unpacked(weight)), out, *addends)
+        return out
+
+    return Kernel("cuda.conv.direct", run)

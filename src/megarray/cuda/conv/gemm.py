@@ -1,0 +1,76 @@
+"""``conv2d`` as patches times weights."""
+
+from megarray.arrays import Array
+from megarray.cuda.conv.patches import Chunk, chunks, float_patches, is_pointwise, packer
+from megarray.cuda.memory import dense, empty
+from megarray.cuda.products.epilogue import Ending
+from megarray.cuda.products.finish import Target
+from megarray.cuda.products.layouts import Layout
+from megarray.cuda.products.packing import Form, Matrices, dense_form, int8_form
+from megarray.cuda.products.sums import (
+    Product,
+    float_operand_type,
+    float_product,
+    int8_matrices,
+    int8_product,
+    suits_int8,
+)
+from megarray.plans.base import Kernel
+from megarray.plans.products import ConvPlan
+
+
+def _target(plan: ConvPlan, chunk: Chunk) -> Target:
+    outputs, axes = plan.out_channels // plan.groups, "ignm" if plan.format == "NCHW" else "imgn"
+    whole = {"g": plan.groups, "n": outputs, "m": plan.rows.outputs * plan.cols.outputs}
+    layout = Layout.dense(whole, axes).moved(i=chunk.images.start, m=chunk.windows.start)
+    sizes = whole | {"i": len(chunk.images), "m": len(chunk.windows)}
+    return Target({axis: sizes[axis] for axis in axes}, layout, Layout({"g": outputs, "n": 1}))
+
+
+def _float_stage(plan: ConvPlan, ending: Ending, chunk: Chunk) -> tuple[Form, Product]:
+    patches, left = float_patches(plan, float_operand_type(plan), chunk)
+    right = Layout.dense({"n": plan.out_channels // plan.groups, "k": plan.depth}, "gnk")
+    return patches, float_product(plan, ending, _target(plan, chunk), left, right)
+
+
+def _int8_filters(plan: ConvPlan) -> Matrices:
+    return int8_matrices(plan, plan.right, plan.groups, plan.out_channels // plan.groups)
+
+
+def _int8_stage(plan: ConvPlan, ending: Ending, chunk: Chunk) -> tuple[Form, Product]:
+    a, b = int8_matrices(plan, plan.left, plan.groups, chunk.rows), _int8_filters(plan)
+    sizes = {"g": plan.groups, "m": a.padded_rows, "n": b.padded_rows, "k": a.padded_columns}
+    left, right = Layout.dense(sizes, "gmk"), Layout.dense(sizes, "gnk")
+    whole_images = len(chunk.windows) == plan.rows.size * plan.cols.size
+    if is_pointwise(plan) and plan.format == "NHWC" and plan.groups == 1 and whole_images:
+        patches = int8_form(plan.left.dtype, a)
+    else:
+        patches = packer(plan, plan.left.dtype, chunk, a)
+    return patches, int8_product(plan, ending, _target(plan, chunk), sizes, left, right)
+
+
+def prepare(plan: ConvPlan) -> Kernel | None:
+    if suits_int8(plan):
+        name, dtype, stage = "cuda.conv.int8", plan.left.dtype, _int8_stage
+        filters_of = int8_form(plan.right.dtype, _int8_filters(plan))
+    elif not plan.is_exact:
+        name, dtype, stage = "cuda.conv.float", float_operand_type(plan), _float_stage
+        filters_of = dense_form(dtype)
+    else:
+        return None
+    ending = Ending(plan)
+    window_bytes = plan.groups * (plan.depth * dtype.itemsize + 16) + plan.out_channels * 4
+    stages = [
+        (slice(chunk.images.start, chunk.images.stop), *stage(plan, ending, chunk))
+        for chunk in chunks(plan, window_bytes)
+    ]
+
+    def run(images: Array, weight: Array, bias: Array, residual: Array) -> Array:
+        images, filters = dense(images, dtype), filters_of(weight)
+        out = empty(plan.out_shape, plan.out_dtype)
+        with ending.addends(bias, residual) as addends:
+            for cut, patches_of, product in stages:
+                product(patches_of(images[cut]), filters, out, addends)
+        return out
+
+    return Kernel(name, run)

@@ -1,0 +1,110 @@
+"""A convolution's patch matrices, for a chunk of its outputs at a time.
+
+Axes are images "i", groups "g", windows "m" and depth "k", which is in the weights' order.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from megarray.arrays import Array, DType
+from megarray.cuda.arguments import Policy, divisor, struct, sweep, vector_length
+from megarray.cuda.memory import empty
+from megarray.cuda.products.layouts import Layout
+from megarray.cuda.products.packing import Form, Matrices, Packer, round_up
+from megarray.cuda.sources import instance
+from megarray.cuda.windows import im2col_launch
+from megarray.plans.products import ConvPlan
+from megarray.plans.windows import Sweep
+
+CHUNK_BYTES = 1 << 28
+
+
+class Chunk(NamedTuple):
+    """Whole images, or some windows of one."""
+
+    images: range
+    windows: range
+
+    @property
+    def rows(self) -> int:
+        return len(self.images) * len(self.windows)
+
+
+def chunks(plan: ConvPlan, window_bytes: int) -> Iterator[Chunk]:
+    """Cover the outputs evenly, with about ``CHUNK_BYTES`` of scratch at most for each chunk."""
+    windows, most = plan.rows.outputs * plan.cols.outputs, max(1, CHUNK_BYTES // window_bytes)
+    if most >= windows:
+        return (Chunk(images, range(windows)) for images in _cuts(plan.batch, most // windows, 1))
+    cuts = _cuts(windows, most, 4)  # so that chunks start on whole vectors
+    return (Chunk(range(image, image + 1), cut) for image in range(plan.batch) for cut in cuts)
+
+
+def _cuts(size: int, most: int, multiple: int) -> list[range]:
+    step = round_up(-(-size // -(-size // most)), multiple)
+    return [range(start, min(start + step, size)) for start in range(0, size, step)]
+
+
+def is_pointwise(plan: ConvPlan) -> bool:
+    """Whether the images are their own patches."""
+    return all(
+        (axis.kernel, axis.stride, axis.padding) == (1, 1, 0) for axis in (plan.rows, plan.cols)
+    )
+
+
+def _taps(plan: ConvPlan) -> list[Sweep]:
+    """The sweeps. A flipped filter is met by reading each window backwards."""
+    return [
+        axis._replace(padding=axis.padding - axis.span + 1, dilation=-axis.dilation)
+        if plan.flip
+        else axis
+        for axis in (plan.rows, plan.cols)
+    ]
+
+
+def packer(plan: ConvPlan, dtype: DType, chunk: Chunk, shape: Matrices) -> Form:
+    """Gives (g, i and m, k) from the chunk's images."""
+    (rows, cols), channels_last = _taps(plan), plan.format == "NHWC"
+    inputs, pixels = plan.in_channels // plan.groups, rows.size * cols.size
+    source = struct(
+        image_step=plan.in_channels * pixels,
+        rows=sweep(rows),
+        cols=sweep(cols),
+        windows=divisor(len(chunk.windows)),
+        out_width=divisor(plan.cols.outputs),
+        inputs=divisor(inputs),
+        kernel_height=divisor(rows.kernel),
+        kernel_width=divisor(cols.kernel),
+        first=chunk.windows.start,
+        channel_step=1 if channels_last else pixels,
+        pixel_step=plan.in_channels if channels_last else 1,
+    )
+    policy = Policy(instance("Patches", channels_last), source)
+    assert isinstance(plan.left.zero_point, int)
+    return Packer(dtype, shape, policy, inputs if channels_last else 1, plan.left.zero_point)
+
+
+def _columns(plan: ConvPlan, dtype: DType, chunk: Chunk) -> Form:
+    """Gives (i, g, k, m) from the chunk's NCHW images."""
+    (rows, cols), planes = _taps(plan), len(chunk.images) * plan.in_channels
+    launch = im2col_launch(dtype, planes, rows, cols, plan.cols.outputs, chunk.windows)
+
+    def unfolded(images: Array) -> Array:
+        out = empty(chunk.rows * plan.groups * plan.depth, dtype)
+        launch(images, out)
+        return out
+
+    return unfolded
+
+
+def float_patches(plan: ConvPlan, dtype: DType, chunk: Chunk) -> tuple[Form, Layout]:
+    """What makes a chunk's patches from its images, and where they then are."""
+    sizes = {"i": len(chunk.images), "g": plan.groups, "m": len(chunk.windows), "k": plan.depth}
+    if is_pointwise(plan):
+        sizes["m"] = plan.rows.size * plan.cols.size
+        layout = Layout.dense(sizes, "igkm" if plan.format == "NCHW" else "imgk")
+        return lambda images: images, layout.moved(m=chunk.windows.start)
+    if plan.format == "NCHW":
+        return _columns(plan, dtype, chunk), Layout.dense(sizes, "igkm")
+    sizes["k"] = round_up(plan.depth, vector_length(dtype))
+    shape = Matrices(plan.groups, chunk.rows, plan.depth, chunk.rows, sizes["k"])
+    return packer(plan, dtype, chunk, shape), Layout.dense(sizes, "gimk")

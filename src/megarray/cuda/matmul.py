@@ -1,0 +1,78 @@
+"""``matmul`` on tensor cores: 8-bit integers and float16.
+
+float32 and float64 are left to the array API path, which is one call of cuBLAS.
+"""
+
+import math
+
+from megarray.arrays import Array, Shape
+from megarray.cuda.launch import where_it_fits
+from megarray.cuda.memory import empty
+from megarray.cuda.products.epilogue import Ending
+from megarray.cuda.products.finish import Target
+from megarray.cuda.products.layouts import Layout, Sizes
+from megarray.cuda.products.packing import Form, dense_form, int8_form
+from megarray.cuda.products.sums import (
+    FLOAT16,
+    Product,
+    float_operand_type,
+    float_product,
+    int8_matrices,
+    int8_product,
+    suits_int8,
+)
+from megarray.plans.base import Kernel
+from megarray.plans.products import MatmulPlan
+
+Parts = tuple[Product, Form, Form]
+
+
+def _batch_sizes(batch: Shape) -> dict[str, int]:
+    return {f"b{axis:02}": size for axis, size in enumerate(batch)}
+
+
+def _layout(batch: Shape, sizes: Sizes, axes: str) -> Layout:
+    """Dense matrices, which repeat along batch axes of size 1."""
+    own = {axis: size for axis, size in _batch_sizes(batch).items() if size > 1}
+    return Layout.dense({**sizes, **own}, [*own, *axes])
+
+
+def _half_parts(plan: MatmulPlan, ending: Ending, target: Target) -> Parts:
+    sizes = {"m": plan.m, "n": plan.n, "k": plan.depth}
+    left = _layout(plan.left_batch, sizes, "km" if plan.transpose_left else "mk")
+    right = _layout(plan.right_batch, sizes, "nk" if plan.transpose_right else "kn")
+    form = dense_form(FLOAT16)
+    return float_product(plan, ending, target, left, right), form, form
+
+
+def _int8_parts(plan: MatmulPlan, ending: Ending, target: Target) -> Parts:
+    a = int8_matrices(plan, plan.left, math.prod(plan.left_batch), plan.m)
+    b = int8_matrices(plan, plan.right, math.prod(plan.right_batch), plan.n)
+    sizes = {**target.sizes, "m": a.padded_rows, "n": b.padded_rows, "k": a.padded_columns}
+    left, right = _layout(plan.left_batch, sizes, "mk"), _layout(plan.right_batch, sizes, "nk")
+    return (
+        int8_product(plan, ending, target, sizes, left, right),
+        int8_form(plan.left.dtype, a, plan.transpose_left),
+        int8_form(plan.right.dtype, b, not plan.transpose_right),
+    )
+
+
+@where_it_fits
+def prepare(plan: MatmulPlan) -> Kernel | None:
+    if suits_int8(plan):
+        name, parts = "cuda.matmul.int8", _int8_parts
+    elif float_operand_type(plan) == FLOAT16:
+        name, parts = "cuda.matmul.float16", _half_parts
+    else:
+        return None
+    ending, sizes = Ending(plan), {**_batch_sizes(plan.batch), "m": plan.m, "n": plan.n}
+    target = Target(sizes, Layout.dense(sizes, sizes), Layout({"n": 1}))
+    product, left_form, right_form = parts(plan, ending, target)
+
+    def run(left: Array, right: Array) -> Array:
+        out = empty(plan.out_shape, plan.out_dtype)
+        with ending.addends() as addends:
+            product(left_form(left), right_form(right), out, addends)
+        return out
+
+    return Kernel(name, run)

@@ -1,0 +1,86 @@
+"""Device arrays as kernels want them. Nothing here waits for the device but ``Flag.is_set``."""
+
+from functools import lru_cache
+from typing import Any
+
+import cupy
+import numpy as np
+
+from megarray.arrays import INT32, Array, DType, Shape
+from megarray.cuda.arguments import VECTOR_BYTES, struct
+
+MAX_REMEMBERED_BYTES = 1 << 16
+MAX_STREAMS = 16
+
+
+def empty(shape: int | Shape, dtype: DType) -> Array:
+    return cupy.empty(shape, dtype)
+
+
+def dense(x: Array, dtype: DType | None = None) -> Array:
+    """``x`` in C order and starting on a vector boundary; a copy only if it has to be."""
+    if x.flags.c_contiguous and x.data.ptr % VECTOR_BYTES:
+        moved = cupy.empty(x.shape, x.dtype)  # unlike a kernel, a memcpy needs no alignment
+        moved.data.copy_from_device_async(x.data, x.nbytes)
+        x = moved
+    return x.astype(x.dtype if dtype is None else dtype, order="C", copy=False)
+
+
+def stream_key() -> tuple[int, int]:
+    """Arrays that outlive a call are kept for each stream, as no other waits for their making."""
+    return cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream().ptr
+
+
+class Table:
+    """Host numbers or structs that are uploaded once for each stream that reads them."""
+
+    def __init__(self, host: Array) -> None:
+        flat = np.ascontiguousarray(host).reshape(-1)
+        plain = flat.view(np.uint8) if flat.dtype.kind == "V" else flat
+        self._uploaded = lru_cache(MAX_STREAMS)(lambda key: cupy.array(plain))
+
+    def __call__(self) -> Array:
+        return self._uploaded(stream_key())
+
+
+def records(**columns: Array) -> Array:
+    """An array of C structs. A column may be one value for all."""
+    arrays = dict(zip(columns, np.broadcast_arrays(*columns.values()), strict=True))
+    layout = np.dtype([(name, column.dtype) for name, column in arrays.items()], align=True)
+    rows = np.zeros(next(iter(arrays.values())).size, layout)
+    for name, column in arrays.items():
+        rows[name] = column.reshape(-1)
+    return rows
+
+
+class PerChannel:
+    """A struct for each channel: a table, or else one ``shared`` struct that goes by value."""
+
+    def __init__(self, **columns: Array) -> None:
+        rows = records(**columns)
+        self.shared = struct(**{name: rows[name][0] for name in columns})
+        self.table = Table(rows) if (rows != rows[0]).any() else None
+
+
+@lru_cache(256)
+def _remembered(data: bytes, dtype: DType) -> Table:
+    return Table(np.frombuffer(data, dtype))
+
+
+def on_device(x: Array) -> Array:
+    """A small operand as a dense device array. Host values seen lately are not uploaded again."""
+    if not isinstance(x, np.ndarray):
+        return None if x is None else dense(x)
+    if x.nbytes > MAX_REMEMBERED_BYTES:
+        return Table(x)()
+    return _remembered(x.tobytes(), x.dtype)()
+
+
+class Flag:
+    """An ``int*`` through which kernels report an overflow; null unless it is ``needed``."""
+
+    def __init__(self, needed: bool) -> None:
+        self.array: Any = cupy.zeros(1, INT32) if needed else None
+
+    def is_set(self) -> bool:
+        return self.array is not None and bool(self.array.get()[0])

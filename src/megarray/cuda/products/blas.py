@@ -1,0 +1,93 @@
+"""Batches of matrix products on cuBLAS, whose matrices are stored by columns."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from megarray.arrays import Array, DType
+from megarray.cuda.arguments import narrow
+from megarray.cuda.products.layouts import Layout, Loop, Sizes, loop, merged
+
+# The values of cudaDataType and cublasComputeType_t. No compute type here allows TF32.
+DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "int8": 3, "int32": 10}
+COMPUTE_TYPES = {"float32": 68, "float64": 70, "int32": 72}
+AS_IS, TRANSPOSED = 0, 1
+DEFAULT_ALGORITHM = -1
+MAX_BATCH = 65535
+
+
+class Factor(NamedTuple):
+    """How cuBLAS reads one operand."""
+
+    which: int  # 0 for the left one and 1 for the right
+    operation: int
+    leading: int
+
+
+def _factor(which: int, free: Loop, depth: Loop, is_first: bool) -> Factor:
+    if depth.steps[which] == 1:
+        leading, operation = max(free.steps[which], depth.size), TRANSPOSED if is_first else AS_IS
+    else:
+        leading, operation = max(depth.steps[which], free.size), AS_IS if is_first else TRANSPOSED
+    return Factor(which, operation, narrow(leading))
+
+
+def _calls(batch: list[Loop], starts: list[int]) -> tuple[tuple[int, ...], list[tuple[int, Any]]]:
+    """The steps of the longest batch axis, and each call's count of matrices and offsets."""
+    *outer, longest = [Loop(1, (0, 0, 0)), *sorted(batch)]
+    steps = np.array([own.steps for own in (*outer, longest)], np.int64)
+    indices = itertools.product(
+        *(range(own.size) for own in outer), range(0, longest.size, MAX_BATCH)
+    )
+    return longest.steps, [
+        (min(MAX_BATCH, longest.size - index[-1]), (starts + index @ steps).tolist())
+        for index in indices
+    ]
+
+
+class Gemm:
+    """``out[..., m, n] = sum over k of left[..., m, k] * right[..., n, k]``.
+
+    One of each array's two matrix axes must have step 1.
+    """
+
+    def __init__(self, dtype: DType, sum_dtype: DType, sizes: Sizes, *layouts: Layout) -> None:
+        m, n, k = (loop(sizes, axis, layouts) for axis in "mnk")
+        batch = merged(loop(sizes, axis, layouts) for axis in sizes if axis not in ("m", "n", "k"))
+        if batch and batch[-1].continues(m):
+            m = m._replace(size=batch.pop().size * m.size)
+        (first, rows), (second, columns) = ((1, n), (0, m)) if n.steps[2] == 1 else ((0, m), (1, n))
+        self._factors = _factor(first, rows, k, True), _factor(second, columns, k, False)
+        self._sizes = narrow(rows.size), narrow(columns.size), narrow(k.size)
+        self._leading = narrow(max(columns.steps[2], rows.size))
+        self._steps, self._calls = _calls(batch, [layout.start for layout in layouts])
+        self._types = DATA_TYPES[dtype.name], DATA_TYPES[sum_dtype.name]
+        self._how = COMPUTE_TYPES[sum_dtype.name], DEFAULT_ALGORITHM
+        self._scalars = np.array([1, 0], sum_dtype)  # owns the memory that the pointers name
+        self._one, self._zero = (self._scalars[i:].ctypes.data for i in range(2))
+
+    def __call__(self, *arrays: Array) -> None:
+        """Takes left, right and out."""
+        cublas, (a, b), (own_type, sum_type) = cupy.cuda.cublas, self._factors, self._types
+        head = cupy.cuda.get_cublas_handle(), a.operation, b.operation, *self._sizes, self._one
+        for count, offsets in self._calls:
+            at = [x.data.ptr + i * x.dtype.itemsize for x, i in zip(arrays, offsets, strict=True)]
+            first, second = ((at[x.which], own_type, x.leading) for x in (a, b))
+            out = self._zero, at[2], sum_type, self._leading
+            if count == 1:
+                cublas.gemmEx(*head, *first, *second, *out, *self._how)
+            else:
+                first_step, second_step, out_step = (self._steps[i] for i in (a.which, b.which, 2))
+                cublas.gemmStridedBatchedEx(
+                    *head,
+                    *first,
+                    first_step,
+                    *second,
+                    second_step,
+                    *out,
+                    out_step,
+                    count,
+                    *self._how,
+                )

@@ -1,0 +1,99 @@
+"""How a reduction's elements are shared among passes, blocks and threads."""
+
+import math
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from megarray.arrays import Array, DType
+from megarray.cuda.arguments import divisor, narrow, struct, vector_length
+from megarray.cuda.launch import BLOCK_THREADS, WARP_LANES
+from megarray.plans.reduce import ReducePlan
+
+# These are fixed, not read from the device, so that every GPU adds in the same order.
+BUSY_BLOCKS = 1056  # eight for each multiprocessor of an H100
+LANE_LOADS = 8  # the least that a lane is added for
+PART_LOADS = 16  # the least, for each lane, that a block is added for
+FOLDED_ROWS = 4096  # the least that are worth a further pass
+
+
+class Extents(NamedTuple):
+    """A dense array as four axes, by turns kept and reduced."""
+
+    sizes: tuple[int, int, int, int]
+    along: bool  # the last axis is reduced
+
+    @staticmethod
+    def of(plan: ReducePlan) -> "Extents | None":
+        axes = [(axis in plan.axes, size) for axis, size in enumerate(plan.shape) if size > 1]
+        runs = [math.prod(size for _, size in run) for _, run in groupby(axes, lambda a: a[0])]
+        along = bool(axes) and axes[-1][0]
+        if along and len(runs) == 1:  # one column, so that it can be folded
+            runs, along = [*runs, 1], False
+        *beyond, a, b, c, d = [1, 1, 1, 1, *runs]
+        return Extents((a, b, c, d), along) if math.prod(beyond) == 1 else None
+
+
+class Pass(NamedTuple):
+    """One launch of the kernel."""
+
+    length: int  # of a vector
+    along: bool
+    blocks: int
+    shape: Array
+    rest: Extents | None  # what it writes, if that has to be reduced further
+
+
+def _fold(extents: Extents, dtype: DType) -> int:
+    """How many rows to take as one, so that rows such as RGB pixels fill whole vectors."""
+    outer_rows, outer, rows, width = extents.sizes
+    fold = vector_length(dtype) // vector_length(dtype, width)
+    aligned = rows % fold == 0 or outer_rows == outer == 1
+    return fold if not extents.along and aligned and outer_rows * rows >= FOLDED_ROWS else 1
+
+
+def _axis_pair(sizes: list[int], steps: list[int]) -> Array:
+    return struct(
+        outer_step=np.int64(steps[0]),
+        inner_step=np.int64(steps[1]),
+        inner=divisor(sizes[1]),
+        count=math.prod(sizes),
+    )
+
+
+def _block_shape(along: bool, kept: list[int], loads: int) -> tuple[int, int]:
+    """(lanes, columns), such that a warp's loads are neighbours."""
+    wanted = max(1, loads // LANE_LOADS)
+    if along:
+        lanes = min(1 << wanted.bit_length() - 1, BLOCK_THREADS)
+    else:
+        lanes = min(wanted, BLOCK_THREADS // min(kept[1], WARP_LANES))
+    return lanes, min(BLOCK_THREADS // lanes, math.prod(kept))
+
+
+def next_pass(extents: Extents, dtype: DType) -> Pass:
+    """The pass that reads an array of ``dtype``."""
+    (a, b, c, d), along, fold = extents.sizes, extents.along, _fold(extents, dtype)
+    length = vector_length(dtype, d * fold)
+    sizes = [a, b, c // fold, d * fold // length]
+    steps = [b * c * d, c * d, d * fold, length]
+    kept, reduced = (slice(start, None, 2) for start in ((0, 1) if along else (1, 0)))
+    results, loads = math.prod(sizes[kept]), math.prod(sizes[reduced])
+    lanes, columns = _block_shape(along, sizes[kept], loads)
+    groups = -(-results // columns)
+    parts = max(1, min(BUSY_BLOCKS // groups, loads // (lanes * PART_LOADS)))
+    narrow(results + BLOCK_THREADS)
+    narrow(loads + 4 * lanes * parts)
+    shape = struct(
+        kept=_axis_pair(sizes[kept], steps[kept]),
+        reduced=_axis_pair(sizes[reduced], steps[reduced]),
+        parts=divisor(parts),
+        neighbours=divisor(lanes if along else columns),
+        lanes=lanes,
+        columns=columns,
+        tail=c % fold * d,
+    )
+    outer, inner = [a, b, c, d][kept]
+    rest = Extents((1, outer, parts * fold, inner), False) if parts * fold > 1 else None
+    return Pass(length, along, groups * parts, shape, rest)

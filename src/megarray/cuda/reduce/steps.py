@@ -1,0 +1,83 @@
+"""The arithmetic of a reduction: ``formulas.reduction`` as the structs of ``reduce.cu``."""
+
+import numpy as np
+
+from megarray.arrays import FLOAT64, INT32, INT64, UINT64, DType
+from megarray.cuda.arguments import Policy, encoder, rounding, struct
+from megarray.cuda.sources import instance
+from megarray.formulas.reduction import Conversion, Numbers
+from megarray.plans.encoding import real_dtype
+from megarray.plans.reduce import ReducePlan
+
+EXTREMES = ("min", "max")
+
+
+def total_type(plan: ReducePlan) -> DType:
+    """The type of running totals. Integer sums and products are unsigned, so that they may wrap."""
+    dtype = plan.accumulator
+    if dtype.kind == "f":
+        return real_dtype(dtype)
+    if plan.mode not in EXTREMES:
+        return UINT64
+    return INT32 if dtype.itemsize < 4 else INT64 if plan.qtype else dtype
+
+
+def _part_type(plan: ReducePlan) -> DType:
+    """The narrowest type that serves for a total of up to 64 elements."""
+    if plan.mode in (*EXTREMES, "product"):
+        return total_type(plan)
+    if plan.dtype.kind == "f":
+        return real_dtype(plan.dtype, plan.out_dtype)
+    small = plan.dtype.itemsize <= (1 if plan.mode == "sum_sqr" else 2)
+    return INT32 if small else total_type(plan)
+
+
+def _identity(mode: str, total: DType) -> float:
+    if mode not in EXTREMES:
+        return int(mode == "product")
+    low, high = (
+        (-np.inf, np.inf) if total.kind == "f" else (np.iinfo(total).min, np.iinfo(total).max)
+    )
+    return high if mode == "min" else low
+
+
+def steps(plan: ReducePlan, first: bool) -> Policy:
+    """The ``Steps`` of the first pass, or of a later one, which only combines totals."""
+    total, numbers = total_type(plan), Numbers.of(plan)
+    part, quantized = _part_type(plan) if first else total, first and plan.qtype is not None
+    mode = "sum" if plan.mode == "mean" or (plan.mode == "sum_sqr" and not first) else plan.mode
+    return Policy(
+        instance("Steps", f"Reduction::{mode}", part, total, quantized),
+        struct(
+            identity=total.type(_identity(mode, total)),
+            zero=part.type(numbers.zero_point),
+            scale=part.type(numbers.scale if part.kind == "f" else 1),
+        ),
+    )
+
+
+def keeping(plan: ReducePlan) -> Policy:
+    """How a pass that is not the last stores a total."""
+    return Policy(instance("KeepTotal", total_type(plan)), struct(unused=0))
+
+
+def converting(plan: ReducePlan) -> Policy | None:
+    """How the last pass stores a total. None for a real total that wraps into an integer."""
+    how, numbers, mean = Conversion.of(plan), Numbers.of(plan), plan.mode == "mean"
+    encoding = how.encoding
+    exact = total_type(plan) if plan.mode in EXTREMES else plan.accumulator
+    if how.same_scale and plan.mode not in ("sum_sqr", "product"):
+        limits = {"zero": numbers.out_zero_point, "low": encoding.low, "high": encoding.high}
+        return Policy(
+            instance("LevelOfTotal", encoding.dtype, rounding(encoding), mean),
+            struct(count=np.int64(plan.count), **{k: np.int64(v) for k, v in limits.items()}),
+        )
+    if encoding.dtype.kind != "f" and not encoding.scaled:
+        name = instance("WrapTotal", encoding.dtype, exact, mean)
+        return None if exact.kind == "f" else Policy(name, struct(count=np.int64(plan.count)))
+    unit = {"product": 1.0, "sum_sqr": numbers.scale * numbers.scale}.get(plan.mode, numbers.scale)
+    encode = encoder(encoding, FLOAT64, numbers.out_scale, numbers.out_zero_point)
+    return Policy(
+        instance("EncodeTotal", encode.name, exact, mean),
+        struct(count=np.float64(plan.count), unit=np.float64(unit), encode=encode.value),
+    )
