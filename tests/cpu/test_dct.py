@@ -64,6 +64,15 @@ def test_inverse_of_any_size_on_any_grid(rng, dtype, block):
         check("idct", guarded(x, "after"), block_size=block)
 
 
+@pytest.mark.parametrize(("dtype", "block"), [("uint8", 35), ("float32", 64), ("float64", 37)])
+def test_blocks_too_large_to_unroll(rng, dtype, block):
+    x = guarded(random(rng, (1, 2, 3 * block, 7 * block), dtype), "after")
+    options = *mask([[0, block * block - 1], [block + 9, 3]]), block
+    check("dct", x, block_size=block)
+    check("dct", x, *options)
+    check("idct", random(rng, (1, 4, 3, 7), dtype), *options)
+
+
 def test_each_coefficient_alone(rng):
     x = random(rng, (1, 64, 16, 72), "uint8")
     check("dct", x, *mask([[number] for number in range(64)]))

@@ -30,9 +30,10 @@ def check_windows(x, *options):
     expected = viewed(x, *options)
     with ran() as names:
         windows, columns = megarray.sliding_window(x, *options), megarray.im2col(x, *options)
-    assert names == ["cpu.windows"] * 2
+    assert [name.split(".")[:2] for name in names] == [["cpu", "windows"]] * 2
     assert np.array_equal(windows, expected)
     assert np.array_equal(columns, expected.transpose(0, 1, 4, 5, 2, 3).reshape(columns.shape))
+    return names
 
 
 def check_fold(rng, shape, dtype, *options, kind="guard_after"):
@@ -43,9 +44,10 @@ def check_fold(rng, shape, dtype, *options, kind="guard_after"):
     columns = awkward(columns.reshape(shape[0], -1, places.shape[4] * places.shape[5]), kind)
     with ran() as names:
         image = megarray.col2im(columns, shape[2:], *options)
-    assert names == ["cpu.fold"]
+    assert [name.split(".")[:2] for name in names] == [["cpu", "fold"]]
     expected = np.bincount(places.ravel(), columns.ravel(), size + 1)[:size]
     assert np.array_equal(image, expected.reshape(shape))
+    return names[0]
 
 
 def drawn(rng):
@@ -78,13 +80,21 @@ def test_strides_shorter_and_longer_than_the_kernel(rng, dtype, stride):
     for kernel in stride - 1, stride, stride + 2:
         for outputs in 2, 15, 16, 17, 33:
             shape = (2, 9, 2 * kernel + 1, (outputs - 1) * stride + kernel)
-            check_windows(guarded(random(rng, shape, dtype), "after"), kernel, 0, stride)
+            x = guarded(random(rng, shape, dtype), "after")
+            assert check_windows(x, kernel, 0, stride) == ["cpu.windows"] * 2
 
 
 @pytest.mark.parametrize("kind", AWKWARD)
 def test_awkward_arrays(rng, kind):
     x = awkward(random(rng, (2, 3, 19, 45), "float32"), kind)
-    for options in (3, 0, 1), (3, 1, 2), (7, 0, 7), ((3, 1), (1, 0)):
+    for options in (
+        (3, 0, 1),
+        (3, 1, 2),
+        (7, 0, 7),
+        (2, 0, 7),
+        ((1, 5), 0, (1, 5)),
+        ((3, 1), (1, 0)),
+    ):
         check_windows(x, *options)
         check_fold(rng, x.shape, "float32", *options, kind=kind)
 
@@ -94,6 +104,7 @@ def test_random_sweeps_in_boxes_of_any_size(rng, monkeypatch, scratch):
     monkeypatch.setattr(layout, "SCRATCH_BYTES", scratch)
     monkeypatch.setattr(layout, "TASK_BYTES", (scratch // 4, scratch))
     monkeypatch.setattr(fold, "SUMS_BYTES", scratch)
+    monkeypatch.setattr(fold, "SMALL_PLANES_BYTES", scratch // 4)
     for threads in [1, 3] * 40:
         shape, options = drawn(rng)
         with megarray.config_context(threads=threads):
@@ -117,6 +128,20 @@ def test_kernels_that_copy_whole_rows_or_images(rng):
     x = guarded(random(rng, (2, 3, 7, 5), "float32"), "after")
     for options in (1,), ((7, 5),), ((3, 1), (4, 0), 1, 2), ((7, 1),), ((1, 5),):
         check_windows(x, *options)
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), [("float32", (2, 5)), ("float16", (4, 3))])
+def test_windows_that_tile_the_images_are_a_permutation(rng, dtype, kernel):
+    x = guarded(random(rng, (2, 3, 20, 45), dtype), "after")
+    assert check_windows(x, kernel, 0, kernel) == ["cpu.windows.tiles"] * 2
+    assert check_fold(rng, x.shape, dtype, kernel, 0, kernel) == "cpu.fold.tiles"
+    assert check_fold(rng, x.shape, dtype, kernel, (0, 1), kernel) == "cpu.fold"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_sparse_windows_are_scattered(rng, dtype):
+    for options in (2, 0, 3), (3, 4, 5, 5), (1, 0, (50, 2000)):
+        assert check_fold(rng, (2, 3, 41, 37), dtype, *options) == "cpu.fold.scatter"
 
 
 def test_results_past_the_caches_and_on_huge_pages(rng, monkeypatch):
@@ -146,8 +171,8 @@ def test_steps_too_long_for_a_kernel_run_in_the_array_api(rng):
 def test_fold_of_runs_of_every_length(rng, dtype, stride):
     for length in LENGTHS[:14]:
         for kernel, kind in (stride + 1, "guard_after"), (max(stride - 1, 1), "guard_before"):
-            shape = (1, 2, 2 * kernel, length * stride + kernel - 1)
-            check_fold(rng, shape, dtype, kernel, 0, stride, kind=kind)
+            shape, options = (1, 2, 7, length * stride + kernel - 1), ((3, kernel), 0, (2, stride))
+            assert check_fold(rng, shape, dtype, *options, kind=kind) == "cpu.fold"
 
 
 def test_fold_does_not_depend_on_the_threads(rng):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from megarray.arrays import DType
 from megarray.cpu.buffers import CACHE_LINE
@@ -12,7 +12,8 @@ from megarray.cpu.sizes import ceil_div
 MAX_INDEX = 1 << 48  # sums of a few sizes and steps up to this cannot overflow in a kernel
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class Span:
     """What a task covers of one axis. ``most`` is the ``count`` of all but the last box."""
 
     start: Value

@@ -13,21 +13,31 @@ from functools import reduce
 import numpy as np
 
 from megarray.arrays import FLOAT64, INT64, Array, DType
+from megarray.cpu import large_blocks
+from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.phases import read_phases
 from megarray.cpu.results import allocator
-from megarray.cpu.runs import copiers, vectors
+from megarray.cpu.runs import PREFETCH_BYTES, copiers, vectors
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
 from megarray.cpu.simd.shuffles import interleave
 from megarray.cpu.sizes import ceil_div
-from megarray.cpu.strips import MAX_BLOCK, Layout, Masks, Strip, channel_masks, strip_parameters
-from megarray.formulas.dct import dct
+from megarray.cpu.strips import (
+    MAX_UNROLLED_BLOCK,
+    Layout,
+    Masks,
+    Strip,
+    channel_masks,
+    strip_parameters,
+    suits_strips,
+)
+from megarray.formulas.dct import dct, dct_basis
 from megarray.formulas.rounding import encode
 from megarray.plans.base import Kernel
 from megarray.plans.dct import DctPlan
 from megarray.plans.encoding import Encoding
 from megarray.quantized import scale_and_zero
 
-IMAGES, OUT, STEPS, PLACES = range(4)
+IMAGES, OUT, STEPS, PLACES, BASIS = range(5)
 # A row of the steps: a channel, where its lines go, the packs that it completes, its reach across,
 # and the reach down each column.
 CHANNEL, LINES, FIRST_PACK, END_PACK, ACROSS, DOWN = range(6)
@@ -41,18 +51,24 @@ def _reaching(xp: Lanes, needed: Value, reaches: tuple[int, ...]) -> Iterator[in
             yield reach
 
 
-def _transform(strip: Strip, dtype: DType, step: Pointer, reaches: tuple[int, ...]) -> None:
+def _transform(
+    strip: Strip, dtype: DType, step: Pointer, reaches: tuple[int, ...], later: Pointer
+) -> None:
+    """Turn the pixels into lines. Meanwhile, the pixels at ``later`` are fetched from memory."""
     xp, layout, block = strip.xp, strip.layout, strip.layout.block
-    lines = strip.lines + step.load(LINES)
+    lines, ahead = strip.lines + step.load(LINES), xp.variable(later)
     for reach in _reaching(xp, step.load(ACROSS), reaches):
         with strip.each_row(lines, dtype) as (pixels, line):
+            for offset in range(0, strip.lanes * block, CACHE_LINE // dtype.itemsize):
+                ahead.value.prefetch(offset, level=3)
+            ahead.value += strip.lanes * block
             phases = read_phases(xp, pixels, block, block, strip.lanes)
             samples = [xp.astype(phase, layout.real) for phase in phases]
             for v, coefficient in enumerate(strip.transformed(dct, samples, reach)):
                 line.store(v * layout.line_pitch, coefficient)
-    with xp.loop(0, step.load(ACROSS)) as v:
-        for reach in _reaching(xp, step.load(DOWN + v), reaches):
-            strip.transform_column(dct, lines + v * layout.line_pitch, reach)
+    with xp.loop(0, step.load(ACROSS)) as column:
+        for reach in _reaching(xp, step.load(DOWN + column), reaches):
+            strip.transform_column(dct, lines + column * layout.line_pitch, reach)
 
 
 def _store_pack(xp: Lanes, target: Pointer, channels: list[Value], count: Value | None) -> None:
@@ -76,7 +92,9 @@ def _each_pack(
     first, end = step.load(FIRST_PACK) * pack, step.load(END_PACK) * pack
     with strip.each_image() as (image, begin), strip.xp.loop(first, end, pack) as t:
         lines = [strip.lines + begin + places.load(t + k) for k in range(pack)]
-        yield out + (image * selected + t) * plane_size, lines
+        target = out + (image * selected + t) * plane_size
+        target.skip(PREFETCH_BYTES).prefetch()
+        yield target, lines
 
 
 def _store(strip: Strip, step: Pointer, encoding: Encoding, pack: int, finite: bool) -> None:
@@ -110,8 +128,13 @@ def _dct(
             strip.clear_spare_lanes(strip.pixels, layout.row_pitch, layout.block)
         with xp.loop(0, call.extent(STEPS, 0)) as number:
             step = call.array(STEPS, INT64) + number * (DOWN + layout.block)
-            strip.copy_pixels(IMAGES, dtype, step.load(CHANNEL), inward=True)
-            _transform(strip, dtype, step, reaches)
+            later = strip.copy_pixels(IMAGES, dtype, step.load(CHANNEL), inward=True)
+            if layout.block <= MAX_UNROLLED_BLOCK:
+                _transform(strip, dtype, step, reaches, later)
+            else:
+                lines, across = strip.lines + step.load(LINES), step.load(ACROSS)
+                large_blocks.split(strip, lines, dtype)
+                large_blocks.transform(strip, lines, call.array(BASIS, layout.real), across)
             _store(strip, step, encoding, pack, finite=dtype.kind != "f")
 
 
@@ -139,7 +162,7 @@ def _tables(masks: Masks, layout: Layout, pack: int, sets: int) -> tuple[Array, 
 def prepare(plan: DctPlan, threads: int) -> Kernel | None:
     block, pack, layout = plan.block, plan.pack, Layout(plan.block, plan.real)
     # Traced code would round float64 to float16 twice.
-    if block > MAX_BLOCK or (plan.real == FLOAT64 and plan.out_dtype == np.float16):
+    if not suits_strips(plan) or (plan.real == FLOAT64 and plan.out_dtype == np.float16):
         return None
     masks = channel_masks(plan, pack)
     # Where a pack holds coefficients of several channels, they take turns at sets of lines.
@@ -149,16 +172,16 @@ def prepare(plan: DctPlan, threads: int) -> Kernel | None:
     reaches = tuple(sorted({1, ceil_div(block, 2), block})) if pruned else (block,)
     scale, zero_point = scale_and_zero(plan.out_type)
     launch = _dct(layout, plan.dtype, Encoding.of(plan.out_type), pack, reaches).bind(
-        threads=threads,
-        **strip_parameters(plan, layout, masks, sets),
+        **strip_parameters(plan, layout, masks, threads, sets),
         scale=scale,
         zero_point=zero_point,
     )
+    basis = large_blocks.weights(dct_basis(block), plan.real)
     new_result = allocator(plan.out_shape, plan.out_dtype)
 
     def run(images: Array) -> Array:
         out = new_result()
-        launch(images, out, steps, places)
+        launch(images, out, steps, places, basis)
         return out
 
     return Kernel("cpu.dct", run)

@@ -3,17 +3,24 @@
 import numpy as np
 
 from megarray.arrays import INT64, Array, DType
+from megarray.cpu import large_blocks
 from megarray.cpu.phases import write_phases
 from megarray.cpu.results import allocator
-from megarray.cpu.runs import vectors
+from megarray.cpu.runs import PREFETCH_BYTES, vectors
 from megarray.cpu.simd import Call, Lanes, Pointer, traced
-from megarray.cpu.strips import MAX_BLOCK, Layout, Strip, channel_masks, strip_parameters
-from megarray.formulas.dct import inverse_dct
+from megarray.cpu.strips import (
+    MAX_UNROLLED_BLOCK,
+    Layout,
+    Strip,
+    channel_masks,
+    strip_parameters,
+    suits_strips,
+)
+from megarray.formulas.dct import dct_basis, inverse_dct
 from megarray.plans.base import Kernel
 from megarray.plans.dct import InverseDctPlan
 
-COEFFICIENTS, OUT, ORIGINS = range(3)
-PREFETCHED_PLANES = 2
+COEFFICIENTS, OUT, ORIGINS, BASIS = range(4)
 
 
 def _load(strip: Strip, dtype: DType, origins: Pointer) -> None:
@@ -21,6 +28,7 @@ def _load(strip: Strip, dtype: DType, origins: Pointer) -> None:
     xp, call, layout, lanes = strip.xp, strip.call, strip.layout, strip.lanes
     selected, plane_size = call.integers("selected plane_size")
     coefficients = call.array(COEFFICIENTS, dtype) + strip.blocks.start
+    ahead = (PREFETCH_BYTES // dtype.itemsize // strip.blocks.count + 1) * plane_size
     with strip.each_image() as (image, begin), xp.loop(0, layout.block**2) as number:
         line, origin = strip.lines + number * layout.line_pitch + begin, origins.load(number)
         source = coefficients + (image * selected + origin) * plane_size
@@ -29,7 +37,7 @@ def _load(strip: Strip, dtype: DType, origins: Pointer) -> None:
                 line.store(x, xp.constant(0, layout.real, lanes))
             with present:
                 for x, count in vectors(xp, strip.blocks.count, lanes):
-                    source.prefetch(x + PREFETCHED_PLANES * plane_size)
+                    source.prefetch(x + ahead)
                     line.store(x, xp.astype(source.load(x, lanes, count=count), layout.real))
 
 
@@ -49,22 +57,27 @@ def _idct(xp: Lanes, call: Call, layout: Layout, dtype: DType) -> None:
         strip.clear_spare_lanes(strip.lines, layout.line_pitch, 1)
         with xp.loop(0, call.integer("period")) as channel:
             _load(strip, dtype, call.array(ORIGINS, INT64) + channel * layout.block**2)
-            _transform(strip)
+            if layout.block <= MAX_UNROLLED_BLOCK:
+                _transform(strip)
+            else:
+                basis = call.array(BASIS, layout.real)
+                large_blocks.transform(strip, strip.lines, basis, layout.block)
+                large_blocks.merge(strip)
             strip.copy_pixels(OUT, layout.real, channel, inward=False)
 
 
 def prepare(plan: InverseDctPlan, threads: int) -> Kernel | None:
-    if plan.block > MAX_BLOCK or plan.real != plan.out_dtype:
+    if not suits_strips(plan) or plan.real != plan.out_dtype:
         return None
     layout, masks = Layout(plan.block, plan.real), channel_masks(plan)
     origins = np.array(plan.origins[: len(masks) * plan.block**2], INT64)
-    parameters = strip_parameters(plan, layout, masks)
-    launch = _idct(layout, plan.dtype).bind(threads=threads, **parameters)
+    launch = _idct(layout, plan.dtype).bind(**strip_parameters(plan, layout, masks, threads))
+    basis = large_blocks.weights(dct_basis(plan.block).T, plan.real)
     new_result = allocator(plan.out_shape, plan.out_dtype)
 
     def run(coefficients: Array) -> Array:
         out = new_result()
-        launch(np.ascontiguousarray(coefficients), out, origins)
+        launch(np.ascontiguousarray(coefficients), out, origins, basis)
         return out
 
     return Kernel("cpu.idct", run)

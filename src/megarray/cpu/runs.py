@@ -9,6 +9,9 @@ from megarray.cpu.simd.streaming import stream
 
 Copier = Callable[[Pointer, Pointer], None]
 
+# Masked loads and stores do not set off the processor's own prefetching, so kernels look ahead.
+PREFETCH_BYTES = 4096
+MEMCPY_BYTES = 4096  # from here on, the C library's string instructions are quicker
 STREAMED_BYTES = 1024  # the ends of a shorter run cost more than streaming saves
 
 
@@ -66,11 +69,14 @@ def _copy_ends(count: Value, width: int, target: Pointer, source: Pointer) -> No
 
 def _copy_long(xp: Lanes, count: Value, lanes: int, target: Pointer, source: Pointer) -> None:
     size = target.dtype.itemsize
-    aligned = lanes - target.address // size % lanes
-    target.store(0, source.load(0, lanes))
-    with xp.loop(aligned, count - lanes, lanes) as x:
-        target.store(x, source.load(x, lanes))
-    target.store(count - lanes, source.load(count - lanes, lanes))
+    with xp.branch(count * size < MEMCPY_BYTES) as (looped, string):
+        with looped:
+            target.store(0, source.load(0, lanes))
+            with xp.loop(lanes - target.address // size % lanes, count - lanes, lanes) as x:
+                target.store(x, source.load(x, lanes))
+            target.store(count - lanes, source.load(count - lanes, lanes))
+        with string:
+            target.copy_from(source, count)
 
 
 def vectors(xp: Lanes, count: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:

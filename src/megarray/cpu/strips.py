@@ -17,6 +17,7 @@ from megarray.cpu.phases import phase_lanes
 from megarray.cpu.results import is_uncached
 from megarray.cpu.runs import copiers
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
+from megarray.cpu.simd.opaque import opaque
 from megarray.cpu.sizes import even_part, round_up
 from megarray.formulas.dct import Basis, dct_basis
 from megarray.plans.dct import BlockPlan
@@ -24,10 +25,12 @@ from megarray.plans.dct import BlockPlan
 Masks = tuple[tuple[int, ...], ...]
 Transform = Callable[[Basis, Sequence[Value]], list[Value]]
 
-MAX_BLOCK = 32  # of a transform that is unrolled. Beyond it, BLAS does as well.
+MAX_UNROLLED_BLOCK = 32
+MAX_BLOCK = 128
+MAX_SCRATCH_BYTES = 80 << 20  # of all threads
 STRIP_BYTES = 256 << 10  # of coefficients: each of their many planes needs a long run
 WIDEST_VECTOR = 16  # in blocks
-LEAST_BLOCKS = 64
+LEAST_BLOCKS, MOST_BLOCKS = 64, 1024
 LEAST_TASKS = 8
 
 
@@ -40,7 +43,8 @@ class Layout(NamedTuple):
     @property
     def blocks(self) -> int:
         """The most that a strip holds."""
-        return round_up(STRIP_BYTES // (self.block**2 * self.real.itemsize), WIDEST_VECTOR)
+        fitting = STRIP_BYTES // (self.block**2 * self.real.itemsize)
+        return min(round_up(max(fitting, 1), WIDEST_VECTOR), MOST_BLOCKS)
 
     @property
     def line_pitch(self) -> int:
@@ -59,6 +63,14 @@ class Layout(NamedTuple):
         return self.block * self.row_pitch
 
 
+def suits_strips(plan: BlockPlan) -> bool:
+    """Whether lanes of blocks beat BLAS on whole blocks. Large ones must fill half a vector."""
+    blocks = (
+        plan.batch * plan.block_rows * plan.block_cols * (1 if plan.selection else plan.channels)
+    )
+    return plan.block <= (MAX_BLOCK if 2 * blocks >= WIDEST_VECTOR else MAX_UNROLLED_BLOCK)
+
+
 def channel_masks(plan: BlockPlan, pack: int = 1) -> Masks:
     """The mask of each channel, or of the fewest that all others repeat in whole packs."""
     masks = plan.selection or (tuple(range(plan.block**2)),) * plan.channels
@@ -66,7 +78,7 @@ def channel_masks(plan: BlockPlan, pack: int = 1) -> Masks:
 
 
 def strip_parameters(
-    plan: BlockPlan, layout: Layout, masks: Masks, sets: int = 1
+    plan: BlockPlan, layout: Layout, masks: Masks, threads: int, sets: int = 1
 ) -> dict[str, int]:
     """The arguments of ``bind`` for strips with so many ``sets`` of lines.
 
@@ -75,14 +87,14 @@ def strip_parameters(
     images, blocks = plan.batch * plan.channels // len(masks), plan.block_rows * plan.block_cols
     share = round_up(images * blocks // LEAST_TASKS + 1, LEAST_BLOCKS)
     most = min(layout.blocks, share)
+    box = max(1, most // blocks), min(blocks, even_part(blocks, most, WIDEST_VECTOR))
+    scratch = (layout.pixel_room + sets * layout.line_room) * layout.real.itemsize
     pixels = images * len(masks) * blocks * plan.block**2
     return {
-        **box_parameters(
-            (images, blocks),
-            (max(1, most // blocks), min(blocks, even_part(blocks, most, WIDEST_VECTOR))),
-        ),
+        **box_parameters((images, blocks), box),
         "nanoseconds": pixels * (plan.block + 8) * layout.real.itemsize // 500,
-        "scratch": (layout.pixel_room + sets * layout.line_room) * layout.real.itemsize,
+        "threads": min(threads, MAX_SCRATCH_BYTES // scratch),
+        "scratch": scratch,
         "uncached": is_uncached(plan),
         "period": len(masks),
         "channels": plan.channels,
@@ -115,7 +127,7 @@ class Strip:
         xp, layout, block = self.xp, self.layout, self.layout.block
         with xp.loop(0, block) as i, xp.loop(0, self.count, self.lanes) as x:
             pixels = self.pixels.view(dtype) + i * layout.row_pitch + x * block
-            yield pixels, lines + i * block * layout.line_pitch + x
+            yield opaque(pixels), opaque(lines + i * block * layout.line_pitch + x)
 
     def clear_spare_lanes(self, start: Pointer, pitch: int, per_block: int) -> None:
         """Zero the last vector of blocks, as subnormal leftovers would slow the arithmetic down.
@@ -138,24 +150,26 @@ class Strip:
         layout = self.layout
         places = range(0, layout.line_room, layout.block * layout.line_pitch)
         with self.xp.loop(0, self.count, self.lanes) as x:
-            column = top + x
+            column = opaque(top + x)
             found = self.transformed(transform, [column.load(i, self.lanes) for i in places], reach)
             for place, value in zip(places, found, strict=False):
                 column.store(place, value)
 
-    def copy_pixels(self, position: int, dtype: DType, channel: Value, *, inward: bool) -> None:
-        """Copy between a channel of the images at ``position`` and the strip's pixels."""
+    def copy_pixels(self, position: int, dtype: DType, channel: Value, *, inward: bool) -> Pointer:
+        """Copy between a channel of the images at ``position`` and the strip's pixels.
+
+        Returns where about as many pixels of a later strip begin, if the images are contiguous.
+        """
         xp, call, block = self.xp, self.call, self.layout.block
         channels, period, columns = call.integers("channels period block_cols")
         batch_gap, plane_gap, row_gap, gap = (call.stride(position, axis) for axis in range(4))
         first_row, first_column = self.blocks.start // columns, self.blocks.start % columns
         corner = call.array(position, dtype).skip(first_row * block * row_gap)
         options = {"gap": gap} if inward else {"uncached": call.integer("uncached") != 0}
+        band = xp.variable(corner)
         with self.each_image() as (image, begin):
             plane, end = image * period + channel, begin + self.blocks.count
-            band = xp.variable(
-                corner.skip(plane // channels * batch_gap + plane % channels * plane_gap)
-            )
+            band.value = corner.skip(plane // channels * batch_gap + plane % channels * plane_gap)
             done, column = xp.variable(begin), xp.variable(first_column)
             with xp.repeat(lambda: done.value < end):
                 count = xp.minimum(columns - column.value, end - done.value)
@@ -167,3 +181,5 @@ class Strip:
                         copy(*(rows if inward else rows[::-1]))
                 band.value = band.value.skip(block * row_gap)
                 done.value, column.value = done.value + count, 0
+        # The channels of small images lie between each other, so each takes a part of what follows.
+        return band.value + xp.where(self.images.most > 1, channel * self.count * block**2, 0)

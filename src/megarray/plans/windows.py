@@ -25,6 +25,12 @@ class Sweep(NamedTuple):
     def outputs(self) -> int:
         return (self.size + 2 * self.padding - self.span) // self.stride + 1
 
+    @property
+    def is_tiling(self) -> bool:
+        """Whether the windows lie side by side and hold each element once."""
+        adjacent = self.span == self.kernel and (self.stride == self.kernel or self.outputs == 1)
+        return adjacent and not self.padding and self.kernel * self.outputs == self.size
+
 
 @dataclass(frozen=True)
 class SweepPlan(Plan):

@@ -1,15 +1,13 @@
 """The traced kernel: list a box's rows, pad them, split them, and write the result in order."""
 
-import numpy as np
-
 from megarray.arrays import INT64, DType
 from megarray.cpu.boxes import spans
+from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.phases import phase_lanes, read_phases
-from megarray.cpu.runs import copiers
+from megarray.cpu.runs import PREFETCH_BYTES, copiers
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
-from megarray.cpu.windows.rows import Rows
-
-PREFETCH_BYTES = 3072  # masked stores do not set off the processor's own prefetching
+from megarray.cpu.windows.layout import Method
+from megarray.cpu.windows.rows import NO_MARGINS, Rows
 
 
 def _corner(rows: Rows) -> tuple[Pointer, list[Value]]:
@@ -22,8 +20,7 @@ def _corner(rows: Rows) -> tuple[Pointer, list[Value]]:
 def _copy_runs(rows: Rows, splits: bool) -> None:
     xp, call, (planes, a, b, c, d) = rows.xp, rows.call, rows.box
     corner, (plane_pitch, a_pitch, b_pitch, c_pitch) = _corner(rows)
-    a_rows = xp.where(rows.sparse, c.count, call.integer("a_step"))
-    c_rows = xp.where(rows.sparse, 1, call.integer("c_step"))
+    a_rows, c_rows = rows.steps()
     b_step, d_step, phase_pitch = call.integers("b_step d_step phase_pitch")
     ahead, turn = (b_step // d_step, b_step % d_step) if splits else (b_step, 0)
     for copy in copiers(xp, d.count, rows.dtype, uncached=call.integer("uncached") != 0):
@@ -42,6 +39,22 @@ def _copy_runs(rows: Rows, splits: bool) -> None:
                     wraps = phase.value + turn >= d_step
                     column.value += xp.astype(wraps, INT64)
                     phase.value += xp.where(wraps, turn - d_step, turn)
+
+
+def _copy_small_windows(rows: Rows) -> None:
+    """``_copy_runs`` with b innermost, as it is much longer than c."""
+    xp, call, (planes, a, b, c, d) = rows.xp, rows.call, rows.box
+    corner, (plane_pitch, a_pitch, b_pitch, c_pitch) = _corner(rows)
+    (a_rows, c_rows), b_step = rows.steps(), call.integer("b_step")
+    for copy in copiers(xp, d.count, rows.dtype):
+        with xp.loop(0, planes.count) as plane, xp.loop(0, a.count) as i:
+            target = corner + plane * plane_pitch + i * a_pitch
+            with xp.loop(0, b.count * b_pitch, CACHE_LINE // rows.dtype.itemsize) as x:
+                (target + x).skip(PREFETCH_BYTES).prefetch()
+            with xp.loop(0, c.count) as y:
+                row = rows.listed.follow(plane * rows.count + i * a_rows + y * c_rows, rows.dtype)
+                with xp.loop(0, b.count) as j:
+                    copy(target + j * b_pitch + y * c_pitch, row + j * b_step)
 
 
 def _split_into_result(rows: Rows, step: Value | int, at_once: int) -> None:
@@ -64,20 +77,21 @@ def _split_into_result(rows: Rows, step: Value | int, at_once: int) -> None:
 
 @traced
 def windows(
-    xp: Lanes, call: Call, dtype: DType, step: int | None, at_once: int, direct: bool
+    xp: Lanes, call: Call, dtype: DType, step: int | None, at_once: int, method: Method
 ) -> None:
     """``step`` is that of d, or None for any that is too long to shuffle."""
-    unfilled = np.iinfo(INT64).min
-    filled_for = xp.variable(unfilled)
+    started, filled_for = xp.variable(0), xp.variable(NO_MARGINS)
     with call.tasks() as task:
-        rows = Rows(xp, call, dtype, spans(xp, call, task, 5), sparse=direct)
-        with xp.when(filled_for.value == unfilled):
+        rows = Rows(xp, call, dtype, spans(xp, call, task, 5), sparse=method is Method.DIRECT)
+        with xp.when(started.value == 0):
             rows.fill(1)
-            filled_for.value = unfilled + 1
+            started.value = 1
         rows.find()
         with xp.when(~rows.readable_in_place(step != 1)):
             rows.pad(filled_for)
-        if direct:
+        if method is Method.SMALL_WINDOWS:
+            _copy_small_windows(rows)
+        elif method is Method.DIRECT:
             _split_into_result(rows, step or call.integer("d_step"), at_once)
         else:
             if step != 1:

@@ -1,7 +1,8 @@
 """How the windows of a plan are cut into boxes, and what a box keeps in scratch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 from megarray.arrays import INT64, DType
@@ -16,8 +17,22 @@ PLANE, A, B, C, D = range(5)
 SCRATCH_BYTES = 256 << 10  # for the rows of one plane
 SMALL_PLANES_BYTES = 12 << 10  # for the rows of several
 TASK_BYTES = 32 << 10, 1 << 20  # of the result: what pays for a task, and the most in one
+FIRST_CACHE_BYTES = 24 << 10  # for rows that every tap reads again
+LEAST_RUN_BYTES = 2 << 10  # of the result, between jumps
 LEAST_TASKS = 16
+SMALL_WINDOW_BYTES = 512
 LONG_RUN = 256  # windows
+
+Floors = list[tuple[int, int]]
+Measure = Callable[[list[int]], int]
+
+
+class Method(Enum):
+    """How the result is written."""
+
+    RUNS = auto()  # in its own order, from rows or their phases
+    SMALL_WINDOWS = auto()  # one row of many windows at a time
+    DIRECT = auto()  # as the rows are split, where no pixel is needed twice
 
 
 class Axis(NamedTuple):
@@ -43,7 +58,6 @@ class Scratch(NamedTuple):
     """A list of rows, a line of padding, and then a line and phases for each row."""
 
     rows: int
-    reach: int  # columns of the padded image
     line_pitch: int
     phases: int
     phase_pitch: int
@@ -57,6 +71,7 @@ class Layout(NamedTuple):
     down: Axis
     across: Axis
     dtype: DType
+    taps_first: bool
 
     @property
     def grid(self) -> list[int]:
@@ -64,20 +79,24 @@ class Layout(NamedTuple):
         return [self.planes, down.outer, across.outer, down.inner, across.inner]
 
     @property
-    def is_direct(self) -> bool:
-        """Whether no pixel is needed twice, so that phases are best written to the result."""
+    def method(self) -> Method:
         down, across, target = self.down, self.across, current_target()
-        # Without masks, the last vector of a run overlaps the one before.
-        fits = target.masks(1) or phase_lanes(target, self.dtype) <= across.inner <= LONG_RUN
+        window = down.inner * across.inner * self.dtype.itemsize
+        if across.inner_step == 1 and not self.taps_first and window <= SMALL_WINDOW_BYTES:
+            return Method.SMALL_WINDOWS
+        # Without masks, the last vector of a run overlaps the one before, so runs stay whole.
+        longest = SCRATCH_BYTES // (4 * across.inner_step * self.dtype.itemsize)
+        fits = target.masks(1) or phase_lanes(target, self.dtype) <= across.inner <= longest
         apart = across.outer_step == 1 and across.inner_step >= max(across.outer, 2)
-        return fits and apart and down.outer * down.inner <= down.reach(down.outer, down.inner)
+        once = down.outer * down.inner <= down.reach(down.outer, down.inner)
+        return Method.DIRECT if fits and apart and once else Method.RUNS
 
     def scratch(self, box: Sequence[int]) -> Scratch:
         across, size, step = self.across, self.dtype.itemsize, self.across.inner_step
         rows, reach, phases, length = box[A] * box[C], across.reach(box[B], box[D]), 0, 0
         if step > 1:
             length = round_up(ceil_div(reach, step), phase_lanes(current_target(), self.dtype))
-        if not self.is_direct:
+        if self.method is not Method.DIRECT:
             rows = min(rows, self.down.reach(box[A], box[C]))
             phases = round_up(min(step, across.reach(box[B], 1)), phases_at_once(step, self.dtype))
         rows, pitch = rows * box[PLANE], round_up(reach, UNIT // size)
@@ -85,18 +104,29 @@ class Layout(NamedTuple):
         overrun = length * step * size + CACHE_LINE
         phases_at = round_up(lines_at + (rows + 1) * pitch * size + overrun, CACHE_LINE)
         end = phases_at + rows * phases * length * size
-        return Scratch(rows, reach, pitch, phases, length, lines_at, phases_at, end)
+        return Scratch(rows, pitch, phases, length, lines_at, phases_at, end)
 
-    def box(self, taps_first: bool, overlap: int) -> list[int]:
+    def box(self, overlap: int, cached: bool) -> list[int]:
         """The box of a task, where ``overlap`` windows above each other share a row."""
-        i, j, y, x = (A, B, C, D) if taps_first else (C, D, A, B)
-        grid, size = self.grid, self.dtype.itemsize
-        box = halved(
-            grid, [(PLANE, 1)], lambda box: self.scratch(box).scratch <= SMALL_PLANES_BYTES
-        )
+        grid, size, direct = self.grid, self.dtype.itemsize, self.method is Method.DIRECT
+        i, j, y, x = (A, B, C, D) if self.taps_first else (C, D, A, B)
+        whole = (D,) if direct and not current_target().masks(1) else ()
+
+        def cut(box: list[int], floors: Floors, measure: Measure, most: int) -> list[int]:
+            allowed = [(axis, floor) for axis, floor in floors if axis not in whole]
+            return halved(box, allowed, lambda box: measure(box) <= most)
+
+        def held(box: list[int]) -> int:
+            return self.scratch(box).scratch
+
+        box = cut(grid, [(PLANE, 1)], held, SMALL_PLANES_BYTES)
         floors = [(y, 2 * overlap), (x, LONG_RUN), (y, 1), (i, 1), (x, 1), (j, 1)]
-        box = halved(box, floors, lambda box: self.scratch(box).scratch <= SCRATCH_BYTES)
+        box = cut(box, floors, held, SCRATCH_BYTES)
+        # Fresh memory is best written in order. Otherwise, taps share the rows of a band.
+        bands = [(y, max(overlap, LEAST_RUN_BYTES // (box[D] * size)))]
+        bands = bands if self.taps_first and cached and not direct else []
+        box = cut(box, bands, held, FIRST_CACHE_BYTES)
+        order = (A, C, B, D) if self.taps_first else (A, B, C, D)
         most = min(max(math.prod(grid) * size // LEAST_TASKS, TASK_BYTES[0]), TASK_BYTES[1])
-        # Taps of one row stay together if they share the work of padding or splitting it.
-        order = (PLANE, A, B, C, D) if self.across.inner_step == 1 else (PLANE, A, C, B, D)
-        return halved(box, [(axis, 1) for axis in order], lambda box: math.prod(box) * size <= most)
+        floors = [(PLANE, 1), *bands, *[(axis, 1) for axis in order]]
+        return cut(box, floors, math.prod, most // size)

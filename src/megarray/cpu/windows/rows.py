@@ -9,6 +9,8 @@ from megarray.cpu.phases import UNIT, phase_lanes, read_phases
 from megarray.cpu.runs import copiers
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, Variable
 
+NO_MARGINS = 0  # in place of where the rows lie within filled lines
+
 
 class Rows:
     """``listed`` holds ``count`` addresses for each plane.
@@ -23,7 +25,7 @@ class Rows:
         a_step, b_step, c_step, d_step = call.integers("a_step b_step c_step d_step")
         self.top = a.start * a_step + c.start * c_step - call.integer("top")
         self.left = b.start * b_step + d.start * d_step - call.integer("left")
-        self.right = self.left + call.integer("reach")
+        self.right = self.left + (b.count - 1) * b_step + (d.count - 1) * d_step + 1
         self.interior = (self.left >= 0) & (self.right <= call.extent(0, 3))
         self.reach = (a.count - 1) * a_step + (c.count - 1) * c_step + 1
         self.sparse = (a.count * c.count < self.reach) | sparse
@@ -31,6 +33,11 @@ class Rows:
         self.total = planes.count * self.count
         self.listed = call.scratch(INT64)
         self.padding = call.scratch(dtype).skip(call.integer("lines_at"))
+
+    def steps(self) -> tuple[Value, Value]:
+        """The entries of the list from one a to the next, and from one c to the next."""
+        xp, (a_step, c_step) = self.xp, self.call.integers("a_step c_step")
+        return xp.where(self.sparse, self.box[3].count, a_step), xp.where(self.sparse, 1, c_step)
 
     def fill(self, lines: Value | int) -> None:
         """Fill the line of padding and those after it."""
@@ -91,11 +98,12 @@ class Rows:
     def pad(self, filled_for: Variable) -> None:
         """Copy the rows into lines, whose margins stay filled while boxes keep their columns."""
         xp, call, pitch = self.xp, self.call, self.call.integer("line_pitch")
-        with xp.when(~self.interior & (filled_for.value != self.left)):
-            self.fill(call.integer("rows") + 1)
-        filled_for.value = self.left
         first = xp.maximum(self.left, 0)
         count, margin = xp.minimum(self.right, call.extent(0, 3)) - first, first - self.left
+        placement = xp.where(self.interior | (count <= 0), NO_MARGINS, margin * pitch + count)
+        with xp.when((placement != NO_MARGINS) & (placement != filled_for.value)):
+            self.fill(call.integer("rows") + 1)
+        filled_for.value = placement
         for copy in copiers(xp, count, self.dtype, gap=call.stride(0, 3)):
             with xp.loop(0, self.total) as k:
                 row, line = self.listed.follow(k, self.dtype), self.padding + (k + 1) * pitch
