@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import INT32, DType
+from megarray.arrays import DType
 from megarray.cpu.boxes import Span, box_parameters, spans
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
@@ -180,9 +180,12 @@ class PaddedPlanes:
 
     def inside(self, column: Value) -> Value:
         """Which lanes of the vector at ``column`` are not padding."""
-        xp = self._xp
-        columns = xp.arange(self.fill.size) + xp.astype(column, INT32)
-        return columns.view(xp.uint32) < xp.astype(self.length, xp.uint32)
+        xp, lanes, size = self._xp, self.fill.size, min(self.fill.dtype.itemsize, 4)
+        start, count, unsigned = -column, self.length, np.dtype(f"u{size}")
+        if size < 4:  # compared as narrow as the elements are, which spares packing the result
+            start, stop = (xp.minimum(xp.maximum(x, 0), lanes) for x in (start, start + count))
+            count = stop - start
+        return xp.arange(lanes, unsigned) - xp.astype(start, unsigned) < xp.astype(count, unsigned)
 
     def _offset(self, plane: Value, y: Value, column: Value | int) -> Value:
         return (plane * self._height + y) * self.length + column

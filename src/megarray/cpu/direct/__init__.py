@@ -15,7 +15,8 @@ from megarray.cpu.boxes import odd_lines
 from megarray.cpu.direct.kernel import convolve
 from megarray.cpu.direct.method import Sizes, choose
 from megarray.cpu.direct.tiling import lay_out
-from megarray.cpu.direct.words import Words, packer
+from megarray.cpu.direct.weights import packer
+from megarray.cpu.direct.words import Words
 from megarray.cpu.epilogue import finisher
 from megarray.cpu.simd import current_target
 from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
@@ -27,6 +28,7 @@ from megarray.prepacked import derived
 MAX_SHUFFLED_INPUTS = 16  # words of a group, in NHWC
 MAX_PLANES = 512  # the same in NCHW
 MAX_MULTIPLIER = 16  # of a depthwise layer
+MAX_GROUP_OUTPUTS = 8  # of a float layer with several groups
 MAX_DENSE_STRIDE = 3
 
 
@@ -38,10 +40,10 @@ def is_preferred(plan: ConvPlan) -> bool:
     words, lanes = Words.of(plan), current_target().vector_bytes // FLOAT32.itemsize
     if words is None or (plan.groups == 1 and plan.cols.stride > MAX_DENSE_STRIDE):
         return False
+    if not words.exact and plan.groups > 1:
+        return outputs <= MAX_GROUP_OUTPUTS
     # The product packs 8-bit channels into words, which pays once there are many.
-    return outputs <= (
-        lanes // 4 if words.exact and words.channels == 1 and inputs > 8 else lanes // 2
-    )
+    return outputs <= lanes // (4 if words.rows > 1 and inputs > 8 else 2)
 
 
 def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
@@ -60,7 +62,7 @@ def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
     taps, numbers = lay_out(plan, sizes, method, weight_pitch, threads)
     if numbers["scratch"] > MAX_SCRATCH_BYTES:
         return None
-    key, pack = packer(plan, words, channels, weight_pitch)
+    key, pack = packer(plan, words, sizes, channels, weight_pitch)
     if wraps and isinstance(plan.scale, tuple):
         plan = replace(plan, scale=tuple(np.take(plan.scale, channels).tolist()))
     finish = finisher(plan, lambda ending, own: convolve(method, ending).bind(**numbers, **own))

@@ -9,11 +9,12 @@ from megarray.cpu.sizes import ceil_div, even_part
 from megarray.cpu.sliding import Pattern
 from megarray.plans.products import ConvPlan
 
-HEIGHTS = (8, 7, 4, 1)  # how many output rows may be summed in registers
+HEIGHTS = (14, 8, 7, 4, 1)  # how many output rows may be summed in registers
+TALL_FROM = 10  # words of a filter. With fewer, 14 rows are not worth their compile time.
 MAX_STEPS = 32  # the words of a filter's column that are unrolled
 MAX_SHUFFLED = 32  # words of the image from one output pixel to the next
 MAX_IN_PLACE_PRODUCTS = 64  # of one output and one tap
-MAX_IN_PLACE_ROWS = 16  # each needs a pointer
+MAX_POINTERS = 16  # to rows that are read in place
 
 
 class Sizes(NamedTuple):
@@ -112,6 +113,15 @@ def _suits_reading_in_place(words: Words, sizes: Sizes, pattern: Pattern) -> boo
     )
 
 
+def _height(sizes: Sizes, pointers: int) -> int:
+    """The output rows to sum at once, if each needs so many more ``pointers``."""
+    most = min(MAX_POINTERS // pointers, current_target().registers // 2)
+    most = max(1, most if sizes.lines >= TALL_FROM else min(most, 8))
+    # Every block of rows has its overhead, and a few rows cannot keep the processor busy.
+    heights = (height for height in HEIGHTS if height <= most)
+    return min(heights, key=lambda height: ceil_div(sizes.series_rows, height) * max(height + 1, 4))
+
+
 def choose(plan: ConvPlan, words: Words, sizes: Sizes) -> Method:
     stride, row_stride = plan.cols.stride, plan.rows.stride // sizes.row_step
     by_pixel = stride > 1 and (
@@ -120,7 +130,6 @@ def choose(plan: ConvPlan, words: Words, sizes: Sizes) -> Method:
     shuffled_stride = 1 if by_pixel else stride
     pattern = _pattern(sizes, shuffled_stride, 1)
     in_place = _suits_reading_in_place(words, sizes, pattern)
-    heights = [h for h in HEIGHTS if not in_place or (h - 1) * row_stride < MAX_IN_PLACE_ROWS]
     new_rows = min(sizes.row_step, words.rows)
     return Method(
         words=words,
@@ -128,8 +137,7 @@ def choose(plan: ConvPlan, words: Words, sizes: Sizes) -> Method:
         in_place=in_place,
         by_pixel=by_pixel,
         pattern=pattern if in_place else _staged_pattern(plan, words, sizes, shuffled_stride),
-        # Every block of rows has its overhead, and a few rows cannot keep the processor busy.
-        height=min(heights, key=lambda h: ceil_div(sizes.series_rows, h) * (max(h, 3) + 1)),
+        height=_height(sizes, row_stride if in_place else 1),
         steps=max(n for n in range(1, MAX_STEPS + 1) if sizes.column % n == 0),
         row_stride=row_stride,
         step_stride=max(1, words.rows // sizes.row_step),

@@ -1,24 +1,17 @@
-"""The arithmetic of direct convolution, and weights packed for it.
+"""The arithmetic of direct convolution.
 
 A word is what one lane multiplies at once: a float, or two or four 8-bit levels. Those are of
 channels where they lie side by side, and else of rows.
 """
 
-from collections.abc import Callable, Hashable
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, Array, DType
-from megarray.cpu.buffers import aligned_empty
+from megarray.arrays import FLOAT64, INT32, DType
 from megarray.cpu.simd import Lanes, Value, current_target
 from megarray.cpu.simd.dots import dot_bytes, dot_pairs, has_byte_dot
-from megarray.cpu.sizes import ceil_div
 from megarray.plans.products import ConvPlan
-
-
-FK = 3
 
 
 class Words(NamedTuple):
@@ -35,17 +28,15 @@ class Words(NamedTuple):
         left, right, target = plan.left, plan.right, current_target()
         if not plan.is_exact:
             return Words(left.dtype, plan.accumulator, False)
-        largest = plan.depth * left.magnitude * right.magnitude
         if left.dtype.itemsize > 1 or right.dtype.itemsize > 1 or not plan.sums_fit_int32:
-            return Words(left.dtype, FLOAT64, True) if largest <= 2**53 else None
+            is_exact = plan.depth * left.magnitude * right.magnitude <= 2**53
+            return Words(left.dtype, FLOAT64, True) if is_exact else None
         fits_int8 = right.magnitude < 128 or (right.dtype.kind, right.zero_point) == ("i", 0)
         levels, offset = 2, 0
         if fits_int8 and has_byte_dot(target):
             levels, offset = 4, 128 * (target.is_x86 - (left.dtype.kind == "u"))
         if plan.format == "NHWC" and plan.in_channels // plan.groups % levels == 0:
             return Words(left.dtype, INT32, True, channels=levels, offset=offset)
-        if not has_byte_dot(target) and plan.rows.kernel <= FK and largest <= 2**24:
-            return Words(left.dtype, FLOAT32, True)
         return Words(left.dtype, INT32, True, rows=levels, offset=offset)
 
     @property
@@ -76,42 +67,3 @@ class Words(NamedTuple):
         if self.levels == 1:
             return xp.fma(pixels, weights, total)
         return (dot_bytes if self.levels == 4 else dot_pairs)(xp, total, pixels, weights)
-
-
-def packer(
-    plan: ConvPlan, words: Words, channels: Array, pitch: int
-) -> tuple[Hashable, Callable[[Array], Array]]:
-    """A function that packs a weight, after a key for what it depends on.
-
-    A packed weight is lines of ``pitch`` words, one for each of the output ``channels``. There is
-    a line for each (input, word of a filter's column, column). After them comes one with the
-    value that integer sums start from, which cancels the image's zero point.
-    """
-    outputs, height, width = plan.out_channels, plan.rows.kernel, plan.cols.kernel
-    inputs, steps = plan.in_channels // plan.groups, ceil_div(height, words.rows)
-    unused = steps * words.rows - height  # rows of the first word, above the filter
-    image_zero, weight_zero = int(np.add(plan.left.zero_point, words.offset)), plan.right.zero_point
-    lines, wrapped = inputs // words.channels * steps * width, channels[outputs:]
-
-    def pack(weight: Array) -> Array:
-        filters = plan.filters(np, weight).reshape(outputs, inputs, height, width)
-        filters = filters.transpose(1, 2, 3, 0)
-        packed = aligned_empty((lines + 1, pitch), words.dtype)
-        body = packed[:lines, :outputs].reshape(-1, steps, width, outputs)
-        if weight_zero != 0:
-            filters = filters - np.array(weight_zero, np.int16)
-        if words.exact:
-            packed[lines, :outputs] = filters.sum((0, 1, 2), words.dtype) * -image_zero
-        if words.levels == 1:
-            body[...] = filters
-        else:
-            body[:, 0] = 0
-            parts = body.view(f"i{4 // words.levels}")
-            for k, (c, row) in enumerate(product(range(words.channels), range(words.rows))):
-                levels = filters[c :: words.channels, (row - unused) % words.rows :: words.rows]
-                parts[:, int(row < unused) :, :, k :: words.levels] = levels
-        if len(wrapped):
-            packed[:, outputs : len(channels)] = packed[:, wrapped]
-        return packed
-
-    return ("direct", plan.format, plan.flip, words, image_zero, len(channels), pitch), pack
