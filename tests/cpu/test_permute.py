@@ -39,6 +39,8 @@ def test_transposes_around_every_edge_of_a_block(rng, dtype):
     [
         ("interleave_planes", (2, 3, 5507), (0, 2, 1), "uint8"),
         ("interleave_planes", (7, 601), (1, 0), "float32"),
+        ("interleave_planes", (9, 4, 27), (0, 2, 1), "uint8"),
+        ("split_planes", (9, 11, 3), (0, 2, 1), "float32"),
         ("split_planes", (2, 5507, 3), (0, 2, 1), "uint8"),
         ("split_planes", (1025, 8), (1, 0), "int16"),
         ("transpose", (131, 523), (1, 0), "float32"),
@@ -46,7 +48,8 @@ def test_transposes_around_every_edge_of_a_block(rng, dtype):
         ("transpose", (1024, 70), (1, 0), "float32"),
         ("transpose", (37, 19, 4), (1, 0, 2), "int8"),
         ("transpose", (37, 19, 4), (1, 0, 2), "float32"),
-        ("transpose", (5, 6, 4, 4), (0, 1, 3, 2), "float32"),
+        ("transpose", (37, 19, 8), (1, 0, 2), "float32"),
+        ("transpose", (5, 6, 3, 3), (0, 1, 3, 2), "float32"),
         ("copy_rows", (37, 19, 3), (1, 0, 2), "uint8"),
         ("copy_rows", (3, 5, 4099), (1, 0, 2), "float32"),
         ("copy_rows", (1, 1, 1), (2, 0, 1), "float64"),

@@ -8,9 +8,11 @@ from functools import lru_cache
 import numpy as np
 
 from megarray.arrays import FLOAT32, Array, DType, Shape
+from megarray.cpu.buffers import CACHE_LINE, aligned_empty
 from megarray.cpu.results import allocator
-from megarray.cpu.simd import Call, Lanes, Value, traced
+from megarray.cpu.simd import Call, Lanes, Value, traced_quickly
 from megarray.cpu.simd.squares import halved
+from megarray.cpu.sizes import floor_power, round_up
 from megarray.cpu.strided import (
     ANY_STEP,
     MAX_VIEWS,
@@ -30,13 +32,13 @@ from megarray.plans.encoding import Encoding
 
 SOURCE, RESULT, NEST, NUMBERS = range(4)
 SCALE, ZERO_POINT, INVERSE = range(3)
-BIAS, FRACTION_BITS = 768, 14
+BIAS, FRACTION_BITS = 768, 14  # every level plus BIAS is a float32 with so many bits to spare
 SAFE_SCALE = 2.0**100  # up to here either way, a scale's inverse is as accurate as any float32
 UNROLL = 4
 SPAN = 4096  # the elements of one turn
-SHORT_RUN, MAX_REPEATED = 48, 1 << 15  # short runs of one scale get a scale for each element
+SHORT_RUN, MAX_REPEATED = 128, 1 << 13  # short runs of one scale get a scale for each element
 SHORT_ROW = 256
-NANOSECONDS_PER_ELEMENT = 0.06
+NANOSECONDS_PER_ELEMENT, NANOSECONDS_PER_GATHERED = 0.06, 0.5
 
 
 def _estimated(
@@ -48,14 +50,15 @@ def _estimated(
     error is at most 1.25 units of the last place, so 2 on each side of a tie are in doubt.
     """
     fixed = xp.fma(x, inverse, zero_point + (BIAS + 0.5 + 2 * 2.0**-FRACTION_BITS))
-    bits = clamp(xp, fixed, BIAS + out.low + 0.5, BIAS + out.high + 0.5).view(xp.uint32)
-    lanes = xp.lanes(FLOAT32)
+    bits, lanes = fixed.view(xp.int32), xp.lanes(FLOAT32)
     nearest = halved(bits & (1 << FRACTION_BITS) - 4, xp.minimum, lanes)
     doubtful = xp.isnan(halved(fixed, operator.add, lanes)) | (nearest == 0)
-    return xp.astype(bits >> FRACTION_BITS, xp.uint8).view(out.dtype), xp.any(doubtful)
+    # Out of range the bits are no longer fixed point, but still on the right side of the levels.
+    levels = (bits >> FRACTION_BITS) - (int(np.float32(BIAS).view("i4")) >> FRACTION_BITS)
+    return xp.astype(clamp(xp, levels, out.low, out.high), out.dtype), xp.any(doubtful)
 
 
-@traced
+@traced_quickly
 def convert_rows(
     xp: Lanes,
     call: Call,
@@ -70,7 +73,7 @@ def convert_rows(
     result = call.array(RESULT, out.dtype)
     tables = [call.array(NUMBERS, FLOAT32) + k * call.extent(NUMBERS, 1) for k in range(3)]
     extent, span = call.integers("extent span")
-    lanes = xp.lanes(FLOAT32)
+    lanes, wide = xp.lanes(FLOAT32), UNROLL * xp.lanes(FLOAT32)
     with walk_tasks(xp, call, NEST, 4) as (offset, out_offset, channel, position):
         row, length = source.skip(offset), xp.minimum(extent - position, span)
         shared = [table.load(channel) for table in tables]
@@ -84,20 +87,23 @@ def convert_rows(
                 return encode(xp, xp.astype(x, real), out, scale, zero)
             return decode(xp, x, scale, zero)
 
-        wide = UNROLL * lanes
         with xp.loop(0, length & -wide, wide) as at:
-            x = row.load(at, wide)
+            x, in_doubt = row.load(at, wide), xp.index(0) == 0
             if estimates:
+                for k in range(0, wide, CACHE_LINE // dtype.itemsize):
+                    row.prefetch(at + k)  # a surprising branch would otherwise stall the reading
                 inverse, zero = (number(k, at, wide) for k in (INVERSE, ZERO_POINT))
                 levels, in_doubt = _estimated(xp, xp.astype(x, FLOAT32), inverse, zero, out)
                 result.store(out_offset + at, levels)
-                with xp.when(in_doubt, likely=False):
-                    result.store(out_offset + at, convert(x, at))
-            else:
+            with xp.when(in_doubt, likely=False):
                 result.store(out_offset + at, convert(x, at))
-        with xp.loop(length & -wide, length, lanes) as at:
-            left = length - at
-            result.store(out_offset + at, convert(row.load(at, lanes, left), at), count=left)
+        with xp.branch(length >= lanes) as (long, short):
+            with long, xp.loop(length & -wide, length, lanes) as rest:
+                at = xp.minimum(rest, length - lanes)  # the last vector overlaps the one before
+                result.store(out_offset + at, convert(row.load(at, lanes), at))
+            with short:
+                at = xp.index(0)
+                result.store(out_offset, convert(row.load(at, lanes, length), at), count=length)
 
 
 def _numbers(plan: ConvertPlan) -> tuple[Array, Shape]:
@@ -120,11 +126,18 @@ def _rows(axes: list[Axis], numbers: Array) -> tuple[Axis, int, Array]:
     follows = axes and axes[0].source == row.size * row.source
     if not (follows and row.other and row.size == numbers.shape[1] < SHORT_ROW):
         return row, SPAN, numbers
-    # Short rows are joined, and their numbers repeated until they fill whole vectors.
-    span = math.lcm(row.size, 64)
-    span *= -(-4 * SHORT_ROW // span)
+    # Short rows are joined, and their numbers repeated to fill whole vectors.
+    repeats = floor_power(SPAN // 2 // row.size)
     joined = Axis(row.size * axes.pop(0).size, row.source, 1)
-    return joined, span, np.tile(numbers, span // row.size)
+    return joined, repeats * row.size, np.tile(numbers, repeats)
+
+
+def _padded(numbers: Array) -> Array:
+    """A copy whose rows start on cache lines, with room to load a vector from any place."""
+    count, lanes = numbers.shape[1], CACHE_LINE // FLOAT32.itemsize
+    padded = aligned_empty((len(numbers), round_up(count, lanes) + lanes), FLOAT32)
+    padded[:, :count], padded[:, count:] = numbers, 1
+    return padded
 
 
 def prepare(plan: ConvertPlan, threads: int) -> Kernel:
@@ -139,13 +152,13 @@ def prepare(plan: ConvertPlan, threads: int) -> Kernel:
         axes = merged(reversed(axes)) or [Axis(1, plan.dtype.itemsize, 1)]
         per_lane = bool(axes[0].other)
         row, span, numbers = _rows(axes, numbers)
-        numbers = np.concatenate([numbers, np.ones((3, 16), FLOAT32)], 1)  # for the last vector
+        numbers = _padded(numbers)
         table = nest_table([(*row.pieces(span), span), *((*axis, 0) for axis in axes)])
         step = step_of(row.source, plan.dtype.itemsize)
-        nanoseconds = math.prod(shape) * (0.5 if step == ANY_STEP else NANOSECONDS_PER_ELEMENT)
+        each = NANOSECONDS_PER_GATHERED if step == ANY_STEP else NANOSECONDS_PER_ELEMENT
         program = convert_rows(plan.dtype, plan.real, out, step, per_lane, estimates)
         launch = program.bind(
-            **share_out(table, nanoseconds),
+            **share_out(table, math.prod(shape) * each),
             threads=threads,
             stride=row.source,
             extent=row.size,

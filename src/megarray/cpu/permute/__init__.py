@@ -13,7 +13,7 @@ from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.permute import kernels
 from megarray.cpu.results import allocator
 from megarray.cpu.simd import Launch, Program, current_target
-from megarray.cpu.sizes import even_part
+from megarray.cpu.sizes import even_part, floor_power
 from megarray.cpu.strided import (
     MAX_VIEWS,
     NO_AXIS,
@@ -28,16 +28,12 @@ from megarray.cpu.strided import (
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
 
-WORD_SIZES = (1, 2, 4, 8)
+WORD_SIZES, VECTOR_SIZES = (1, 2, 4, 8), (16, 32)  # of elements, in bytes
 SQUARE_BYTES = 16
-MAX_PLANES = 8
+MAX_PLANES, FEWEST_ROWS = 8, 64
 TILE_BYTES, LONG_BYTES, SHORT_BYTES = 16 << 10, 1 << 10, 256
 CACHED_BYTES = 16 << 20
 NANOSECONDS_PER_BYTE, NANOSECONDS_PER_LONE_ELEMENT = 0.025, 0.4
-
-
-def _floor_power(n: int) -> int:
-    return 1 << max(n.bit_length() - 1, 0)
 
 
 def _element_size(axes: list[Axis], itemsize: int) -> int:
@@ -45,7 +41,7 @@ def _element_size(axes: list[Axis], itemsize: int) -> int:
     if len(axes) < 2 or axes[0].source != itemsize:
         return itemsize
     size = axes[0].size * itemsize
-    if size in WORD_SIZES or (size == SQUARE_BYTES and any(axis.source == size for axis in axes)):
+    if size in WORD_SIZES or (size in VECTOR_SIZES and any(axis.source == size for axis in axes)):
         del axes[0]
         return size
     return itemsize
@@ -55,8 +51,8 @@ def _transposer(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
     crowded = is_crowded(columns.source) or is_crowded(rows.result)
     # Blocks of bytes a whole line wide would not fit in narrower registers.
     lanes = (CACHE_LINE if size > 1 or crowded else current_target().vector_bytes) // size
-    side = _floor_power(min(rows.size, columns.size, SQUARE_BYTES // size))
-    width = _floor_power(min(columns.size, lanes))
+    side = floor_power(min(rows.size, columns.size, SQUARE_BYTES // size))
+    width = floor_power(min(columns.size, lanes))
     # A step of full height reads each line once, but writes to many rows and fills the registers.
     tall = is_crowded(columns.source) or width < lanes or not (size < 4 or is_crowded(rows.result))
     height = lanes if tall and rows.size >= lanes else side
@@ -69,12 +65,14 @@ def _transposer(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
 def _program(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
     if columns.source == size or rows.source != size:
         return kernels.copy_rows(size)
-    if size in WORD_SIZES:
-        lanes = current_target().vector_bytes // size
-        if columns.size <= MAX_PLANES and rows.result == columns.size * size and rows.size >= lanes:
-            return kernels.interleave_planes(size, columns.size)
-        if rows.size <= MAX_PLANES and columns.source == rows.size * size and columns.size >= lanes:
-            return kernels.split_planes(size, rows.size)
+    for kernel, planes, along, dense in (
+        (kernels.interleave_planes, columns, rows, rows.result),
+        (kernels.split_planes, rows, columns, columns.source),
+    ):
+        few = planes.size <= MAX_PLANES and dense == planes.size * size and size in WORD_SIZES
+        if few and along.size >= max(2 * planes.size, SQUARE_BYTES // size):
+            lanes = floor_power(min(along.size, current_target().vector_bytes // size))
+            return kernel(size, planes.size, lanes)
     return _transposer(rows, columns, size, nbytes)
 
 
@@ -88,7 +86,8 @@ def _tile_size(rows: Axis, columns: Axis, size: int) -> tuple[int, int]:
 
     if columns.source == size:
         width = min(columns.size, area)
-        return area // width, width
+        # Other tiles read what lies between these rows, while it is still cached.
+        return min(area // width, max(TILE_BYTES // max(abs(rows.source), 1), FEWEST_ROWS)), width
     if abs(columns.source) >= rows.result:
         return sides(rows, columns, LONG_BYTES, SHORT_BYTES)
     if is_crowded(rows.result):  # the source is then read more than once, so it must stay cached

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.cpu.runs import copiers
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
+from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
 from megarray.cpu.simd.shuffles import concatenate, deinterleave, interleave
 from megarray.cpu.simd.squares import transposed_squares
 from megarray.cpu.strided import walk_tasks
@@ -49,7 +49,7 @@ def _lines(first: Pointer, stride: Value, count: int) -> list[Pointer]:
     return [start.skip(k * stride) for start in fours for k in range(4)][:count]
 
 
-@traced
+@traced_quickly
 def copy_rows(xp: Lanes, call: Call, size: int) -> None:
     """For rows that are rows of the source too, and for sources that no vector can read."""
     for tile in _tiles(xp, call, size):
@@ -59,10 +59,9 @@ def copy_rows(xp: Lanes, call: Call, size: int) -> None:
                 copy(tile.result.skip(row * tile.result_stride), source)
 
 
-@traced
-def interleave_planes(xp: Lanes, call: Call, size: int, planes: int) -> None:
+@traced_quickly
+def interleave_planes(xp: Lanes, call: Call, size: int, planes: int, lanes: int) -> None:
     """The result is dense, with ``planes`` columns."""
-    lanes = xp.target.vector_bytes // size
     for tile in _tiles(xp, call, size):
         sources = _lines(tile.source, tile.column_stride, planes)
         for at in _steps(xp, tile.height, lanes):
@@ -70,10 +69,9 @@ def interleave_planes(xp: Lanes, call: Call, size: int, planes: int) -> None:
                 tile.result.store(at * planes + k * lanes, vector)
 
 
-@traced
-def split_planes(xp: Lanes, call: Call, size: int, planes: int) -> None:
+@traced_quickly
+def split_planes(xp: Lanes, call: Call, size: int, planes: int, lanes: int) -> None:
     """The source is dense, with ``planes`` rows."""
-    lanes = xp.target.vector_bytes // size
     for tile in _tiles(xp, call, size):
         results = _lines(tile.result, tile.result_stride, planes)
         for at in _steps(xp, tile.width, lanes):
@@ -107,7 +105,7 @@ def _rows_of(columns: list[Value], side: int, height: int) -> Iterator[tuple[int
         yield from zip(range(k, height, side), rows, strict=True)
 
 
-@traced
+@traced_quickly
 def transpose(
     xp: Lanes, call: Call, size: int, side: int, height: int, width: int, by_rows: bool
 ) -> None:

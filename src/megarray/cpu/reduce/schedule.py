@@ -14,7 +14,7 @@ from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.reduce.loops import TOGETHER, Columns, Loop, Runs, ShortRuns
 from megarray.cpu.reduce.totals import INT16, UNROLL, Arithmetic
 from megarray.cpu.simd import current_target
-from megarray.cpu.sizes import ceil_div, even_part, round_up
+from megarray.cpu.sizes import ceil_div, even_part, floor_power, round_up
 from megarray.cpu.strided import (
     ANY_STEP,
     NO_AXIS,
@@ -108,7 +108,7 @@ def _side_by_side(axes: list[Axis], how: Arithmetic) -> int:
     if rows.source != across.size * across.source:
         return 1
     most = min(WIDE_ROW_BYTES // (across.size * how.partial.itemsize), rows.size // 8)
-    return 1 << max(most.bit_length() - 1, 0)
+    return floor_power(most)
 
 
 def _tile_columns(across: Axis, rows: Axis, how: Arithmetic, side_by_side: int = 1) -> Tiling:
