@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, INT32, INT64, Array, DType
+from megarray.cpu.contiguous import contiguous
 from megarray.cpu.results import allocator
 from megarray.cpu.simd import Call, Lanes, Launch, Pointer, Value
 from megarray.formulas import epilogue as steps
@@ -27,7 +28,7 @@ from megarray.plans.products import Epilogue, ProductPlan
 
 OUT, BIAS, RESIDUAL, SCALES, FLAGS, FIRST_ARRAY = range(6)
 OVERFLOWED, BIAS_TOO_LARGE = range(2)
-# With scales between 1 / SAFE_SCALE and this, no step of a quantized epilogue leaves float32's range.
+# With scales within this factor of 1, no step of a quantized epilogue leaves float32's range.
 SAFE_SCALE = 2.0**30
 ALMOST_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
 
@@ -150,7 +151,7 @@ class Store:
     def _requantized(
         self, total: Value, bias: Value | None, residual: Value | None, scales: Scales
     ) -> Value:
-        """The same levels as ``steps.finish`` and ``steps.store`` give, in half the time."""
+        """The same levels as ``steps.finish`` and ``steps.store`` give, in fewer instructions."""
         xp, epilogue = self._xp, self._ending.epilogue
         encoding, zero = epilogue.encoding, scales.out_zero
         low, high = encoding.low - zero, encoding.high - zero
@@ -168,7 +169,7 @@ class Store:
 
 
 def _quotient(xp: Lanes, value: Value, divisor: Value) -> Value:
-    """``value / divisor``. One fused correction of the product by the reciprocal rounds it right."""
+    """``value / divisor`` to the bit: a product by the reciprocal, and one fused correction."""
     if xp.target.is_x86 and "fma" not in xp.target.features:
         return value / divisor
     reciprocal = 1 / divisor
@@ -205,9 +206,9 @@ def finisher(
     def finish(bias: Array, residual: Array, *arrays: Array) -> Array:
         out, flags = allocate(), np.zeros(2, np.uint8) if reports else None
         if bias is not None:
-            bias = np.ascontiguousarray(bias)
+            bias = contiguous(bias)
         if residual is not None:
-            residual = np.ascontiguousarray(residual)
+            residual = contiguous(residual)
         launch(out, bias, residual, scales, flags, *arrays)
         if flags is not None:
             if flags[BIAS_TOO_LARGE]:

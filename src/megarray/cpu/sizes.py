@@ -1,5 +1,7 @@
 """Integer arithmetic for cutting work into parts."""
 
+from megarray.cpu.buffers import CACHE_LINE
+
 
 def ceil_div(total: int, part: int) -> int:
     return -(-total // part)
@@ -18,3 +20,8 @@ def even_part(size: int, most: int, multiple: int = 1) -> int:
 def floor_power(n: int) -> int:
     """The largest power of two up to ``n``, and at least 1."""
     return 1 << max(n.bit_length() - 1, 0)
+
+
+def odd_lines(nbytes: int) -> int:
+    """A stride of at least ``nbytes`` that spreads what it separates over all of a cache's sets."""
+    return (ceil_div(nbytes, CACHE_LINE) | 1) * CACHE_LINE

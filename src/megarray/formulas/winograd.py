@@ -11,7 +11,7 @@ from typing import Any
 Line = Sequence[Any]
 
 # By tile size. Polynomials are evaluated at 0, at plus and minus each of these, and at infinity.
-# These two give a third of the round-off error that the usual 1 and 2 do.
+# These two give half the round-off error that the usual 1 and 2 do.
 POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from megarray.arrays import Array
+from megarray.cpu.contiguous import contiguous
 from megarray.cpu.gemm import blocked
 from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.panels import Matrices
@@ -29,7 +30,7 @@ def _in_whole_words(plan: ConvPlan, run: int, word: int) -> Callable[[Array], Ar
         weight = np.moveaxis(weight, -3, -1) if plan.format == "NCHW" else weight
         runs = weight.reshape(plan.out_channels, -1, run)
         if run % word == 0:
-            return np.ascontiguousarray(runs)
+            return contiguous(runs)
         padded = np.full((*runs.shape[:2], round_up(run, word)), zeros, runs.dtype)
         padded[..., :run] = runs
         return padded
@@ -44,10 +45,10 @@ def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
     run, word, groups = images.run(), arithmetic.word, plan.groups
     depth = plan.depth // run * round_up(run, word)
     filters = Matrices(groups, groups, depth, plan.out_channels // groups, transposed=True)
-    arrange = np.ascontiguousarray if word == 1 else _in_whole_words(plan, run, word)
+    arrange = contiguous if word == 1 else _in_whole_words(plan, run, word)
     product = blocked.prepare(
         plan, arithmetic, images, filters, arrange, threads, planar_out=images.planar
     )
     if product is None:
         return None
-    return Kernel("cpu.conv.gemm", lambda x, *rest: product(np.ascontiguousarray(x), *rest))
+    return Kernel("cpu.conv.gemm", lambda x, *rest: product(contiguous(x), *rest))

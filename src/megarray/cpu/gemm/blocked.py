@@ -23,6 +23,7 @@ from megarray.cpu.gemm.panels import Matrices, Packer, Panel, pack_chunk, zero_p
 from megarray.cpu.gemm.patches import Images, Patches
 from megarray.cpu.gemm.writing import TURNED_PIXELS, write, writing_numbers
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced_quickly
+from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
 from megarray.plans.products import ProductPlan
 from megarray.prepacked import Prepacked, derived
 
@@ -180,7 +181,6 @@ def prepare(
     corrections, tables = _right_zeros(plan, arithmetic)
     block_rows = math.prod(left.block) + TALLEST_TILE
     memory = lay_out(
-        threads,
         words=8 * packer.numbers["words"],
         patches=8 * block_rows,
         sums=block_rows * packer.numbers["pitch"],
@@ -188,7 +188,7 @@ def prepare(
         panel=packer.numbers["chunk_bytes"],
         staged=left.nbytes,
     )
-    if not memory["threads"]:
+    if memory["scratch"] > MAX_SCRATCH_BYTES:
         return None
     channels = images.groups * matrices.columns
     padded_products = pixels * images.groups * panels * packer.numbers["panel_columns"]
@@ -198,6 +198,7 @@ def prepare(
         **writing_numbers(arithmetic.total, channels, out_pixels, planar_out),
         **(packer.numbers | left.numbers | pairing.numbers | corrections | memory),
         "nanoseconds": arithmetic.nanoseconds(padded_products * (matrices.depth + 16)),
+        "threads": threads,
         "block_tasks": images.groups * panels,
         "out_cols": images.cols.outputs,
         "strip": TURNED_PIXELS if planar_out else WHOLE_TILES,

@@ -1,10 +1,13 @@
 """Routines that copy part of the right operand into a panel: one row of words for each depth."""
 
 from megarray.arrays import INT32, DType
+from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.gemm.arithmetic import INT16, Arithmetic, converted, panel_registers
 from megarray.cpu.simd import Lanes, Pointer, Value, shuffles
 from megarray.cpu.simd.routines import Routine
 from megarray.cpu.simd.squares import transposed_squares
+
+AHEAD = 16  # rows
 
 
 def _limbs(arithmetic: Arithmetic, words: Value) -> list[Value]:
@@ -65,14 +68,20 @@ def pack_rows(
     word, lanes, size = arithmetic.word, xp.lanes(arithmetic.lane), xp.target.vector_bytes
     width = panel_registers(xp.target) // arithmetic.limbs * lanes
     piece = min(width, lanes * word)
+    firsts = range(0, width, piece)
+    pieces = [
+        zeros.view(dtype).load(i, piece) if word > 1 else xp.constant(0, dtype) for i in firsts
+    ]
     out = xp.variable(panel + pitch * int(arithmetic.keeps_zero_points))
     with xp.loop(0, depth, word) as k:
-        for first in range(0, width, piece):
-            zero = zeros.view(dtype).load(first, piece) if word > 1 else xp.constant(0, dtype)
+        lines = [source + xp.minimum(k + j, depth - 1) * stride for j in range(word)]
+        for line in lines:  # no processor foresees reads that are so far apart
+            for at in range(0, width * dtype.itemsize + CACHE_LINE, CACHE_LINE):
+                line.prefetch(AHEAD * stride + at)
+        for first, zero in zip(firsts, pieces, strict=True):
             rows = []
-            for j in range(word):
-                row = (source + xp.minimum(k + j, depth - 1) * stride).view(dtype)
-                stored = row.load(first, piece, count=columns - first)
+            for j, line in enumerate(lines):
+                stored = line.view(dtype).load(first, piece, count=columns - first)
                 stored = xp.where(k + j < depth, stored, zero) if j else stored
                 rows.append(converted(xp, stored, arithmetic.right, zero))
             words = shuffles.concatenate(shuffles.interleave(rows)).view(arithmetic.lane)

@@ -6,10 +6,10 @@ from megarray.arrays import INT64
 from megarray.cpu.boxes import Span
 from megarray.cpu.gemm.arithmetic import Arithmetic
 from megarray.cpu.gemm.microkernel import WHOLE_TILES
-from megarray.cpu.gemm.numbers import Numbers, odd_lines
+from megarray.cpu.gemm.numbers import Numbers
 from megarray.cpu.gemm.staging import stage
 from megarray.cpu.simd import Lanes, Pointer, Value
-from megarray.cpu.sizes import ceil_div, even_part
+from megarray.cpu.sizes import ceil_div, even_part, odd_lines
 from megarray.plans.products import Factor
 from megarray.plans.windows import Sweep
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
-
 from megarray.arrays import Array
+from megarray.cpu.contiguous import contiguous
 from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.matmul import dots, gemm, rows, small, tiny
+from megarray.cpu.simd import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 from megarray.prepacked import Prepacked, unpacked
@@ -18,32 +18,50 @@ from megarray.prepacked import Prepacked, unpacked
 Algorithm = Callable[[MatmulPlan, Pairing, int], Kernel | None]
 
 MAX_DEPTH = 1 << 17  # beyond it, one row is too much for a task
-FEW = 4  # rows or columns that do not pay for packing the other operand
-SHORT = 16
-SMALL = 4096  # elements of a right operand
+FEW = 8  # rows or columns that do not pay for packing the other operand
+LONG_DOT = 16  # products that pay for summing a register's lanes
+CACHED = 4096  # elements of a right operand that stay in the first-level cache
+FEW_CONVERSIONS = 128  # elements of a left operand that may be converted one by one
+BLAS_SIDE, BLAS_DEPTH = 192, 8192
 
 
-def _is_plain_floats(plan: MatmulPlan) -> bool:
-    """Whether BLAS can do all of the work."""
-    return plan.left.dtype == plan.right.dtype == plan.accumulator == plan.out_dtype
+def _suits_dots(plan: MatmulPlan) -> bool:
+    m, n, is_long = plan.m, plan.n, plan.depth >= LONG_DOT
+    if plan.transpose_right and m <= FEW:
+        return is_long or n <= FEW
+    if plan.transpose_left or (m <= rows.MAX_ROWS and n > 1):
+        return False
+    is_narrow = 8 * n <= current_target().vector_bytes  # half a register of sums
+    return n == 1 or (is_narrow and (is_long or (n <= 4 and plan.left.dtype != plan.accumulator)))
+
+
+def _suits_small(plan: MatmulPlan) -> bool:
+    m, depth = plan.m, plan.depth
+    if plan.transpose_right or m <= 2:
+        return False
+    if plan.left.dtype == plan.accumulator:
+        return depth * plan.n <= CACHED or depth <= FEW
+    return (depth * plan.n <= CACHED and m * depth <= FEW_CONVERSIONS) or depth <= FEW // 2
+
+
+def _suits_blas(plan: MatmulPlan) -> bool:
+    if not plan.left.dtype == plan.right.dtype == plan.accumulator == plan.out_dtype:
+        return False
+    is_staged = plan.transpose_left and plan.m * plan.depth > CACHED
+    return is_staged or plan.depth > BLAS_DEPTH or min(plan.m, plan.n, plan.depth) >= BLAS_SIDE
 
 
 def choose(plan: MatmulPlan) -> Algorithm | None:
     """The fastest algorithm, or None where that is BLAS."""
-    m, n, depth = plan.m, plan.n, plan.depth
     if tiny.accepts(plan):
         return tiny.prepare
-    if plan.transpose_right and m <= FEW and (depth >= SHORT or n <= SHORT):
+    if _suits_dots(plan):
         return dots.prepare
-    if n <= FEW and (m <= FEW or not plan.transpose_left) and (n == 1 or depth >= 4 * SHORT):
-        return dots.prepare
-    if not plan.transpose_right and depth * n <= SMALL and m <= 4 * SHORT and m > 2:
+    if _suits_small(plan):
         return small.prepare
-    if not plan.transpose_right and m <= rows.MAX_ROWS:
+    if plan.m <= rows.MAX_ROWS and not plan.transpose_right:
         return rows.prepare
-    if _is_plain_floats(plan) and min(m, n, depth) > 512:
-        return None
-    return gemm.prepare
+    return None if _suits_blas(plan) else gemm.prepare
 
 
 def _simplified(plan: MatmulPlan) -> MatmulPlan:
@@ -72,7 +90,7 @@ def _swapped(plan: MatmulPlan, threads: int) -> Kernel | None:
     batches = {"left_batch": plan.right_batch, "right_batch": plan.left_batch}
     kernel = _for_contiguous(replace(plan, **sides, **batches, transpose_left=False), threads)
     return kernel and kernel._replace(
-        run=lambda left, right: kernel.run(np.ascontiguousarray(unpacked(right)), left)
+        run=lambda left, right: kernel.run(contiguous(unpacked(right)), left)
     )
 
 
@@ -82,7 +100,7 @@ def _stored(x: Array) -> tuple[Array, bool]:
         return x, False
     if x.ndim > 1 and x.mT.flags.c_contiguous:
         return x.mT, True
-    return np.ascontiguousarray(x), False
+    return contiguous(x), False
 
 
 def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:
@@ -104,6 +122,6 @@ def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:
         (a, turns_a), (b, turns_b) = _stored(left), _stored(right)
         if kernel := for_views(turns_a, turns_b):
             return kernel.run(a, b)
-        return usual.run(np.ascontiguousarray(left), np.ascontiguousarray(unpacked(right)))
+        return usual.run(contiguous(left), contiguous(unpacked(right)))
 
     return usual._replace(run=run)

@@ -2,10 +2,9 @@
 
 import operator
 
-import numpy as np
-
 from megarray.arrays import Array
 from megarray.cpu import runs
+from megarray.cpu.contiguous import contiguous
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner
@@ -76,7 +75,7 @@ def dot_lines(
 
 
 def _turned(x: Array) -> Array:
-    return np.ascontiguousarray(x.mT)
+    return contiguous(x.mT)
 
 
 def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:

@@ -2,8 +2,7 @@
 
 import math
 
-import numpy as np
-
+from megarray.cpu.contiguous import contiguous
 from megarray.cpu.gemm import blocked
 from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.pairing import Pairing
@@ -18,7 +17,5 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel | None:
     assert arithmetic is not None
     images = Images(1, plan.depth, 1, pointwise(1), pointwise(plan.m), plan.transpose_left)
     matrices = Matrices(math.prod(plan.right_batch), 1, plan.depth, plan.n, plan.transpose_right)
-    run = blocked.prepare(
-        plan, arithmetic, images, matrices, np.ascontiguousarray, threads, pairing=pairing
-    )
+    run = blocked.prepare(plan, arithmetic, images, matrices, contiguous, threads, pairing=pairing)
     return Kernel("cpu.matmul.gemm", run) if run else None

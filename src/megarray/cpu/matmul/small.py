@@ -3,12 +3,10 @@
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.arithmetic import panel_registers
 from megarray.cpu.gemm.pairing import Pairing
-from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner
+from megarray.cpu.matmul.unpacked import TALLEST_TILE, Operands, Part, cut, parts, runner
 from megarray.cpu.simd import Call, Lanes, Value, current_target, traced
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
-
-SUMS = 8  # independent ones that keep the multipliers busy
 
 
 def _tile(xp: Lanes, store: Store, part: Part, rows: list[Value], columns: list[Value]) -> None:
@@ -32,11 +30,11 @@ def _tile(xp: Lanes, store: Store, part: Part, rows: list[Value], columns: list[
 @traced
 def tiles(xp: Lanes, call: Call, ending: Ending, operands: Operands, registers: int) -> None:
     store, lanes = Store(xp, call, ending), xp.lanes(operands.lane)
-    height = max(4, SUMS // registers)
+    height = min(TALLEST_TILE, xp.target.registers // 2 // registers)
     with parts(xp, call, operands) as part:
         rows, columns = part.rows, part.columns
-        with xp.loop(columns.start, columns.start + columns.count, registers * lanes) as column:
-            with xp.loop(rows.start, rows.start + rows.count, height) as row:
+        with xp.loop(rows.start, rows.start + rows.count, height) as row:
+            with xp.loop(columns.start, columns.start + columns.count, registers * lanes) as column:
                 across = [column + j * lanes for j in range(registers)]
                 _tile(xp, store, part, [row + i for i in range(height)], across)
 

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import numpy as np
-
 from megarray.arrays import FLOAT64, INT32, INT64, Array, DType
 from megarray.cpu import boxes
+from megarray.cpu.contiguous import contiguous
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
 from megarray.cpu.gemm.arithmetic import FLOATS, PAIRS, Arithmetic
 from megarray.cpu.gemm.numbers import Numbers
@@ -163,7 +162,7 @@ def runner(
 
     def run(left: Array, right: Array) -> Array:
         if type(right) is Prepacked:
-            right = derived(right, "contiguous", np.ascontiguousarray)
+            right = derived(right, "contiguous", contiguous)
         return finish(None, None, left, right, zeros)
 
     return run

@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 
 from megarray.arrays import FLOAT32, Array
+from megarray.cpu.contiguous import contiguous
 from megarray.cpu.conv import gemm
 from megarray.cpu.conv.winograd.filters import ARITHMETIC, SIZE, filter_numbers, transformer
 from megarray.cpu.conv.winograd.kernel import block_numbers, convolve, memory, tile_counts
@@ -17,6 +18,7 @@ from megarray.cpu.epilogue import finisher
 from megarray.cpu.gemm.blocked import LARGEST_COPY
 from megarray.cpu.gemm.writing import writing_numbers
 from megarray.cpu.simd import current_target
+from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
 from megarray.cpu.sizes import ceil_div, round_up
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
@@ -56,11 +58,12 @@ def prepare(plan: ConvPlan, threads: int, tile: int) -> Kernel | None:
     n = filter_numbers(plan, tile)
     transformed = transformer(n, threads)
     n = n | block_numbers(plan, tile, n["pitch"], ceil_div(4 * threads - 3, n["panels"]))
-    n |= writing_numbers(FLOAT32, plan.out_channels, out_pixels, planar) | memory(n, threads)
-    if not n["threads"]:
+    n |= writing_numbers(FLOAT32, plan.out_channels, out_pixels, planar) | memory(n)
+    if n["scratch"] > MAX_SCRATCH_BYTES:
         return None
     blocks = ceil_div(n["tiles"], n["block_tiles"])
-    n |= {"tasks": blocks * n["panels"], "nanoseconds": ARITHMETIC.nanoseconds(_cost(plan, tile))}
+    n |= {"tasks": blocks * n["panels"], "threads": threads}
+    n["nanoseconds"] = ARITHMETIC.nanoseconds(_cost(plan, tile))
 
     @cache
     def product(is_packed: bool) -> Callable[..., Array]:
@@ -82,8 +85,8 @@ def prepare(plan: ConvPlan, threads: int, tile: int) -> Kernel | None:
 
     def run(images: Array, weight: Array, bias: Array, residual: Array) -> Array:
         is_packed, not_finite = packs_ahead or type(weight) is Prepacked, np.zeros(1, np.uint8)
-        filters = derived(weight, key, transformed) if is_packed else np.ascontiguousarray(weight)
-        out = product(is_packed)(bias, residual, np.ascontiguousarray(images), filters, not_finite)
+        filters = derived(weight, key, transformed) if is_packed else contiguous(weight)
+        out = product(is_packed)(bias, residual, contiguous(images), filters, not_finite)
         return plain_sums()(images, weight, bias, residual) if not_finite[0] else out
 
     return Kernel(f"cpu.conv.winograd{tile}", run)

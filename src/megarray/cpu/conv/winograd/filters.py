@@ -3,19 +3,18 @@
 from collections.abc import Callable
 from functools import cache
 
-import numpy as np
-
 from megarray.arrays import FLOAT32, Array
 from megarray.cpu.buffers import aligned_empty
+from megarray.cpu.contiguous import contiguous
 from megarray.cpu.conv.winograd.transforms import (
     transform_filters,
 )
 from megarray.cpu.gemm.arithmetic import FLOATS, UINT8
-from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out, odd_lines
+from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
 from megarray.cpu.gemm.packing import pack_columns, transpose
 from megarray.cpu.gemm.panels import Panel, panel_numbers
 from megarray.cpu.simd import Call, Lanes, Launch, Pointer, Value, current_target, traced_quickly
-from megarray.cpu.sizes import ceil_div, even_part
+from megarray.cpu.sizes import ceil_div, even_part, odd_lines
 from megarray.plans.products import ConvPlan
 
 ARITHMETIC, SIZE = FLOATS[FLOAT32], FLOAT32.itemsize
@@ -84,12 +83,15 @@ def transformer(n: dict[str, int], threads: int) -> Callable[[Array], Array]:
 
     @cache
     def launch() -> Launch:
-        tasks, memory = n["panels"] * n["chunks"], lay_out(threads, taps=n["tap_bytes"])
+        tasks, memory = (
+            n["panels"] * n["chunks"],
+            {"threads": threads, **lay_out(taps=n["tap_bytes"])},
+        )
         return transform_all().bind(tasks=tasks, nanoseconds=n["filter_bytes"] / 20, **n, **memory)
 
     def transformed(values: Array) -> Array:
         packed = aligned_empty((n["filter_bytes"],), UINT8)
-        launch()(packed, np.ascontiguousarray(values))
+        launch()(packed, contiguous(values))
         return packed
 
     return transformed

@@ -14,14 +14,14 @@ from megarray.cpu.conv.winograd.transforms import transform_inputs, transform_ou
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store
 from megarray.cpu.gemm.arithmetic import UINT8
 from megarray.cpu.gemm.microkernel import TALLEST_TILE, multiply
-from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out, odd_lines
+from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
 from megarray.cpu.gemm.packing import transpose
 from megarray.cpu.gemm.panels import Panel
 from megarray.cpu.gemm.patches import write_steps
 from megarray.cpu.gemm.staging import stage
 from megarray.cpu.gemm.writing import write
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced_quickly
-from megarray.cpu.sizes import ceil_div, even_part, round_up
+from megarray.cpu.sizes import ceil_div, even_part, odd_lines, round_up
 from megarray.formulas.rounding import clamp
 from megarray.plans.products import ConvPlan
 
@@ -223,12 +223,11 @@ def block_numbers(plan: ConvPlan, tile: int, pitch: int, parts: int) -> dict[str
     }
 
 
-def memory(n: dict[str, int], threads: int) -> dict[str, int]:
+def memory(n: dict[str, int]) -> dict[str, int]:
     """The buffers of a kernel with these numbers."""
     square = current_target().vector_bytes // SIZE  # pixels that a transposition may overrun
     staged = (n["tile"] + 2) * n["staged_row"] + square * n["staged_pixel"]
     return lay_out(
-        threads,
         row_offsets=8 * n["block_tiles"],
         word_offsets=8 * n["chunk_channels"],
         pixels=max(staged, n["longest"] * n["tile"] ** 2 * n["pitch"]),
