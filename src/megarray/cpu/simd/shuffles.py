@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from megarray.cpu.simd.squares import halved
 from megarray.cpu.simd.values import Value
 
 
@@ -59,6 +60,4 @@ def deinterleave(vectors: Sequence[Value]) -> list[Value]:
 
 def folded(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
     """All lanes combined into a scalar, by halving. The width must be a power of two."""
-    while x.size > 1:
-        x = combine(x[: x.size // 2], x[x.size // 2 :])
-    return x[0]
+    return halved(x, combine, 1)[0]
