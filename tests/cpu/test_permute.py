@@ -5,6 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 import megarray
 from megarray.cpu.permute import kernels
@@ -69,6 +70,13 @@ def test_each_kernel_across_tiles(rng, kernel, shape, axes, dtype, guard):
 def test_views_are_read_in_place(rng, view):
     x = awkward(random(rng, (3, 18, 5, 21), "float32"), view)
     for axes in itertools.permutations(range(4)):
+        check(x, axes)
+
+
+def test_windows_that_overlap_in_memory(rng):
+    windows = sliding_window_view(random(rng, (999,), "float32"), 40)
+    x = sliding_window_view(windows, 4, axis=1)[:, ::4]
+    for axes in itertools.permutations(range(3)):
         check(x, axes)
 
 

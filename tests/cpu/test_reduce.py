@@ -131,6 +131,11 @@ def test_a_float32_partial_sum_may_overflow_where_the_result_does_not(shape):
     assert reduce(np.stack([x, -x], -1), "sum") == 0
 
 
+def test_floats_summed_to_an_integer_keep_more_than_their_own_digits():
+    x = np.float32([2**24, *[1] * 99])
+    assert reduce(x, "sum", out_dtype="int32") == 2**24 + 99
+
+
 def test_a_product_is_not_lost_to_overflow_in_one_lane():
     assert reduce(np.arange(100_000.0), "product") == 0
     assert reduce(np.tile([2.0**100, 2.0**-100], 5000), "product") == 1

@@ -56,9 +56,8 @@ def _transposer(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
     # A step of full height reads each line once, but writes to many rows and fills the registers.
     tall = is_crowded(columns.source) or width < lanes or not (size < 4 or is_crowded(rows.result))
     height = lanes if tall and rows.size >= lanes else side
-    by_rows = rows.result > abs(columns.source) and (
-        is_crowded(rows.result) or nbytes > CACHED_BYTES
-    )
+    writes_miss = is_crowded(rows.result) or nbytes > CACHED_BYTES
+    by_rows = writes_miss and rows.result > abs(columns.source)
     return kernels.transpose(size, side, height, width, by_rows)
 
 
@@ -103,7 +102,7 @@ def _bound(plan: PermutePlan, strides: Shape, threads: int) -> tuple[Launch, Arr
     size, nbytes = _element_size(axes, itemsize), math.prod(shape) * itemsize
     columns = axes.pop(0) if axes else NO_AXIS
     if columns.source != size:
-        axes.sort(key=distance)
+        axes.sort(key=lambda axis: (axis.source != size, distance(axis)))
     rows = axes.pop(0) if axes else NO_AXIS
     height, width = _tile_size(rows, columns, size)
     loops = [(*rows._replace(other=1).pieces(height), 0), (*columns.pieces(width), width)]

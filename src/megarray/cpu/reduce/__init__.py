@@ -4,15 +4,16 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 from megarray.arrays import INT64, UINT64, Array, DType, Shape
 from megarray.cpu import permute
+from megarray.cpu.reduce.arithmetic import Arithmetic
 from megarray.cpu.reduce.kernel import reduce_blocks, reduce_directly
 from megarray.cpu.reduce.schedule import schedule
-from megarray.cpu.reduce.totals import ARRIVALS, DOES_NOT_FIT, STATUS, Arithmetic
+from megarray.cpu.reduce.totals import ARRIVALS, DOES_NOT_FIT, STATUS
 from megarray.cpu.results import allocator
 from megarray.cpu.strided import MAX_VIEWS
 from megarray.formulas.reduction import Numbers, convert_digits
@@ -21,7 +22,7 @@ from megarray.plans.convert import PermutePlan
 from megarray.plans.reduce import ReducePlan
 
 NANOSECONDS_PER_BYTE = 0.01
-# Both of these take temporaries as large as the result.
+# Sums by digits and rearranged results take temporaries as large as the result.
 MAX_DIGIT_SUMS = 1 << 20
 REARRANGED_RESULTS = range(1 << 12, 1 << 23)
 
@@ -50,6 +51,12 @@ def _in_one_pass(plan: ReducePlan, strides: Shape, threads: int, careful: bool =
     empty, kept, reduced = allocator(plan.out_shape, plan.out_dtype), work.kept, work.reduced
     words, partial_bytes = ARRIVALS + work.shared_tiles, work.partial_bytes
 
+    @cache
+    def carefully() -> Run:
+        if plan.needs_wide_mean:
+            return _by_digits(plan, threads)
+        return _in_one_pass(plan, strides, threads, careful=True)
+
     def run(x: Array) -> Array:
         out, signals = empty(), np.zeros(words, INT64)
         partials = np.empty(partial_bytes, np.uint8) if partial_bytes else signals
@@ -59,9 +66,7 @@ def _in_one_pass(plan: ReducePlan, strides: Shape, threads: int, careful: bool =
         if status == DOES_NOT_FIT:
             raise plan.overflow_error()
         del out
-        if plan.needs_wide_mean:
-            return _by_digits(plan, threads)(x)
-        return _in_one_pass(plan, strides, threads, careful=True)(x)
+        return carefully()(x)
 
     return run
 

@@ -1,6 +1,7 @@
 """The kernel of a reduction: tasks, tiles and blocks, as ``schedule`` describes them."""
 
 from megarray.arrays import INT64
+from megarray.cpu.reduce.arithmetic import Arithmetic, stored
 from megarray.cpu.reduce.loops import Loop
 from megarray.cpu.reduce.totals import (
     ARRIVALS,
@@ -10,9 +11,7 @@ from megarray.cpu.reduce.totals import (
     RESULT,
     SIGNALS,
     SOURCE,
-    Arithmetic,
     Totals,
-    stored,
 )
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
 from megarray.cpu.strided import Spaced, walk, walk_tasks

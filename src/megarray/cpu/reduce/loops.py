@@ -6,7 +6,8 @@
 from collections.abc import Callable, Sequence
 
 from megarray.arrays import FLOAT64
-from megarray.cpu.reduce.totals import UNROLL, Totals
+from megarray.cpu.reduce.arithmetic import UNROLL
+from megarray.cpu.reduce.totals import Totals
 from megarray.cpu.simd import Call, Lanes, Value
 from megarray.cpu.simd.shuffles import concatenate
 from megarray.cpu.simd.squares import halved

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from megarray.arrays import Array, Shape
 from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.reduce.arithmetic import INT16, UNROLL, Arithmetic
 from megarray.cpu.reduce.loops import TOGETHER, Columns, Loop, Runs, ShortRuns
-from megarray.cpu.reduce.totals import INT16, UNROLL, Arithmetic
 from megarray.cpu.simd import current_target
 from megarray.cpu.sizes import ceil_div, even_part, floor_power, round_up
 from megarray.cpu.strided import (

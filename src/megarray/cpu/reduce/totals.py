@@ -1,103 +1,20 @@
 """Running totals: short partial ones in registers, added to wide ones in memory."""
 
-import math
 from functools import partial
-from typing import NamedTuple
 
-import numpy as np
-
-from megarray.arrays import FLOAT32, FLOAT64, INT32, UINT64, DType
+from megarray.arrays import FLOAT32, FLOAT64, UINT64
+from megarray.cpu.reduce.arithmetic import SUMS, Arithmetic, stored
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import concatenate
 from megarray.cpu.simd.squares import halved
-from megarray.formulas.reduction import Conversion, Numbers, combine, convert, lift
+from megarray.formulas.reduction import Numbers, combine, convert, lift
 from megarray.formulas.rounding import outside_int32
-from megarray.plans.reduce import ReducePlan
 
 SOURCE, RESULT, KEPT, REDUCED, SIGNALS, PARTIALS = range(6)  # the kernel's arrays
 STATUS, ARRIVALS = range(2)  # the signals: a status, then a counter for each shared tile
 DOES_NOT_FIT, NEEDS_CARE = 1, 2
 
-SUMS = ("sum", "sum_sqr", "mean")
-UNROLL = 4  # registers of partial totals that advance together
 NEAR_OVERFLOW = 2.0**123  # up to 16 smaller float32 have a finite sum
-UINT8, INT16 = np.dtype("u1"), np.dtype("i2")
-
-
-def stored(dtype: DType) -> DType:
-    """The type that kernels move elements of ``dtype`` as."""
-    return UINT8 if dtype.kind == "b" else dtype
-
-
-def _partial_type(plan: ReducePlan, total: DType, careful: bool) -> DType:
-    if plan.mode not in SUMS or careful:
-        return total
-    if plan.dtype.kind == "f":
-        return FLOAT32 if max(plan.dtype.itemsize, plan.out_dtype.itemsize) <= 4 else total
-    term_bytes = plan.dtype.itemsize * (2 if plan.mode == "sum_sqr" else 1)
-    return {1: INT16, 2: INT32}.get(term_bytes, total)
-
-
-class Arithmetic(NamedTuple):
-    """What a kernel computes, and in which types.
-
-    A fast kernel can overflow where the true result does not: in a float32 partial sum, in one
-    lane of a product, or on the way to a mean of 64-bit integers. It then reports ``NEEDS_CARE``,
-    and the call is repeated with ``careful`` arithmetic.
-    """
-
-    dtype: DType
-    partial: DType
-    total: DType
-    conversion: Conversion
-    keeps_type: bool  # the result is one of the elements
-    must_fit: bool
-    must_not_wrap: bool
-    careful: bool
-
-    @staticmethod
-    def of(plan: ReducePlan, careful: bool) -> "Arithmetic":
-        accumulator = plan.dtype if plan.needs_wide_mean else plan.accumulator
-        total = FLOAT32 if accumulator == np.float16 else stored(accumulator)
-        same = type(plan.out_type) is type(element := plan.qtype or plan.dtype)
-        keeps_type = plan.mode in ("min", "max") and same and plan.out_type == element
-        types = plan.dtype, _partial_type(plan, total, careful), total
-        return Arithmetic(
-            *types, Conversion.of(plan), keeps_type, plan.must_fit, plan.needs_wide_mean, careful
-        )
-
-    @property
-    def mode(self) -> str:
-        return self.conversion.mode
-
-    @property
-    def in_order(self) -> bool:
-        """Whether elements must be taken one after another."""
-        return self.careful and self.mode == "product"
-
-    @property
-    def depth(self) -> int:
-        """How many terms one lane of a partial total takes.
-
-        So few floats are as accurate as pairwise summation, and ``UNROLL`` lanes fit an int16.
-        """
-        return 16 if self.partial.kind == "f" else 32
-
-    @property
-    def divides_integers(self) -> bool:
-        """Whether a result takes a division that no target has for vectors."""
-        return self.mode == "mean" and "f" not in (
-            self.total.kind,
-            self.conversion.encoding.dtype.kind,
-        )
-
-    @property
-    def identity(self) -> float:
-        if self.mode not in ("min", "max"):
-            return int(self.mode == "product")
-        if self.total.kind == "f":
-            return math.inf if self.mode == "min" else -math.inf
-        return np.iinfo(self.total).max if self.mode == "min" else np.iinfo(self.total).min
 
 
 class Totals:
@@ -120,7 +37,7 @@ class Totals:
             call.number("out_scale", FLOAT64),
             call.integer("out_zero_point"),
         )
-        if how.must_not_wrap:
+        if how.must_not_wrap:  # no sum of elements up to this size wraps
             self._largest = ((2**63 - 1) // self._numbers.elements).view(how.dtype)
 
     def nothing(self, lanes: int) -> Value:
@@ -134,11 +51,8 @@ class Totals:
             elements = xp.minimum(elements, 1)
         if how.must_not_wrap:
             lowest = -self._largest if how.dtype.kind == "i" else 0
-            self._report(
-                (elements - lowest).view(UINT64) > (self._largest - lowest).view(UINT64),
-                NEEDS_CARE,
-                count,
-            )
+            above, span = ((x - lowest).view(UINT64) for x in (elements, self._largest))
+            self._report(above > span, NEEDS_CARE, count)
         scale = zero_point = None
         if how.conversion.quantized:
             scale = self._numbers.scale
@@ -146,11 +60,9 @@ class Totals:
         with xp.contracting():
             terms = lift(xp, elements, how.mode, how.partial, scale, zero_point)
             more = self.combine(partial, xp.astype(terms, how.partial))
-        return (
-            more
-            if count is None
-            else xp.where(xp.lanes_between(0, count, more.size), more, partial)
-        )
+        if count is None:
+            return more
+        return xp.where(xp.lanes_between(0, count, more.size), more, partial)
 
     def watch(self, total: Value, *partials: Value) -> None:
         """Report if ``total``, the sum of ``partials``, may have overflowed. A NaN is no cause."""

@@ -1,0 +1,89 @@
+"""The types that a reduction computes in."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from megarray.arrays import FLOAT32, INT32, DType
+from megarray.formulas.reduction import Conversion
+from megarray.plans.reduce import ReducePlan
+from megarray.quantized import same_type
+
+SUMS = ("sum", "sum_sqr", "mean")
+UNROLL = 4  # registers of partial totals that advance together
+UINT8, INT16, FLOAT16 = map(np.dtype, ("u1", "i2", "f2"))
+
+
+def stored(dtype: DType) -> DType:
+    """The type that kernels move elements of ``dtype`` as."""
+    return UINT8 if dtype.kind == "b" else dtype
+
+
+def _partial_type(plan: ReducePlan, total: DType, careful: bool) -> DType:
+    if plan.mode not in SUMS or careful:
+        return total
+    if plan.dtype.kind == "f":
+        return FLOAT32 if {plan.dtype, plan.out_dtype} <= {FLOAT16, FLOAT32} else total
+    term_bytes = plan.dtype.itemsize * (2 if plan.mode == "sum_sqr" else 1)
+    return {1: INT16, 2: INT32}.get(term_bytes, total)
+
+
+class Arithmetic(NamedTuple):
+    """What a kernel computes, and in which types.
+
+    A fast kernel can overflow where the true result does not: in a float32 partial sum, in one
+    lane of a product, or on the way to a mean of 64-bit integers. It then reports ``NEEDS_CARE``,
+    and the call is repeated with ``careful`` arithmetic.
+    """
+
+    dtype: DType
+    partial: DType
+    total: DType
+    conversion: Conversion
+    keeps_type: bool  # the result is one of the elements
+    must_fit: bool
+    must_not_wrap: bool
+    careful: bool
+
+    @staticmethod
+    def of(plan: ReducePlan, careful: bool) -> "Arithmetic":
+        accumulator = plan.dtype if plan.needs_wide_mean else plan.accumulator
+        total = FLOAT32 if accumulator == FLOAT16 else stored(accumulator)
+        same = same_type(plan.out_type, plan.qtype or plan.dtype)
+        keeps_type = same and plan.mode in ("min", "max")
+        types = plan.dtype, _partial_type(plan, total, careful), total
+        return Arithmetic(
+            *types, Conversion.of(plan), keeps_type, plan.must_fit, plan.needs_wide_mean, careful
+        )
+
+    @property
+    def mode(self) -> str:
+        return self.conversion.mode
+
+    @property
+    def in_order(self) -> bool:
+        """Whether elements must be taken one after another."""
+        return self.careful and self.mode == "product"
+
+    @property
+    def depth(self) -> int:
+        """How many terms one lane of a partial total takes.
+
+        So few floats are as accurate as pairwise summation, and ``UNROLL`` lanes fit an int16.
+        """
+        return 16 if self.partial.kind == "f" else 32
+
+    @property
+    def divides_integers(self) -> bool:
+        """Whether a result takes a division that no target has for vectors."""
+        kinds = self.total.kind, self.conversion.encoding.dtype.kind
+        return self.mode == "mean" and "f" not in kinds
+
+    @property
+    def identity(self) -> float:
+        if self.mode not in ("min", "max"):
+            return int(self.mode == "product")
+        if self.total.kind == "f":
+            return math.inf if self.mode == "min" else -math.inf
+        return np.iinfo(self.total).max if self.mode == "min" else np.iinfo(self.total).min
