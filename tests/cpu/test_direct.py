@@ -21,12 +21,14 @@ def forced(request, monkeypatch):
         monkeypatch.setattr(direct, "is_preferred", lambda plan: True)
 
 
-@pytest.fixture(params=["default", "staged", "small tiles"])
+@pytest.fixture(params=["streamed", "blocked", "staged", "small tiles"])
 def method(request, monkeypatch):
+    if request.param == "blocked":
+        monkeypatch.setattr(methods, "MAX_STREAMED", 0)
     if request.param == "staged":
         monkeypatch.setattr(methods, "MAX_IN_PLACE_PRODUCTS", 0)
     if request.param == "small tiles":
-        for name in "TILE_BYTES", "ROW_BYTES", "HALO", "LEAST_VECTORS":
+        for name in "TILE_BYTES", "ROW_BYTES", "HALO", "LEAST_VECTORS", "STREAMED_ROWS":
             monkeypatch.setattr(tiling, name, 1)
 
 
@@ -60,9 +62,9 @@ def test_rows_and_pixels_around_the_width_of_a_vector(rng, stride):
         check(x, weight, bias, stride=stride, padding=1, groups=groups, format=format)
 
 
-@pytest.mark.parametrize("height", [1, 2, 4, 7, 8, 9, 15, 17])
+@pytest.mark.parametrize("height", [1, 2, 4, 7, 8, 9, 13, 14, 15, 27])
 def test_heights_around_those_in_registers(rng, height):
-    check(*layer(rng, "NCHW", (height, 9), (2, 1, 1), (3, 3)), padding=1, groups=2)
+    check(*layer(rng, "NCHW", (height, 9), (2, 1, 1), (5, 5)), padding=2, groups=2)
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -70,6 +72,8 @@ def test_heights_around_those_in_registers(rng, height):
     ("group", "kernel", "options"),
     [
         ((9, 1, 2), (5, 5), {"padding": 2, "dilation": (3, 2)}),
+        ((3, 1, 1), (3, 3), {"padding": 2, "dilation": 2, "stride": (1, 2)}),
+        ((5, 1, 3), (2, 4), {"padding": 1, "stride": (3, 2)}),
         ((5, 4, 4), (3, 3), {"padding": 1, "stride": 2}),
         ((3, 7, 7), (2, 3), {"padding": (3, 4), "conv_mode": "convolution"}),
         ((1, 3, 3), (15, 15), {"padding": 7}),

@@ -23,7 +23,7 @@ from megarray.plans.windows import Sweep
 
 TASK_NANOSECONDS = 3_000
 TILES_PER_THREAD = 8
-PREFETCH_BYTES = 512
+PREFETCH_BYTES = 1024
 SHORT_ROW_BYTES = 4096  # too short for the processor to find a stream in
 MAX_PREFETCHES = 32
 
@@ -123,6 +123,14 @@ class Pattern(NamedTuple):
             ]
             for order in self._orders(lanes)
         ]
+
+    def taps(self, count: int, read: Callable[[int], Sequence[Value]]) -> list[Value]:
+        """The vectors under ``count`` columns of a window, if each plane is a phase of its stride.
+
+        ``read(tap)`` gives the sources that start at a column. They serve the next phases too.
+        """
+        firsts = range(0, count, len(self.picks))
+        return [vectors[0] for first in firsts for vectors in self.apply(read(first))][:count]
 
 
 @contextmanager

@@ -14,6 +14,7 @@ TALL_FROM = 10  # words of a filter. With fewer, 14 rows are not worth their com
 MAX_STEPS = 32  # the words of a filter's column that are unrolled
 MAX_SHUFFLED = 32  # words of the image from one output pixel to the next
 MAX_IN_PLACE_PRODUCTS = 64  # of one output and one tap
+MAX_STREAMED = 9  # weights of a filter
 MAX_POINTERS = 16  # to rows that are read in place
 
 
@@ -62,6 +63,7 @@ class Method(NamedTuple):
     in_place: bool  # the image is not staged, and each tap is shuffled as it is read
     by_pixel: bool  # the stride is left to the loop over the output, not to ``pattern``
     pattern: Pattern  # from a row of the image to planes that line up with the output
+    streamed: int  # the filter's width, if all its weights stay in registers; else 0
     height: int  # output rows in registers
     steps: int  # words of a filter's column that one tap takes
     row_stride: int  # rows of words from one output to the next
@@ -130,6 +132,9 @@ def choose(plan: ConvPlan, words: Words, sizes: Sizes) -> Method:
     shuffled_stride = 1 if by_pixel else stride
     pattern = _pattern(sizes, shuffled_stride, 1)
     in_place = _suits_reading_in_place(words, sizes, pattern)
+    streams = in_place and sizes.inputs == 1 and sizes.lines <= MAX_STREAMED and not words.exact
+    if streams and plan.cols.dilation == 1:
+        pattern = _pattern(sizes, shuffled_stride, min(shuffled_stride, plan.cols.kernel))
     new_rows = min(sizes.row_step, words.rows)
     return Method(
         words=words,
@@ -137,7 +142,8 @@ def choose(plan: ConvPlan, words: Words, sizes: Sizes) -> Method:
         in_place=in_place,
         by_pixel=by_pixel,
         pattern=pattern if in_place else _staged_pattern(plan, words, sizes, shuffled_stride),
-        height=_height(sizes, row_stride if in_place else 1),
+        streamed=plan.cols.kernel if streams else 0,
+        height=1 if streams else _height(sizes, row_stride if in_place else 1),
         steps=max(n for n in range(1, MAX_STEPS + 1) if sizes.column % n == 0),
         row_stride=row_stride,
         step_stride=max(1, words.rows // sizes.row_step),

@@ -1,7 +1,7 @@
 """Where direct convolution finds its pixels: in a staged copy of a tile, or in the image."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -15,7 +15,8 @@ from megarray.cpu.sliding import PaddedPlanes, prefetch, runs, strips
 
 IMAGES, WEIGHTS, TAPS = range(FIRST_ARRAY, FIRST_ARRAY + 3)
 
-# From a tap's offset to a function that gives a row under it, as a vector for each input.
+# ``reader(tap's offset)(row)`` gives a vector for each input. For streamed sums,
+# ``reader(first row)(row)`` gives one for each column of the filter.
 Reader = Callable[[Value], Callable[[int], list[Value]]]
 
 
@@ -65,46 +66,83 @@ class Source:
 class InPlace(Source):
     """Masks are the padding at the sides."""
 
-    def _row(self, tile: Tile, y: Value, left: Value) -> Pointer:
-        start = self.xp.variable(self.images.address(tile.number, y, left))
+    def __init__(self, xp: Lanes, call: Call, method: Method) -> None:
+        super().__init__(xp, call, method)
+        self.row_step = call.integer("row_step") * self.dilation
+
+    def row(self, plane: Value, y: Value, column: Value) -> Pointer:
+        start = self.xp.variable(self.images.address(plane, y, column))
         with self.xp.when(~self.images.has_row(y)):
             start.value = self.scratch
         return opaque(start.value)
 
+    def masks(self, column: Value) -> list[Value]:
+        return [self.images.inside(column + k * self.lanes) for k in range(self.vectors)]
+
+    def load(self, first: Pointer, masks: list[Value]) -> list[Value]:
+        loaded = (
+            load_where(first + k * self.lanes, m, self.images.fill) for k, m in enumerate(masks)
+        )
+        return [self.method.words.pushed(self.xp, x, x) for x in loaded]
+
+    @contextmanager
+    def places(self, tile: Tile) -> Iterator[tuple[Value, Value, Value, Value]]:
+        """Loop over strips, as their offset in the image's row and in a run of it, and ``Strip``'s
+        ``at`` and ``room``."""
+        with runs(self.xp, self.call, tile.cols, self.out_pixel) as (run, length):
+            with strips(self.xp, self.method.pattern, self.lanes, length) as (source, target):
+                offset = run * self.stride * self.pixel + source
+                yield offset, source, run * self.out_pixel + target, length - target
+
+    def groups(self, tile: Tile) -> AbstractContextManager[Value | int]:
+        return nullcontext(0) if self.method.channels_last else self.xp.loop(0, tile.groups)
+
     @contextmanager
     def strips(self, tile: Tile, first_row: Value) -> Iterator[Strip]:
         """Loop over the strips of the output rows that are summed together."""
-        xp, method = self.xp, self.method
-        row_step, plane_size, prefetches = self.call.integers("row_step plane_size prefetches")
-        (top, left), step = self.corner(tile), row_step * self.dilation
+        method, step, (top, left) = self.method, self.row_step, self.corner(tile)
+        plane_size, prefetches = self.call.integers("plane_size prefetches")
         top, fresh = top + first_row * method.row_stride * step, method.height * method.row_stride
         rows = fresh - method.row_stride + method.steps
-        starts = [self._row(tile, top + row * step, left) for row in range(rows)]
+        starts = [self.row(tile.number, top + row * step, left) for row in range(rows)]
         below = self.images.address(tile.number, top + rows * step)
         passed = method.pattern.steps(self.lanes)[0] * (2 if method.by_pixel else 1)
-        with runs(xp, self.call, tile.cols, self.out_pixel) as (run, length):
-            with strips(xp, method.pattern, self.lanes, length) as (source, target):
-                at = run * self.stride * self.pixel + source
-                with xp.when(prefetches == 1):  # a share of the next rows, in the order of memory
-                    prefetch(below + (left + at + source * method.by_pixel) * fresh, passed * fresh)
-                with nullcontext(0) if method.channels_last else xp.loop(0, tile.groups) as group:
-                    reader = partial(self._reader, starts, left + at, at + group * plane_size)
-                    yield Strip(group, run * self.out_pixel + target, length - target, reader)
+        with self.places(tile) as (offset, in_run, at, room):
+            with self.xp.when(prefetches == 1):  # a share of the next rows, in the order of memory
+                prefetch(below + (left + offset + in_run * method.by_pixel) * fresh, passed * fresh)
+            with self.groups(tile) as group:
+                reader = partial(self._tap, starts, left + offset, offset + group * plane_size)
+                yield Strip(group, at, room, reader)
 
-    def _reader(
+    def _tap(
         self, starts: list[Pointer], column: Value, offset: Value, tap: Value
     ) -> Callable[[int], list[Value]]:
-        images, lanes, method, at = self.images, self.lanes, self.method, opaque(offset + tap)
-        masks = [images.inside(column + tap + k * lanes) for k in range(self.vectors)]
+        at, masks, apply = opaque(offset + tap), self.masks(column + tap), self.method.pattern.apply
+        return cache(lambda row: [plane[0] for plane in apply(self.load(starts[row] + at, masks))])
 
-        @cache
-        def read(row: int) -> list[Value]:
-            first = starts[row] + at
-            loaded = (load_where(first + k * lanes, m, images.fill) for k, m in enumerate(masks))
-            words = [method.words.pushed(self.xp, x, x) for x in loaded]
-            return [vectors[0] for vectors in method.pattern.apply(words)]
 
-        return read
+class Columns(InPlace):
+    """The image in place, a row of all the filter's columns at a time."""
+
+    @contextmanager
+    def strips(self, tile: Tile, first_row: Value) -> Iterator[Strip]:
+        """Loop over the strips of a whole tile."""
+        method, (top, left) = self.method, self.corner(tile)
+        spacing = self.call.integer("col_dilation") * self.pixel
+        with self.places(tile) as (offset, _, at, room):
+            masks = [self.masks(left + offset + j * spacing) for j in range(method.streamed)]
+            with self.groups(tile) as group:
+
+                def read(first: Value, row: int) -> list[Value]:
+                    y = top + (first + row) * self.row_step
+                    start = self.row(tile.number + group, y, left + offset)
+                    for j in range(2 if method.by_pixel else 1):
+                        self.images.prefetch(start + j * self.pixel)
+                    return method.pattern.taps(
+                        method.streamed, lambda j: self.load(start + j * spacing, masks[j])
+                    )
+
+                yield Strip(group, at, room, lambda first: partial(read, first))
 
 
 class Staged(Source):

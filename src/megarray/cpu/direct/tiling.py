@@ -18,10 +18,11 @@ from megarray.plans.products import ConvPlan
 
 TILE_BYTES = 24 << 10
 ROW_BYTES = 64 << 10  # of a tile that is read in place
+STREAMED_ROWS = 14  # of the image, at least, in a tile that is streamed
 LEAST_VECTORS = 16  # of a staged row of all planes
 HALO = 4  # a staged tile is at least so many times as wide as what it shares with the next
 CACHED_BYTES = 1 << 20  # of images and result together
-STREAMED_BYTES = 8 << 20
+DISTANT_BYTES = 8 << 20
 
 
 class Tiles(NamedTuple):
@@ -39,9 +40,10 @@ def _in_place(plan: ConvPlan, sizes: Sizes, method: Method, widest: int) -> Tile
     step, plane_size = cols.stride * sizes.pixel * size, rows.size * cols.size
     widest = min(widest, ROW_BYTES // step)
     chunk = sliding.tile_width(cols.outputs, widest, sizes.out_pixel, method.given(sizes.lanes))
-    band = even_part(sizes.series_rows, TILE_BYTES // (chunk * step * rows.stride), method.height)
+    tallest = max(TILE_BYTES // (chunk * step), STREAMED_ROWS if method.streamed else 0)
+    band = even_part(sizes.series_rows, tallest // rows.stride, method.height)
     stack = even_part(sizes.groups, TILE_BYTES // (plane_size * size))
-    span = (chunk * cols.stride + cols.span) * sizes.pixel + 2 * sizes.lanes
+    span = (chunk * cols.stride + cols.span) * sizes.pixel + 4 * sizes.lanes
     taps = np.outer(range(cols.kernel), [cols.dilation * sizes.pixel, 1])
     scratch_words = (stack - 1) * plane_size + span
     return Tiles(stack, band, chunk, scratch_words, taps, {"plane_size": plane_size})
@@ -73,11 +75,20 @@ def _staged(plan: ConvPlan, sizes: Sizes, method: Method, widest: int) -> Tiles:
     return Tiles(1, band, chunk, planes * plane_pitch + sizes.lanes, taps, numbers)
 
 
-def _prefetches(plan: ConvPlan, row_bytes: int) -> bool:
+def _prefetching(plan: ConvPlan, sizes: Sizes, method: Method, tiles: Tiles) -> dict[str, int]:
     """The processor's own prefetching does for long rows, unless they come from afar."""
     read = plan.batch * plan.in_channels * plan.rows.size * plan.cols.size
     moved = read * plan.left.dtype.itemsize + math.prod(plan.out_shape) * plan.out_dtype.itemsize
-    return moved > (CACHED_BYTES if row_bytes <= sliding.SHORT_ROW_BYTES else STREAMED_BYTES)
+    is_short = (
+        plan.cols.size * sizes.pixel * method.words.element.itemsize <= sliding.SHORT_ROW_BYTES
+    )
+    tile_size = tiles.stack * tiles.band * tiles.chunk * sizes.out_pixel
+    return {
+        "prefetches": moved > (CACHED_BYTES if is_short and not method.streamed else DISTANT_BYTES),
+        "out_prefetch_distance": tile_size
+        if is_short
+        else sliding.PREFETCH_BYTES // plan.out_dtype.itemsize,
+    }
 
 
 def lay_out(
@@ -88,14 +99,16 @@ def lay_out(
     planes, series = plan.batch * sizes.groups, min(rows.dilation, rows.outputs)
     vectors = ceil_div(cols.outputs * sizes.out_pixel, sizes.lanes) * sizes.out_planes
     nanoseconds = planes * rows.outputs * vectors * (1.5 + 0.16 * sizes.lines)
-    blocks = planes * series * ceil_div(sizes.series_rows, method.height)
+    block = STREAMED_ROWS if method.streamed else method.height
+    blocks = planes * series * ceil_div(sizes.series_rows, block)
     widest = sliding.shared_width(cols.outputs, blocks, nanoseconds, threads)
     tiles = (_in_place if method.in_place else _staged)(plan, sizes, method, widest)
     extents = (plan.batch, sizes.groups, series, sizes.series_rows, cols.outputs)
-    tile_rows = min(tiles.band * rows.stride, rows.size)
+    tile_rows = tiles.stack * min(tiles.band * rows.stride, rows.size)
     return np.multiply(tiles.taps, [1, weight_pitch], dtype=INT64, order="C"), {
         **sizes._asdict(),
         **tiles.numbers,
+        **_prefetching(plan, sizes, method, tiles),
         **sliding.image_numbers(
             planes * sizes.in_planes, rows, cols, sizes.pixel, element, tile_rows
         ),
@@ -108,6 +121,5 @@ def lay_out(
         "by_pixel": method.by_pixel,
         "full_series": (rows.outputs - 1) % rows.dilation + 1,  # the rest have one row fewer
         "advance": method.given(sizes.lanes) % sizes.out_pixel,
-        "prefetches": _prefetches(plan, cols.size * sizes.pixel * element.itemsize),
         "zero_point": plan.left.zero_point,
     }

@@ -22,6 +22,7 @@ from megarray.quantized import qint8, quint8, zero_point
 
 MAX_UNROLLED = 7  # the taps of longer windows are a loop
 MAX_SHUFFLED_STRIDE = 8
+MAX_PHASES = 3  # at longer strides it is cheaper to combine every window and keep a few
 MAX_ONE_PASS_LOADS = 7  # of one row of a strip. Each needs a mask.
 MAX_FLOAT32_TAPS = 32  # along one axis; longer sums drift
 TILE_BYTES = 16 << 10
@@ -72,10 +73,11 @@ def _method(plan: PoolPlan, pixel: int, total: DType, real: DType) -> Method:
     rows, cols, target = plan.rows, plan.cols, current_target()
     lanes, pattern = target.vector_bytes // total.itemsize, Pattern()
     if 1 < cols.stride <= MAX_SHUFFLED_STRIDE and 2 * pixel <= lanes:
-        pattern = Pattern(cols.stride * pixel, (tuple(range(pixel)),))
-    is_small = (
-        rows.kernel <= MAX_UNROLLED and cols.kernel * pattern.sources(lanes) <= MAX_ONE_PASS_LOADS
-    )
+        phases = min(_unrolled(cols) or 1, cols.stride if cols.stride <= MAX_PHASES else 1)
+        picks = tuple(tuple(range(k * pixel, (k + 1) * pixel)) for k in range(phases))
+        pattern = Pattern(cols.stride * pixel, picks)
+    loads = ceil_div(cols.kernel, len(pattern.picks)) * pattern.sources(lanes)
+    is_small = max(rows.kernel, cols.kernel) <= MAX_UNROLLED and loads <= MAX_ONE_PASS_LOADS
     fills_lanes = cols.stride <= MAX_SHUFFLED_STRIDE or 2 * pixel > lanes
     return Method(
         mode="max" if plan.mode == "max" else "sum",

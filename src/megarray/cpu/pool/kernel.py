@@ -32,7 +32,7 @@ class Method(NamedTuple):
     new_rows: int  # those that the window above does not share
     cols: int  # the window's width, or 0 for a loop
     new_cols: int  # the taps of a row that no other strip reads first
-    pattern: Pattern  # keeps the pixels at which a window starts
+    pattern: Pattern  # picks the phases of the stride, or only the first, after combining
     one_pass: bool
 
 
@@ -98,9 +98,11 @@ class Pooling:
 
     def along(self, read: Callable[..., Value]) -> Value:
         """The windows of a strip, combined along a row that has vectors ``read(first, tap)``."""
-        cols, sources = self.method.cols, self.sources
+        cols, pattern, sources = self.method.cols, self.method.pattern, self.sources
+        if len(pattern.picks) > 1:
+            return self.merged(pattern.taps(cols, lambda tap: [read(k, tap) for k in sources]))
         every_window = [self.window(cols, self.width, partial(read, first)) for first in sources]
-        return self.method.pattern.apply(every_window)[0][0]
+        return pattern.apply(every_window)[0][0]
 
     @contextmanager
     def down(self, band: Band, read: Callable[[Value], Value]) -> Iterator[tuple[Value, Value]]:
@@ -119,7 +121,7 @@ class Pooling:
             yield row, self.merged(taken)
 
     def finisher(self, band: Band, widths: Value) -> Callable[..., Value]:
-        """``finish(row, total)``, for a strip whose windows hold ``widths`` columns of the image."""
+        """``finish(row, total)``, for windows that hold ``widths`` columns of the image."""
         xp, method = self.xp, self.method
         if method.mode == "max":
             return lambda row, total: xp.astype(total, method.encoding.dtype)

@@ -1,0 +1,138 @@
+"""The two ways in which direct convolution sums and stores the windows of a strip."""
+
+import itertools
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import NamedTuple
+
+from megarray.arrays import INT32, INT64
+from megarray.cpu.direct.method import Method
+from megarray.cpu.direct.sources import TAPS, WEIGHTS, Reader, Strip
+from megarray.cpu.epilogue import Channels, Ending, Store
+from megarray.cpu.simd import Call, Lanes, Pointer, Value
+from megarray.cpu.simd.opaque import opaque
+from megarray.cpu.sliding import each_width, prefetch
+
+
+class Outputs(NamedTuple):
+    """Where a strip's results go."""
+
+    channel: Value  # of the first lane
+    first: Value  # offset in the result
+    column: Value  # and in its row
+    rows: Value
+
+
+class Sums:
+    """What both ways share."""
+
+    def __init__(self, xp: Lanes, call: Call, method: Method, ending: Ending) -> None:
+        self.xp, self.call, self.method = xp, call, method
+        self.lanes, self.store = xp.lanes(method.words.dtype), Store(xp, call, ending)
+        self.zero = xp.constant(0, method.words.dtype, self.lanes)
+        self.total_type = (
+            (INT64 if ending.wide else INT32) if method.words.exact else self.zero.dtype
+        )
+        self.weights, self.pitch = (
+            call.array(WEIGHTS, self.zero.dtype),
+            call.integer("weight_pitch"),
+        )
+        width, pixel, dilation = call.integers("out_width out_pixel row_dilation")
+        self.out_step, self.prefetches = width * pixel * dilation, call.integer("prefetches") == 1
+
+    def weight(self, at: Pointer) -> Value:
+        lanes = self.lanes
+        return at.load(0, lanes) if self.method.channels_last else self.xp.splat(at.load(), lanes)
+
+    def channels(self, out: Outputs) -> Channels:
+        return self.store.channels(out.channel, self.lanes if self.method.channels_last else None)
+
+
+class Streamed(Sums):
+    """Keeps a small filter in registers, and adds each row to all the windows that hold it."""
+
+    def __call__(self, strip: Strip, out: Outputs) -> None:
+        each_width(self.xp, strip.room, self.lanes, partial(self._stream, strip.reader, out))
+
+    def _stream(self, reader: Reader, out: Outputs, count: Value | None) -> None:
+        xp, method, ahead = self.xp, self.method, self.call.integer("out_prefetch_distance")
+        height, width, stride = method.steps, method.streamed, method.row_stride
+        first, channels = opaque(self.weights + out.channel), self.channels(out)
+        weights = [self.weight(first + line * self.pitch) for line in range(height * width)]
+
+        def added(sums: list[Value], top: Value, rows: range) -> list[Value]:
+            """``sums`` are of the window at ``top`` and those below it."""
+            for i in rows:
+                for j, pixels in enumerate(reader(top)(i)):
+                    for k in range(i // stride + 1):
+                        sums[k] = xp.fma(pixels, weights[(i - k * stride) * width + j], sums[k])
+            return sums
+
+        shared = max(0, height - stride)
+        begun = added([self.zero] * ((height - 1) // stride), xp.index(0), range(shared))
+        pending = [xp.variable(total) for total in begun]
+        with xp.loop(0, out.rows) as row:
+            sums = [*(total.value for total in pending), self.zero]
+            total, *unfinished = added(sums, row * stride, range(shared, height))
+            for variable, value in zip(pending, unfinished, strict=True):
+                variable.value = value
+            at = out.first + row * self.out_step
+            with xp.when(self.prefetches, likely=False):
+                self.store.out.prefetch(at + ahead, write=True)
+            self.store(at, total, channels, count)
+
+
+def _products(method: Method, registers: int) -> list[tuple[int, int, int, int]]:
+    """A tap's (row of pixels, input, word of the filter, output row), in the order that needs the
+    fewest registers."""
+    axes = map(range, (method.inputs, method.steps, method.height))
+    products = [
+        (output * method.row_stride + step * method.step_stride, c, step, output)
+        for c, step, output in itertools.product(*axes)
+    ]
+    if method.inputs * method.steps + method.height + 2 <= registers:
+        return sorted(products)  # keep the weights, and use each row up at once
+    return sorted(products, key=lambda p: (p[1], p[0] % method.row_stride, p[2]))
+
+
+class Blocked(Sums):
+    """Keeps the sums of several rows in registers, so that they share what they load."""
+
+    def __init__(self, xp: Lanes, call: Call, method: Method, ending: Ending) -> None:
+        super().__init__(xp, call, method, ending)
+        self.taps, self.step_pitch = (
+            call.array(TAPS, INT64),
+            call.integer("col_kernel") * self.pitch,
+        )
+        self.lines, self.tap_count = call.integers("lines tap_count")
+
+    def __call__(self, strip: Strip, out: Outputs) -> None:
+        xp, height = self.xp, self.method.height
+        totals = self._totals(strip.reader, opaque(self.weights + out.channel))
+        with xp.when(self.prefetches):  # a share of the next rows, in the order of memory
+            ahead = out.first + height * self.out_step + (height - 1) * out.column
+            prefetch(self.store.out + ahead, height * self.lanes, write=True)
+        each_width(xp, strip.room, self.lanes, partial(self._finish, totals, out))
+
+    def _totals(self, reader: Reader, weights: Pointer) -> list[Value]:
+        xp, method, taps = self.xp, self.method, self.taps
+        start = self.weight(weights + self.lines * self.pitch) if method.words.exact else self.zero
+        totals = [xp.variable(start) for _ in range(method.height)]
+        with xp.loop(0, 2 * self.tap_count, 2) as tap:
+            pixels, line = reader(taps.load(tap)), weights + taps.load(tap + 1)
+            weight = cache(lambda k: self.weight(line + k * self.step_pitch))
+            sums = [total.value for total in totals]
+            for row, c, step, r in _products(method, xp.target.registers):
+                factors = pixels(row)[c], weight(c * method.steps + step)
+                sums[r] = method.words.multiply_add(xp, sums[r], *factors)
+            for total, value in zip(totals, sums, strict=True):
+                total.value = value
+        return [xp.astype(opaque(total.value), self.total_type) for total in totals]
+
+    def _finish(self, totals: list[Value], out: Outputs, count: Value | None) -> None:
+        first, channels = opaque(out.first), self.channels(out)
+        with ExitStack() as nested:
+            for row, total in enumerate(totals):
+                if row:
+                    nested.enter_context(self.xp.when(out.rows > row, likely=True))
+                self.store(first + row * self.out_step, total, channels, count)
