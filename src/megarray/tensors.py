@@ -1,7 +1,7 @@
 """PyTorch tensors, as NumPy or CuPy views of their memory. PyTorch is never imported here."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -13,13 +13,24 @@ def is_tensor(x: Any) -> bool:
     return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def is_compiling() -> bool:
+    """Whether ``torch.compile`` is tracing this code, with its own stand-in for NumPy."""
+    compiler = sys.modules.get("torch.compiler")
+    return compiler is not None and compiler.is_dynamo_compiling()
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """``function``, which ``torch.compile`` is to run as it is."""
+    return sys.modules["torch"].compiler.disable(function)
+
+
 def _has_tangent(tensor: Array) -> bool:
     return sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def host_view(x: Any) -> Array | None:
     """The memory of an ordinary CPU tensor as a NumPy array, or None for anything else."""
-    if not is_tensor(x) or not x.is_cpu:
+    if not is_tensor(x) or is_compiling() or not x.is_cpu:
         return None
     try:
         return None if _has_tangent(x) else x.numpy()  # a third of DLPack's cost

@@ -36,7 +36,7 @@ LONG_CALLS = {
     "pool": lambda: megarray.avg_pool2d(zeros(1, 1, 12_000, 12_000), 2001, 1),
     "reduce": lambda: megarray.sum(np.broadcast_to(zeros(10**6), (10**6, 10**6))),
     "dct": lambda: megarray.dct_channel_select(
-        zeros(8, 1, 8192, 8192, dtype="u1"), block_size=4096
+        zeros(16, 1, 8192, 8192, dtype="u1"), block_size=1024
     ),
     "array API": lambda: megarray.config_context(kernels=False)(LONG_CALLS["warp"])(),
 }
@@ -79,8 +79,9 @@ def forever(function):
 
 @contextmanager
 def ctrl_c_after(seconds):
-    """Interrupt the block as Ctrl-C does, by a timer that needs no GIL, and go on after it."""
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    """Send Ctrl-C's signal into the block, and go on after it."""
+    signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     with suppress(KeyboardInterrupt):
         signal.setitimer(signal.ITIMER_REAL, seconds)
         yield
@@ -130,11 +131,13 @@ def forks(*names):
 def interrupt(*names):
     """How long each call goes on after Ctrl-C, and then what ordinary calls give."""
     delays = {}
+    faulthandler.dump_traceback_later(10, exit=True)
     for name in names:
         start = time.monotonic()
         with ctrl_c_after(0.7):
             LONG_CALLS[name]()
         delays[name] = time.monotonic() - start - 0.7
+    faulthandler.cancel_dump_traceback_later()
     return {"delays": delays, "digests": digests(["warp", "reduce"])}
 
 

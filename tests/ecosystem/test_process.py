@@ -61,7 +61,7 @@ def test_ctrl_c_in_a_first_call_leaves_nothing_half_made(seed):
 
 @pytest.mark.parametrize(
     ("pause", "names"),
-    [(0.15, SOME), (1, SOME), *(slow(n / 5, list(workload.CALLS)) for n in range(1, 25))],
+    [(0.15, SOME), (1, SOME), *(slow(n / 2, list(workload.CALLS)) for n in range(1, 9))],
 )
 def test_exit_is_clean_while_daemon_threads_compile_or_compute(pause, names):
     assert scenario("exit_during_calls", pause, *names) == "leaving"

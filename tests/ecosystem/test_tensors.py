@@ -202,6 +202,23 @@ def test_quantization_round_trip_stays_in_tensors(layer):
     assert_matches(megarray.dequantize(levels), weight, atol=max(qtype.scale) / 2, like=weight)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:Dynamo detected")
+def test_torch_compile_runs_a_call_between_its_graphs(layer):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    def network(images, weight, bias):
+        return megarray.sum(megarray.conv2d(images.sin(), weight, bias).cos(), (2, 3))
+
+    dispatch.prepared.cache_clear()
+    assert torch.equal(torch.compile(network, backend=backend)(*layer), network(*layer))
+    assert [len(graph.graph.nodes) for graph in graphs] == [3, 3]  # input, sin or cos, output
+
+
 class Crops(torch.utils.data.Dataset):
     """Large enough for threads, and with a prepacked weight that workers have to receive."""
 

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import dask.array as da
 
-from megarray.arrays import UINT64, Array, Shape, namespace
-from megarray.formulas.reduction import Conversion, Numbers, convert, convert_digits
-from megarray.formulas.rounding import outside_int32
+from megarray.arrays import UINT64, Array, Shape
+from megarray.generic.reduce import finished
 from megarray.lazy.graphs import Cuts, Graph, Runner
 from megarray.lazy.trees import joined
 from megarray.plans.reduce import ReducePlan
@@ -29,7 +28,7 @@ def _by_chunk(plan: ReducePlan, graph: Graph, x: da.Array) -> da.Array:
 
 
 def _totals(plan: ReducePlan, graph: Graph, x: da.Array) -> da.Array:
-    """The totals that ``convert`` takes, with the reduced axes kept."""
+    """The totals that ``finished`` takes, with the reduced axes kept."""
     mode, qtype = "sum" if plan.mode == "mean" else plan.mode, plan.qtype
     if qtype is not None and mode != "product":
         # Sums stay in units of the scale, and extremes stay as they are stored.
@@ -39,12 +38,7 @@ def _totals(plan: ReducePlan, graph: Graph, x: da.Array) -> da.Array:
 
 
 def _convert(_: Runner, plan: ReducePlan, total: Array, low: Array = None) -> Array:
-    xp = namespace(total)
-    if low is not None:
-        return convert_digits(xp, plan, total, low)
-    if plan.must_fit and xp.any(outside_int32(xp, total)):
-        raise plan.overflow_error()
-    return convert(xp, Conversion.of(plan), total, Numbers.of(plan))
+    return finished(plan, total, low)
 
 
 def _in_stages(plan: ReducePlan, graph: Graph, x: da.Array) -> da.Array:

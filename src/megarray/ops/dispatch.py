@@ -169,6 +169,8 @@ def _call_anywhere(
     device: Any,
     settings: config.Settings,
 ) -> Any:
+    if tensors.is_compiling():
+        return tensors.uncompiled(call)(operator, options, operands, device)
     op, names = operator.name, _names(operator, len(operands))
     device = None if device is None else config.checked_device(op, device)
     operands = [as_operand(op, name, x) for name, x in zip(names, operands, strict=True)]

@@ -8,6 +8,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+from megarray.cpu.simd.interrupts import uninterrupted
 from megarray.cpu.simd.lanes import Lanes
 from megarray.cpu.simd.targets import Target, current_target, machine
 
@@ -73,7 +74,9 @@ class Code:
         self, body: Callable[..., None], parameters: Sequence[ir.Type], quick: bool = False
     ) -> None:
         target = current_target()
-        image = translate(trace(body, parameters, target), target, quick)
-        library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-        self._library = library.export_symbol(ENTRY).link(_linker(), f"k{next(_library_numbers)}")
+        source, name = trace(body, parameters, target), f"k{next(_library_numbers)}"
+        with uninterrupted():
+            image = translate(source, target, quick)
+            library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+            self._library = library.export_symbol(ENTRY).link(_linker(), name)
         self.address: int = self._library[ENTRY]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from megarray.cpu.simd.interrupts import uninterrupted
 from megarray.locks import SETUP_LOCK
 
 # LLVM does not say what a named processor can do. Compiling these shows most of it.
@@ -104,5 +105,5 @@ def _detected_target() -> Target:
 @cache
 def current_target() -> Target:
     """This processor, or the lesser one that ``MEGARRAY_CPU`` names."""
-    with SETUP_LOCK:
+    with SETUP_LOCK, uninterrupted():
         return _detected_target()
