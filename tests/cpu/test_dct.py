@@ -143,3 +143,8 @@ def test_results_do_not_depend_on_the_threads(rng):
             coefficients = megarray.dct_channel_select(x)
             found.append((coefficients, megarray.idct_channel_select(coefficients)))
     assert all(np.array_equal(a, b) for pair in found for a, b in zip(pair, found[0], strict=True))
+
+
+@pytest.mark.parametrize("size", [16, 96])
+def test_views_of_interleaved_channels(rng, size):
+    check("dct", guarded(random(rng, (1, size, size, 3), "uint8"), "after").transpose(0, 3, 1, 2))

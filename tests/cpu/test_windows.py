@@ -188,3 +188,14 @@ def test_fold_keeps_nan_to_its_pixel():
     columns = np.ones((1, 4, 9), "float32")
     columns[0, 0, 3] = np.nan
     assert np.argwhere(np.isnan(megarray.col2im(columns, 4, 2))).tolist() == [[0, 0, 1, 0]]
+
+
+def test_views_of_interleaved_channels(rng):
+    check_windows(random(rng, (1, 80, 81, 3), "float32")[..., ::-1].transpose(0, 3, 1, 2), 3, 1)
+
+
+@pytest.mark.slow
+def test_columns_over_two_gibibytes(rng):
+    x = random(rng, (1, 1, 16_000, 16_000), "uint8")
+    columns = megarray.im2col(x, 3, padding=1)
+    assert np.array_equal(columns[0, 8].reshape(x.shape[2:])[:-1, :-1], x[0, 0, 1:, 1:])

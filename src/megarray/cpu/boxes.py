@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from megarray.arrays import DType
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu import sizes
 from megarray.cpu.simd import Call, Lanes, Value
 from megarray.cpu.sizes import ceil_div
 
@@ -22,9 +22,8 @@ class Span:
 
 
 def odd_lines(count: int, dtype: DType) -> int:
-    """A pitch of ``count`` elements or more that spreads rows over all the sets of a cache."""
-    line = CACHE_LINE // dtype.itemsize
-    return (ceil_div(count, line) | 1) * line
+    """``sizes.odd_lines`` in elements."""
+    return sizes.odd_lines(count * dtype.itemsize) // dtype.itemsize
 
 
 def halved(

@@ -16,9 +16,10 @@ from megarray.arrays import FLOAT64, INT64, Array, DType
 from megarray.cpu import large_blocks
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.phases import read_phases
+from megarray.cpu.planar import planar
 from megarray.cpu.results import allocator
 from megarray.cpu.runs import PREFETCH_BYTES, copiers, vectors
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
+from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
 from megarray.cpu.simd.shuffles import interleave
 from megarray.cpu.sizes import ceil_div
 from megarray.cpu.strips import (
@@ -112,7 +113,7 @@ def _store(strip: Strip, step: Pointer, encoding: Encoding, pack: int, finite: b
             _store_pack(xp, target + x * pack, stored, count)
 
 
-@traced
+@traced_quickly
 def _dct(
     xp: Lanes,
     call: Call,
@@ -172,7 +173,8 @@ def prepare(plan: DctPlan, threads: int) -> Kernel | None:
     reaches = tuple(sorted({1, ceil_div(block, 2), block})) if pruned else (block,)
     scale, zero_point = scale_and_zero(plan.out_type)
     launch = _dct(layout, plan.dtype, Encoding.of(plan.out_type), pack, reaches).bind(
-        **strip_parameters(plan, layout, masks, threads, sets),
+        threads=threads,
+        **strip_parameters(plan, layout, masks, sets),
         scale=scale,
         zero_point=zero_point,
     )
@@ -181,7 +183,7 @@ def prepare(plan: DctPlan, threads: int) -> Kernel | None:
 
     def run(images: Array) -> Array:
         out = new_result()
-        launch(images, out, steps, places, basis)
+        launch(planar(images), out, steps, places, basis)
         return out
 
     return Kernel("cpu.dct", run)

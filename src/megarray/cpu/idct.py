@@ -4,10 +4,11 @@ import numpy as np
 
 from megarray.arrays import INT64, Array, DType
 from megarray.cpu import large_blocks
+from megarray.cpu.contiguous import contiguous
 from megarray.cpu.phases import write_phases
 from megarray.cpu.results import allocator
 from megarray.cpu.runs import PREFETCH_BYTES, vectors
-from megarray.cpu.simd import Call, Lanes, Pointer, traced
+from megarray.cpu.simd import Call, Lanes, Pointer, traced_quickly
 from megarray.cpu.strips import (
     MAX_UNROLLED_BLOCK,
     Layout,
@@ -50,7 +51,7 @@ def _transform(strip: Strip) -> None:
         write_phases(pixels, block, strip.transformed(inverse_dct, coefficients, block))
 
 
-@traced
+@traced_quickly
 def _idct(xp: Lanes, call: Call, layout: Layout, dtype: DType) -> None:
     with call.tasks() as task:
         strip = Strip(xp, call, layout, task)
@@ -71,13 +72,15 @@ def prepare(plan: InverseDctPlan, threads: int) -> Kernel | None:
         return None
     layout, masks = Layout(plan.block, plan.real), channel_masks(plan)
     origins = np.array(plan.origins[: len(masks) * plan.block**2], INT64)
-    launch = _idct(layout, plan.dtype).bind(**strip_parameters(plan, layout, masks, threads))
+    launch = _idct(layout, plan.dtype).bind(
+        threads=threads, **strip_parameters(plan, layout, masks)
+    )
     basis = large_blocks.weights(dct_basis(plan.block).T, plan.real)
     new_result = allocator(plan.out_shape, plan.out_dtype)
 
     def run(coefficients: Array) -> Array:
         out = new_result()
-        launch(np.ascontiguousarray(coefficients), out, origins, basis)
+        launch(contiguous(coefficients), out, origins, basis)
         return out
 
     return Kernel("cpu.idct", run)

@@ -27,7 +27,6 @@ Transform = Callable[[Basis, Sequence[Value]], list[Value]]
 
 MAX_UNROLLED_BLOCK = 32
 MAX_BLOCK = 128
-MAX_SCRATCH_BYTES = 80 << 20  # of all threads
 STRIP_BYTES = 256 << 10  # of coefficients: each of their many planes needs a long run
 WIDEST_VECTOR = 16  # in blocks
 LEAST_BLOCKS, MOST_BLOCKS = 64, 1024
@@ -78,7 +77,7 @@ def channel_masks(plan: BlockPlan, pack: int = 1) -> Masks:
 
 
 def strip_parameters(
-    plan: BlockPlan, layout: Layout, masks: Masks, threads: int, sets: int = 1
+    plan: BlockPlan, layout: Layout, masks: Masks, sets: int = 1
 ) -> dict[str, int]:
     """The arguments of ``bind`` for strips with so many ``sets`` of lines.
 
@@ -93,7 +92,6 @@ def strip_parameters(
     return {
         **box_parameters((images, blocks), box),
         "nanoseconds": pixels * (plan.block + 8) * layout.real.itemsize // 500,
-        "threads": min(threads, MAX_SCRATCH_BYTES // scratch),
         "scratch": scratch,
         "uncached": is_uncached(plan),
         "period": len(masks),

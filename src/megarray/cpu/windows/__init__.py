@@ -14,6 +14,7 @@ from megarray.arrays import Array
 from megarray.cpu.boxes import MAX_INDEX, box_parameters
 from megarray.cpu.permute import mover
 from megarray.cpu.phases import SHUFFLED_STEP, phases_at_once
+from megarray.cpu.planar import planar
 from megarray.cpu.results import allocator, is_uncached
 from megarray.cpu.simd import Launch
 from megarray.cpu.sizes import ceil_div
@@ -90,7 +91,7 @@ def prepare(plan: WindowsPlan, threads: int) -> Kernel | None:
 
     def run(images: Array) -> Array:
         out = new_result()
-        launch(images.reshape(shape), out)
+        launch(planar(images).reshape(shape), out)
         return out
 
     return Kernel("cpu.windows", run)
