@@ -106,6 +106,18 @@ def test_a_bias_near_the_end_of_int32_is_added_in_64_bits(rng):
         megarray.conv2d(inp, weight, bias, format="NHWC")
 
 
+def test_threads_that_share_a_block_keep_each_group_s_zero_points_apart(rng):
+    inp, weight = layer(
+        rng, "NHWC", (1, 16 * 32, 7, 7), 16 * 200, (1, 1), ["quint8"] * 2, groups=16
+    )
+    operands = inp, megarray.prepack(weight)
+    expected = check("conv2d", "gemm", inp, weight, groups=16, format="NHWC").values
+    with forced("conv2d", "gemm"), megarray.config_context(threads=5):
+        for _ in range(100):
+            out = megarray.conv2d(*operands, groups=16, format="NHWC")
+            np.testing.assert_array_equal(out.values, expected)
+
+
 def test_a_wide_dilation_needs_little_scratch(rng):
     inp, weight = layer(rng, "NHWC", (1, 64, 3, 8), 16, (3, 3))
     with forced("conv2d", "gemm"):

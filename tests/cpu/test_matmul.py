@@ -7,7 +7,7 @@ import megarray
 from megarray.cpu.simd import current_target
 from tests import reference
 from tests.cpu.products import check, forced, per_channel
-from tests.support.arrays import make_type, random
+from tests.support.arrays import cropped, make_type, random, strided
 from tests.support.compare import assert_matches
 from tests.support.kernels import ran
 
@@ -101,6 +101,13 @@ def test_byte_sums_beyond_32_bits_are_exact_or_raise(algorithm):
             megarray.matmul(a, b)
 
 
+def test_the_longest_int16_dot_product_is_exact():
+    line = np.full(1 << 23, -32768, "int16")
+    line[0] = 1
+    with forced("matmul", "dots"):
+        assert megarray.matmul(line, line) == 2**53 - 2**30 + 1
+
+
 @has_masks
 @pytest.mark.parametrize("types", [TYPES[0], TYPES[1], TYPES[7], TYPES[9]], ids="-".join)
 def test_tiny_matrices(rng, types):
@@ -110,12 +117,12 @@ def test_tiny_matrices(rng, types):
     check("matmul", "tiny", *operands(rng, types, 30_001, 3, 3))
 
 
-@pytest.mark.parametrize("size", [(1, 40, 90), (90, 40, 1), (3, 90, 2), (70, 80, 90)], ids=str)
+@pytest.mark.parametrize("size", [(1, 40, 90), (90, 40, 1), (3, 90, 2), (170, 100, 170)], ids=str)
 @pytest.mark.parametrize("types", [TYPES[0], TYPES[5]], ids="-".join)
-def test_transposed_views_give_the_same_product(rng, size, types):
+def test_views_give_the_same_product(rng, size, types):
     a, b, *_ = operands(rng, types, *size)
-    for left in a, np.asfortranarray(a):
-        for right in b, np.asfortranarray(b), megarray.prepack(np.asfortranarray(b)):
+    for left in a, np.asfortranarray(a), cropped(a):
+        for right in b, np.asfortranarray(b), strided(b), megarray.prepack(np.asfortranarray(b)):
             assert_matches(megarray.matmul(left, right), reference.matmul(a, b))
 
 

@@ -14,7 +14,7 @@ A kernel is specialised on an ``Ending``, and its own arrays start at position `
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,8 +58,8 @@ class Ending(NamedTuple):
             np.max(scales.product), scales.residual, np.max(scales.out), 1 / np.min(scales.out)
         )
         finite = plan.is_exact and "f" not in (bias, residual) and bool(largest < SAFE_SCALE)
-        per_channel = (isinstance(scale, tuple) for scale in (scales.product, scales.out))
-        return Ending(epilogue, *per_channel, finite, wide, adds_bias and not wide)
+        scales_vary, out_scales_vary = (isinstance(x, tuple) for x in (scales.product, scales.out))
+        return Ending(epilogue, scales_vary, out_scales_vary, finite, wide, adds_bias and not wide)
 
 
 class Channels(NamedTuple):
@@ -178,7 +178,7 @@ def _quotient(xp: Lanes, value: Value, divisor: Value) -> Value:
     return xp.intrinsic("fma", rest, reciprocal, estimate)
 
 
-def _numbers(plan: ProductPlan) -> dict[str, float]:
+def _numbers(plan: ProductPlan) -> dict[str, Any]:
     """The parameters that a ``Store`` reads."""
     scales = Scales.of(plan)._asdict()
     numbers = {f"scale_{name}": 1.0 if isinstance(x, tuple) else x for name, x in scales.items()}
@@ -188,7 +188,7 @@ def _numbers(plan: ProductPlan) -> dict[str, float]:
 
 
 def finisher(
-    plan: ProductPlan, bind: Callable[[Ending, dict[str, float]], Launch]
+    plan: ProductPlan, bind: Callable[[Ending, dict[str, Any]], Launch]
 ) -> Callable[..., Array]:
     """A function of ``(bias, residual, *the kernel's arrays)`` that returns the plan's result.
 

@@ -7,22 +7,17 @@ from functools import cache
 import numpy as np
 
 from megarray.arrays import INT32, Array, DType
-from megarray.cpu.boxes import box_parameters, spans
+from megarray.cpu.boxes import Span, box_parameters, spans
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
 from megarray.cpu.gemm import patches
 from megarray.cpu.gemm.arithmetic import INT8, UINT8, Arithmetic, shift
-from megarray.cpu.gemm.microkernel import (
-    TALLEST_TILE,
-    WHOLE_TILES,
-    multiply,
-    remove_right_zeros,
-)
+from megarray.cpu.gemm.microkernel import TALLEST_TILE, WHOLE_TILES, multiply, remove_right_zeros
 from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
 from megarray.cpu.gemm.pairing import ONE_PAIR, Pairing, paired
 from megarray.cpu.gemm.panels import Matrices, Packer, Panel, pack_chunk, zero_points
 from megarray.cpu.gemm.patches import Images, Patches
 from megarray.cpu.gemm.writing import TURNED_PIXELS, write, writing_numbers
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced_quickly
+from megarray.cpu.simd import Call, Lanes, Pointer, Program, Value, current_target, traced_quickly
 from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
 from megarray.plans.products import ProductPlan
 from megarray.prepacked import Prepacked, derived
@@ -39,7 +34,7 @@ class Nest:
     def __init__(self, xp: Lanes, call: Call, ending: Ending, total: DType, planar: bool) -> None:
         self.xp, self.call, self.n = xp, call, Numbers(call)
         self.store, self.total, self.planar = Store(xp, call, ending), total, planar
-        self.staged_block = xp.variable(-1)
+        self.staged_block, self.summed_group = xp.variable(-1), xp.variable(-1)
 
     def buffer(self, name: str) -> Pointer:
         return buffer(self.xp, self.call, name)
@@ -48,10 +43,23 @@ class Nest:
         xp, n = self.xp, self.n
         outer, inner, *block, group, number = spans(xp, self.call, task, 7)
         left_matrix, right_matrix, pair = paired(n, outer.start, inner.start)
-        source = self.call.array(LEFT, UINT8) + left_matrix * n.image_bytes
         images, rows, cols = block
-        count, block_number = images.count * rows.count * cols.count, task // n.block_tasks
-        is_new = block_number != self.staged_block.value
+        count = images.count * rows.count * cols.count
+        left = self.open_block(task // n.block_tasks, left_matrix, block)
+        left += group.start * n.group_step
+        if self.total == INT32:
+            with xp.when((n.remove_zeros != 0) & (self.summed_group.value != task - number.start)):
+                self.sum_rows(left, count)
+            self.summed_group.value = task - number.start
+        panel = Panel(xp, n, right_matrix + group.start, group.start, number.start)
+        pixel = (pair + images.start) * n.out_pixels + rows.start * n.out_cols + cols.start
+        with xp.loop(0, n.chunks) as chunk:
+            self.run_chunk(left, panel, chunk, pixel, count)
+
+    def open_block(self, number: Value, matrix: Value, block: list[Span]) -> Pointer:
+        """Where the block's patches are. A thread's next task usually has the same block."""
+        xp, n, is_new = self.xp, self.n, number != self.staged_block.value
+        source = self.call.array(LEFT, UINT8) + matrix * n.image_bytes
         left = xp.variable(source + patches.block_in_place(n, block))
         with xp.when(self.staged_block.value < 0):
             patches.list_words(xp, n, self.buffer("words"))
@@ -61,15 +69,8 @@ class Nest:
             left.value = self.buffer("staged")
             with xp.when(is_new):
                 patches.stage_block(xp, n, left.value, source, block)
-        self.staged_block.value = block_number
-        left.value += group.start * n.group_step
-        if self.total == INT32:
-            with xp.when((n.remove_zeros != 0) & (is_new | (number.start == 0))):
-                self.sum_rows(left.value, count)
-        panel = Panel(xp, n, right_matrix + group.start, group.start, number.start)
-        pixel = (pair + images.start) * n.out_pixels + rows.start * n.out_cols + cols.start
-        with xp.loop(0, n.chunks) as chunk:
-            self.run_chunk(left.value, panel, chunk, pixel, count)
+        self.staged_block.value = number
+        return left.value
 
     def multiply(
         self, address: Value, chunk: Value, first: Value | int, **arguments: Pointer | Value | int
@@ -158,6 +159,20 @@ def _right_zeros(plan: ProductPlan, arithmetic: Arithmetic) -> tuple[dict[str, i
     return numbers, [ones, zero_points(plan.right, INT32, offset)]
 
 
+def by_packing(
+    plan: ProductPlan, program: Callable[[Ending], Program], numbers: dict[str, int]
+) -> Callable[[bool], Callable[..., Array]]:
+    """A ``finisher`` for a right operand that is packed, or one for a plain one, when asked for."""
+
+    @cache
+    def product(is_packed: bool) -> Callable[..., Array]:
+        return finisher(
+            plan, lambda ending, own: program(ending).bind(is_packed=is_packed, **numbers, **own)
+        )
+
+    return product
+
+
 def prepare(
     plan: ProductPlan,
     arithmetic: Arithmetic,
@@ -204,16 +219,10 @@ def prepare(
         "strip": TURNED_PIXELS if planar_out else WHOLE_TILES,
     }
 
-    @cache
-    def product(is_packed: bool) -> Callable[..., Array]:
-        return finisher(
-            plan,
-            lambda ending, scales: blocked(ending, arithmetic.total, planar_out).bind(
-                is_packed=is_packed, **numbers, **scales
-            ),
-        )
-
-    repacks = numbers["tasks"] // (matrices.count * panels)
+    product = by_packing(
+        plan, lambda ending: blocked(ending, arithmetic.total, planar_out), numbers
+    )
+    repacks = numbers["tasks"] // (matrices.stacked * panels)
     packs_ahead = repacks > 2 and packer.nbytes <= LARGEST_COPY
     key = packer.key + repr((images.run(), images.planar))
 

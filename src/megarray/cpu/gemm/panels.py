@@ -20,9 +20,9 @@ WIDEST_PANEL = 64  # columns
 
 
 class Matrices(NamedTuple):
-    """C-contiguous matrices. Those of different ``groups`` are for different output channels."""
+    """So many ``stacked`` C-contiguous matrices. Each of ``groups`` has its own output channels."""
 
-    count: int
+    stacked: int
     groups: int
     depth: int
     columns: int

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from megarray.arrays import Array
 from megarray.cpu.contiguous import contiguous
 from megarray.cpu.gemm.arithmetic import arithmetic_of
@@ -17,7 +19,8 @@ from megarray.prepacked import Prepacked, unpacked
 
 Algorithm = Callable[[MatmulPlan, Pairing, int], Kernel | None]
 
-MAX_DEPTH = 1 << 17  # beyond it, one row is too much for a task
+MAX_DEPTH = 1 << 17  # beyond it blocks hold too few rows, and float sums need more levels
+MAX_EXACT_DEPTH = 1 << 23  # float64 holds so many products of int16
 FEW = 8  # rows or columns that do not pay for packing the other operand
 LONG_DOT = 16  # products that pay for summing a register's lanes
 CACHED = 4096  # elements of a right operand that stay in the first-level cache
@@ -44,11 +47,14 @@ def _suits_small(plan: MatmulPlan) -> bool:
     return (depth * plan.n <= CACHED and m * depth <= FEW_CONVERSIONS) or depth <= FEW // 2
 
 
+def _is_plain_floats(plan: MatmulPlan) -> bool:
+    return plan.left.dtype == plan.right.dtype == plan.accumulator == plan.out_dtype
+
+
 def _suits_blas(plan: MatmulPlan) -> bool:
-    if not plan.left.dtype == plan.right.dtype == plan.accumulator == plan.out_dtype:
-        return False
     is_staged = plan.transpose_left and plan.m * plan.depth > CACHED
-    return is_staged or plan.depth > BLAS_DEPTH or min(plan.m, plan.n, plan.depth) >= BLAS_SIDE
+    is_large = plan.depth > BLAS_DEPTH or min(plan.m, plan.n, plan.depth) >= BLAS_SIDE
+    return plan.depth > MAX_DEPTH or (_is_plain_floats(plan) and (is_staged or is_large))
 
 
 def choose(plan: MatmulPlan) -> Algorithm | None:
@@ -86,26 +92,30 @@ def _for_contiguous(plan: MatmulPlan, threads: int) -> Kernel | None:
 
 def _swapped(plan: MatmulPlan, threads: int) -> Kernel | None:
     """A transposed matrix times a column, as a row times the matrix."""
-    sides = {"left": plan.right, "right": plan.left, "m": 1, "n": plan.m}
-    batches = {"left_batch": plan.right_batch, "right_batch": plan.left_batch}
-    kernel = _for_contiguous(replace(plan, **sides, **batches, transpose_left=False), threads)
+    swapped = replace(plan, left=plan.right, right=plan.left, m=1, n=plan.m, transpose_left=False)
+    swapped = replace(swapped, left_batch=plan.right_batch, right_batch=plan.left_batch)
+    kernel = _for_contiguous(swapped, threads)
     return kernel and kernel._replace(
         run=lambda left, right: kernel.run(contiguous(unpacked(right)), left)
     )
 
 
-def _stored(x: Array) -> tuple[Array, bool]:
-    """``x`` as a C-contiguous array, and whether that is its transpose."""
-    if type(x) is Prepacked or x.flags.c_contiguous:
-        return x, False
-    if x.ndim > 1 and x.mT.flags.c_contiguous:
-        return x.mT, True
-    return contiguous(x), False
+def _is_dense(x: Array) -> bool:
+    return type(x) is Prepacked or x.flags.c_contiguous
+
+
+def _is_turned(x: Array) -> bool:
+    """Whether ``x`` is a transposed view of a dense array."""
+    return not _is_dense(x) and x.ndim > 1 and x.mT.flags.c_contiguous
+
+
+def _dense(x: Array) -> Array:
+    return x if _is_dense(x) else contiguous(x)
 
 
 def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:
     """The kernel for ``plan``, which reads transposed views in place."""
-    if plan.depth > MAX_DEPTH or arithmetic_of(plan) is None:
+    if plan.depth > (MAX_EXACT_DEPTH if plan.is_exact else MAX_DEPTH) or not arithmetic_of(plan):
         return None
     usual = _for_contiguous(plan, threads)
     if usual is None:
@@ -116,12 +126,23 @@ def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:
         left, right = plan.transpose_left != left, plan.transpose_right != right
         return _for_contiguous(replace(plan, transpose_left=left, transpose_right=right), threads)
 
-    def run(left: Array, right: Array) -> Array:
-        if left.flags.c_contiguous and (type(right) is Prepacked or right.flags.c_contiguous):
-            return usual.run(left, right)
-        (a, turns_a), (b, turns_b) = _stored(left), _stored(right)
-        if kernel := for_views(turns_a, turns_b):
+    def run_views(left: Array, right: Array) -> Array:
+        turns = _is_turned(left), _is_turned(right)
+        kernel = for_views(*turns)
+        a, b = (x.mT if turned else x for x, turned in zip((left, right), turns, strict=True))
+        if kernel and _is_dense(a) and _is_dense(b):
             return kernel.run(a, b)
-        return usual.run(contiguous(left), contiguous(unpacked(right)))
+        if _is_plain_floats(plan) and not plan.batch:  # BLAS reads rows at any stride
+            with np.errstate(all="ignore"):
+                product = plan.left_matrices(np, left) @ plan.right_matrices(np, unpacked(right))
+            return product.reshape(plan.out_shape)
+        return (
+            kernel.run(_dense(a), _dense(b)) if kernel else usual.run(_dense(left), _dense(right))
+        )
+
+    def run(left: Array, right: Array) -> Array:
+        if left.flags.c_contiguous and _is_dense(right):
+            return usual.run(left, right)
+        return run_views(left, right)
 
     return usual._replace(run=run)

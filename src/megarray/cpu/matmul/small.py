@@ -2,8 +2,9 @@
 
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.arithmetic import panel_registers
+from megarray.cpu.gemm.microkernel import TALLEST_TILE
 from megarray.cpu.gemm.pairing import Pairing
-from megarray.cpu.matmul.unpacked import TALLEST_TILE, Operands, Part, cut, parts, runner
+from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner
 from megarray.cpu.simd import Call, Lanes, Value, current_target, traced
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan

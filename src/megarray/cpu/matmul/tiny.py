@@ -37,11 +37,9 @@ def pick_lanes(xp: Lanes, call: Call, ending: Ending, operands: Operands, depth:
             source, at = part.left + row * depth, part.out + row * part.n
             source.skip(AHEAD).prefetch()
             (store.out + at).skip(AHEAD).prefetch(write=True)
-            stored, total = (
-                source.load(0, lanes, count=count * depth),
-                xp.constant(0, operands.lane, lanes),
-            )
+            stored = source.load(0, lanes, count=count * depth)
             left = operands.factor(xp, stored, part.left_zero)
+            total = xp.constant(0, operands.lane, lanes)
             for order, right in zip(left_orders, rights, strict=True):
                 total = operands.multiply_add(xp, total, permuted(xp, left, order), right)
             store(at, operands.total(xp, total), channels, count * part.n)

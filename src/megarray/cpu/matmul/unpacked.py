@@ -10,6 +10,7 @@ from megarray.cpu import boxes
 from megarray.cpu.contiguous import contiguous
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
 from megarray.cpu.gemm.arithmetic import FLOATS, PAIRS, Arithmetic
+from megarray.cpu.gemm.microkernel import TALLEST_TILE
 from megarray.cpu.gemm.numbers import Numbers
 from megarray.cpu.gemm.pairing import Pairing, paired
 from megarray.cpu.gemm.panels import WIDEST_PANEL, zero_points
@@ -20,7 +21,6 @@ from megarray.plans.products import MatmulPlan
 from megarray.prepacked import Prepacked, derived
 
 LEFT, RIGHT, ZEROS = range(FIRST_ARRAY, FIRST_ARRAY + 3)
-TALLEST_TILE = 8
 TASK_PRODUCTS = 1 << 23
 
 

@@ -14,8 +14,7 @@ from megarray.cpu.contiguous import contiguous
 from megarray.cpu.conv import gemm
 from megarray.cpu.conv.winograd.filters import ARITHMETIC, SIZE, filter_numbers, transformer
 from megarray.cpu.conv.winograd.kernel import block_numbers, convolve, memory, tile_counts
-from megarray.cpu.epilogue import finisher
-from megarray.cpu.gemm.blocked import LARGEST_COPY
+from megarray.cpu.gemm.blocked import LARGEST_COPY, by_packing
 from megarray.cpu.gemm.writing import writing_numbers
 from megarray.cpu.simd import current_target
 from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
@@ -65,14 +64,7 @@ def prepare(plan: ConvPlan, threads: int, tile: int) -> Kernel | None:
     n |= {"tasks": blocks * n["panels"], "threads": threads}
     n["nanoseconds"] = ARITHMETIC.nanoseconds(_cost(plan, tile))
 
-    @cache
-    def product(is_packed: bool) -> Callable[..., Array]:
-        return finisher(
-            plan,
-            lambda ending, scales: convolve(ending, planar).bind(
-                is_packed=is_packed, **n, **scales
-            ),
-        )
+    product = by_packing(plan, lambda ending: convolve(ending, planar), n)
 
     @cache
     def plain_sums() -> Callable[..., Array]:
