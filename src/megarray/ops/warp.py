@@ -238,7 +238,7 @@ def warp_affine(
     >>> warp_affine(row, [[1, 0, 0.5], [0, 1, 0]], (1, 4))
     array([[ 5, 15, 25, 30]], dtype=uint8)
     """
-    listed = isinstance(inp, list | tuple) and (not inp or hasattr(inp[0], "shape"))
+    listed = isinstance(inp, (list, tuple)) and (not inp or hasattr(inp[0], "shape"))
     if listed and not inp:
         raise ValueError(f"{OP}: inp must hold at least one image, got an empty list")
     packed = None

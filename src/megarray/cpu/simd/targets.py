@@ -78,13 +78,17 @@ def machine(triple: str, cpu: str, flags: str) -> llvm.TargetMachine:
     )
 
 
+def _dot_products(cpu: str) -> set[str]:
+    return {name for name, cpus in _WITH_DOT_PRODUCT.items() if re.fullmatch(cpus, cpu)}
+
+
 def named_target(triple: str, cpu: str, flags: str = "") -> Target:
     """The target that LLVM knows as ``cpu``, with the changes in ``flags``."""
     probe = llvm.parse_assembly(_PROBE)
     probe.triple = triple
     assembly = machine(triple, cpu, flags).emit_assembly(probe)
     features = {name for name, sign in _EVIDENCE.items() if re.search(sign, assembly)}
-    features |= {name for name, cpus in _WITH_DOT_PRODUCT.items() if re.fullmatch(cpus, cpu)}
+    features |= _dot_products(cpu)
     absent = {flag[1:] for flag in flags.split(",") if flag.startswith("-")}
     return Target(triple, cpu, flags, frozenset(features - absent))
 
@@ -98,8 +102,9 @@ def _detected_target() -> Target:
         # unless it is told that it has 64 bits.
         flags = [f"-{name}" for name, present in host.items() if not present]
         return named_target(triple, cpu, ",".join(flags + ["+64bit"] * triple.startswith("x86")))
-    features = frozenset(name for name, present in host.items() if present)
-    return Target(triple, llvm.get_host_cpu_name(), host.flatten(), features)
+    cpu, features = llvm.get_host_cpu_name(), {name for name in host if host[name]}
+    features |= _dot_products(cpu) - set(host)  # on Arm, LLVM asks the host about few features
+    return Target(triple, cpu, host.flatten(), frozenset(features))
 
 
 @cache

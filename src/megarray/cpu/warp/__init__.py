@@ -1,5 +1,7 @@
 """``warp_affine`` on the CPU. Images are read in place, whatever their strides."""
 
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,13 +21,16 @@ from megarray.quantized import scale_and_zero
 MAX_SIDE = 2**28  # positions in a mirrored image stay within int32
 MAX_BUNDLE = 4
 MAX_COPIED_BYTES = 256
-MAX_RUNNERS = 8  # kinds of strides and matrices that one plan remembers
+MAX_JOBS = 8  # kinds of strides and matrices that one plan remembers
 TILE_SIDE = 64
 UPRIGHT_TILE_BYTES = 24 << 10  # of records, as is the next: both suit a first-level cache
 BLOCK_BYTES = 20 << 10
 BLOCK_ROWS = 16
+SMALL_SIDE = 384
 CACHED_BYTES = 3 << 19  # less data than this needs no prefetching
 NO_INDICES = np.empty(0, INT64)
+BYTE = np.dtype(np.uint8)
+_strides_of = attrgetter("strides")
 
 Strides = dict[str, int]
 
@@ -92,6 +97,8 @@ class Tiling(NamedTuple):
 
 def _launch(plan: WarpPlan, variant: Variant, tiling: Tiling, threads: int) -> Launch:
     lanes, (height, width), records = _lanes(), plan.out_size, BLOCK_ROWS
+    if min(height, width) < SMALL_SIDE:  # fewer pixels then share a block with the border
+        records //= 2
     while records > 2 and records * record_bytes(variant, lanes) > BLOCK_BYTES:
         records //= 2
     if variant.upright:
@@ -133,49 +140,54 @@ def _numbers(plan: WarpPlan) -> Array:
     return columns.T.copy()
 
 
-def _runner(plan: WarpPlan, images: tuple[Array, ...], upright: bool, threads: int) -> Launch:
-    """The function that warps images with these strides."""
+class Job(NamedTuple):
+    """How a plan runs on images with certain strides."""
+
+    launch: Launch
+    geometry: Array
+    tasks: int
+    careful: Callable[[], Launch]
+
+
+def _job(plan: WarpPlan, images: tuple[Array, ...], upright: bool, threads: int) -> Job:
     strides = [_strides(plan, image) for image in images]
-    variant, numbers = _variant(plan, strides, upright), _numbers(plan)
+    variant = _variant(plan, strides, upright)
     lowest = -(variant.bundle - 1) * plan.dtype.itemsize * variant.reverses
-    rows = [
+    geometry = [
         (source.height, source.width, own["H"], own["W"], own["N"], own["C"], lowest)
         for source, own in zip(plan.sources, strides, strict=True)
     ]
-    geometry, tiling = np.array(rows, INT64), Tiling.of(plan, variant)
-    launch, tasks = (
+    tiling = Tiling.of(plan, variant)
+    return Job(
         _launch(plan, variant, tiling, threads),
+        np.array(geometry, INT64),
         plan.count * tiling.down * tiling.across,
+        lambda: _launch(plan, variant._replace(upright=False, careful=True), tiling, threads),
     )
-
-    def run(out: Array, matrices: Array, indices: Array, images: tuple[Array, ...]) -> None:
-        redo = np.zeros(1 + tasks, np.uint8)
-        arrays = (out, redo, matrices, indices, numbers, geometry, *images)
-        launch(*arrays)
-        if redo[0]:
-            _launch(plan, variant._replace(upright=False, careful=True), tiling, threads)(*arrays)
-
-    return run
 
 
 def prepare(plan: WarpPlan, threads: int) -> Kernel | None:
     if any(max(source.height, source.width) > MAX_SIDE for source in plan.sources):
         return None
-    new = allocator(plan.out_shape, plan.out_dtype)
-    runners: dict[Any, Launch] = {}
+    new, numbers = allocator(plan.out_shape, plan.out_dtype), _numbers(plan)
+    jobs: dict[Any, Job] = {}
 
     def run(matrices: Array, indices: Array, *images: Array) -> Array:
         out, matrices = new(), np.ascontiguousarray(matrices, FLOAT64)
         upright = matrices.item(1) == 0 == matrices.item(3) and (
             plan.shared_matrix or not matrices.reshape(-1, 6)[:, 1:4:2].any()
         )
-        key = (upright, *[image.strides for image in images])
-        runner = runners.get(key)
-        if runner is None:
-            if len(runners) >= MAX_RUNNERS:
-                runners.clear()
-            runner = runners[key] = _runner(plan, images, upright, threads)
-        runner(out, matrices, NO_INDICES if indices is None else indices, images)
+        key = (upright, *map(_strides_of, images))
+        job = jobs.get(key)
+        if job is None:
+            if len(jobs) >= MAX_JOBS:
+                jobs.clear()
+            job = jobs[key] = _job(plan, images, upright, threads)
+        launch, geometry, tasks, careful = job
+        redo, indices = np.zeros(1 + tasks, BYTE), NO_INDICES if indices is None else indices
+        launch(out, redo, matrices, indices, numbers, geometry, *images)
+        if redo.item(0):
+            careful()(out, redo, matrices, indices, numbers, geometry, *images)
         return out
 
     return Kernel("cpu.warp", run)

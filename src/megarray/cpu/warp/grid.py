@@ -87,9 +87,11 @@ class _Axis:
         self.xp, self.start, self.across, self.down = xp, start, across, down
         self.lanes = xp.lanes(FLOAT32)
         self.along_lanes = self._halves(xp.arange(self.lanes, INT64) * across)
+        self.step = self._halves(down)
 
     def _halves(self, fixed: Value) -> list[Value]:
-        return [self.xp.astype(half, self.xp.uint32) for half in (fixed >> 32, fixed)]
+        xp = self.xp
+        return [xp.splat(xp.astype(half, xp.uint32), self.lanes) for half in (fixed >> 32, fixed)]
 
     def _sum(self, a: Sequence[Value], b: Sequence[Value]) -> list[Value]:
         # Lanes of 64 bits would take twice the registers, and shuffles to split them.
@@ -103,7 +105,7 @@ class _Axis:
 
         def advance() -> list[Value]:
             current = [half.value for half in state]
-            state[0].value, state[1].value = self._sum(current, self._halves(self.down))
+            state[0].value, state[1].value = self._sum(current, self.step)
             return current
 
         return advance
@@ -133,7 +135,8 @@ class Grid:
         # With few bits in the matrix, as in a halving, nothing is rounded and no tie is in doubt.
         scaled = [number * 2.0**16 for number in matrix]
         is_exact = reduce(Value.__and__, (xp.floor(number) == number for number in scaled))
-        self.doubt = xp.astype(xp.where(is_exact, 0, 2 * DOUBT), xp.uint32)
+        doubt = xp.astype(xp.where(is_exact, 0, 2 * DOUBT), xp.uint32)
+        self.doubt = xp.splat(doubt, xp.lanes(FLOAT32))
 
     def _fixed(self, number: Value) -> Value:
         return self.xp.astype(self.xp.round(number * float(ONE)), INT64)

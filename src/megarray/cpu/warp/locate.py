@@ -1,6 +1,7 @@
 """The first stage: where each output pixel's taps are, and their weights."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial, reduce
 
 from megarray.arrays import INT32
@@ -33,9 +34,11 @@ class Locator:
         self.xp, self.variant, self.lanes = xp, variant, xp.lanes(xp.float32)
         self.image = image
         self.before = interpolation.taps_before(variant.taps)
-        self.sizes = [xp.astype(size, INT32) for size in (image.width, image.height)]
+        self.lengths = image.width, image.height
+        self.sizes = [xp.splat(xp.astype(size, INT32), self.lanes) for size in self.lengths]
         self.strides = [
-            xp.astype(s, variant.offset) for s in (image.pixel_stride, image.row_stride)
+            xp.splat(xp.astype(s, variant.offset), self.lanes)
+            for s in (image.pixel_stride, image.row_stride)
         ]
         self.has_runs = (image.pixel_stride == variant.pixel_bytes) & (image.width >= variant.taps)
         # For each axis, the last position from which taps can be read with no care for the edge.
@@ -68,9 +71,9 @@ class Locator:
             self._as_interior(block, walk)
             return self._apply_border(block)
         inside, outside = [], []
-        for (low, high), size, last in zip(bounds, self.sizes, self.last_easy, strict=True):
+        for (low, high), size, last in zip(bounds, self.lengths, self.last_easy, strict=True):
             inside.append((low >= self.before) & (high <= last + self.before))
-            outside.append((low >= xp.index(size) + self.before) | (high <= self.before - taps))
+            outside.append((low >= size + self.before) | (high <= self.before - taps))
         reading = xp.variable(UNREAD)
         is_read = ~(outside[0] | outside[1]) | int(self.variant.border != "constant")
         with xp.when(is_read):
@@ -109,12 +112,18 @@ class Locator:
         last_start, last_row, jumps = (
             xp.variable(xp.constant(0, INT32, self.lanes)) for _ in range(3)
         )
+        last_run = xp.maximum(self.sizes[0] - taps, 0)
         with block.each_record() as record:
             firsts = self._load_rows(record.firsts, len(self._weights(record)))
             if variant.has_background:
                 self._weigh_background(record, firsts)
             columns = self.indices(firsts[0], 0)
-            start = xp.maximum(xp.minimum(reduce(xp.minimum, columns), self.sizes[0] - taps), 0)
+            start = columns[0]
+            if taps > 1:
+                lowest = (
+                    reduce(xp.minimum, columns) if variant.border in borders.PERIODIC else start
+                )
+                start = xp.minimum(lowest, last_run)
             last_start.value = xp.maximum(last_start.value, start)
             offsets = [self._offset(start, 0)]
             if not variant.upright:
@@ -173,11 +182,15 @@ class Locator:
         share = xp.constant(0, self.variant.real, self.lanes)
         if taps > 1:
             weights = self._load_rows(field, taps)
-            pairs = [(borders.is_inside(first + tap, size), w) for tap, w in enumerate(weights)]
+            pairs = [(self._is_inside(first + tap, size), w) for tap, w in enumerate(weights)]
             self.store_rows(field, [xp.where(inside, w, 0.0) for inside, w in pairs])
             share = reduce(Value.__add__, (xp.where(inside, 0.0, w) for inside, w in pairs))
         # All the weights sum to 1 only within round-off, and the background should be exact.
-        return xp.where(borders.is_inside(first + (taps - 1), size + (taps - 1)), share, 1.0)
+        return xp.where(self._is_inside(first + (taps - 1), size + (taps - 1)), share, 1.0)
+
+    def _is_inside(self, position: Value, size: Value) -> Value:
+        # Unsigned, it takes one comparison.
+        return borders.is_inside(position.view(self.xp.uint32), size.view(self.xp.uint32))
 
     def _fold_weights(self, record: Record) -> None:
         """Move each weight to its pixel's place in the run.
@@ -195,6 +208,6 @@ class Locator:
                 total = xp.where(here, total + weight, total)
             record.x_weights.store(slot * self.lanes, total)
 
-        with xp.loop(0, taps, 2) as slot:
+        with xp.loop(0, taps, 2) if taps > 2 else nullcontext(xp.index(0)) as slot:
             fold(slot)
             fold(slot + 1)
