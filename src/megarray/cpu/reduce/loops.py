@@ -6,7 +6,7 @@
 from collections.abc import Callable, Sequence
 
 from megarray.arrays import FLOAT64
-from megarray.cpu.reduce.arithmetic import UNROLL
+from megarray.cpu.reduce.arithmetic import SUMS, UNROLL
 from megarray.cpu.reduce.totals import Totals
 from megarray.cpu.simd import Call, Lanes, Value
 from megarray.cpu.simd.shuffles import concatenate
@@ -135,7 +135,7 @@ class Runs(Loop):
 
     def add_block(self, source: Spaced, first_row: Value, first: Value) -> None:
         xp, totals = self.xp, self.totals
-        piece = totals.how.depth * UNROLL * self.lanes
+        piece = totals.how.depth * UNROLL * self.lanes if totals.how.mode in SUMS else self.span
         rows = xp.minimum(self.rows - first_row, self.block)
         length = xp.minimum(self.run - first, self.span)
         with xp.loop(0, self.width) as result, xp.loop(0, rows) as row:
