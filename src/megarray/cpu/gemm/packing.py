@@ -123,6 +123,7 @@ def pack_columns(
             column = xp.minimum(first + i, last)
             zero = zeros.view(dtype).load(column) if word > 1 else xp.constant(0, dtype)
             line = (start + column * stride).view(dtype)
+            line.skip(2 * CACHE_LINE).prefetch()  # masked loads start no prefetching themselves
             stored = line.load(0, lanes * word, count=count, fill=zero)
             square.append(converted(xp, stored, arithmetic.right, zero).view(arithmetic.lane))
         out = body + k // word * pitch + first * arithmetic.total.itemsize
