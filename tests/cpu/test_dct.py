@@ -8,9 +8,12 @@ import megarray
 from megarray.cpu import results
 from megarray.cpu.simd import launch
 from megarray.formulas.dct import dct, dct_basis, inverse_dct
+from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.support.arrays import AWKWARD, awkward, guarded, make_type, random
 from tests.support.kernels import ran
 from tests.support.paths import Path
+
+pytestmark = pytest.mark.usefixtures("guarded_writes")
 
 # Batches and grids of blocks: around a vector, several images in a strip, and several strips.
 GRIDS = [(1, 1, 1), (37, 1, 1), (9, 3, 5), (2, 4, 4), (1, 1, 17), (1, 33, 1), (2, 9, 23)]

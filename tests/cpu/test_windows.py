@@ -7,8 +7,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 import megarray
 from megarray.cpu import fold, results
 from megarray.cpu.windows import layout
+from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.support.arrays import AWKWARD, awkward, guarded, random
 from tests.support.kernels import ran
+
+pytestmark = pytest.mark.usefixtures("guarded_writes")
 
 # Below, at and above each width of copy, in elements of any size.
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 300]
