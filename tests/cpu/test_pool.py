@@ -55,6 +55,7 @@ def test_rows_and_pixels_around_the_width_of_a_vector(rng, op, window):
         ("uint8", "NHWC", 3, (2, 2, 0)),
         ("qint8", "NCHW", 2, (5, 3, 2)),
         ("quint8", "NHWC", 70, (13, 1, 6)),
+        ("int8", "NHWC", 2, ((17, 5), 2, 1)),
         ("int16", "NCHW", 1, ((12, 11), 11, 3)),
         ("uint32", "NHWC", 9, (1, 2, 0)),
         ("float32", "NCHW", 2, ((9, 34), (2, 1), (8, 33))),

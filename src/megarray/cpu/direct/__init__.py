@@ -50,6 +50,8 @@ def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
     """The direct kernel for ``plan``, or None if there is none."""
     if not (words := Words.of(plan)):
         return None
+    if plan.rows.kernel == 1:  # dilation would scatter a tile's rows for nothing
+        plan = replace(plan, rows=plan.rows._replace(dilation=1))
     sizes = Sizes.of(plan, words)
     too_deep = sizes.inputs > (MAX_SHUFFLED_INPUTS if plan.format == "NHWC" else MAX_PLANES)
     if too_deep or not is_countable(plan.rows, plan.cols, sizes.pixel):

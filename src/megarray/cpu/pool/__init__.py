@@ -21,6 +21,7 @@ from megarray.plans.windows import PoolPlan, Sweep
 from megarray.quantized import qint8, quint8, zero_point
 
 MAX_UNROLLED = 7  # the taps of longer windows are a loop
+MAX_OVERLAPPING = 15  # the same for windows that share most of their rows
 MAX_SHUFFLED_STRIDE = 8
 MAX_PHASES = 3  # at longer strides it is cheaper to combine every window and keep a few
 MAX_ONE_PASS_LOADS = 7  # of one row of a strip. Each needs a mask.
@@ -66,7 +67,8 @@ def _number_types(plan: PoolPlan) -> tuple[DType, DType] | None:
 
 
 def _unrolled(sweep: Sweep) -> int:
-    return sweep.kernel if sweep.kernel <= MAX_UNROLLED else 0
+    overlaps = 2 * sweep.stride <= sweep.kernel
+    return sweep.kernel if sweep.kernel <= (MAX_OVERLAPPING if overlaps else MAX_UNROLLED) else 0
 
 
 def _method(plan: PoolPlan, pixel: int, total: DType, real: DType) -> Method:
