@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 import megarray
+from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.products import check, forced, layer, per_channel
 from tests.support.arrays import make_type, random
 from tests.support.kernels import ran
+
+pytestmark = pytest.mark.usefixtures("guarded_writes")
 
 FORMATS = ["NHWC", "NCHW"]
 TYPES = [

@@ -6,10 +6,13 @@ import pytest
 import megarray
 from megarray.cpu.simd import current_target
 from tests import reference
+from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.products import check, forced, per_channel
 from tests.support.arrays import cropped, make_type, random, strided
 from tests.support.compare import assert_matches
 from tests.support.kernels import ran
+
+pytestmark = pytest.mark.usefixtures("guarded_writes")
 
 TYPES = [
     ("float32", "float32"),

@@ -4,8 +4,11 @@ import pytest
 import megarray
 from megarray.formulas import winograd
 from tests import reference
+from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.products import check, forced, layer
 from tests.support.arrays import random
+
+pytestmark = pytest.mark.usefixtures("guarded_writes")
 
 every_tile = pytest.mark.parametrize("algorithm", ["winograd2", "winograd4"])
 both_formats = pytest.mark.parametrize("format", ["NHWC", "NCHW"])
