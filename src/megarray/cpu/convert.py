@@ -11,6 +11,8 @@ from megarray.arrays import FLOAT32, Array, DType, Shape
 from megarray.cpu.buffers import CACHE_LINE, aligned_empty
 from megarray.cpu.results import allocator
 from megarray.cpu.simd import Call, Lanes, Value, traced_quickly
+from megarray.cpu.simd.opaque import opaque
+from megarray.cpu.simd.shuffles import concatenate
 from megarray.cpu.simd.squares import halved
 from megarray.cpu.sizes import floor_power, round_up
 from megarray.cpu.strided import (
@@ -31,7 +33,7 @@ from megarray.plans.convert import ConvertPlan
 from megarray.plans.encoding import Encoding
 
 SOURCE, RESULT, NEST, NUMBERS = range(4)
-SCALE, ZERO_POINT, INVERSE = range(3)
+KINDS = SCALE, ZERO_POINT, INVERSE, OFFSET = range(4)
 BIAS, FRACTION_BITS = 768, 14  # every level plus BIAS is a float32 with so many bits to spare
 SAFE_SCALE = 2.0**100  # up to here either way, a scale's inverse is as accurate as any float32
 UNROLL = 4
@@ -42,19 +44,21 @@ NANOSECONDS_PER_ELEMENT, NANOSECONDS_PER_GATHERED = 0.06, 0.5
 
 
 def _estimated(
-    xp: Lanes, x: Value, inverse: Value, zero_point: Value, out: Encoding
+    xp: Lanes, x: Value, inverse: Value, offset: Value, out: Encoding
 ) -> tuple[Value, Value]:
     """8-bit levels without a division, and whether any is so near a tie that it may be wrong.
 
-    ``BIAS`` turns the quotient into fixed point, with the level just above ``FRACTION_BITS``. Its
+    ``offset`` turns the quotient into fixed point, with the level just above ``FRACTION_BITS``. Its
     error is at most 1.25 units of the last place, so 2 on each side of a tie are in doubt.
     """
-    fixed = xp.fma(x, inverse, zero_point + (BIAS + 0.5 + 2 * 2.0**-FRACTION_BITS))
+    fixed = xp.fma(x, inverse, offset)
     bits, lanes = fixed.view(xp.int32), xp.lanes(FLOAT32)
     nearest = halved(bits & (1 << FRACTION_BITS) - 4, xp.minimum, lanes)
     doubtful = xp.isnan(halved(fixed, operator.add, lanes)) | (nearest == 0)
     # Out of range the bits are no longer fixed point, but still on the right side of the levels.
     levels = (bits >> FRACTION_BITS) - (int(np.float32(BIAS).view("i4")) >> FRACTION_BITS)
+    # LLVM would move the subtraction past the clamp, and then miss the saturating instructions.
+    levels = concatenate([opaque(levels[k : k + lanes]) for k in range(0, x.size, lanes)])
     return xp.astype(clamp(xp, levels, out.low, out.high), out.dtype), xp.any(doubtful)
 
 
@@ -71,7 +75,7 @@ def convert_rows(
 ) -> None:
     source = Spaced(call.array(SOURCE, dtype), call.integer("stride"), step)
     result = call.array(RESULT, out.dtype)
-    tables = [call.array(NUMBERS, FLOAT32) + k * call.extent(NUMBERS, 1) for k in range(3)]
+    tables = [call.array(NUMBERS, FLOAT32) + k * call.extent(NUMBERS, 1) for k in KINDS]
     extent, span = call.integers("extent span")
     lanes, wide = xp.lanes(FLOAT32), UNROLL * xp.lanes(FLOAT32)
     with walk_tasks(xp, call, NEST, 4) as (offset, out_offset, channel, position):
@@ -81,36 +85,46 @@ def convert_rows(
         def number(kind: int, at: Value, lanes: int) -> Value:
             return tables[kind].load(channel + at, lanes) if per_lane else shared[kind]
 
-        def convert(x: Value, at: Value) -> Value:
-            scale, zero = (xp.astype(number(k, at, x.size), real) for k in (SCALE, ZERO_POINT))
+        def convert(at: Value, lanes: int, count: Value | None = None) -> None:
+            x = row.load(at, lanes, count)
+            scale, zero = (xp.astype(number(k, at, lanes), real) for k in (SCALE, ZERO_POINT))
             if out.scaled:
-                return encode(xp, xp.astype(x, real), out, scale, zero)
-            return decode(xp, x, scale, zero)
+                x = encode(xp, xp.astype(x, real), out, scale, zero)
+            else:
+                x = decode(xp, x, scale, zero)
+            result.store(out_offset + at, x, count=count)
+
+        def estimate(at: Value) -> None:
+            for k in range(0, wide, CACHE_LINE // dtype.itemsize):
+                row.prefetch(at + k)  # a surprising branch would otherwise stall the reading
+            x = xp.astype(row.load(at, wide), FLOAT32)
+            levels, in_doubt = _estimated(
+                xp, x, number(INVERSE, at, wide), number(OFFSET, at, wide), out
+            )
+            result.store(out_offset + at, levels)
+            with xp.when(in_doubt, likely=False), xp.loop(at, at + wide, lanes) as again:
+                convert(again, lanes)
 
         with xp.loop(0, length & -wide, wide) as at:
-            x, in_doubt = row.load(at, wide), xp.index(0) == 0
             if estimates:
-                for k in range(0, wide, CACHE_LINE // dtype.itemsize):
-                    row.prefetch(at + k)  # a surprising branch would otherwise stall the reading
-                inverse, zero = (number(k, at, wide) for k in (INVERSE, ZERO_POINT))
-                levels, in_doubt = _estimated(xp, xp.astype(x, FLOAT32), inverse, zero, out)
-                result.store(out_offset + at, levels)
-            with xp.when(in_doubt, likely=False):
-                result.store(out_offset + at, convert(x, at))
+                estimate(at)
+            else:
+                convert(at, wide)
         with xp.branch(length >= lanes) as (long, short):
-            with long, xp.loop(length & -wide, length, lanes) as rest:
-                at = xp.minimum(rest, length - lanes)  # the last vector overlaps the one before
-                result.store(out_offset + at, convert(row.load(at, lanes), at))
+            with long, xp.loop(length & -wide, length, lanes) as at:
+                convert(xp.minimum(at, length - lanes), lanes)  # the last overlaps the one before
             with short:
-                at = xp.index(0)
-                result.store(out_offset, convert(row.load(at, lanes, length), at), count=length)
+                convert(xp.index(0), lanes, length)
 
 
 def _numbers(plan: ConvertPlan) -> tuple[Array, Shape]:
-    """Rows of scales, zero points and inverse scales, and each axis's stride along them."""
+    """A row of numbers for each of ``KINDS``, and each axis's stride along the rows."""
     qtype, shape = plan.qtype, plan.out_shape
     inverse = 1 / np.clip(qtype.scale, 1 / SAFE_SCALE, SAFE_SCALE)
-    numbers = np.array([qtype.scale, qtype.zero_point, inverse], FLOAT32).reshape(3, -1)
+    offset = np.add(qtype.zero_point, BIAS + 0.5 + 2 * 2.0**-FRACTION_BITS)
+    numbers = np.array([qtype.scale, qtype.zero_point, inverse, offset], FLOAT32).reshape(
+        len(KINDS), -1
+    )
     covered = [1] * len(shape)
     if qtype.axis is not None:
         axis = qtype.axis % len(shape)

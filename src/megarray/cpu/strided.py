@@ -165,7 +165,8 @@ class Spaced(NamedTuple):
 
     def prefetch(self, index: Value) -> None:
         """Ask for what follows, where loads jump about too much for the processor to see it."""
-        self.start.skip(index * self.stride + AHEAD_BYTES).prefetch()
+        stride = self.step * self.start.dtype.itemsize or self.stride
+        self.start.skip(index * stride + AHEAD_BYTES).prefetch()
 
     def _adjacent(self, at: Pointer, lanes: int, count: Value | None) -> Value:
         xp = at.xp
