@@ -20,6 +20,8 @@ using float16 = __half;
 using float32 = float;
 using float64 = double;
 
+// Kernels that are hungry for registers give a second launch bound of 1. Without it, ptxas spills
+// a few of them to fit more blocks on a multiprocessor.
 constexpr int BLOCK_THREADS = 256;
 constexpr int WARP_LANES = 32;
 constexpr uint32 ALL_LANES = 0xFFFFFFFF;
@@ -30,7 +32,9 @@ template <class T>
 constexpr bool is_float = is_same<T, float16> || is_same<T, float32> || is_same<T, float64>;
 
 template <int BYTES, int ELEMENT>
-constexpr int vector_alignment = BYTES & (BYTES - 1) ? ELEMENT : BYTES < 16 ? BYTES : 16;
+constexpr int vector_alignment = BYTES & (BYTES - 1) ? ELEMENT
+                                 : BYTES < 16        ? BYTES
+                                                     : 16;
 
 // N neighbours in memory, which move in as few instructions as their size allows.
 template <class T, int N>

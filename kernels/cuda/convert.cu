@@ -33,9 +33,9 @@ DEVICE void convert(const In* in, Out* out, const Level<Real>* table, Level<Real
 
 template <class In, int V, class Encode, class Real = typename Encode::Real>
 __global__ void __launch_bounds__(BLOCK_THREADS)
-quantize(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
-         const Level<Real>* __restrict__ table, const Level<Real> shared, const Conversion s,
-         const Encode encode) {
+    quantize(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
+             const Level<Real>* __restrict__ table, const Level<Real> shared, const Conversion s,
+             const Encode encode) {
   convert<V>(in, out, table, shared, s, [&](Real value, Level<Real> level) {
     return Encode{level.scale, level.zero, encode.low, encode.high}(value);
   });
@@ -43,9 +43,9 @@ quantize(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
 
 template <class In, int V>
 __global__ void __launch_bounds__(BLOCK_THREADS)
-dequantize(const In* __restrict__ in, float* __restrict__ out, const Level<float>* __restrict__ table,
-           const Level<float> shared, const Conversion s) {
-  convert<V>(in, out, table, shared, s, [](float value, Level<float> level) {
-    return (value - level.zero) * level.scale;
-  });
+    dequantize(const In* __restrict__ in, float* __restrict__ out,
+               const Level<float>* __restrict__ table, const Level<float> shared,
+               const Conversion s) {
+  convert<V>(in, out, table, shared, s,
+             [](float value, Level<float> level) { return (value - level.zero) * level.scale; });
 }

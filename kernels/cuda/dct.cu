@@ -4,7 +4,8 @@
 
 constexpr int DCT_THREADS = 64;
 
-// A row for each frequency. Even rows are symmetric and odd ones antisymmetric, which halves the work.
+// A row for each frequency. Even rows are symmetric and odd ones antisymmetric, which halves the
+// work.
 template <class Real, int B>
 struct Basis {
   Real at[B][B];
@@ -64,7 +65,8 @@ struct Block {
     const int y = s.down.pop(number);
     channel = s.channels.pop(number);
     plane_step = s.down.size * s.across.size;
-    first_coefficient = int64(number) * (s.coefficients * plane_step) + (y * s.across.size + x) * PACK;
+    first_coefficient =
+        int64(number) * (s.coefficients * plane_step) + (y * s.across.size + x) * PACK;
   }
 };
 
@@ -78,9 +80,9 @@ struct Selection {
 template <class In, int B, bool MASKED, int PACK, int V, class Encode,
           class Real = typename Encode::Real>
 __global__ void __launch_bounds__(DCT_THREADS)
-dct(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
-    const Selection* __restrict__ selections, const int* __restrict__ numbers, const Blocks s,
-    const Basis<Real, B> basis, const Encode encode) {
+    dct(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
+        const Selection* __restrict__ selections, const int* __restrict__ numbers, const Blocks s,
+        const Basis<Real, B> basis, const Encode encode) {
   if (thread_number() >= s.threads) return;
   const Block<B, PACK> block(s, thread_number());
   in = pinned(in + block.first_pixel);
@@ -130,8 +132,8 @@ dct(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
 // origins holds, for each image channel and coefficient, its channel in `in`, or -1.
 template <class In, class Real, class Out, int B>
 __global__ void __launch_bounds__(DCT_THREADS)
-idct(const In* __restrict__ in, Out* __restrict__ out, const int* __restrict__ origins,
-     const Blocks s, const Basis<Real, B> basis) {
+    idct(const In* __restrict__ in, Out* __restrict__ out, const int* __restrict__ origins,
+         const Blocks s, const Basis<Real, B> basis) {
   if (thread_number() >= s.threads) return;
   const Block<B, 1> block(s, thread_number());
   in = pinned(in + block.first_coefficient);

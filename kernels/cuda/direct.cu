@@ -17,15 +17,17 @@ struct Direct {
 
 // A group has INPUTS channels. STRIDE and DILATION are those of the rows.
 // Total is unsigned if integer sums may wrap.
-template <class In, class Weight, class Total, int INPUTS, int KH, int KW, int STRIDE,
-          int DILATION, class Ending>
-__global__ void __launch_bounds__(BLOCK_THREADS)
-direct(const In* __restrict__ in, const Weight* __restrict__ weights,
-       typename Ending::Stored* __restrict__ out, const typename Ending::Bias* __restrict__ bias,
-       const typename Ending::Residual* __restrict__ residual,
-       const typename Ending::Channel* __restrict__ channels, int* __restrict__ overflowed,
-       const Ending ending, const Direct s) {
+template <class In, class Weight, class Total, int INPUTS, int KH, int KW, int STRIDE, int DILATION,
+          class Ending>
+__global__ void __launch_bounds__(BLOCK_THREADS, 1)
+    direct(const In* __restrict__ in, const Weight* __restrict__ weights,
+           typename Ending::Stored* __restrict__ out,
+           const typename Ending::Bias* __restrict__ bias,
+           const typename Ending::Residual* __restrict__ residual,
+           const typename Ending::Channel* __restrict__ channels, int* __restrict__ overflowed,
+           const Ending ending, const Direct s) {
   constexpr int SPAN = (DIRECT_ROWS - 1) * STRIDE + (KH - 1) * DILATION + 1;
+  constexpr int UNROLLED = KH * KW <= 25 ? KW : 1;
   uint32 image = thread_number();
   if (image >= s.threads) return;
   const int inner = s.inner.pop(image), out_x = s.out_width.pop(image);
@@ -42,7 +44,7 @@ direct(const In* __restrict__ in, const Weight* __restrict__ weights,
 #pragma unroll 1
   for (int c = 0; c < INPUTS; ++c, in += s.channel_step, weights += s.input_step) {
     in = pinned(in), weights = pinned(weights);
-#pragma unroll(KH * KW <= 25 ? KW : 1)
+#pragma unroll UNROLLED
     for (int j = 0; j < KW; ++j) {
       Total taps[KH];
 #pragma unroll

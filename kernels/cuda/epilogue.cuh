@@ -68,7 +68,8 @@ struct Epilogue {
       }
       return Encode{own.out_scale, encode.zero, encode.low, encode.high}(value);
     } else {
-      if constexpr (!is_same<Residual, Absent>) total = uint64(total) + uint64(arrays.residual[place]);
+      if constexpr (!is_same<Residual, Absent>)
+        total = uint64(total) + uint64(arrays.residual[place]);
       total = activate<ACTIVATION>(total);
       if (CHECKS_RANGE && total != int32(total)) *arrays.overflowed = 1;
       return encode(total);

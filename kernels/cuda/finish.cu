@@ -27,11 +27,11 @@ struct Walk {
 // `sums` may be `out` itself.
 template <class Sum, int V, class Ending>
 __global__ void __launch_bounds__(BLOCK_THREADS)
-finish(const Sum* sums, typename Ending::Stored* out,
-       const typename Ending::Bias* __restrict__ bias,
-       const typename Ending::Residual* __restrict__ residual,
-       const typename Ending::Channel* __restrict__ channels, int* __restrict__ overflowed,
-       const Ending ending, const Walk s, const Shifts shifts) {
+    finish(const Sum* sums, typename Ending::Stored* out,
+           const typename Ending::Bias* __restrict__ bias,
+           const typename Ending::Residual* __restrict__ residual,
+           const typename Ending::Channel* __restrict__ channels, int* __restrict__ overflowed,
+           const Ending ending, const Walk s, const Shifts shifts) {
   uint32 rest = thread_number();
   if (rest >= s.threads) return;
   int index[4];
@@ -43,7 +43,8 @@ finish(const Sum* sums, typename Ending::Stored* out,
   const typename Ending::Arrays arrays{bias, residual, channels, overflowed};
   const Vec<Sum, V> values = load<V>(sums + s.sums.at(index));
   const int64 place = s.out.at(index);
-  const Sum *left = pinned(sums + shifts.left_sums.at(index)), *right = pinned(sums + shifts.right_sums.at(index));
+  const Sum* left = pinned(sums + shifts.left_sums.at(index));
+  const Sum* right = pinned(sums + shifts.right_sums.at(index));
   const int first_channel = s.channel.at(index);
   Vec<typename Ending::Stored, V> results;
 #pragma unroll

@@ -20,8 +20,8 @@ struct FoldAxis {
 
 template <class In, class Total, class Out>
 __global__ void __launch_bounds__(BLOCK_THREADS)
-col2im(const In* __restrict__ in, Out* __restrict__ out, const FoldAxis rows, const FoldAxis cols,
-       const uint32 threads) {
+    col2im(const In* __restrict__ in, Out* __restrict__ out, const FoldAxis rows,
+           const FoldAxis cols, const uint32 threads) {
   const uint32 number = thread_number();
   if (number >= threads) return;
   uint32 plane = number;
@@ -30,7 +30,8 @@ col2im(const In* __restrict__ in, Out* __restrict__ out, const FoldAxis rows, co
 
   Total total = 0;
   rows.for_each_tap(y, [&](int i, int64 out_y) {
-    const In* line = in + (int64(plane) * rows.kernel + i) * cols.kernel * windows + out_y * cols.outputs;
+    const In* line =
+        in + (int64(plane) * rows.kernel + i) * cols.kernel * windows + out_y * cols.outputs;
     Total part = 0;
     cols.for_each_tap(x, [&](int j, int out_x) { part += cast<Total>(line[j * windows + out_x]); });
     total += part;

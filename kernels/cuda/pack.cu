@@ -51,8 +51,8 @@ struct Packing {
 // A thread writes 16 bytes, which with WHOLE it also reads at once. `flip` turns uint8 into int8.
 template <class T, bool WHOLE, class Source>
 __global__ void __launch_bounds__(BLOCK_THREADS)
-pack(const T* __restrict__ in, T* __restrict__ out, const Packing s, const Source source,
-     const T fill, const T flip) {
+    pack(const T* __restrict__ in, T* __restrict__ out, const Packing s, const Source source,
+         const T fill, const T flip) {
   constexpr int V = 16 / sizeof(T);
   uint32 matrix = thread_number();
   if (matrix >= s.threads) return;

@@ -11,8 +11,8 @@ struct Pool {
 };
 
 template <class T, class Total, int V, Pooling MODE, Rounding ROUNDING>
-__global__ void __launch_bounds__(BLOCK_THREADS)
-pool(const T* __restrict__ in, T* __restrict__ out, const Pool s, const Total identity) {
+__global__ void __launch_bounds__(BLOCK_THREADS, 1)
+    pool(const T* __restrict__ in, T* __restrict__ out, const Pool s, const Total identity) {
   const uint32 number = thread_number();
   if (number >= s.threads) return;
   uint32 outer = number;

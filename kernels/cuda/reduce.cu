@@ -102,7 +102,8 @@ DEVICE void accumulate(typename Step::Total (&totals)[RESULTS], const Step& step
 #pragma unroll
     for (int v = 0; v < V; ++v) {
       auto& part = parts[v % RESULTS];
-      part = b || v >= RESULTS ? combine<Step::MODE>(part, step.lift(values[v])) : step.lift(values[v]);
+      part = b || v >= RESULTS ? combine<Step::MODE>(part, step.lift(values[v]))
+                               : step.lift(values[v]);
     }
   }
 #pragma unroll
@@ -114,8 +115,8 @@ DEVICE void accumulate(typename Step::Total (&totals)[RESULTS], const Step& step
 // Loads V elements at a time. The result is (outer kept, parts, inner kept) in memory.
 template <class In, int V, bool ALONG, class Step, class Finish>
 __global__ void __launch_bounds__(BLOCK_THREADS)
-reduce(const In* __restrict__ in, typename Finish::Stored* __restrict__ out, int* overflowed,
-       const Pass s, const Step step, const Finish finish) {
+    reduce(const In* __restrict__ in, typename Finish::Stored* __restrict__ out, int* overflowed,
+           const Pass s, const Step step, const Finish finish) {
   using Total = typename Step::Total;
   constexpr Reduction MODE = Step::MODE;
   constexpr int RESULTS = ALONG ? 1 : V;
@@ -138,7 +139,8 @@ reduce(const In* __restrict__ in, typename Finish::Stored* __restrict__ out, int
       accumulate<REDUCE_BATCH, V>(totals, step, first, s.reduced, index, gap);
     }
 #pragma unroll 1
-    for (; index < count; index += gap) accumulate<1, V>(totals, step, first, s.reduced, index, gap);
+    for (; index < count; index += gap)
+      accumulate<1, V>(totals, step, first, s.reduced, index, gap);
     if (s.tail && part == 0 && lane == 0) {
 #pragma unroll
       for (int v = 0; v < RESULTS; ++v) {
@@ -151,7 +153,8 @@ reduce(const In* __restrict__ in, typename Finish::Stored* __restrict__ out, int
 
   __shared__ Total shared[RESULTS][BLOCK_THREADS];
   for (int lanes = s.lanes; lanes > 1; lanes -= lanes / 2) {
-    const int staying = lanes - lanes / 2, partner = threadIdx.x + staying * (ALONG ? 1 : s.columns);
+    const int staying = lanes - lanes / 2,
+              partner = threadIdx.x + staying * (ALONG ? 1 : s.columns);
 #pragma unroll
     for (int v = 0; v < RESULTS; ++v) {
       if (lane >= staying && lane < lanes) shared[v][threadIdx.x] = totals[v];

@@ -71,7 +71,8 @@ struct Encoder {
   DEVICE Stored operator()(Real value) const {
     if constexpr (is_float<Stored>) {
       return cast<Stored>(value);
-    } else if constexpr (!SCALED && ROUNDING == Rounding::away && sizeof(Real) == 4 && Stored(-1) > 0) {
+    } else if constexpr (!SCALED && ROUNDING == Rounding::away && sizeof(Real) == 4 &&
+                         Stored(-1) > 0) {
       // The conversion truncates, saturates, and makes 0 of NaN.
       return max(min(__float2int_rz(value + almost_half<Real>), int(high) & Stored(-1)), 0);
     } else {
@@ -88,6 +89,6 @@ enum class Activation { identity, relu, sigmoid, h_swish };
 template <Activation ACTIVATION, class T> DEVICE T activate(T value) {
   if constexpr (ACTIVATION == Activation::relu) return value < 0 ? 0 : value;
   else if constexpr (ACTIVATION == Activation::sigmoid) return 1 / (1 + exp(-value));
-  else if constexpr (ACTIVATION == Activation::h_swish) return value * clamp<T>(value + 3, 0, 6) / 6;
-  else return value;
+  else if constexpr (ACTIVATION == Activation::identity) return value;
+  else return value * clamp<T>(value + 3, 0, 6) / 6;
 }

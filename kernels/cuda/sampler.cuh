@@ -9,7 +9,8 @@ struct Taps {
   int first, size, pixels[TAPS];
   Real weights[TAPS];
 
-  DEVICE Taps(double base, double fraction, int size) : first(int(base) - taps_before<TAPS>), size(size) {
+  DEVICE Taps(double base, double fraction, int size)
+      : first(int(base) - taps_before<TAPS>), size(size) {
     BorderMap<BORDER>{size}.pixels(first, pixels);
     if constexpr (TAPS > 1) filter_weights(Real(fraction), weights);
   }
@@ -33,8 +34,8 @@ struct Sampler {
 
   // Whether inside() may be used at these coordinates, or a rounding error past them.
   DEVICE bool surrounds(double x, double y) const {
-    return x >= BEFORE + MARGIN + 1 && x < width - (TAPS - BEFORE + MARGIN) &&
-           y >= BEFORE + 1 && y < height - (TAPS - BEFORE);
+    return x >= BEFORE + MARGIN + 1 && x < width - (TAPS - BEFORE + MARGIN) && y >= BEFORE + 1 &&
+           y < height - (TAPS - BEFORE);
   }
 
   // The value at coordinates that have 32 bits behind the point.
@@ -59,7 +60,8 @@ struct Sampler {
     x -= column, y -= row;
     if (!(fabs(column) < Map::FAR && fabs(row) < Map::FAR)) {
       if (!isfinite(column) || !isfinite(row)) return fill;
-      column = Map::nearby(column, Map{width}.period()), row = Map::nearby(row, Map{height}.period());
+      column = Map::nearby(column, Map{width}.period()),
+      row = Map::nearby(row, Map{height}.period());
     }
     const Taps<Real, TAPS, BORDER> cols(column, x, width), rows(row, y, height);
     if (!cols.reads_any() || !rows.reads_any()) return fill;
@@ -92,7 +94,8 @@ struct Sampler {
     const uint32* aligned = pinned(reinterpret_cast<const uint32*>(pixels - skew)) + start / 4;
     uint32 words[WORDS];
 #pragma unroll
-    for (int w = 0; w < WORDS; ++w) words[w] = __funnelshift_r(aligned[w], aligned[w + 1], 8 * start);
+    for (int w = 0; w < WORDS; ++w)
+      words[w] = __funnelshift_r(aligned[w], aligned[w + 1], 8 * start);
     const auto raised = [&](int byte) { return raised_byte(words[byte / 4], byte % 4); };
     Pixel total;
 #pragma unroll

@@ -17,7 +17,7 @@ struct Image {
 };
 
 struct Warp {
-  Image first;       // without a table, output k reads this one moved by k * image_step
+  Image first;  // without a table, output k reads this one moved by k * image_step
   int64 image_step;
   Divisor groups, tiles_across, tiles_down;
   int out_height, out_width, out_pixel_step, out_channel_step, channels;
@@ -51,7 +51,8 @@ template <bool PACKED, class Out, int GROUP>
 DEVICE void store_pixel(Out* at, uint32 channel_step, const Vec<Out, GROUP>& pixel, bool wanted) {
   if constexpr (PACKED && GROUP == 3 && sizeof(Out) == 1) {
     // Four lanes hold three words between them.
-    const uint32 low = __byte_perm(pixel[0], pixel[1], 0x40), own = __byte_perm(low, pixel[2], 0x410);
+    const uint32 low = __byte_perm(pixel[0], pixel[1], 0x40);
+    const uint32 own = __byte_perm(low, pixel[2], 0x410);
     const uint32 next = __shfl_down_sync(ALL_LANES, own, 1), place = threadIdx.x % 4;
     const uint32 word = __byte_perm(own, next, 0x654210 >> 4 * place);
     if (wanted && place < 3) *reinterpret_cast<uint32*>(at + place) = word;
@@ -78,14 +79,47 @@ DEVICE void walk_down(int rows, Sample sample, Put put) {
   }
 }
 
+// Whether a whole warp's pixels need no border. A thread's lie on a line, so its ends decide.
+template <class Sampler>
+DEVICE bool all_inside(const Sampler& sampler, const double (&m)[6], double x, double y) {
+  const double end_x = fma(m[1], WARP_ROWS - 1.0, x), end_y = fma(m[4], WARP_ROWS - 1.0, y);
+  return __all_sync(ALL_LANES, sampler.surrounds(x, y) && sampler.surrounds(end_x, end_y));
+}
+
+// Puts `rows` pixels from output pixel (x, y) downwards.
+template <int TAPS, class Real, int GROUP, class Sampler, class Put>
+DEVICE void sample_column(const Sampler& sampler, const double (&m)[6], double x, double y,
+                          int rows, const Vec<Real, GROUP>& fill, Put put) {
+  if constexpr (TAPS > 1 && is_same<Real, float>) {
+    const double sx = source_coordinate(m, x, y), sy = source_coordinate(m + 3, x, y);
+    if (all_inside(sampler, m, sx, sy)) {
+      constexpr int HALF_PLACE = 1 << 8;  // rounds the 23 bits of a fraction that are used
+      int64 at_x = fixed_point(sx) + HALF_PLACE, at_y = fixed_point(sy) + HALF_PLACE;
+      const int64 step_x = fixed_point(m[1]), step_y = fixed_point(m[4]);
+      const auto sample = [&] {
+        const auto pixel = sampler.inside(at_x, at_y);
+        at_x += step_x, at_y += step_y;
+        return pixel;
+      };
+      return walk_down<TAPS == 2 ? 4 : 1>(rows, sample, put);
+    }
+  }
+  const auto sample = [&] {
+    const double sx = source_coordinate(m, x, y), sy = source_coordinate(m + 3, x, y);
+    y += 1;
+    return sampler.anywhere(sx, sy, fill);
+  };
+  walk_down<TAPS == 1 ? 4 : 1>(rows, sample, put);
+}
+
 template <class In, int TAPS, Border BORDER, int GROUP, bool PACKED_IN, bool PACKED_OUT,
           bool NORMALISES, class Encode>
 __global__ void __launch_bounds__(WARP_THREADS)
-warp(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
-     const Image* __restrict__ images, const double* __restrict__ matrices,
-     const InlineMatrices inline_matrices,
-     const WarpChannel<typename Encode::Real>* __restrict__ channels, const Warp s,
-     const Encode encode) {
+    warp(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
+         const Image* __restrict__ images, const double* __restrict__ matrices,
+         const InlineMatrices inline_matrices,
+         const WarpChannel<typename Encode::Real>* __restrict__ channels, const Warp s,
+         const Encode encode) {
   using Real = typename Encode::Real;
   using Pixel = Vec<Real, GROUP>;
   constexpr int BANDS = WARP_THREADS / WARP_LANES;
@@ -108,12 +142,13 @@ warp(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
       pinned(in + image.start + int64(channel) * plane), image.height, image.width, s.channels};
 
   WarpChannel<Real> own[GROUP];
+  Pixel fill;
 #pragma unroll
-  for (int c = 0; c < GROUP; ++c) own[c] = channels[channel + c];
+  for (int c = 0; c < GROUP; ++c) own[c] = channels[channel + c], fill[c] = own[c].fill;
   const int rows = min(s.out_height - top, WARP_ROWS), own_rows = column < s.out_width ? rows : 0;
   const uint32 out_row_step = s.out_width * s.out_pixel_step;
-  out = pinned(out + int64(k) * (s.channels * s.out_height * s.out_width) +
-               (channel * s.out_channel_step + top * out_row_step + uint32(column) * s.out_pixel_step));
+  out += int64(k) * (s.channels * s.out_height * s.out_width) + channel * s.out_channel_step;
+  out = pinned(out + (top * out_row_step + uint32(column) * s.out_pixel_step));
   const auto put = [&](int row, Pixel pixel) {
     Vec<typename Encode::Stored, GROUP> stored;
 #pragma unroll
@@ -123,33 +158,5 @@ warp(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
     }
     store_pixel<PACKED_OUT>(out + row * out_row_step, s.out_channel_step, stored, row < own_rows);
   };
-
-  const double x = min(column, s.out_width - 1);
-  double y = top;
-  if constexpr (TAPS > 1 && is_same<Real, float>) {
-    // A thread's pixels lie on a line: if both ends are inside, none needs the border.
-    const double sx = source_coordinate(m, x, y), sy = source_coordinate(m + 3, x, y);
-    const double end_x = fma(m[1], WARP_ROWS - 1.0, sx), end_y = fma(m[4], WARP_ROWS - 1.0, sy);
-    if (__all_sync(ALL_LANES, sampler.surrounds(sx, sy) && sampler.surrounds(end_x, end_y))) {
-      constexpr int HALF_PLACE = 1 << 8;  // rounds the 23 bits of a fraction that are used
-      int64 at_x = fixed_point(sx) + HALF_PLACE, at_y = fixed_point(sy) + HALF_PLACE;
-      const int64 step_x = fixed_point(m[1]), step_y = fixed_point(m[4]);
-      const auto sample = [&] {
-        const Pixel pixel = sampler.inside(at_x, at_y);
-        at_x += step_x, at_y += step_y;
-        return pixel;
-      };
-      return walk_down<TAPS == 2 ? 4 : 1>(rows, sample, put);
-    }
-  }
-
-  Pixel fill;
-#pragma unroll
-  for (int c = 0; c < GROUP; ++c) fill[c] = own[c].fill;
-  const auto sample = [&] {
-    const double sx = source_coordinate(m, x, y), sy = source_coordinate(m + 3, x, y);
-    y += 1;
-    return sampler.anywhere(sx, sy, fill);
-  };
-  walk_down<TAPS == 1 ? 4 : 1>(rows, sample, put);
+  sample_column<TAPS>(sampler, m, min(column, s.out_width - 1), top, rows, fill, put);
 }

@@ -20,7 +20,8 @@ struct Columns {
 
 template <class T, int V>
 __global__ void __launch_bounds__(BLOCK_THREADS)
-im2col(const T* __restrict__ in, T* __restrict__ out, const Windows w, const Columns s, const T fill) {
+    im2col(const T* __restrict__ in, T* __restrict__ out, const Windows w, const Columns s,
+           const T fill) {
   uint32 plane = thread_number();
   if (plane >= s.threads) return;
   const int window = s.vectors.pop(plane) * V;
@@ -57,8 +58,8 @@ struct Slides {
 
 template <class T, int V>
 __global__ void __launch_bounds__(BLOCK_THREADS)
-sliding_window(const T* __restrict__ in, T* __restrict__ out, const Windows w, const Slides s,
-               const T fill) {
+    sliding_window(const T* __restrict__ in, T* __restrict__ out, const Windows w, const Slides s,
+                   const T fill) {
   const uint32 number = thread_number();
   if (number >= s.threads) return;
   uint32 plane = number;

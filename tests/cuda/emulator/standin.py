@@ -47,9 +47,8 @@ class Stream:
 
 
 class CurrentStream:
-    @property
-    def ptr(self):
-        return machine.current.stream
+    def __init__(self):
+        self.ptr = machine.current.stream
 
     def record(self):
         return machine.current.device

@@ -1,0 +1,12 @@
+"""The CUDA suites, against CuPy and PyTorch on the same GPU."""
+
+from bench.case import Platform
+from bench.cuda import products, streaming, warp
+from bench.cuda.gpu import event_timer, least_time, to_host
+
+PLATFORM = Platform(
+    suites=warp.SUITES | streaming.SUITES | products.SUITES,
+    timer=event_timer,
+    limit=least_time,
+    to_host=to_host,
+)

@@ -1,0 +1,101 @@
+"""The operators that memory binds: im2col, the DCT and reductions to few results."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+import megarray
+from bench.case import Case, Contest, Peer, Setup, Suite, Target, Work, case
+from bench.cuda.gpu import least_time, put, tensor, within
+from megarray.formulas.dct import dct_basis
+
+SHARE_OF_COPY = 0.7
+ZIGZAG = [0, 1, 8, 16, 9, 2, 3, 10, 17, 24, 32, 25, 18, 11, 4, 5]
+
+
+@case
+def im2col(setup: Setup, shape: tuple[int, ...], kernel: int, *, stride: int = 1) -> Contest:
+    images = put(setup.random(shape, "float32"))
+    options = {"padding": kernel // 2 * (stride < kernel), "stride": stride}
+    ours = partial(megarray.im2col, images, kernel, **options)
+    unfold = partial(functional.unfold, tensor(images), kernel, **options)
+    return Contest(ours, lambda: [Peer("torch", unfold)], Work(images.nbytes, ours().nbytes))
+
+
+@case
+def dct(setup: Setup, shape: tuple[int, ...], dtype: str, *, masked: bool = False) -> Contest:
+    """Three channels. The mask keeps 16, 8 and 8 coefficients."""
+    images = put(setup.random(shape, dtype))
+    offsets, numbers = [0, 16, 24, 32], ZIGZAG + ZIGZAG[:8] * 2
+    ours = partial(megarray.dct_channel_select, images, *(offsets, numbers) * masked)
+
+    def peers() -> Iterator[Peer]:
+        filters = np.kron(np.eye(3), np.kron(dct_basis(8), dct_basis(8))).astype("float32")
+        if masked:
+            filters = filters[np.repeat([0, 64, 128], np.diff(offsets)) + numbers]
+        weight, x = tensor(put(filters.reshape(-1, 3, 8, 8))), tensor(images)
+        yield Peer("torch", lambda: functional.conv2d(x.float(), weight, stride=8))
+
+    return Contest(ours, peers, Work(images.nbytes, ours().nbytes), 1e-5)
+
+
+@case
+def reduce(setup: Setup, shape: tuple[int, ...], dtype: str, axis: tuple[int, ...]) -> Contest:
+    x = put(setup.random(shape, dtype))
+    wide = torch.float64 if dtype.startswith("float") else torch.int64
+
+    def peers() -> Iterator[Peer]:
+        yield Peer("torch", partial(torch.sum, tensor(x), axis))
+        yield Peer("cupy", lambda: x.sum(axis))
+
+    exact = partial(torch.sum, tensor(x), axis, dtype=wide)
+    work = Work(x.nbytes, x.nbytes // math.prod(shape[a] for a in axis))
+    return Contest(partial(megarray.sum, x, axis), peers, work, 1e-3, exact)
+
+
+def _against_copy(own: Case) -> Case:
+    def build(setup: Setup) -> Contest:
+        contest = own.build(setup)
+        return within(least_time(contest.work)[0] / SHARE_OF_COPY, contest)
+
+    return Case(f"{own.name} at {SHARE_OF_COPY:.0%} of a copy", build)
+
+
+def _suite(cases: list[Case], mean: float | None = None) -> Suite:
+    timed = list(map(_against_copy, cases))
+    targets = [Target(1, None, "against a copy", timed), Target(mean, None, "against peers", cases)]
+    return Suite([*timed, *cases], targets=targets)
+
+
+SUITES = {
+    "im2col": _suite(
+        [
+            im2col((32, 64, 56, 56), 3),
+            im2col((64, 3, 224, 224), 7, stride=2),
+            im2col((256, 3, 224, 224), 16, stride=16),
+            im2col((1024, 32, 16, 16), 3),
+            im2col((1, 3, 1081, 1921), 5),
+        ],
+        mean=2,
+    ),
+    "dct": _suite(
+        [
+            dct((16, 3, 1080, 1920), "uint8"),
+            dct((32, 3, 1080, 1920), "uint8", masked=True),
+            dct((256, 3, 224, 224), "float32"),
+        ]
+    ),
+    "reduce": _suite(
+        [
+            reduce((48, 1080, 1920, 3), "uint8", (0, 1, 2)),
+            reduce((16, 1080, 1920, 3), "float32", (0, 1, 2)),
+            reduce((16, 3, 1080, 1920), "float32", (0, 2, 3)),
+            reduce((100_000, 1000), "float32", (0,)),
+            reduce((100_000_001,), "float32", (0,)),
+        ]
+    ),
+}

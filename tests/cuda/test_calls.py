@@ -1,0 +1,74 @@
+"""Every operator's CUDA kernels against the references."""
+
+from functools import cache
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.cuda.edges import EDGES, edge
+from tests.support.calls import CASES, FAMILIES, case
+from tests.support.compare import assert_matches, stored
+from tests.support.paths import GenericPath
+from tests.support.strategies import SETTINGS, awkward_calls
+from tests.test_same_bits import QUANTIZED
+
+PRODUCTS = ("conv2d", "matmul")
+
+
+@pytest.fixture(scope="module")
+def rehearse(gpu):
+    """Given a name, rehearses all cases and edges that start with the same word."""
+
+    @cache
+    def rehearse_all(word):
+        gpu.rehearse(case(name) for name in CASES if name.startswith(word))
+        gpu.rehearse(edge(name) for name in EDGES if name.startswith(word))
+
+    return lambda name: rehearse_all(name.replace("-", "_").split("_")[0])
+
+
+def may_be_generic(call):
+    """Whether this is one of the calls that docs/cuda.md leaves to the array API path."""
+    if call.op == "reduce":
+        return call.args[1] == "mean" and stored(call.args[0]).dtype in ("int64", "uint64")
+    if call.op not in PRODUCTS:
+        return call.op == "relayout"
+    dtypes = [stored(x).dtype for x in call.args]
+    if all(dtype.kind != "f" for dtype in dtypes):
+        return max(dtype.itemsize for dtype in dtypes) > 1
+    return call.op == "matmul" and dtypes != ["float16"] * 2
+
+
+def set_order(gpu, name):
+    """Half of all calls run blocks and threads last to first, which shows missing barriers."""
+    if gpu.machine:
+        gpu.machine.reversed = len(name) % 2
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_common_case(gpu, rehearse, name):
+    rehearse(name)
+    set_order(gpu, name)
+    call = case(name)
+    gpu.check_kernel(call, "" if may_be_generic(call) else "cuda.")
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_edge(gpu, rehearse, name):
+    rehearse(name)
+    set_order(gpu, name)
+    gpu.check_kernel(edge(name), EDGES[name][0])
+
+
+@pytest.mark.parametrize("name", QUANTIZED)
+def test_quantized_products_have_the_bits_of_the_array_api_path(gpu, rehearse, name):
+    rehearse(name)
+    assert_matches(case(name).run(gpu), case(name).run(GenericPath()))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@SETTINGS
+@given(data=st.data())
+def test_random_calls_on_awkward_arrays(gpu, family, data):
+    data.draw(awkward_calls(family)).check(gpu)

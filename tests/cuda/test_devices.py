@@ -1,0 +1,152 @@
+"""The device switch, streams, and what crosses between host and GPU, on two emulated GPUs."""
+
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import megarray
+from megarray import DeviceError, config_context, prepack, qint8, to_device
+from tests.support.arrays import random
+from tests.support.calls import case, cases_of
+from tests.support.calls.warp import shift
+from tests.support.compare import assert_matches
+
+X = np.arange(6, dtype="float32")
+
+
+@pytest.fixture
+def cupy(emulated):
+    emulated.machine.events.clear()
+    return sys.modules["cupy"]
+
+
+def logged(machine, action):
+    machine.events.clear()
+    action()
+    return list(machine.events)
+
+
+def kinds(machine, action):
+    return [event.kind for event in logged(machine, action)]
+
+
+@pytest.mark.parametrize(("device", "number"), [("cuda", 0), ("cuda:1", 1), ("auto", 0)])
+def test_inputs_move_to_the_device_and_the_result_stays(cupy, machine, device, number):
+    total = megarray.sum(X, device=device)
+    assert (total.device.id, total.get()) == (number, 15)
+    assert machine.current.device == 0
+
+
+def test_the_keyword_wins_over_the_context(cupy):
+    with config_context(device="cuda:1"):
+        assert megarray.sum(X).device.id == 1
+        assert megarray.sum(X, device="cuda:0").device.id == 0
+        assert isinstance(megarray.sum(to_device(X, "cuda"), device="cpu"), np.ndarray)
+
+
+def test_a_context_is_for_its_own_thread(cupy):
+    results = []
+    with config_context(device="cuda"):
+        thread = threading.Thread(target=lambda: results.append(megarray.sum(X)))
+        thread.start()
+        thread.join()
+    assert isinstance(results[0], np.ndarray)
+
+
+def test_plain_cuda_is_the_current_gpu_and_touches_no_other(cupy, machine):
+    megarray.devices.cuda_problem.cache_clear()
+    with cupy.cuda.Device(1):
+        events = logged(machine, lambda: megarray.sum(X, device="cuda"))
+    assert {event.device for event in events} == {1}
+
+
+def test_work_runs_where_the_data_is(cupy, machine):
+    x = to_device(X, "cuda:1")
+    assert [(e.kind, e.device) for e in logged(machine, lambda: megarray.sum(x))] == [("launch", 1)]
+
+
+def test_a_gpu_that_does_not_exist(cupy):
+    with pytest.raises(DeviceError, match=r"sum: device='cuda:2' is not usable: .* has 2 GPU"):
+        megarray.sum(X, device="cuda:2")
+
+
+@pytest.mark.parametrize("other", ["cpu", "cuda:1"])
+def test_large_operands_on_two_devices_are_an_error(cupy, other):
+    with pytest.raises(ValueError, match=f"inp1 is on cuda:0 and inp2 is on {other}"):
+        megarray.matmul(to_device(X, "cuda"), to_device(X, other))
+
+
+def test_a_strided_array_moves_between_gpus_in_stream_order(cupy, machine):
+    x = to_device(X, "cuda:0")[::2]
+    assert to_device(x, "cuda:0") is x
+    events = logged(machine, lambda: to_device(x, "cuda:1"))
+    assert [event[:3] for event in events] == [
+        ("wait", "for device 0", 1),
+        ("wait", "for device 1", 0),
+    ]
+    moved = to_device(x, "cuda:1")
+    assert moved.device.id == 1
+    assert_matches(moved, X[::2])
+
+
+def test_kernels_false_launches_none_of_ours(cupy, machine):
+    x = to_device(X, "cuda")
+    with config_context(kernels=False):
+        assert kinds(machine, lambda: megarray.sum(x)) == []
+        assert megarray.sum(x).get() == 15
+
+
+def test_show_config_names_the_gpus(cupy, capsys):
+    megarray.show_config()
+    assert "Emulated GPU, Emulated GPU" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", cases_of(4))
+def test_a_repeated_call_only_launches_on_the_current_stream(cupy, emulated, machine, name):
+    call = case(name).map_operands(emulated.put)
+
+    def run():
+        getattr(megarray, call.op)(*call.args, **call.kwargs)
+
+    with machine.dry_run(), cupy.cuda.Stream() as stream:
+        first, again = logged(machine, run), logged(machine, run)
+    assert {event.stream for event in first + again} <= {stream.ptr}
+    assert call.may_sync or "sync" not in {event.kind for event in first + again}
+    assert "upload" not in {event.kind for event in again}
+
+
+def test_ever_changing_matrices_need_no_upload(cupy, machine, rng):
+    image = to_device(random(rng, (9, 9, 3), "uint8"), "cuda")
+    megarray.warp_affine(image, [shift(0)] * 32, 4)
+    assert kinds(machine, lambda: megarray.warp_affine(image, [shift(1)] * 32, 4)) == ["launch"]
+
+
+def test_a_host_bias_is_uploaded_again_only_when_it_changes(cupy, machine):
+    inp, weight = (to_device(np.ones((1, 1, 1, 1), "float32"), "cuda") for _ in range(2))
+    bias = np.ones(1, "float32")
+    assert megarray.conv2d(inp, weight, bias).get() == 2
+    assert kinds(machine, lambda: megarray.conv2d(inp, weight, bias)) == ["launch"]
+    bias[0] = 5
+    assert megarray.conv2d(inp, weight, bias).get() == 6
+
+
+def test_each_stream_makes_its_own_tables(cupy, machine):
+    x, qtype = to_device(X, "cuda"), qint8(X + 1, axis=0)
+    megarray.quantize(x, qtype)
+    with cupy.cuda.Stream():
+        assert kinds(machine, lambda: megarray.quantize(x, qtype)) == ["upload", "launch"]
+    assert kinds(machine, lambda: megarray.quantize(x, qtype)) == ["launch"]
+
+
+def test_a_prepacked_weight_is_uploaded_and_packed_once(cupy, machine, rng):
+    a, b = random(rng, (8, 32), "int8"), random(rng, (32, 12), "int8")
+    left, right = to_device(a, "cuda"), prepack(b)
+
+    def multiply():
+        return megarray.matmul(left, right, device="cuda")
+
+    assert kinds(machine, multiply) == ["upload", "launch", "gemm"]
+    assert kinds(machine, multiply) == ["gemm"]
+    assert_matches(multiply(), a.astype("int32") @ b)

@@ -1,0 +1,51 @@
+"""The emulator finds planted bugs."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.cuda.edges import EDGES, edge
+from tests.cuda.emulator.machine import KernelError
+
+WINDOWS, REDUCE, WARP = (
+    next(name for name in EDGES if name.startswith(start))
+    for start in ("windows-im2col-float32-11", "reduce-(70001", "warp_tiles")
+)
+BUGS = {
+    "overrun": (WINDOWS, "plane >= s.threads", "plane > s.threads", "AddressSanitizer"),
+    "overread": (WARP, "y < height - (TAPS - BEFORE)", "y < height", "AddressSanitizer"),
+    "misaligned": (WARP, "uint32*>(at + place)", "uint32*>(at)", "misaligned"),
+    "overflow": (WINDOWS, "output * stride", "(output + 0x7FFFFFFF) * stride", "integer overflow"),
+    "argument": (
+        WINDOWS,
+        "Columns s, const T fill",
+        "Columns s, const T fill, int",
+        "wrong number",
+    ),
+    "struct": (WINDOWS, "int band_rows;", "int band_rows, extra;", "argument 3"),
+    "shared": (REDUCE, "[RESULTS][BLOCK_THREADS]", "[RESULTS][200]", "out of bounds"),
+    "divergence": (REDUCE, "__syncthreads();", "if (lane) __syncthreads();", "deadlock"),
+    "no barrier": (REDUCE, "__syncthreads();", "", "NaN places"),
+    "wrong value": (WARP, "value + almost_half<Real>", "value", "are wrong"),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_found(emulated, monkeypatch, bug):
+    from megarray.cuda import launch, sources
+
+    name, right, wrong, report = BUGS[bug]
+    monkeypatch.setattr(launch, "source", lambda file: sources.source(file).replace(right, wrong))
+    monkeypatch.setattr(launch, "compiled", launch.compiled.__wrapped__)
+    monkeypatch.setattr(emulated.machine, "reversed", False)
+    with pytest.raises((KernelError, AssertionError), match=report):
+        emulated.check_kernel(edge(name), "cuda.")
+
+
+@pytest.mark.slow
+def test_the_whole_suite_passes_on_the_emulator(machine, request):
+    options = "-p tests.cuda.emulate --device cuda --ignore tests/cuda -k cuda -q tests"
+    command = [sys.executable, "-m", "pytest", *options.split()]
+    done = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

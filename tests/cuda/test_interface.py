@@ -1,0 +1,47 @@
+"""The stand-in has no name or parameter that the installed CuPy lacks."""
+
+import inspect
+import re
+
+import numpy as np
+import pytest
+
+from tests.cuda.emulator import cublas, standin
+from tests.cuda.tools import need_cupy
+
+
+def public(x):
+    return {name for name in vars(x) if not name.startswith("_")}
+
+
+def test_every_name_is_cupys():
+    cupy = need_cupy()
+    pairs = [
+        (standin.cupy, cupy),
+        (standin.cupy.cuda, cupy.cuda),
+        (standin.cupy.cuda.runtime, cupy.cuda.runtime),
+        (standin.ndarray, cupy.ndarray),
+        (standin.RawModule, cupy.RawModule),
+        (standin.MemoryPointer, cupy.cuda.MemoryPointer),
+        (standin.CurrentStream, cupy.cuda.Stream),
+    ]
+    for own, real in pairs:
+        assert public(own) - {*dir(real), "cublas"} == set()  # CuPy loads cuBLAS at first use
+
+
+@pytest.mark.parametrize("function", ["gemmEx", "gemmStridedBatchedEx"])
+def test_the_emulated_cublas_has_the_parameters_of_cupys(function):
+    cupy = need_cupy()
+    try:
+        declared = getattr(cupy.cuda.cublas, function).__doc__
+    except ImportError as error:
+        pytest.skip(f"cuBLAS is not installed ({error})")
+    _, *names = inspect.signature(getattr(cublas.Cublas, function)).parameters
+    assert re.findall(r"(\w+)[,)]", declared) == names
+
+
+def test_the_type_codes_are_cupys():
+    runtime = need_cupy().cuda.runtime
+    codes = {code: np.dtype(name) for code, name in cublas.DATA_TYPES.items() if name != "int32"}
+    for code, dtype in codes.items():
+        assert getattr(runtime, f"CUDA_R_{8 * dtype.itemsize}{dtype.kind.upper()}") == code
