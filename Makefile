@@ -28,6 +28,10 @@ bench: $(VENV)/bench.installed
 pictures: $(VENV)/dev.installed
 	$(BIN)/python docs/draw_pictures.py
 
+# This one installs nothing: a GPU machine may have no network. See docs/cuda.md.
+gpu-check:
+	PYTHON=$(PYTHON) tests/cuda/gpu-check $(ARGS)
+
 $(VENV)/%.installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[$*]"
