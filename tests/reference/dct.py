@@ -57,7 +57,8 @@ def idct_channel_select(coefficients, mask_offset=None, mask_val=None, block_siz
     if is_masked(mask_offset):
         count = (len(mask_offset) - 1) * b * b
         full = np.zeros((n, count, h, w))
-        full[:, selected_channels(mask_offset, mask_val, b)] = y
+        places, firsts = np.unique(selected_channels(mask_offset, mask_val, b), return_index=True)
+        full[:, places] = y[:, firsts]
     c = count // (b * b)
     blocks = full.reshape(n, c, b, b, h, w).transpose(0, 1, 4, 5, 2, 3)
 
