@@ -3,9 +3,9 @@
 import argparse
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.base import compute, persist
 from dask.distributed import Client, progress
 from dask.utils import format_bytes, parse_bytes
 
@@ -49,15 +49,15 @@ def main() -> None:
         parser.error(f"--images must be at least 1, got {args.images}")
     warped = turned(made_up_images(args.images))
     print(
-        f"{args.images} warped images take {format_bytes(warped.nbytes)}; "
+        f"{args.images} warped images take {format_bytes(int(warped.nbytes))}; "
         f"two workers may use {format_bytes(parse_bytes(args.memory))} each"
     )
     with Client(
         n_workers=2, threads_per_worker=1, memory_limit=args.memory, dashboard_address=None
     ):
-        (running,) = dask.persist(statistics(warped))
+        (running,) = persist(statistics(warped))
         progress(running)
-        (results,) = dask.compute(running)
+        (results,) = compute(running)
     print()
     for name, values in results.items():
         print(f"{name:<5}", *(f"{value:.5f}" for value in values))

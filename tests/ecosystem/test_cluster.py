@@ -2,22 +2,25 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import megarray
 from megarray import backends, config
-from tests.ecosystem.dask_path import DaskPath, da
+from tests.ecosystem.dask_path import DaskPath, da, dask
 from tests.support.calls import case, cases_of
 from tests.support.compare import assert_matches
 
 distributed = pytest.importorskip("distributed", reason="Dask's distributed is not installed")
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "dask_statistics.py"
+QUICK = ("crops", "conv_quantized", "matmul_quantized", "reduce_quantized", "dct")
 selections = []  # in a worker: (process, kernel, threads) for each chunk
 
 
@@ -48,7 +51,10 @@ def client():
         yield client
 
 
-@pytest.mark.parametrize("name", cases_of(1))
+@pytest.mark.parametrize(
+    "name",
+    [n if n.startswith(QUICK) else pytest.param(n, marks=pytest.mark.slow) for n in cases_of(1)],
+)
 def test_every_family_runs_on_the_cluster(client, name):
     path = DaskPath(scheduler=client)
     path.download = lambda x: np.asarray(x.compute(scheduler=client))
@@ -74,21 +80,26 @@ def test_both_workers_run_tuned_kernels_under_the_callers_settings(client, rng):
         assert counts == {settings.get("threads", own_threads)}
 
 
-@pytest.mark.parametrize(
-    ("images", "memory"), [(40, "1GB"), pytest.param(2000, "600MB", marks=pytest.mark.slow)]
-)
-def test_the_example_prints_the_statistics_of_its_noise(images, memory):
-    command = [sys.executable, EXAMPLE, "--images", str(images), "--memory", memory]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr
-    assert "100% Completed" in done.stdout
-    assert "memory budget" not in done.stderr
-    found = {
-        name: np.array(numbers.split(), float)
-        for name, numbers in re.findall(r"^(mean|std|min|max) +(.*)$", done.stdout, re.MULTILINE)
-    }
+def assert_statistics_of_noise(found):
     brightest = np.array([255, 127, 63]) / 255
     np.testing.assert_allclose(found["mean"], brightest / 2, rtol=0.01)
     np.testing.assert_allclose(found["max"], brightest, rtol=0.01)
     # Bilinear weights at random offsets keep two thirds of white noise's deviation.
     np.testing.assert_allclose(found["std"], brightest / 12**0.5 * 2 / 3, rtol=0.05)
+
+
+def test_the_examples_graph_gives_the_statistics_of_its_noise(client):
+    example = SimpleNamespace(**runpy.run_path(str(EXAMPLE)))
+    results = example.statistics(example.turned(example.made_up_images(20)))
+    assert_statistics_of_noise(*dask.compute(results, scheduler=client))
+
+
+@pytest.mark.slow
+def test_the_example_gets_through_more_than_its_workers_can_hold():
+    done = subprocess.run([sys.executable, EXAMPLE], capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert "take 5.86 GiB; two workers may use 572.20 MiB each" in done.stdout
+    assert "100% Completed" in done.stdout
+    assert "memory budget" not in done.stderr  # no worker was restarted
+    rows = re.findall(r"^(mean|std|min|max) +(.*)$", done.stdout, re.MULTILINE)
+    assert_statistics_of_noise({name: np.array(numbers.split(), float) for name, numbers in rows})

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import delayed
 from dask.utils import parse_bytes
 
 from megarray.arrays import Array, DType, cast, namespace
@@ -43,7 +44,7 @@ def shared(x: Any) -> Labelled:
     if x is None:
         return None, None
     if isinstance(x, Prepacked):
-        return dask.delayed(x, traverse=False), None
+        return delayed(x, traverse=False), None
     x = chunked(x, -1)
     return x, [(x.name, axis) for axis in range(x.ndim)]
 

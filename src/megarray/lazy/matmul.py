@@ -46,8 +46,8 @@ def _labels(plan: MatmulPlan, left: Any, right: Any) -> list[list[Hashable]]:
 
 def _cuts(plan: MatmulPlan, operands: list[Labelled]) -> dict[Hashable, Cuts]:
     """Each axis is cut wherever a Dask operand is, and rows also where blocks would grow large."""
-    sizes = {**dict(enumerate(plan.batch)), "m": plan.m, "n": plan.n, "k": plan.depth}
-    found: dict[Hashable, list[Cuts]] = {label: [(size,)] for label, size in sizes.items()}
+    sizes = [*enumerate(plan.batch), ("m", plan.m), ("n", plan.n), ("k", plan.depth)]
+    found: dict[Hashable, list[Cuts]] = {label: [(size,)] for label, size in sizes}
     for x, labels in operands:
         for label, cuts in zip(labels or (), x.chunks if is_lazy(x) else (), strict=False):
             if len(cuts) > 1:
@@ -118,12 +118,12 @@ def build(plan: MatmulPlan, graph: Graph, left: Array, right: Any) -> da.Array:
     cuts = _cuts(plan, operands)
     columns = positions(cuts["n"], "n")
     operands = [*(_aligned(x, labels, cuts) for x, labels in operands), columns]
-    runs, m = len(cuts["k"]), len(plan.batch)
+    runs, m_axis = len(cuts["k"]), len(plan.batch)
     if runs == 1:
         out = graph.layer(_run_block, plan, {**cuts, "k": (1,)}, operands)
     else:
         sums = graph.layer(_run_block, _unfinished(plan), {**cuts, "k": (1,) * runs}, operands)
-        sums = joined(sums, "sum", (m + 2,))
+        sums = joined(sums, "sum", (m_axis + 2,))
         out = graph.layer(_finish, plan, {**cuts, "k": (1,)}, [(sums, list(cuts)), columns])
-    vectors = [m + side for side, x in enumerate((left, right)) if len(x.shape) == 1]
-    return graph.squeezed(out, (*vectors, m + 2))
+    vectors = [m_axis + side for side, x in enumerate((left, right)) if len(x.shape) == 1]
+    return graph.squeezed(out, (*vectors, m_axis + 2))

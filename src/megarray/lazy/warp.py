@@ -5,9 +5,9 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import delayed
 
 from megarray.arrays import INT64, Array
 from megarray.lazy.batches import batch_cuts, by_batch, image_bytes
@@ -50,7 +50,7 @@ def _by_source(
     """Make the outputs in the order of the chunks that they read, and then sort them back."""
     pieces = _pieces(plan, sources)
     starts = np.cumsum([0, *(source.images for source, _ in pieces)])
-    owners = np.searchsorted(starts, indices, "right") - 1
+    owners: Array = np.searchsorted(starts, indices, "right") - 1
     order = np.argsort(owners, kind="stable")
     in_order = np.array_equal(order, np.arange(plan.count))
     cuts = bounded(tuple(np.bincount(owners).tolist()), image_bytes(plan), sources)
@@ -64,7 +64,7 @@ def _by_source(
         source, images = pieces[owner]
         narrowed = _narrowed(plan, stop - start, source)
         picks = indices[order[start:stop]] - starts[owner]
-        result = dask.delayed(partial(graph.run, narrowed))(own, picks, images)
+        result = delayed(partial(graph.run, narrowed))(own, picks, images)
         parts.append(da.from_delayed(result, narrowed.out_shape, meta=meta))
     out = da.concatenate(parts)
     return out if in_order else out[np.argsort(order)]
