@@ -6,6 +6,7 @@ from typing import Any
 
 import cupy
 import torch
+from torch.utils import dlpack
 
 import megarray
 from bench.case import Array, Call, Contest, Work
@@ -26,7 +27,7 @@ def put(values: Array) -> Array:
 
 def tensor(array: Array) -> Any:
     """The same memory, for PyTorch."""
-    return torch.from_dlpack(array)
+    return dlpack.from_dlpack(array)
 
 
 def to_host(result: Any) -> Array:

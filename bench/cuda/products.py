@@ -1,6 +1,7 @@
 """int8 matmul, and float32 conv2d without TF32 on either side."""
 
 from functools import partial
+from typing import Any
 
 import cupy
 import torch
@@ -29,7 +30,7 @@ def conv(
     """NCHW, with a bias."""
     shapes = shape, (out, shape[1] // groups, kernel, kernel), (out,)
     images, weight, bias = (put(setup.random(own, "float32")) for own in shapes)
-    options = {"stride": stride, "padding": kernel // 2, "groups": groups}
+    options: dict[str, Any] = {"stride": stride, "padding": kernel // 2, "groups": groups}
     ours = partial(megarray.conv2d, images, weight, bias, **options)
     cudnn = partial(functional.conv2d, tensor(images), tensor(weight), tensor(bias), **options)
     work = Work(images.nbytes, ours().nbytes) if groups > 1 else Work()

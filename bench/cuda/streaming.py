@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ ZIGZAG = [0, 1, 8, 16, 9, 2, 3, 10, 17, 24, 32, 25, 18, 11, 4, 5]
 @case
 def im2col(setup: Setup, shape: tuple[int, ...], kernel: int, *, stride: int = 1) -> Contest:
     images = put(setup.random(shape, "float32"))
-    options = {"padding": kernel // 2 * (stride < kernel), "stride": stride}
+    options: dict[str, Any] = {"padding": kernel // 2 * (stride < kernel), "stride": stride}
     ours = partial(megarray.im2col, images, kernel, **options)
     unfold = partial(functional.unfold, tensor(images), kernel, **options)
     return Contest(ours, lambda: [Peer("torch", unfold)], Work(images.nbytes, ours().nbytes))
@@ -31,7 +32,8 @@ def dct(setup: Setup, shape: tuple[int, ...], dtype: str, *, masked: bool = Fals
     """Three channels. The mask keeps 16, 8 and 8 coefficients."""
     images = put(setup.random(shape, dtype))
     offsets, numbers = [0, 16, 24, 32], ZIGZAG + ZIGZAG[:8] * 2
-    ours = partial(megarray.dct_channel_select, images, *(offsets, numbers) * masked)
+    mask = (offsets, numbers) if masked else (None, None)
+    ours = partial(megarray.dct_channel_select, images, *mask)
 
     def peers() -> Iterator[Peer]:
         filters = np.kron(np.eye(3), np.kron(dct_basis(8), dct_basis(8))).astype("float32")

@@ -1,5 +1,5 @@
-// The block DCT and its inverse. A thread keeps one whole B x B block in registers. Neighbouring
-// threads have neighbouring blocks, so rows of pixels and planes of coefficients both coalesce.
+// The DCT of small blocks, and its inverse. A thread keeps one whole B x B block in registers.
+#include "blocks.cuh"
 #include "rules.cuh"
 
 constexpr int DCT_THREADS = 64;
@@ -45,31 +45,6 @@ struct Basis {
   }
 };
 
-struct Blocks {
-  Divisor across, down, channels;
-  int coefficients;  // of one image, over all its channels
-  uint32 threads;
-};
-
-// Where a thread's block is. PACK coefficients lie side by side: 4 in NCHW4, and else 1.
-template <int B, int PACK>
-struct Block {
-  int channel;
-  uint32 row_step, plane_step;
-  int64 first_pixel, first_coefficient;
-
-  DEVICE Block(const Blocks& s, uint32 number) {
-    const int x = s.across.pop(number);
-    row_step = s.across.size * B;
-    first_pixel = int64(number) * (row_step * B) + x * B;
-    const int y = s.down.pop(number);
-    channel = s.channels.pop(number);
-    plane_step = s.down.size * s.across.size;
-    first_coefficient =
-        int64(number) * (s.coefficients * plane_step) + (y * s.across.size + x) * PACK;
-  }
-};
-
 // What one image channel gives: the coefficients from numbers[first] up to numbers[stop].
 struct Selection {
   int first, stop;
@@ -83,7 +58,7 @@ __global__ void __launch_bounds__(DCT_THREADS)
     dct(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
         const Selection* __restrict__ selections, const int* __restrict__ numbers, const Blocks s,
         const Basis<Real, B> basis, const Encode encode) {
-  if (thread_number() >= s.threads) return;
+  if (thread_number() >= s.count) return;
   const Block<B, PACK> block(s, thread_number());
   in = pinned(in + block.first_pixel);
   out = pinned(out + block.first_coefficient);
@@ -134,7 +109,7 @@ template <class In, class Real, class Out, int B>
 __global__ void __launch_bounds__(DCT_THREADS)
     idct(const In* __restrict__ in, Out* __restrict__ out, const int* __restrict__ origins,
          const Blocks s, const Basis<Real, B> basis) {
-  if (thread_number() >= s.threads) return;
+  if (thread_number() >= s.count) return;
   const Block<B, 1> block(s, thread_number());
   in = pinned(in + block.first_coefficient);
   out = pinned(out + block.first_pixel);

@@ -19,7 +19,7 @@ struct FoldAxis {
 };
 
 template <class In, class Total, class Out>
-__global__ void __launch_bounds__(BLOCK_THREADS)
+__global__ void __launch_bounds__(BLOCK_THREADS, 1)
     col2im(const In* __restrict__ in, Out* __restrict__ out, const FoldAxis rows,
            const FoldAxis cols, const uint32 threads) {
   const uint32 number = thread_number();

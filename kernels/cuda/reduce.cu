@@ -75,7 +75,6 @@ struct EncodeTotal {
 struct AxisPair {
   int64 outer_step, inner_step;
   Divisor inner;
-  uint32 count;
 
   DEVICE int64 offset(uint32 index) const {
     const uint32 place = inner.pop(index);
@@ -85,10 +84,13 @@ struct AxisPair {
 
 struct Pass {
   AxisPair kept, reduced;
-  Divisor parts;       // blocks that share a result
-  Divisor neighbours;  // lanes if vectors lie ALONG the reduced axis, else columns
-  int lanes, columns;  // a block has `lanes` threads for each of `columns` results
-  int tail;            // elements in a last row that is not whole
+  int64 slab_step;        // of a third kept axis, outside all others
+  Divisor slab;           // results for each index on it
+  Divisor parts;          // blocks that share a result
+  Divisor neighbours;     // lanes if vectors lie ALONG the reduced axis, else columns
+  int lanes, columns;     // a block has `lanes` threads for each of `columns` results
+  uint32 results, loads;  // counted in vectors
+  int tail;               // elements in a last row that is not whole
 };
 
 // Combines BATCH vectors, `gap` apart on the reduced axes, into the totals.
@@ -125,14 +127,16 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
   const int part = s.parts.pop(group), fast = s.neighbours.pop(slow);
   const int lane = ALONG ? fast : slow, column = ALONG ? slow : fast;
   uint32 kept = group * s.columns + column;
-  const bool works = lane < s.lanes && column < s.columns && kept < s.kept.count;
+  const bool works = lane < s.lanes && column < s.columns && kept < s.results;
 
   Total totals[RESULTS];
 #pragma unroll
   for (int v = 0; v < RESULTS; ++v) totals[v] = step.identity;
   if (works) {
-    const In* first = pinned(in + s.kept.offset(kept));
-    const uint32 gap = s.lanes * s.parts.size, count = s.reduced.count;
+    uint32 slab = kept;
+    const int64 within = s.kept.offset(s.slab.pop(slab));
+    const In* first = pinned(in + slab * s.slab_step + within);
+    const uint32 gap = s.lanes * s.parts.size, count = s.loads;
     uint32 index = part * s.lanes + lane;
 #pragma unroll 1
     for (; index + (REDUCE_BATCH - 1) * gap < count; index += REDUCE_BATCH * gap) {

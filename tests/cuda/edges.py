@@ -9,7 +9,7 @@ import numpy as np
 
 from megarray import QuantizedArray, qint8, quint8
 from tests.support.arrays import random
-from tests.support.calls import Call, Maker
+from tests.support.calls import FAMILIES, Call, Maker
 from tests.support.calls.warp import BORDERS, images, matrices
 
 EDGES = {}
@@ -121,8 +121,10 @@ def pool(rng, op, dtype, channels):
     ((9, 3, 63, 63), (0, 2, 3), "quint8", "mean"),
     ((5000, 3), 1, "float64", "sum"),
     ((30, 5, 40, 6), (0, 2), "int32", "min"),
+    ((3, 16, 5, 16, 3), (1, 3), "uint8", "mean"),  # the means of an image's tiles
+    ((2, 260, 2, 16, 3), (1, 3), "uint8", "sum"),
     ((5, 30, 6, 40), (1, 3), "uint16", "max"),
-    ((300000,), None, "float64", "sum"),
+    ((300001,), None, "float64", "sum"),
     ((20000, 2), 0, "quint8", "min"),
     ((20000,), 0, "bool", "sum"),
     ((), None, "float32", "sum"),
@@ -141,6 +143,22 @@ def reduce_levels(rng, dtype, mode):
 def dct(rng, block, dtype):
     inp = random(rng, (2, 2, 3 * block, 70 * block), dtype)
     return Call("dct_channel_select", [inp, None, None, block], {"out_dtype": np.dtype(dtype)})
+
+
+@edges(
+    "cuda.dct",
+    (9, "float64", False, "NCHW", None),
+    (16, "uint8", False, "NCHW4", "qint8"),
+    (16, "float32", True, "NCHW", None),
+    (32, "uint8", True, "NCHW4", None),
+)
+def dct_of_large_blocks(rng, block, dtype, masked, format, out_dtype):
+    return FAMILIES["dct"].build(Maker(rng, 11, 19), dtype, block, masked, format, out_dtype)
+
+
+@edges("cuda.idct", (9, "float64", False), (16, "float32", True), (32, "float32", False))
+def idct_of_large_blocks(rng, block, dtype, masked):
+    return FAMILIES["idct"].build(Maker(rng, 11, 19), dtype, block, masked)
 
 
 @edges("cuda.dct", ([0, 16, 24, 32],), ([0, 15, 15, 32],), ([0, 2, 4, 32],))

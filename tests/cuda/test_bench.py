@@ -41,7 +41,7 @@ def bench(emulated, monkeypatch):
     """`bench.cuda`, with SciPy for `cupyx.scipy` and PyTorch's CPU tensors for its CUDA ones."""
     ndimage = SimpleNamespace(affine_transform=standin.on_host(scipy.ndimage.affine_transform))
     monkeypatch.setitem(sys.modules, "cupyx.scipy.ndimage", ndimage)
-    monkeypatch.setattr(torch, "from_dlpack", lambda array: torch.from_numpy(array.host))
+    monkeypatch.setattr("torch.utils.dlpack.from_dlpack", lambda x: torch.from_numpy(x.host))
     for owner, name, value in [
         (standin.cupy, "matmul", standin.on_host(np.matmul)),
         (standin.cupy.cuda, "Event", Event),

@@ -17,17 +17,12 @@ BUGS = {
     "overread": (WARP, "y < height - (TAPS - BEFORE)", "y < height", "AddressSanitizer"),
     "misaligned": (WARP, "uint32*>(at + place)", "uint32*>(at)", "misaligned"),
     "overflow": (WINDOWS, "output * stride", "(output + 0x7FFFFFFF) * stride", "integer overflow"),
-    "argument": (
-        WINDOWS,
-        "Columns s, const T fill",
-        "Columns s, const T fill, int",
-        "wrong number",
-    ),
+    "argument": (WINDOWS, "const T fill) {", "const T fill, int) {", "wrong number"),
     "struct": (WINDOWS, "int band_rows;", "int band_rows, extra;", "argument 3"),
     "shared": (REDUCE, "[RESULTS][BLOCK_THREADS]", "[RESULTS][200]", "out of bounds"),
     "divergence": (REDUCE, "__syncthreads();", "if (lane) __syncthreads();", "deadlock"),
     "no barrier": (REDUCE, "__syncthreads();", "", "NaN places"),
-    "wrong value": (WARP, "value + almost_half<Real>", "value", "are wrong"),
+    "wrong value": (WARP, "weights[1] = t;", "weights[1] = t * t;", "are wrong"),
 }
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from megarray.arrays import INT32
-from megarray.cuda.dct import MAX_BLOCK, block_launch
+from megarray.cuda.blocks import MAX_BLOCK, MAX_WHOLE_BLOCK, basis, block_launch, line_launch
 from megarray.cuda.launch import one_pass, where_it_fits
 from megarray.cuda.memory import Table
 from megarray.cuda.sources import instance
@@ -15,6 +15,11 @@ from megarray.plans.dct import InverseDctPlan
 def prepare(plan: InverseDctPlan) -> Kernel | None:
     if plan.block > MAX_BLOCK:
         return None
-    name = instance("idct", plan.dtype, plan.real, plan.out_dtype, plan.block)
     origins = Table(np.array(plan.origins, INT32))
-    return Kernel("cuda.idct", one_pass(plan, block_launch(plan, name), origins))
+    variant = plan.dtype, plan.real, plan.out_dtype, plan.block
+    if plan.block <= MAX_WHOLE_BLOCK:
+        run = one_pass(plan, block_launch(plan, instance("idct", *variant)), origins)
+    else:
+        launch = line_launch(plan, instance("idct_line", *variant))
+        run = one_pass(plan, launch, Table(basis(plan)), origins)
+    return Kernel("cuda.idct", run)

@@ -15,7 +15,10 @@ struct Index { unsigned x; } threadIdx, blockIdx, blockDim;
 namespace {
 constexpr unsigned MAX_THREADS = 1024, LANES = 32;
 
-struct Launch { char library[512]; uint64_t entry, blocks, threads, reversed, arguments, arrays, top; };
+struct Launch {
+  char library[512];
+  uint64_t entry, blocks, threads, reversed, arguments, arrays, top;
+};
 struct Argument { uint64_t kind, size, bytes; alignas(16) char data[4096]; };
 struct Span { uint64_t start, size; };
 struct Barrier { unsigned arrived, epoch; };
@@ -137,7 +140,8 @@ void expect_arguments(int count) {
 const void* argument(int number, char kind, unsigned long size) {
   const Argument& given = arguments[number];
   if (given.kind != uint64_t(kind) || (given.size != size && given.size && size)) {
-    fprintf(stderr, "argument %d is %c%lu, not %c%lu\n", number, int(given.kind), given.size, kind, size);
+    fprintf(stderr, "argument %d is %c%lu, not %c%lu\n",
+            number, int(given.kind), given.size, kind, size);
     _Exit(1);
   }
   return given.data;

@@ -116,6 +116,9 @@ class ndarray(NDArrayOperatorsMixin):
     def __setitem__(self, key, value):
         on_host(np.ndarray.__setitem__)(self, key, value)
 
+    def reshape(self, *shape):
+        return wrapped(self.host.reshape(*shape))
+
     def astype(self, dtype, order="K", copy=True):
         return on_host(np.ndarray.astype)(self, dtype, order=order, copy=copy)
 

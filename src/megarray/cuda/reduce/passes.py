@@ -19,8 +19,9 @@ FOLDED_ROWS = 4096  # the least that are worth a further pass
 
 
 class Extents(NamedTuple):
-    """A dense array as four axes, by turns kept and reduced."""
+    """A dense array as four axes, by turns kept and reduced, after a kept axis of ``slabs``."""
 
+    slabs: int
     sizes: tuple[int, int, int, int]
     along: bool  # the last axis is reduced
 
@@ -32,7 +33,8 @@ class Extents(NamedTuple):
         if along and len(runs) == 1:  # one column, so that it can be folded
             runs, along = [*runs, 1], False
         *beyond, a, b, c, d = [1, 1, 1, 1, *runs]
-        return Extents((a, b, c, d), along) if math.prod(beyond) == 1 else None
+        fits = len(runs) <= (4 if along else 5)
+        return Extents(math.prod(beyond), (a, b, c, d), along) if fits else None
 
 
 class Pass(NamedTuple):
@@ -49,8 +51,9 @@ def _fold(extents: Extents, dtype: DType) -> int:
     """How many rows to take as one, so that rows such as RGB pixels fill whole vectors."""
     outer_rows, outer, rows, width = extents.sizes
     fold = vector_length(dtype) // vector_length(dtype, width)
-    aligned = rows % fold == 0 or outer_rows == outer == 1
-    return fold if not extents.along and aligned and outer_rows * rows >= FOLDED_ROWS else 1
+    aligned = rows % fold == 0 or extents.slabs == outer_rows == outer == 1
+    pays = dtype.itemsize < 8 and outer_rows * rows >= FOLDED_ROWS
+    return fold if pays and aligned and not extents.along else 1
 
 
 def _axis_pair(sizes: list[int], steps: list[int]) -> Array:
@@ -58,18 +61,17 @@ def _axis_pair(sizes: list[int], steps: list[int]) -> Array:
         outer_step=np.int64(steps[0]),
         inner_step=np.int64(steps[1]),
         inner=divisor(sizes[1]),
-        count=math.prod(sizes),
     )
 
 
-def _block_shape(along: bool, kept: list[int], loads: int) -> tuple[int, int]:
+def _block_shape(along: bool, results: int, width: int, loads: int) -> tuple[int, int]:
     """(lanes, columns), such that a warp's loads are neighbours."""
     wanted = max(1, loads // LANE_LOADS)
     if along:
         lanes = min(1 << wanted.bit_length() - 1, BLOCK_THREADS)
     else:
-        lanes = min(wanted, BLOCK_THREADS // min(kept[1], WARP_LANES))
-    return lanes, min(BLOCK_THREADS // lanes, math.prod(kept))
+        lanes = min(wanted, BLOCK_THREADS // min(width, WARP_LANES))
+    return lanes, min(BLOCK_THREADS // lanes, results)
 
 
 def next_pass(extents: Extents, dtype: DType) -> Pass:
@@ -79,8 +81,8 @@ def next_pass(extents: Extents, dtype: DType) -> Pass:
     sizes = [a, b, c // fold, d * fold // length]
     steps = [b * c * d, c * d, d * fold, length]
     kept, reduced = (slice(start, None, 2) for start in ((0, 1) if along else (1, 0)))
-    results, loads = math.prod(sizes[kept]), math.prod(sizes[reduced])
-    lanes, columns = _block_shape(along, sizes[kept], loads)
+    results, loads = extents.slabs * math.prod(sizes[kept]), math.prod(sizes[reduced])
+    lanes, columns = _block_shape(along, results, sizes[kept][1], loads)
     groups = -(-results // columns)
     parts = max(1, min(BUSY_BLOCKS // groups, loads // (lanes * PART_LOADS)))
     narrow(results + BLOCK_THREADS)
@@ -88,12 +90,20 @@ def next_pass(extents: Extents, dtype: DType) -> Pass:
     shape = struct(
         kept=_axis_pair(sizes[kept], steps[kept]),
         reduced=_axis_pair(sizes[reduced], steps[reduced]),
+        slab_step=np.int64(a * b * c * d),
+        slab=divisor(results // extents.slabs),
         parts=divisor(parts),
         neighbours=divisor(lanes if along else columns),
         lanes=lanes,
         columns=columns,
+        results=results,
+        loads=loads,
         tail=c % fold * d,
     )
     outer, inner = [a, b, c, d][kept]
-    rest = Extents((1, outer, parts * fold, inner), False) if parts * fold > 1 else None
+    rest = (
+        Extents(1, (1, extents.slabs * outer, parts * fold, inner), False)
+        if parts * fold > 1
+        else None
+    )
     return Pass(length, along, groups * parts, shape, rest)
