@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from itertools import product
 
+import numpy as np
+
 from megarray.arrays import FLOAT32, Array, empty_beside, namespace
 from megarray.generic.products import Finisher, multiply
 from megarray.generic.tiling import Constant, broadcast_part, budget, tiles
@@ -11,6 +13,7 @@ from megarray.plans.products import MatmulPlan
 from megarray.prepacked import unpacked
 
 ALL = slice(None)
+BLAS_CALL_PRODUCTS = 2**34  # a fraction of a second: Python looks for Ctrl-C between calls
 
 
 def _tile_sides(plan: MatmulPlan, limit: int) -> tuple[int, int, int]:
@@ -19,6 +22,21 @@ def _tile_sides(plan: MatmulPlan, limit: int) -> tuple[int, int, int]:
     depth = max(1, min(plan.depth, limit // max(1, min(max(plan.m, plan.n), side))))
     n = max(1, min(plan.n, limit // max(depth, min(plan.m, side))))
     return max(1, min(plan.m, limit // max(depth, n))), n, depth
+
+
+def _float_product(plan: MatmulPlan, left: Array, right: Array) -> Array:
+    """``left @ right``, on the host in blocks near a square if it would take long."""
+    area = max(1, BLAS_CALL_PRODUCTS // max(plan.depth, 1))
+    if not isinstance(left, np.ndarray) or math.prod(plan.out_shape) <= area:
+        return left @ right
+    out = np.empty((*plan.batch, plan.m, plan.n), plan.out_dtype)
+    m = min(plan.m, max(math.isqrt(area), area // plan.n))
+    n = min(plan.n, area // m)
+    blocks = product(tiles(plan.batch, area // (m * n)), tiles((plan.m,), m), tiles((plan.n,), n))
+    for batch, (rows,), (cols,) in blocks:
+        a, b = broadcast_part(left, (*batch, rows, ALL)), broadcast_part(right, (*batch, ALL, cols))
+        np.matmul(a, b, out=out[(*batch, rows, cols)])
+    return out
 
 
 def prepare(plan: MatmulPlan) -> Callable[..., Array]:
@@ -34,7 +52,7 @@ def prepare(plan: MatmulPlan) -> Callable[..., Array]:
         xp = namespace(left)
         left, right = plan.left_matrices(xp, left), plan.right_matrices(xp, unpacked(right))
         if needs_no_scratch:
-            return xp.reshape(left @ right, plan.out_shape)
+            return xp.reshape(_float_product(plan, left, right), plan.out_shape)
         out, limit = empty_beside(left, shape, plan.out_dtype), budget(left)
         m, n, depth = _tile_sides(plan, limit)
         runs = [cut for (cut,) in tiles((plan.depth,), depth)] or [slice(0, 0)]
