@@ -98,6 +98,7 @@ def test_groups_and_windows(rng, format, group, kernel, options):
         (("quint8", "qint8"), "NHWC", (70, 1, 1), 3, 2),
         (("quint8", "qint8"), "NHWC", (6, 4, 4), 3, 1),
         (("qint8", "qint8"), "NHWC", (3, 8, 8), 3, 2),
+        (("int8", "int8"), "NHWC", (1, 4, 4), 1, 1),
         (("quint8", "qint8"), "NCHW", (3, 2, 1), 6, 3),
         (("qint8", "qint8"), "NHWC", (3, 1, 1), 5, 2),
         (("quint8", "quint8"), "NHWC", (5, 4, 2), 5, 1),
@@ -132,6 +133,12 @@ def test_nan_stays_in_its_windows_and_its_group(rng, format):
     x, weight = layer(rng, format, (14, 19), (5, 2, 2), (3, 3))
     x[rng.random(x.shape) < 0.01] = np.nan
     check(x, weight, padding=1, groups=5, format=format)
+
+
+def test_idle_lanes_report_no_overflow():
+    x, weight = np.zeros((1, 3, 20, 4), "int8"), np.full((3, 1, 1, 4), -1, "int8")
+    out = megarray.conv2d(x, weight, np.full(3, 2**31 - 1, "int32"), format="NHWC")
+    assert_matches(out, np.full((1, 3, 20, 3), 2**31 - 1, "int32"))
 
 
 @pytest.mark.parametrize("kind", ["negative_stride", "cropped", "unaligned"])

@@ -112,7 +112,10 @@ class Blocked(Sums):
         with xp.when(self.prefetches):  # a share of the next rows, in the order of memory
             ahead = out.first + height * self.out_step + (height - 1) * out.column
             prefetch(self.store.out + ahead, height * self.lanes, write=True)
-        each_width(xp, strip.room, self.lanes, partial(self._finish, totals, out))
+        room, given = strip.room, self.method.given(self.lanes)
+        if self.method.words.exact and given < self.lanes:  # idle lanes must not report overflow
+            room = xp.minimum(room, given)
+        each_width(xp, room, self.lanes, partial(self._finish, totals, out))
 
     def _totals(self, reader: Reader, weights: Pointer) -> list[Value]:
         xp, method, taps = self.xp, self.method, self.taps

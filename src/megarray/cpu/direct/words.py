@@ -11,6 +11,7 @@ import numpy as np
 from megarray.arrays import FLOAT64, INT32, DType
 from megarray.cpu.simd import Lanes, Value, current_target
 from megarray.cpu.simd.dots import dot_bytes, dot_pairs, has_byte_dot
+from megarray.cpu.simd.opaque import opaque
 from megarray.plans.products import ConvPlan
 
 
@@ -57,7 +58,9 @@ class Words(NamedTuple):
     def pushed(self, xp: Lanes, word: Value, row: Value) -> Value:
         """``word`` moved down by one row of the image."""
         if self.offset:
+            # LLVM 22 never finishes some shuffles of a vector whose signs it sees flipped.
             row = (row.view(xp.uint8) ^ 0x80).view(row.dtype)
+            row = opaque(row) if self.channels > 1 else row
         if self.channels > 1:
             return xp.astype(row.view(self.image), np.dtype(f"i{4 // self.levels}")).view(INT32)
         row = xp.astype(row, self.dtype)

@@ -5,6 +5,7 @@ windows below. Others are first combined down the rows, into scratch, and then a
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial, reduce
@@ -68,17 +69,17 @@ class Pooling:
         self.area = call.number("area", method.real)
 
     def lifted(self, pixels: Value) -> Value:
+        if not self.scales:
+            return self.xp.astype(pixels, self.method.total)
         with self.xp.contracting():
-            return (
-                pixels * self.shrink if self.scales else self.xp.astype(pixels, self.method.total)
-            )
+            return pixels * self.shrink
 
     def merged(self, values: Sequence[Value]) -> Value:
         xp, mode, (first, *others) = self.xp, self.method.mode, values
         if mode == "max" and first.dtype.kind == "f" and xp.target.is_x86 and others:
             # One instruction keeps a NaN of its first operand, and one finds those of two more.
             most = reduce(lambda a, b: xp.where(b > a, b, a), values)
-            return xp.where(reduce(Value.__or__, map(xp.isnan, others)), math.nan, most)
+            return xp.where(reduce(operator.or_, map(xp.isnan, others)), math.nan, most)
         with xp.contracting():
             return reduce(partial(combine, xp, mode), values)
 
@@ -149,17 +150,12 @@ class Pooling:
 
     def at_once(self, band: Band, column: Value, out: Pointer, count: Value | None) -> None:
         """The only pass."""
-        xp, images, out_size = (
-            self.xp,
-            self.images,
-            self.call.integer("out_height") * self.out_length,
-        )
+        xp, images = self.xp, self.images
+        out_size = self.call.integer("out_height") * self.out_length
         inside = cache(lambda first, tap: images.inside(column + self.offset(first, tap)))
         marks = self.along(lambda *place: xp.astype(inside(*place), self.method.total))
-        finish, padding = (
-            self.finisher(band, marks),
-            self.along(lambda *_: self.lifted(images.fill)),
-        )
+        finish = self.finisher(band, marks)
+        padding = self.along(lambda *_: self.lifted(images.fill))
 
         def pixels(row: Pointer, first: int, tap: int) -> Value:
             at = row + self.offset(first, tap)
