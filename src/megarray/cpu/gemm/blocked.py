@@ -25,6 +25,7 @@ from megarray.prepacked import Prepacked, derived
 LEFT, RIGHT, ZEROS, ONES, SHIFTED_ZEROS = range(FIRST_ARRAY, FIRST_ARRAY + 5)
 TASKS_PER_THREAD = 6
 LARGEST_COPY = 24 << 20  # bytes of a plain right operand that are packed ahead
+LAUNCH_BYTES = 64 << 10  # packing so many takes as long as starting a kernel for it
 NEVER = 1 << 40  # so many rows that nothing is prefetched
 
 
@@ -223,7 +224,7 @@ def prepare(
         plan, lambda ending: blocked(ending, arithmetic.total, planar_out), numbers
     )
     repacks = numbers["tasks"] // (matrices.stacked * panels)
-    packs_ahead = repacks > 2 and packer.nbytes <= LARGEST_COPY
+    packs_ahead = (repacks - 2) * packer.nbytes > LAUNCH_BYTES and packer.nbytes <= LARGEST_COPY
     key = packer.key + repr((images.run(), images.planar))
 
     def run(left: Array, weight: Array, bias: Array = None, residual: Array = None) -> Array:

@@ -38,14 +38,14 @@ def _write_pixels(
     xp: Lanes, n: Numbers, store: Store, panel: Panel, sums: Pointer, pixel: Value, count: Value
 ) -> None:
     lanes, step = xp.lanes(sums.dtype), n.out_channels
+    next_rows = store.out + count * step  # their lines arrive while they are multiplied
 
     def write_columns(column: Value, width: int, present: Value | None) -> None:
         channels = store.channels(panel.channel + column, width, present)
         at, row = xp.variable(pixel * step + panel.channel + column), xp.variable(sums + column)
         with xp.loop(0, count):
-            # The next rows' lines arrive while those are multiplied.
             for line in range(0, width, CACHE_LINE // store.out.dtype.itemsize):
-                store.out.prefetch(at.value + count * step + line, level=2)
+                next_rows.prefetch(at.value + line, level=2)
             store(at.value, row.value.load(0, width), channels, present)
             at.value, row.value = at.value + step, row.value.skip(panel.pitch)
 

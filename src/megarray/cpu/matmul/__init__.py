@@ -20,7 +20,7 @@ from megarray.prepacked import Prepacked, unpacked
 Algorithm = Callable[[MatmulPlan, Pairing, int], Kernel | None]
 
 MAX_DEPTH = 1 << 17  # beyond it blocks hold too few rows, and float sums need more levels
-MAX_EXACT_DEPTH = 1 << 23  # float64 holds so many products of int16
+MAX_EXACT_DEPTH = 1 << 30  # one dot product is one task, which Ctrl-C must wait for
 FEW = 8  # rows or columns that do not pay for packing the other operand
 LONG_DOT = 16  # products that pay for summing a register's lanes
 CACHED = 4096  # elements of a right operand that stay in the first-level cache
@@ -100,6 +100,13 @@ def _swapped(plan: MatmulPlan, threads: int) -> Kernel | None:
     )
 
 
+def _deepest(plan: MatmulPlan) -> int:
+    """The most products that any of these kernels sums. Long integer sums are held in float64."""
+    if not plan.is_exact:
+        return MAX_DEPTH
+    return min(MAX_EXACT_DEPTH, 2**53 // (plan.left.magnitude * plan.right.magnitude))
+
+
 def _is_dense(x: Array) -> bool:
     return type(x) is Prepacked or x.flags.c_contiguous
 
@@ -115,7 +122,7 @@ def _dense(x: Array) -> Array:
 
 def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:
     """The kernel for ``plan``, which reads transposed views in place."""
-    if plan.depth > (MAX_EXACT_DEPTH if plan.is_exact else MAX_DEPTH) or not arithmetic_of(plan):
+    if plan.depth > _deepest(plan) or not arithmetic_of(plan):
         return None
     usual = _for_contiguous(plan, threads)
     if usual is None:
