@@ -39,5 +39,5 @@ def gpu(request):
     import cupy
 
     # Without the pool, compute-sanitizer sees where each array ends.
-    with cupy.cuda.using_allocator(cupy.cuda.memory._malloc):
+    with cupy.cuda.using_allocator(None):
         yield Gpu()
