@@ -139,7 +139,7 @@ def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:
         a, b = (x.mT if turned else x for x, turned in zip((left, right), turns, strict=True))
         if kernel and _is_dense(a) and _is_dense(b):
             return kernel.run(a, b)
-        if _is_plain_floats(plan) and not plan.batch:  # BLAS reads rows at any stride
+        if _is_plain_floats(plan):  # BLAS reads rows at any stride
             with np.errstate(all="ignore"):
                 product = plan.left_matrices(np, left) @ plan.right_matrices(np, unpacked(right))
             return product.reshape(plan.out_shape)

@@ -53,12 +53,11 @@ def _across(registers: list[Value]) -> Value:
 
 
 def _tile(xp: Lanes, store: Store, part: Part, rows: list[Value], columns: list[Value]) -> None:
-    lefts = [(part.left + xp.minimum(i, part.m - 1) * part.depth, part.left_zero) for i in rows]
+    lefts = [(part.left + i * part.depth, part.left_zero) for i in rows]
     present = (xp.minimum(column, part.n - 1) for column in columns)
     rights = [(part.right + j * part.depth, part.right_zeros(j)) for j in present]
     for row, sums in zip(rows, _dots(xp, part.operands, lefts, rights, part.depth), strict=True):
-        with xp.when(row < part.m, likely=True):
-            part.store(store, row, columns[0], _across(sums))
+        part.store(store, row, columns[0], _across(sums))
 
 
 @traced
@@ -70,8 +69,8 @@ def dot_lines(
         rows, columns = part.rows, part.columns
         with xp.loop(columns.start, columns.start + columns.count, width) as column:
             with xp.loop(rows.start, rows.start + rows.count, height) as row:
-                lines = [row + i for i in range(height)], [column + j for j in range(width)]
-                _tile(xp, store, part, *lines)
+                across = [column + j for j in range(width)]
+                _tile(xp, store, part, part.rows_from(row, height), across)
 
 
 def _turned(x: Array) -> Array:

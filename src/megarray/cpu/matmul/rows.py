@@ -28,7 +28,9 @@ def _add_rows(xp: Lanes, part: Part, sums: Pointer, height: int, depths: list[Va
     operands, arithmetic, start = part.operands, part.operands.arithmetic, part.columns.start
     lanes, word = xp.lanes(operands.lane), arithmetic.word
     words = [depths[k : k + word] for k in range(0, len(depths), word)]
-    weights = [[_weight(xp, part, part.rows.start + i, ks) for ks in words] for i in range(height)]
+    weights = [
+        [_weight(xp, part, i, ks) for ks in words] for i in part.rows_from(part.rows.start, height)
+    ]
     for x, present in runs.vectors(xp, part.columns.count, lanes * word):
         zeros, registers = part.right_zeros(start + x, lanes * word), []
         for ks in words:

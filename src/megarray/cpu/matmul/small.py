@@ -4,7 +4,7 @@ from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.arithmetic import panel_registers
 from megarray.cpu.gemm.microkernel import TALLEST_TILE
 from megarray.cpu.gemm.pairing import Pairing
-from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner
+from megarray.cpu.matmul.unpacked import AHEAD, Operands, Part, cut, parts, runner
 from megarray.cpu.simd import Call, Lanes, Value, current_target, traced
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
@@ -16,6 +16,8 @@ def _tile(xp: Lanes, store: Store, part: Part, rows: list[Value], columns: list[
     zeros = [part.right_zeros(column, lanes) for column in columns]
     totals = [[xp.variable(xp.constant(0, operands.lane, lanes)) for _ in columns] for _ in rows]
     with xp.loop(0, part.depth) as k:
+        for x in columns:
+            (part.right + (k * part.n + x)).skip(AHEAD).prefetch()
         stored = ((part.right + k * part.n).load(x, lanes, count=part.n - x) for x in columns)
         rights = [operands.level(xp, x, zero) for x, zero in zip(stored, zeros, strict=True)]
         for line, sums in zip(lines, totals, strict=True):
@@ -23,9 +25,9 @@ def _tile(xp: Lanes, store: Store, part: Part, rows: list[Value], columns: list[
             for total, right in zip(sums, rights, strict=True):
                 total.value = operands.multiply_add(xp, total.value, left, right)
     for row, sums in zip(rows, totals, strict=True):
-        with xp.when(row < part.m, likely=True):
-            for column, total in zip(columns, sums, strict=True):
-                part.store(store, row, column, total.value)
+        for column, total in zip(columns, sums, strict=True):
+            (store.out + (part.out + row * part.n + column)).skip(AHEAD).prefetch(write=True)
+            part.store(store, row, column, total.value)
 
 
 @traced
@@ -37,7 +39,7 @@ def tiles(xp: Lanes, call: Call, ending: Ending, operands: Operands, registers: 
         with xp.loop(rows.start, rows.start + rows.count, height) as row:
             with xp.loop(columns.start, columns.start + columns.count, registers * lanes) as column:
                 across = [column + j * lanes for j in range(registers)]
-                _tile(xp, store, part, [row + i for i in range(height)], across)
+                _tile(xp, store, part, part.rows_from(row, height), across)
 
 
 def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:

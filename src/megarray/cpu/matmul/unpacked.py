@@ -21,6 +21,7 @@ from megarray.plans.products import MatmulPlan
 from megarray.prepacked import Prepacked, derived
 
 LEFT, RIGHT, ZEROS = range(FIRST_ARRAY, FIRST_ARRAY + 3)
+AHEAD = 2048  # bytes that are prefetched, as masked loads start no prefetching themselves
 TASK_PRODUCTS = 1 << 23
 
 
@@ -90,9 +91,12 @@ class Part:
             return self._xp.constant(0, self.operands.right, lanes)
         return self._zeros.load(column * self._zero_step, lanes)
 
+    def rows_from(self, first: Value, count: int) -> list[Value]:
+        """The rows of a tile. Past the end the last is done again, which needs no branch."""
+        return [self._xp.minimum(first + i, self.m - 1) for i in range(count)]
+
     def left_row(self, row: Value) -> Pointer:
-        """The start of a row; past the end, that of the last."""
-        return self.left + self._xp.minimum(row, self.m - 1) * self._left_row
+        return self.left + row * self._left_row
 
     def left_element(self, left_row: Pointer, k: Value) -> Value:
         return left_row.load(k * self._left_step)
