@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+NO_HANGS = -o faulthandler_timeout=300 -o faulthandler_exit_on_timeout=true
 # Passed through the environment, so that a path may hold any character.
 export IMAGE DEVICE
 
@@ -12,7 +13,7 @@ demo: $(VENV)/demo.installed
 	$(BIN)/python examples/demo.py $${DEVICE:+--device "$$DEVICE"} -- $${IMAGE:+"$$IMAGE"}
 
 test: $(VENV)/test.installed
-	$(BIN)/python -m pytest -n auto --dist loadgroup $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist loadgroup $(NO_HANGS) $(ARGS)
 
 test-all: $(VENV)/dev.installed
 	$(BIN)/python -m pytest -m "" $(ARGS)

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from megarray.devices import Place
 from megarray.plans.base import Kernel, Plan
 
-# Each of these packages, like ``generic``, has one module for each ``Plan.family``.
+# Each of these packages has a module for each ``Plan.family`` that it speeds up.
 TUNED = {"numpy": "cpu", "cupy": "cuda"}
 
 

@@ -21,7 +21,7 @@ LAYERS = [
     ["formulas"],
     ["pickles", "plans", "prepacked"],
     ["quantized", "devices", "config"],
-    ["arrays", "locks", "kernels"],
+    ["arrays", "locks", "kernels", "sizes"],
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 # Only these parts may import each library that `import megarray` must not load.

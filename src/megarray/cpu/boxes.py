@@ -4,10 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from megarray.arrays import DType
-from megarray.cpu import sizes
 from megarray.cpu.simd import Call, Lanes, Value
-from megarray.cpu.sizes import ceil_div
+from megarray.sizes import ceil_div
 
 MAX_INDEX = 1 << 48  # sums of a few sizes and steps up to this cannot overflow in a kernel
 
@@ -19,11 +17,6 @@ class Span:
     start: Value
     count: Value
     most: Value
-
-
-def odd_lines(count: int, dtype: DType) -> int:
-    """``sizes.odd_lines`` in elements."""
-    return sizes.odd_lines(count * dtype.itemsize) // dtype.itemsize
 
 
 def halved(

@@ -14,7 +14,6 @@ from megarray.cpu.simd import Call, Lanes, Value, traced_quickly
 from megarray.cpu.simd.opaque import opaque
 from megarray.cpu.simd.shuffles import concatenate
 from megarray.cpu.simd.squares import halved
-from megarray.cpu.sizes import floor_power, round_up
 from megarray.cpu.strided import (
     ANY_STEP,
     MAX_VIEWS,
@@ -31,6 +30,7 @@ from megarray.formulas.rounding import clamp, decode, encode
 from megarray.plans.base import Kernel
 from megarray.plans.convert import ConvertPlan
 from megarray.plans.encoding import Encoding
+from megarray.sizes import floor_power, round_up
 
 SOURCE, RESULT, NEST, NUMBERS = range(4)
 KINDS = SCALE, ZERO_POINT, INVERSE, OFFSET = range(4)

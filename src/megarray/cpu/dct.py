@@ -21,7 +21,6 @@ from megarray.cpu.results import allocator
 from megarray.cpu.runs import PREFETCH_BYTES, copiers, vectors
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
 from megarray.cpu.simd.shuffles import interleave
-from megarray.cpu.sizes import ceil_div
 from megarray.cpu.strips import (
     MAX_UNROLLED_BLOCK,
     Layout,
@@ -37,6 +36,7 @@ from megarray.plans.base import Kernel
 from megarray.plans.dct import DctPlan
 from megarray.plans.encoding import Encoding
 from megarray.quantized import scale_and_zero
+from megarray.sizes import ceil_div
 
 IMAGES, OUT, STEPS, PLACES, BASIS = range(5)
 # A row of the steps: a channel, where its lines go, the packs that it completes, its reach across,

@@ -18,8 +18,8 @@ from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.masked import load_where
 from megarray.cpu.simd.shuffles import picked
-from megarray.cpu.sizes import ceil_div, even_part
 from megarray.plans.windows import Sweep
+from megarray.sizes import ceil_div, even_part
 
 TASK_NANOSECONDS = 3_000
 TILES_PER_THREAD = 8

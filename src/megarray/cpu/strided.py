@@ -10,7 +10,7 @@ import numpy as np
 from megarray.arrays import INT64, Array, Shape
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import concatenate, picked
-from megarray.cpu.sizes import ceil_div
+from megarray.sizes import ceil_div
 
 MAX_VIEWS = 4  # how many sets of strides one plan keeps its loops for
 MAX_STEP = 4  # elements up to so far apart are picked out of whole vectors

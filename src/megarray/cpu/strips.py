@@ -11,16 +11,16 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from megarray.arrays import DType
-from megarray.cpu.boxes import box_parameters, odd_lines, spans
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.boxes import box_parameters, spans
+from megarray.cpu.buffers import CACHE_LINE, odd_lines
 from megarray.cpu.phases import phase_lanes
 from megarray.cpu.results import is_uncached
 from megarray.cpu.runs import copiers
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.opaque import opaque
-from megarray.cpu.sizes import even_part, round_up
 from megarray.formulas.dct import Basis, dct_basis
 from megarray.plans.dct import BlockPlan
+from megarray.sizes import even_part, round_up
 
 Masks = tuple[tuple[int, ...], ...]
 Transform = Callable[[Basis, Sequence[Value]], list[Value]]
@@ -47,7 +47,7 @@ class Layout(NamedTuple):
 
     @property
     def line_pitch(self) -> int:
-        return odd_lines(self.blocks + WIDEST_VECTOR, self.real)
+        return odd_lines(self.blocks + WIDEST_VECTOR, self.real.itemsize)
 
     @property
     def row_pitch(self) -> int:

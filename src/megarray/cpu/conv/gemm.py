@@ -10,9 +10,9 @@ from megarray.cpu.gemm import blocked
 from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.panels import Matrices
 from megarray.cpu.gemm.patches import Images, pointwise
-from megarray.cpu.sizes import round_up
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
+from megarray.sizes import round_up
 
 
 def _images(plan: ConvPlan) -> Images:

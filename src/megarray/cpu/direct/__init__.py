@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from megarray.arrays import FLOAT32, Array
-from megarray.cpu.boxes import odd_lines
+from megarray.cpu.buffers import odd_lines
 from megarray.cpu.direct.kernel import convolve
 from megarray.cpu.direct.method import Sizes, choose
 from megarray.cpu.direct.tiling import lay_out
@@ -60,7 +60,7 @@ def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
     # A vector that starts near a pixel's last channel goes on with the next pixel's first.
     wraps = method.channels_last and (method.given(lanes) < lanes or sizes.out_pixel % lanes)
     channels = np.arange(plan.out_channels + (lanes - 1 if wraps else 0)) % plan.out_channels
-    weight_pitch = odd_lines(len(channels), words.dtype)
+    weight_pitch = odd_lines(len(channels), words.dtype.itemsize)
     taps, numbers = lay_out(plan, sizes, method, weight_pitch, threads)
     if numbers["scratch"] > MAX_SCRATCH_BYTES:
         return None

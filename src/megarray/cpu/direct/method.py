@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from megarray.cpu.direct.words import Words
 from megarray.cpu.simd import current_target
-from megarray.cpu.sizes import ceil_div, even_part
 from megarray.cpu.sliding import Pattern
 from megarray.plans.products import ConvPlan
+from megarray.sizes import ceil_div, even_part
 
 HEIGHTS = (14, 8, 7, 4, 1)  # how many output rows may be summed in registers
 TALL_FROM = 10  # words of a filter. With fewer, 14 rows are not worth their compile time.

@@ -10,8 +10,8 @@ from megarray.cpu.epilogue import FIRST_ARRAY
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.masked import load_where
 from megarray.cpu.simd.opaque import opaque
-from megarray.cpu.sizes import ceil_div
 from megarray.cpu.sliding import PaddedPlanes, prefetch, runs, strips
+from megarray.sizes import ceil_div
 
 IMAGES, WEIGHTS, TAPS = range(FIRST_ARRAY, FIRST_ARRAY + 3)
 

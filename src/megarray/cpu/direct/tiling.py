@@ -11,10 +11,10 @@ import numpy as np
 
 from megarray.arrays import INT64, Array
 from megarray.cpu import sliding
-from megarray.cpu.boxes import odd_lines
+from megarray.cpu.buffers import odd_lines
 from megarray.cpu.direct.method import Method, Sizes
-from megarray.cpu.sizes import ceil_div, even_part, round_up
 from megarray.plans.products import ConvPlan
+from megarray.sizes import ceil_div, even_part, round_up
 
 TILE_BYTES = 24 << 10
 ROW_BYTES = 64 << 10  # of a tile that is read in place
@@ -62,7 +62,7 @@ def _staged(plan: ConvPlan, sizes: Sizes, method: Method, widest: int) -> Tiles:
     chunk = sliding.tile_width(cols.outputs, min(widest, wanted // skip), pixel, sizes.lanes)
     given = method.pattern.steps(sizes.lanes)[1]  # a strip is staged as whole vectors
     length = round_up((chunk * skip + reach) * pixel, given) + -given % sizes.lanes
-    pitch = odd_lines(length, dtype)
+    pitch = odd_lines(length, dtype.itemsize)
     tallest = (room // pitch - extra_rows) // method.row_stride
     band = even_part(sizes.series_rows, tallest, method.height)
     plane_pitch = (band * method.row_stride + extra_rows | 1) * pitch

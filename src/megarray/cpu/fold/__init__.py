@@ -10,19 +10,19 @@ from functools import partial
 from typing import NamedTuple
 
 from megarray.arrays import INT64, Array, DType
-from megarray.cpu.boxes import MAX_INDEX, box_parameters, halved, odd_lines
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.boxes import MAX_INDEX, box_parameters, halved
+from megarray.cpu.buffers import CACHE_LINE, odd_lines
 from megarray.cpu.fold.kernel import COLUMN, ENTRY, PLANE, ROW, fold, scatter
 from megarray.cpu.permute import mover
 from megarray.cpu.phases import SHUFFLED_STEP, phase_lanes, phases_at_once
 from megarray.cpu.results import allocator
 from megarray.cpu.runs import PREFETCH_BYTES
 from megarray.cpu.simd import Launch, current_target
-from megarray.cpu.sizes import ceil_div, round_up
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
 from megarray.plans.encoding import real_dtype
 from megarray.plans.windows import FoldPlan
+from megarray.sizes import ceil_div, round_up
 
 SUMS_BYTES = 256 << 10  # of one plane
 SMALL_PLANES_BYTES = 8 << 10  # of several
@@ -47,7 +47,7 @@ class Layout(NamedTuple):
 def _in_phases(plan: FoldPlan, wide: DType, box: Sequence[int]) -> Layout:
     down, across = plan.rows.stride, plan.cols.stride
     row = round_up(ceil_div(box[COLUMN], across), phase_lanes(current_target(), wide))
-    phase = odd_lines(ceil_div(box[ROW], down) * row, wide)
+    phase = odd_lines(ceil_div(box[ROW], down) * row, wide.itemsize)
     y_phase = round_up(across, phases_at_once(across, wide)) * phase
     plane = min(down, box[ROW]) * y_phase
     return Layout(1, row, phase, y_phase, plane, box[PLANE] * plane)

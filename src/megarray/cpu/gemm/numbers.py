@@ -2,7 +2,7 @@
 
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
-from megarray.cpu.sizes import round_up
+from megarray.sizes import round_up
 
 
 class Numbers:

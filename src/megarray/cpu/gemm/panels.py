@@ -13,8 +13,8 @@ from megarray.cpu.gemm.microkernel import multiply
 from megarray.cpu.gemm.numbers import Numbers
 from megarray.cpu.gemm.packing import pack_columns, pack_rows
 from megarray.cpu.simd import Call, Lanes, Launch, Pointer, Value, current_target, traced_quickly
-from megarray.cpu.sizes import ceil_div, even_part
 from megarray.plans.products import Factor, ProductPlan
+from megarray.sizes import ceil_div, even_part
 
 WIDEST_PANEL = 64  # columns
 

@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 from megarray.arrays import INT64
 from megarray.cpu.boxes import Span
+from megarray.cpu.buffers import odd_lines
 from megarray.cpu.gemm.arithmetic import Arithmetic
 from megarray.cpu.gemm.microkernel import WHOLE_TILES
 from megarray.cpu.gemm.numbers import Numbers
 from megarray.cpu.gemm.staging import stage
 from megarray.cpu.simd import Lanes, Pointer, Value
-from megarray.cpu.sizes import ceil_div, even_part, odd_lines
 from megarray.plans.products import Factor
 from megarray.plans.windows import Sweep
+from megarray.sizes import ceil_div, even_part
 
 BLOCK_BYTES = 192 << 10  # a block's input stays in the second-level cache for all panels
 FEWEST_PIXELS, MOST_PIXELS = 4 * WHOLE_TILES, 32 * WHOLE_TILES

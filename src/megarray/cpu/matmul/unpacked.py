@@ -16,9 +16,9 @@ from megarray.cpu.gemm.pairing import Pairing, paired
 from megarray.cpu.gemm.panels import WIDEST_PANEL, zero_points
 from megarray.cpu.simd import Call, Lanes, Pointer, Program, Value
 from megarray.cpu.simd.dots import dot_pairs
-from megarray.cpu.sizes import even_part, round_up
 from megarray.plans.products import MatmulPlan
 from megarray.prepacked import Prepacked, derived
+from megarray.sizes import even_part, round_up
 
 LEFT, RIGHT, ZEROS = range(FIRST_ARRAY, FIRST_ARRAY + 3)
 AHEAD = 2048  # bytes that are prefetched, as masked loads start no prefetching themselves

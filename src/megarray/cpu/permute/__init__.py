@@ -11,9 +11,8 @@ from functools import lru_cache
 from megarray.arrays import Array, Shape
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.permute import kernels
-from megarray.cpu.results import allocator
+from megarray.cpu.results import CACHED_BYTES, allocator
 from megarray.cpu.simd import Launch, Program, current_target
-from megarray.cpu.sizes import even_part, floor_power
 from megarray.cpu.strided import (
     MAX_VIEWS,
     NO_AXIS,
@@ -27,12 +26,12 @@ from megarray.cpu.strided import (
 )
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
+from megarray.sizes import even_part, floor_power
 
 WORD_SIZES, VECTOR_SIZES = (1, 2, 4, 8), (16, 32)  # of elements, in bytes
 SQUARE_BYTES = 16
 MAX_PLANES, FEWEST_ROWS = 8, 64
 TILE_BYTES, LONG_BYTES, SHORT_BYTES = 16 << 10, 1 << 10, 256
-CACHED_BYTES = 16 << 20
 NANOSECONDS_PER_BYTE, NANOSECONDS_PER_LONE_ELEMENT = 0.025, 0.4
 
 

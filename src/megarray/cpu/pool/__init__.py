@@ -7,18 +7,18 @@ import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from megarray.cpu import reduce, sliding
-from megarray.cpu.boxes import odd_lines
+from megarray.cpu.buffers import odd_lines
 from megarray.cpu.pool.kernel import Method, pool
 from megarray.cpu.results import allocator
 from megarray.cpu.simd import current_target
 from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
-from megarray.cpu.sizes import ceil_div, even_part
 from megarray.cpu.sliding import Pattern
 from megarray.plans.base import Kernel
 from megarray.plans.encoding import Encoding
 from megarray.plans.reduce import ReducePlan
 from megarray.plans.windows import PoolPlan, Sweep
 from megarray.quantized import qint8, quint8, zero_point
+from megarray.sizes import ceil_div, even_part
 
 MAX_UNROLLED = 7  # the taps of longer windows are a loop
 MAX_OVERLAPPING = 15  # the same for windows that share most of their rows
@@ -110,7 +110,7 @@ def _tiling(plan: PoolPlan, pixel: int, method: Method, threads: int) -> dict[st
     bands = planes * ceil_div(rows.outputs, least_rows)
     widest = min(widest, sliding.shared_width(cols.outputs, bands, nanoseconds, threads))
     chunk = sliding.tile_width(cols.outputs, widest, pixel, lanes)
-    pitch = odd_lines(((chunk - 1) * cols.stride + cols.kernel) * pixel, method.total)
+    pitch = odd_lines(((chunk - 1) * cols.stride + cols.kernel) * pixel, method.total.itemsize)
     band = even_part(rows.outputs, max(least_rows, TILE_BYTES // (pitch * size)))
     plane_bytes = rows.size * cols.size * pixel * size
     stack = even_part(planes, TILE_BYTES // plane_bytes) if method.one_pass else 1

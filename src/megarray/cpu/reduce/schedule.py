@@ -14,7 +14,6 @@ from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.reduce.arithmetic import INT16, UNROLL, Arithmetic
 from megarray.cpu.reduce.loops import TOGETHER, Columns, Loop, Runs, ShortRuns
 from megarray.cpu.simd import current_target
-from megarray.cpu.sizes import ceil_div, even_part, floor_power, round_up
 from megarray.cpu.strided import (
     ANY_STEP,
     NO_AXIS,
@@ -27,6 +26,7 @@ from megarray.cpu.strided import (
     step_of,
 )
 from megarray.plans.reduce import ReducePlan
+from megarray.sizes import ceil_div, even_part, floor_power, round_up
 
 SHORTEST_VECTOR = 5  # a shorter axis wastes too many lanes
 TOTALS_BYTES = 32 << 10  # of one tile

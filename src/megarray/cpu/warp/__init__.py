@@ -9,7 +9,6 @@ import numpy as np
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array
 from megarray.cpu.results import allocator
 from megarray.cpu.simd import Launch, current_target
-from megarray.cpu.sizes import ceil_div, even_part
 from megarray.cpu.warp.slanted import warp_slanted
 from megarray.cpu.warp.upright import warp_upright
 from megarray.cpu.warp.variant import Variant, record_bytes, spare_bytes
@@ -17,6 +16,7 @@ from megarray.plans.base import Kernel
 from megarray.plans.encoding import Encoding
 from megarray.plans.warp import WarpPlan
 from megarray.quantized import scale_and_zero
+from megarray.sizes import ceil_div, even_part
 
 MAX_SIDE = 2**28  # positions in a mirrored image stay within int32
 MAX_BUNDLE = 4

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from megarray.arrays import INT32, DType
 from megarray.cpu.simd import Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import interleave, picked
-from megarray.cpu.warp.variant import Record, Variant, power_of_two
+from megarray.cpu.warp.variant import Record, Variant
 from megarray.formulas.rounding import encode
+from megarray.sizes import power_of_two
 
 
 class Destination(NamedTuple):

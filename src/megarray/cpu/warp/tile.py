@@ -8,7 +8,6 @@ from megarray.arrays import FLOAT32, FLOAT64, INT64
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import concatenate, interleave
-from megarray.cpu.sizes import ceil_div
 from megarray.cpu.warp.grid import is_near
 from megarray.cpu.warp.store import Destination, store
 from megarray.cpu.warp.variant import (
@@ -19,9 +18,9 @@ from megarray.cpu.warp.variant import (
     Record,
     Variant,
     channels_of,
-    power_of_two,
 )
 from megarray.formulas.interpolation import normalised
+from megarray.sizes import ceil_div, power_of_two
 
 # The launch's arrays. REDO has a byte for the whole call and one for each task, which ask for the
 # careful kernel. NUMBERS has each channel's border value, shift and gain, or if pixels are only

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from megarray.arrays import INT32, INT64, DType
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Lanes, Pointer, Value
-from megarray.cpu.sizes import round_up
 from megarray.plans.encoding import Encoding
+from megarray.sizes import power_of_two, round_up
 
 # How a block's pixels are read.
 INTERIOR = 0  # as PADDED, and the rows of taps are consecutive rows of the image
@@ -16,11 +16,6 @@ PADDED = 1  # each row of taps in one load, which may pass its end
 EXACT = 2  # each row of taps as one run of bytes
 SCATTERED = 3  # tap by tap
 UNREAD = 4  # all are background
-
-
-def power_of_two(n: int) -> int:
-    """The least power of two that is at least ``n``."""
-    return 1 << (n - 1).bit_length()
 
 
 def channels_of(register: int, channels: int, lanes: int) -> list[int]:

@@ -17,13 +17,13 @@ from megarray.cpu.phases import SHUFFLED_STEP, phases_at_once
 from megarray.cpu.planar import planar
 from megarray.cpu.results import allocator, is_uncached
 from megarray.cpu.simd import Launch
-from megarray.cpu.sizes import ceil_div
 from megarray.cpu.windows.kernel import windows
 from megarray.cpu.windows.layout import LONG_RUN, SCRATCH_BYTES, Axis, D, Layout
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
 from megarray.plans.windows import Sweep, WindowsPlan
 from megarray.quantized import zero_point
+from megarray.sizes import ceil_div
 
 SINGLE = Sweep(size=1, kernel=1, stride=1, padding=0, dilation=1)
 

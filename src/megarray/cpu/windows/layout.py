@@ -10,8 +10,8 @@ from megarray.cpu.boxes import halved
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.phases import UNIT, phase_lanes, phases_at_once
 from megarray.cpu.simd import current_target
-from megarray.cpu.sizes import ceil_div, round_up
 from megarray.plans.windows import Sweep
+from megarray.sizes import ceil_div, round_up
 
 PLANE, A, B, C, D = range(5)
 SCRATCH_BYTES = 256 << 10  # for the rows of one plane

@@ -18,10 +18,10 @@ from megarray.cpu.gemm.blocked import LARGEST_COPY, by_packing
 from megarray.cpu.gemm.writing import writing_numbers
 from megarray.cpu.simd import current_target
 from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
-from megarray.cpu.sizes import ceil_div, round_up
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import Prepacked, derived
+from megarray.sizes import ceil_div, round_up
 
 MEMORY_BOUND_TILES = 12  # reading a filter takes as long as multiplying so many tiles by it
 TRANSFORM_CHANNELS = 6  # transforming a point takes as long as multiplying it so many times

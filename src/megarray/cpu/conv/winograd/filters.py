@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 
 from megarray.arrays import FLOAT32, Array
-from megarray.cpu.buffers import aligned_empty
+from megarray.cpu.buffers import aligned_empty, odd_lines
 from megarray.cpu.contiguous import contiguous
 from megarray.cpu.conv.winograd.transforms import (
     transform_filters,
@@ -14,8 +14,8 @@ from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
 from megarray.cpu.gemm.packing import pack_columns, transpose
 from megarray.cpu.gemm.panels import Panel, panel_numbers
 from megarray.cpu.simd import Call, Lanes, Launch, Pointer, Value, current_target, traced_quickly
-from megarray.cpu.sizes import ceil_div, even_part, odd_lines
 from megarray.plans.products import ConvPlan
+from megarray.sizes import ceil_div, even_part
 
 ARITHMETIC, SIZE = FLOATS[FLOAT32], FLOAT32.itemsize
 CHUNK_CHANNELS = 64

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from megarray.arrays import FLOAT32
+from megarray.cpu.buffers import odd_lines
 from megarray.cpu.conv.winograd.filters import (
     ARITHMETIC,
     SIZE,
@@ -21,9 +22,9 @@ from megarray.cpu.gemm.patches import write_steps
 from megarray.cpu.gemm.staging import stage
 from megarray.cpu.gemm.writing import write
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced_quickly
-from megarray.cpu.sizes import ceil_div, even_part, odd_lines, round_up
 from megarray.formulas.rounding import clamp
 from megarray.plans.products import ConvPlan
+from megarray.sizes import ceil_div, even_part, round_up
 
 IMAGES, FILTERS, NOT_FINITE = range(FIRST_ARRAY, FIRST_ARRAY + 3)
 BLOCK_BYTES = 448 << 10  # of transformed inputs and their sums

@@ -1,7 +1,5 @@
 """Integer arithmetic for cutting work into parts."""
 
-from megarray.cpu.buffers import CACHE_LINE
-
 
 def ceil_div(total: int, part: int) -> int:
     return -(-total // part)
@@ -22,6 +20,6 @@ def floor_power(n: int) -> int:
     return 1 << max(n.bit_length() - 1, 0)
 
 
-def odd_lines(nbytes: int) -> int:
-    """A stride of at least ``nbytes`` that spreads what it separates over all of a cache's sets."""
-    return (ceil_div(nbytes, CACHE_LINE) | 1) * CACHE_LINE
+def power_of_two(n: int) -> int:
+    """The least power of two that is at least ``n``."""
+    return 1 << (n - 1).bit_length()
