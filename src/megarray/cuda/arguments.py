@@ -9,6 +9,7 @@ from megarray.arrays import Array, DType
 from megarray.cuda.sources import instance
 from megarray.plans.encoding import Encoding
 from megarray.plans.windows import Sweep
+from megarray.sizes import ceil_div
 
 VECTOR_BYTES = 16
 
@@ -54,7 +55,7 @@ def struct(**fields: Any) -> Array:
 def divisor(size: int) -> Array:
     """A ``Divisor``: the reciprocal, rounded up, with enough bits for 31-bit numbers."""
     shift = 31 + (size - 1).bit_length()
-    return struct(size=size, magic=np.uint32(-(-(1 << shift) // size)), shift=shift)
+    return struct(size=size, magic=np.uint32(ceil_div(1 << shift, size)), shift=shift)
 
 
 def sweep(axis: Sweep) -> Array:

@@ -5,6 +5,7 @@ from megarray.cuda.arguments import divisor, narrow, struct
 from megarray.cuda.launch import WARP_LANES, Launch
 from megarray.formulas.dct import dct_basis
 from megarray.plans.dct import BlockPlan
+from megarray.sizes import round_up
 
 MAX_WHOLE_BLOCK = 8  # that one thread holds in its registers
 MAX_BLOCK = 32  # of which it holds a line
@@ -39,5 +40,5 @@ def block_launch(plan: BlockPlan, name: str, *constants: Array) -> Launch:
 def line_launch(plan: BlockPlan, name: str, *constants: Array) -> Launch:
     """A thread for each line of each block."""
     count, blocks = _blocks(plan)
-    threads = narrow((count + -count % WARP_LANES) * plan.block)
+    threads = narrow(round_up(count, WARP_LANES) * plan.block)
     return Launch("dct_lines.cu", name, threads, blocks, *constants)

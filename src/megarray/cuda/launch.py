@@ -11,6 +11,7 @@ from megarray.cuda.arguments import TooLarge, argument, by_value, narrow
 from megarray.cuda.memory import dense, empty
 from megarray.cuda.sources import OPTIONS, source
 from megarray.plans.base import Kernel, Plan
+from megarray.sizes import ceil_div
 
 BLOCK_THREADS = 256
 WARP_LANES = 32
@@ -31,7 +32,7 @@ class Launch:
     def __init__(
         self, file: str, name: str, threads: int, *constants: Any, block: int = BLOCK_THREADS
     ) -> None:
-        self._grid, self._block = (narrow(-(-threads // block)),), (block,)
+        self._grid, self._block = (narrow(ceil_div(threads, block)),), (block,)
         self._constants = tuple(by_value(argument(value)) for value in constants)
         self._kernel = compiled(file, name)
 

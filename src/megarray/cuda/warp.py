@@ -12,6 +12,7 @@ from megarray.cuda.sources import instance
 from megarray.plans.base import Kernel
 from megarray.plans.warp import WarpPlan
 from megarray.quantized import scale_and_zero
+from megarray.sizes import ceil_div
 
 TILE = 32
 TILE_THREADS = 64
@@ -45,7 +46,7 @@ def _launch(plan: WarpPlan) -> Launch:
         encode = Policy(instance("Verbatim", bits(plan.dtype)), struct(unused=0))
     else:
         encode = encoder(plan.encoding, plan.real, *scale_and_zero(plan.out_type))
-    grid = (channels // _group(plan), -(-width // TILE), -(-height // TILE))
+    grid = (channels // _group(plan), ceil_div(width, TILE), ceil_div(height, TILE))
     interleaved = plan.out_format == "NHWC"
     shape = struct(
         first=struct(start=np.int64(0), height=first.height, width=first.width),

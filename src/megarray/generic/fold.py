@@ -7,6 +7,7 @@ from megarray.generic.patches import along, lines, within
 from megarray.generic.tiling import assemble, extent
 from megarray.plans.encoding import real_dtype
 from megarray.plans.windows import FoldPlan, Sweep
+from megarray.sizes import ceil_div
 
 
 def _touching(sweep: Sweep, cut: slice) -> slice:
@@ -42,7 +43,7 @@ def prepare(plan: FoldPlan) -> Callable[..., Array]:
             part = _overlap_add(_overlap_add(part, 2, rows, down, y), 3, cols, across, x)
             return cast(xp, part, plan.out_dtype)
 
-        cost = rows.kernel * cols.kernel * -(-rows.span // rows.stride)
+        cost = rows.kernel * cols.kernel * ceil_div(rows.span, rows.stride)
         return assemble(columns, plan.out_shape, plan.out_dtype, compute, cost)
 
     return run

@@ -3,6 +3,7 @@
 from megarray.arrays import Array, full_beside, namespace
 from megarray.generic.tiling import extent
 from megarray.plans.windows import Sweep
+from megarray.sizes import ceil_div
 
 
 def along(axis: int, cut: slice | int) -> tuple[object, ...]:
@@ -69,4 +70,4 @@ def patches(
 
 def skipped(cols: Sweep) -> int:
     """How many times more columns ``patches`` passes through than it returns, at most."""
-    return -(-max(cols.stride, cols.dilation) // cols.kernel)
+    return ceil_div(max(cols.stride, cols.dilation), cols.kernel)

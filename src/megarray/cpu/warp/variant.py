@@ -8,7 +8,7 @@ from megarray.arrays import INT32, INT64, DType
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Lanes, Pointer, Value
 from megarray.plans.encoding import Encoding
-from megarray.sizes import power_of_two, round_up
+from megarray.sizes import ceil_div, power_of_two, round_up
 
 # How a block's pixels are read.
 INTERIOR = 0  # as PADDED, and the rows of taps are consecutive rows of the image
@@ -64,7 +64,7 @@ class Variant(NamedTuple):
     @property
     def padded_taps(self) -> int:
         """How many pixels that load touches."""
-        return -(-self.padded_bytes // self.pixel_bytes)
+        return ceil_div(self.padded_bytes, self.pixel_bytes)
 
     @property
     def slot_bytes(self) -> int:

@@ -9,6 +9,7 @@ from megarray.cuda.sources import instance
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import unpacked
+from megarray.sizes import ceil_div
 
 BAND_ROWS = 4
 MAX_GROUP_OUTPUTS = 4
@@ -29,7 +30,7 @@ def _launch(plan: ConvPlan, ending: Ending) -> Launch:
     rows, cols, planar = plan.rows, plan.cols, plan.format == "NCHW"
     inputs, taps = plan.in_channels // plan.groups, rows.kernel * cols.kernel
     pixels, out_pixels = rows.size * cols.size, rows.outputs * cols.outputs
-    bands, tap_step = -(-rows.outputs // BAND_ROWS), 1 if planar else inputs
+    bands, tap_step = ceil_div(rows.outputs, BAND_ROWS), 1 if planar else inputs
     threads = plan.batch * plan.out_channels * bands * cols.outputs
     narrow(plan.out_channels * plan.depth)
     shape = struct(

@@ -10,11 +10,12 @@ from megarray.arrays import Array, DType
 from megarray.cuda.arguments import Policy, divisor, struct, sweep, vector_length
 from megarray.cuda.memory import empty
 from megarray.cuda.products.layouts import Layout
-from megarray.cuda.products.packing import Form, Matrices, Packer, round_up
+from megarray.cuda.products.packing import Form, Matrices, Packer
 from megarray.cuda.sources import instance
 from megarray.cuda.windows import im2col_launch
 from megarray.plans.products import ConvPlan
 from megarray.plans.windows import Sweep
+from megarray.sizes import ceil_div, round_up
 
 CHUNK_BYTES = 1 << 28
 
@@ -40,7 +41,7 @@ def chunks(plan: ConvPlan, window_bytes: int) -> Iterator[Chunk]:
 
 
 def _cuts(size: int, most: int, multiple: int) -> list[range]:
-    step = round_up(-(-size // -(-size // most)), multiple)
+    step = round_up(ceil_div(size, ceil_div(size, most)), multiple)
     return [range(start, min(start + step, size)) for start in range(0, size, step)]
 
 

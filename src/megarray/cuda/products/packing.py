@@ -12,6 +12,7 @@ from megarray.cuda.launch import Launch
 from megarray.cuda.memory import dense, empty, stream_key
 from megarray.cuda.sources import instance
 from megarray.prepacked import derived
+from megarray.sizes import ceil_div
 
 INT8 = np.dtype("int8")
 # Where a row is strided, each is given this many neighbouring vectors: one whole cache sector.
@@ -31,10 +32,6 @@ class Matrices(NamedTuple):
     padded_columns: int
 
 
-def round_up(size: int, multiple: int) -> int:
-    return size + -size % multiple
-
-
 def signed_offset(dtype: DType) -> int:
     """What packing subtracts from each element, as cuBLAS multiplies only signed bytes."""
     return 128 if dtype == np.uint8 else 0
@@ -49,7 +46,7 @@ class Packer:
         length = vector_length(dtype)
         vectors = shape.padded_columns // length
         lanes = vectors if run > 1 else min(vectors, STRIDED_LANES)
-        spans = -(-vectors // lanes)
+        spans = ceil_div(vectors, lanes)
         threads = shape.batch * spans * shape.padded_rows * lanes
         packing = struct(
             lanes=divisor(lanes),

@@ -13,8 +13,9 @@ from megarray.cuda.products.blas import Gemm
 from megarray.cuda.products.epilogue import Addends, Ending
 from megarray.cuda.products.finish import Shifts, Target, finish_launch
 from megarray.cuda.products.layouts import Layout, Sizes
-from megarray.cuda.products.packing import INT8, Matrices, round_up, signed_offset
+from megarray.cuda.products.packing import INT8, Matrices, signed_offset
 from megarray.plans.products import Factor, ProductPlan
+from megarray.sizes import round_up
 
 FLOAT16 = np.dtype("float16")
 MAX_INT8_DEPTH = 2**17  # from here on, a sum of products of int8 may pass 32 bits

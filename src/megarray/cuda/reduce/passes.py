@@ -10,6 +10,7 @@ from megarray.arrays import Array, DType
 from megarray.cuda.arguments import divisor, narrow, struct, vector_length
 from megarray.cuda.launch import BLOCK_THREADS, WARP_LANES
 from megarray.plans.reduce import ReducePlan
+from megarray.sizes import ceil_div
 
 # These are fixed, not read from the device, so that every GPU adds in the same order.
 BUSY_BLOCKS = 1056  # eight for each multiprocessor of an H100
@@ -83,7 +84,7 @@ def next_pass(extents: Extents, dtype: DType) -> Pass:
     kept, reduced = (slice(start, None, 2) for start in ((0, 1) if along else (1, 0)))
     results, loads = extents.slabs * math.prod(sizes[kept]), math.prod(sizes[reduced])
     lanes, columns = _block_shape(along, results, sizes[kept][1], loads)
-    groups = -(-results // columns)
+    groups = ceil_div(results, columns)
     parts = max(1, min(BUSY_BLOCKS // groups, loads // (lanes * PART_LOADS)))
     narrow(results + BLOCK_THREADS)
     narrow(loads + 4 * lanes * parts)
