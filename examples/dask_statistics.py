@@ -53,7 +53,7 @@ def main() -> None:
         f"two workers may use {format_bytes(parse_bytes(args.memory))} each"
     )
     with Client(
-        n_workers=2, threads_per_worker=1, memory_limit=args.memory, dashboard_address=None
+        n_workers=2, threads_per_worker=1, memory_limit=args.memory, dashboard_address="127.0.0.1:0"
     ):
         (running,) = persist(statistics(warped))
         progress(running)

@@ -1,10 +1,13 @@
 """Traced values compute what NumPy does."""
 
+import sys
+
 import numpy as np
 import pytest
 
 from megarray.cpu.simd import shuffles, traced
 from tests.support.arrays import guarded
+from tests.support.process import run_python
 
 LANES = 16
 
@@ -106,3 +109,21 @@ def count_runs(xp, call):
 def test_values_of_different_types_do_not_mix():
     with pytest.raises(TypeError, match="astype"):
         apply(lambda xp, a, b: a + b, "f4", np.ones(1, "f4"), np.ones(1, "f8"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on how Linux places mappings")
+def test_kernels_link_when_free_pages_lie_gigabytes_apart():
+    code = """
+        import mmap, numpy as np, megarray
+
+        megarray.sum(np.ones(9))
+        pages, walls = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(3000)], []
+        for _ in range(40):
+            walls.append(mmap.mmap(-1, 1 << 32, mmap.MAP_PRIVATE, prot=0))
+            pages += [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(520)]
+        for page in pages[3519::520]:
+            page.close()
+        for dtype in "uint8", "int8", "float32":
+            print(megarray.quantize(np.full(99, 3, dtype), megarray.qint8(0.5)).values[0])
+    """
+    assert run_python(code).split() == ["6", "6", "6"]

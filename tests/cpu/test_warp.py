@@ -43,7 +43,7 @@ def variants():
 
 
 @KERNELS
-@pytest.mark.parametrize(("mode", "channels", "dtype", "border"), variants())
+@pytest.mark.parametrize(("mode", "channels", "dtype", "border"), list(variants()))
 def test_no_byte_outside_the_image_is_read(rng, matrices, mode, channels, dtype, border):
     image = random(rng, (37, 139, channels), dtype)
     for side in "before", "after":

@@ -45,7 +45,7 @@ def selected_since_last_asked(client):
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
     with distributed.Client(n_workers=2, threads_per_worker=1, **options) as client:
         client.run(record_selections)
         yield client

@@ -64,7 +64,8 @@ def translate(source: str, target: Target, quick: bool = False, *, assembly: boo
 
 @cache
 def _linker() -> llvm.LLJIT:
-    return llvm.create_lljit_compiler()
+    # The other linker maps code and constants apart, and aborts if 2 GiB lie between them.
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 class Code:
