@@ -35,7 +35,7 @@ def _peers(setup: Setup, a: Array, b: Array, packed: bool) -> Iterator[Peer]:
     yield _through_blas(a, b, packed)
     if a.dtype.kind == "f":
         yield Peer("torch", partial(torch.matmul, left, right))
-    elif a.ndim == 2 and b.dtype == np.int8:
+    elif a.ndim == 2 and b.dtype == np.int8 and len(b) > 1:  # it is wrong at a depth of 1
         yield Peer("torch", partial(torch._int_mm, left, right))
     if a.dtype != np.int16 and (a.dtype, b.dtype) != (np.int8, np.uint8):
         graph = Graph()
