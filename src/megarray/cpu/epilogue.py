@@ -75,7 +75,7 @@ class Store:
     def __init__(self, xp: Lanes, call: Call, ending: Ending) -> None:
         self._xp, self._ending = xp, ending
         epilogue = ending.epilogue
-        self._real = real = FLOAT32 if epilogue.real is None else epilogue.real
+        real = FLOAT32 if epilogue.real is None else epilogue.real
 
         def array(position: int, dtype: DType | None) -> Pointer | None:
             if dtype is None:
