@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -10,6 +11,10 @@ import megarray
 from bench import __main__ as command
 from bench import limits, race, report, suites, sweep
 from bench.case import Case, Contest, Peer, Platform, Setup, Suite, Target, Work
+
+NEEDS_PEERS = pytest.mark.skipif(
+    not all(map(find_spec, ["torch", "onnx", "onnxruntime"])), reason="needs the bench extra"
+)
 
 
 class Costing:
@@ -119,11 +124,13 @@ def test_the_sweep_lists_long_losses_worst_first():
 
 
 @pytest.mark.parametrize("case", list(sweep.draw_cases(0, 0.002, "", 40)), ids=lambda c: c.name)
+@NEEDS_PEERS
 def test_drawn_cases_agree_with_their_peers(case, rng):
     contest = case.build(Setup(1, rng))
     assert race.check(contest, list(contest.peers()), np.asarray) == []
 
 
+@NEEDS_PEERS
 def test_a_real_suite_runs_from_end_to_end(capsys):
     assert command.main(["small", "--quick"]) == 0
     assert "small (3 cases): geometric mean" in capsys.readouterr().out
