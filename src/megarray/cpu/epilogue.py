@@ -24,13 +24,13 @@ from megarray.cpu.results import allocator
 from megarray.cpu.simd import Call, Lanes, Launch, Pointer, Value
 from megarray.formulas import epilogue as steps
 from megarray.formulas.epilogue import Scales
+from megarray.formulas.rounding import before_truncation
 from megarray.plans.products import Epilogue, ProductPlan
 
 OUT, BIAS, RESIDUAL, SCALES, FLAGS, FIRST_ARRAY = range(6)
 OVERFLOWED, BIAS_TOO_LARGE = range(2)
 # With scales within this factor of 1, no step of a quantized epilogue leaves float32's range.
 SAFE_SCALE = 2.0**30
-ALMOST_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
 
 
 class Ending(NamedTuple):
@@ -161,10 +161,7 @@ class Store:
         value = _quotient(xp, value, scales.out)
         value = xp.where(value > low, value, low)
         value = xp.where(value < high, value, high)
-        if encoding.rounding == "even":
-            value = xp.round(value)
-        else:  # the conversion truncates
-            value += ALMOST_HALF if is_relu else xp.copysign(ALMOST_HALF, value)
+        value = before_truncation(xp, value, encoding.rounding, signed=not is_relu)
         return xp.astype(xp.astype(value, INT32) + xp.astype(zero, INT32), encoding.dtype)
 
 

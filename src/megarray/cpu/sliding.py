@@ -16,7 +16,6 @@ from megarray.arrays import DType
 from megarray.cpu.boxes import Span, box_parameters, spans
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
-from megarray.cpu.simd.masked import load_where
 from megarray.cpu.simd.shuffles import picked
 from megarray.plans.windows import Sweep
 from megarray.sizes import ceil_div, even_part
@@ -220,7 +219,7 @@ class PaddedPlanes:
         def vector(offset: int) -> Value:
             inside = self.inside(column + offset)
             if masks:
-                return load_where(row.value + offset, inside, self.fill)
+                return (row.value + offset).load_where(inside, self.fill)
             return xp.where(inside, row.value.load(offset, self.fill.size), self.fill)
 
         return [vector(offset) for offset in self._offsets]

@@ -12,16 +12,19 @@ def clamp(xp: Namespace, x: Array, low: Any, high: Any) -> Array:
     return xp.minimum(xp.maximum(x, low), high)
 
 
-def _almost_half(xp: Namespace, x: Array) -> float:
+def before_truncation(xp: Namespace, x: Array, rounding: str, *, signed: bool = True) -> Array:
+    """A float whose whole part is ``x`` rounded. Unless ``signed``, only where ``x >= 0``."""
+    if rounding == "even":
+        return xp.round(x)
     # Adding a full half would carry the largest value below 0.5 up to 1.
-    return 0.5 - (2.0**-25 if x.dtype == xp.float32 else 2.0**-54)
+    half = 0.5 - (2.0**-25 if x.dtype == xp.float32 else 2.0**-54)
+    return x + (xp.copysign(half, x) if signed else half)
 
 
 def round_nearest(xp: Namespace, x: Array, rounding: str) -> Array:
     """The nearest whole float, with ties ``"away"`` from zero or to ``"even"``."""
-    if rounding == "even":
-        return xp.round(x)
-    return xp.trunc(x + xp.copysign(_almost_half(xp, x), x))
+    near = before_truncation(xp, x, rounding)
+    return near if rounding == "even" else xp.trunc(near)
 
 
 def encode(
@@ -44,8 +47,8 @@ def encode(
         value = xp.where(xp.isnan(value), 0.0, value)
     if encoding.scaled:
         value = round_nearest(xp, value / scale, encoding.rounding) + zero_point
-    elif encoding.low == 0 and encoding.rounding == "away":
-        value = value + _almost_half(xp, value)  # the cast truncates, and negatives clamp to 0
+    elif encoding.low == 0:  # the cast truncates, and negatives clamp to 0
+        value = before_truncation(xp, value, encoding.rounding, signed=False)
     else:
         value = round_nearest(xp, value, encoding.rounding)
     high = float(encoding.high)

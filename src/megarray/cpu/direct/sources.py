@@ -8,7 +8,6 @@ from typing import NamedTuple
 from megarray.cpu.direct.method import Method
 from megarray.cpu.epilogue import FIRST_ARRAY
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
-from megarray.cpu.simd.masked import load_where
 from megarray.cpu.simd.opaque import opaque
 from megarray.cpu.sliding import PaddedPlanes, prefetch, runs, strips
 from megarray.sizes import ceil_div
@@ -81,7 +80,7 @@ class InPlace(Source):
 
     def load(self, first: Pointer, masks: list[Value]) -> list[Value]:
         loaded = (
-            load_where(first + k * self.lanes, m, self.images.fill) for k, m in enumerate(masks)
+            (first + k * self.lanes).load_where(m, self.images.fill) for k, m in enumerate(masks)
         )
         return [self.method.words.pushed(self.xp, x, x) for x in loaded]
 

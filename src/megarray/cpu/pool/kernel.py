@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from megarray.arrays import DType
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
-from megarray.cpu.simd.masked import load_where
 from megarray.cpu.simd.opaque import opaque
 from megarray.cpu.sliding import PaddedPlanes, Pattern, each_width, runs, strips, tiles
 from megarray.formulas.reduction import combine
@@ -159,7 +158,7 @@ class Pooling:
 
         def pixels(row: Pointer, first: int, tap: int) -> Value:
             at = row + self.offset(first, tap)
-            return self.lifted(load_where(at, inside(first, tap), images.fill))
+            return self.lifted(at.load_where(inside(first, tap), images.fill))
 
         def read(plane: Value, y: Value) -> Value:
             total, row = xp.variable(padding), images.address(plane, y, column)

@@ -26,7 +26,7 @@ Launch = Callable[..., None]
 
 JOB_FIRST_TASK, JOB_END_TASK, JOB_SCRATCH_BYTES, JOB_PARAMETERS = range(2, 6)
 # The words of NumPy's C array object after its head. Its ABI fixes them.
-ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_STRIDES = range(4)
+ARRAY_DATA, ARRAY_SHAPE, ARRAY_STRIDES = 0, 2, 3
 
 MAX_PROGRAMS = 256  # specialisations of one kernel that stay compiled
 MAX_SCRATCH_BYTES = 64 << 20  # of all threads together
@@ -55,9 +55,6 @@ class Call:
     def array(self, position: Value | int, dtype: DType) -> Pointer:
         """The first element of the NumPy array at ``position`` among the launch's arguments."""
         return self._fields(position).follow(ARRAY_DATA, dtype)
-
-    def ndim(self, position: Value | int) -> Value:
-        return self._xp.index((self._fields(position) + ARRAY_NDIM).view(self._xp.int32).load())
 
     def extent(self, position: Value | int, axis: Value | int) -> Value:
         """``array.shape[axis]``."""

@@ -62,10 +62,7 @@ class Pointer:
             return Value(xp, xp.builder.load(at.ir, typ=kind, align=1), self.dtype)
         rest = xp.unify(xp.constant(0, self.dtype, lanes), fill)[1]
         if xp.target.masks(self.dtype.itemsize):
-            mask = xp.lanes_between(start, count, lanes).ir
-            return rest.like(
-                xp.call(f"llvm.masked.load.{mangled(kind)}.p0", kind, at.ir, mask, rest.ir)
-            )
+            return at.load_where(xp.lanes_between(start, count, lanes), rest)
         result = xp.variable(rest)
         with xp.branch((xp.index(start) <= 0) & (xp.index(count) >= lanes)) as (whole, part):
             with whole:
@@ -76,6 +73,11 @@ class Pointer:
                 staging._copy_lanes(at, start, count, lanes)
                 result.value = staging.load(0, lanes)
         return result.value
+
+    def load_where(self, mask: Value, fill: Value) -> Value:
+        """The vector here where ``mask`` holds, and ``fill`` elsewhere. Nothing else is read."""
+        name = f"llvm.masked.load.{mangled(fill.ir.type)}.p0"
+        return fill.like(self.xp.call(name, fill.ir.type, self.ir, mask.ir, fill.ir))
 
     def store(
         self,
