@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 import megarray
 from bench import report, sweep
 from bench.case import Case, Platform, Setup, Suite
-from bench.race import Result, race
+from bench.race import BRIEF_BUDGET, FULL_BUDGET, Result, race
 
 
 def regex(text: str) -> str:
@@ -48,11 +48,16 @@ def run_suite(
     name: str, suite: Suite, platform: Platform, args: argparse.Namespace
 ) -> list[Result]:
     print(f"\n{name}: {args.device}, threads={args.threads}\n{report.HEADER}")
-    results = []
+    results, budget = [], BRIEF_BUDGET if args.quick else FULL_BUDGET
+
+    def setup() -> Setup:
+        return Setup(args.threads, np.random.default_rng(args.seed))
+
     for case in choose_cases(suite, args):
-        setup = Setup(args.threads, np.random.default_rng(args.seed))
-        budget = 0.04 if args.quick else 0.2
-        results.append(race(case, setup, platform, budget, generic=name == "sweep"))
+        if name == "sweep":
+            results.append(sweep.screen(case, setup, platform))
+        else:
+            results.append(race(case, setup(), platform, budget))
         print(report.row(results[-1]), flush=True)
     lines = [report.summary(name, target, results) for target in suite.targets]
     if name == "sweep":

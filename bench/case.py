@@ -17,7 +17,7 @@ class Setup:
 
     threads: int
     rng: np.random.Generator
-    inputs: str = "contiguous"  # or "strided", or "torch"
+    inputs: str = "contiguous"  # or "strided", "transposed" or "torch"
 
     def random(self, shape: Sequence[int], dtype: str, bound: float | None = None) -> Array:
         """Uniform noise within ``bound`` of zero: by default -1 to 1, or all integer levels."""
@@ -32,6 +32,10 @@ class Setup:
 
     def store(self, values: Array) -> Array:
         """``values`` as every contender finds them in memory."""
+        if self.inputs == "transposed":  # channels first as a view of channels last, or the like
+            second = 1 if values.ndim > 2 else 0
+            old, new = self.rng.permutation([second, -1])
+            return np.moveaxis(np.moveaxis(values, old, new).copy(), new, old)
         if self.inputs != "strided":
             return np.ascontiguousarray(values)
         axis = int(self.rng.integers(values.ndim))

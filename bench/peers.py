@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import megarray
 from bench import AVX2_ONLY
-from bench.case import Array, Peer, Setup
+from bench.case import Array, Call, Peer, Setup
 
 
 def load_torch(setup: Setup) -> Any:
@@ -19,6 +20,13 @@ def load_opencv(setup: Setup) -> Any:
 
     cv2.setNumThreads(setup.threads)
     return cv2
+
+
+def without_kernels(call: Call) -> Array:
+    """The values that megarray's array API path gives, to judge a call that no peer can."""
+    with megarray.config_context(kernels=False):
+        result = call()
+    return result.values if isinstance(result, megarray.QuantizedArray) else result
 
 
 class Graph:

@@ -12,6 +12,7 @@ from bench.case import Array, Call, Case, Contest, Peer, Platform, Setup
 from bench.timing import best_time, settle, wall_timer
 
 ROUNDS = 2  # contenders take turns, so a slow spell of the machine does not decide a race
+BRIEF_BUDGET, FULL_BUDGET = 0.04, 0.2  # seconds for each contender
 OUT_OF_THE_RACE = 4  # times the best peer's time
 
 
@@ -65,7 +66,7 @@ def race(
 def _time_generic(call: Call, measure: Callable[[Call, float], float], give_up: float) -> float:
     with megarray.config_context(kernels=False):
         first = wall_timer(call, 1)
-        return first if first > max(give_up, 0.2) else measure(call, give_up)
+        return first if first > max(give_up, 0.05) else measure(call, give_up)
 
 
 def check(contest: Contest, peers: list[Peer], to_host: Callable[[Any], Array]) -> list[str]:

@@ -1,12 +1,13 @@
 """Hunt for slow corners with cases drawn from a seed across every public function."""
 
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from bench.case import Case
+from bench.case import Case, Platform, Setup
 from bench.draw import Draw
-from bench.race import Result
+from bench.race import BRIEF_BUDGET, FULL_BUDGET, Result, race
 from bench.report import row
 from bench.suites import conv, convert, crops, dct, matmul, pool, reduce, warp, windows
 
@@ -22,7 +23,7 @@ def draw_cases(seed: int, reach: float, pattern: str, count: int) -> Iterator[Ca
     for _ in range(10_000 * count):
         case = _with_inputs(
             draw.pick(*FAMILIES).draw_case(draw),
-            draw.pick("contiguous", "contiguous", "strided", "torch"),
+            draw.pick("contiguous", "contiguous", "strided", "transposed", "torch"),
         )
         if re.search(pattern, case.name):
             yield case
@@ -34,14 +35,28 @@ def _with_inputs(case: Case, inputs: str) -> Case:
     return Case(f"{case.name} {inputs}", lambda setup: case.build(replace(setup, inputs=inputs)))
 
 
+def loses_to_peer(result: Result) -> bool:
+    return result.ours > SHORTEST and result.ratio < LEAST_RATIO
+
+
+def loses_to_generic(result: Result) -> bool:
+    return result.ours > SHORTEST and (result.generic or math.inf) < LEAST_GAIN * result.ours
+
+
+def screen(case: Case, setup: Callable[[], Setup], platform: Platform) -> Result:
+    """A brief race, and a full one only if that is lost: most cases win by far more than noise."""
+    brief = race(case, setup(), platform, BRIEF_BUDGET, generic=True)
+    if loses_to_peer(brief) or loses_to_generic(brief):
+        return race(case, setup(), platform, FULL_BUDGET, generic=True)
+    return brief
+
+
 def findings(results: Sequence[Result]) -> Iterator[str]:
     """The cases that lose to a peer or to our own array-API path, worst first."""
     long = sorted((r for r in results if r.ours > SHORTEST), key=lambda r: r.ratio)
     losses = {
-        f"under {LEAST_RATIO}x the best peer": [r for r in long if r.ratio < LEAST_RATIO],
-        "slower than kernels=False": [
-            r for r in long if r.generic is not None and r.generic < LEAST_GAIN * r.ours
-        ],
+        f"under {LEAST_RATIO}x the best peer": [*filter(loses_to_peer, long)],
+        "slower than kernels=False": [*filter(loses_to_generic, long)],
     }
     for title, lost in losses.items():
         yield f"{len(lost)} of the {len(long)} cases above {SHORTEST * 1e6:.0f} us are {title}"

@@ -112,7 +112,12 @@ def test_the_sweep_follows_its_seed_and_reaches_every_kind_of_case():
     assert names(1) == names(1) != names(2)
     kinds = "warp crops im2col col2im conv pool matmul reduce dct idct quantize dequantize relayout"
     assert {name.split()[0] for name in names(1)} == {*kinds.split(), "choose_qtype"}
-    assert {name.split()[-1] for name in names(1)} == {"contiguous", "strided", "torch"}
+    assert {name.split()[-1] for name in names(1)} == {
+        "contiguous",
+        "strided",
+        "transposed",
+        "torch",
+    }
 
 
 def test_the_sweep_lists_long_losses_worst_first():

@@ -10,6 +10,7 @@ import megarray
 from bench.case import Array, Case, Contest, Setup, Suite, Target, Work, case
 from bench.draw import Draw
 from bench.layouts import PACK, from_nchw
+from bench.peers import without_kernels
 from bench.suites.conv_peers import SCALE, ZERO_POINT, Layer, float_peers, int8_peers
 from bench.suites.windows import Shape, out_size
 
@@ -41,20 +42,25 @@ def conv(
     flip: bool = False,
     packed: bool = True,
 ) -> Contest:
-    """The dtype "int8" is quint8 data times per-channel qint8 weights, requantized to quint8."""
-    quantized = dtype == "int8"
+    """The dtype "int8" is quint8 data times per-channel qint8 weights, requantized to quint8.
+
+    "int4" is the same in four bits. The peers have eight for it, and add no quantized residual.
+    """
+    quantized, is_narrow = dtype in ("int8", "int4"), dtype == "int4"
     padding = dilation * (kernel // 2) if stride < kernel else 0
     weight_shape = (out, shape[1] // groups, kernel, kernel)
     depth = math.prod(weight_shape[1:])
     out_shape = (shape[0], out, *out_size(shape, kernel, stride, padding, dilation))
 
     def image(shape: tuple[int, ...]) -> Array:
-        return setup.store(from_nchw(setup.random(shape, "uint8" if quantized else dtype), format))
+        values = setup.random(shape, "uint8" if quantized else dtype, 15 if is_narrow else None)
+        return setup.store(from_nchw(values, format))
 
+    # Seven bits at most, because the peers' AVX2 kernels saturate on eight.
+    largest_weight = {"int8": 63, "int4": 7}.get(dtype, 2 / math.sqrt(depth))
     layer = Layer(
         x=image(shape),
-        # Seven bits, because the peers' AVX2 kernels saturate on eight.
-        weight=setup.random(weight_shape, dtype, 63 if quantized else 2 / math.sqrt(depth)),
+        weight=setup.random(weight_shape, "int8" if quantized else dtype, largest_weight),
         bias=setup.random((out,), "int32", 999) if quantized else setup.random((out,), dtype),
         residual=image(out_shape) if residual else None,
         weight_scales=np.linspace(0.01, 0.02, out, dtype=np.float32) / np.float32(depth**0.5),
@@ -72,10 +78,12 @@ def conv(
     )
     peers = partial(int8_peers if quantized else float_peers, setup, layer)
     tolerance = {"int8": 5e-3, "float16": 1e-2}.get(dtype, 2e-5)
-    return Contest(_our_call(setup, layer, flip), peers, work, tolerance)
+    ours = _our_call(setup, layer, flip, is_narrow)
+    expected = partial(without_kernels, ours) if is_narrow or (quantized and residual) else None
+    return Contest(ours, peers, work, tolerance, expected)
 
 
-def _our_call(setup: Setup, layer: Layer, flip: bool) -> partial[Any]:
+def _our_call(setup: Setup, layer: Layer, flip: bool, is_narrow: bool) -> partial[Any]:
     x, bias = setup.give(layer.x), setup.give(layer.bias)
     filters = layer.weight[..., ::-1, ::-1] if flip else layer.weight
     weight = setup.give(_weight_in(layer.format, filters, layer.window[3]))
@@ -85,9 +93,14 @@ def _our_call(setup: Setup, layer: Layer, flip: bool) -> partial[Any]:
     if layer.residual is not None:
         options["residual"] = setup.give(layer.residual)
     if layer.x.dtype == np.uint8:
-        options["out_dtype"] = megarray.quint8(SCALE, layer.out_zero_point)
-        x = megarray.QuantizedArray(x, megarray.quint8(SCALE, ZERO_POINT))
-        weight = megarray.QuantizedArray(weight, megarray.qint8(layer.weight_scales, axis=0))
+        image_type = megarray.quint4(SCALE, 7) if is_narrow else megarray.quint8(SCALE, ZERO_POINT)
+        weight_type = (megarray.qint4 if is_narrow else megarray.qint8)(layer.weight_scales, axis=0)
+        out_type = image_type if is_narrow else megarray.quint8(SCALE, layer.out_zero_point)
+        options["out_dtype"] = out_type
+        if layer.residual is not None:
+            options["residual"] = megarray.QuantizedArray(options["residual"], image_type)
+        x = megarray.QuantizedArray(x, image_type)
+        weight = megarray.QuantizedArray(weight, weight_type)
         bias = megarray.QuantizedArray(bias, megarray.qint32(layer.weight_scales * SCALE, axis=0))
     if layer.packed:
         weight = megarray.prepack(weight)
@@ -96,7 +109,8 @@ def _our_call(setup: Setup, layer: Layer, flip: bool) -> partial[Any]:
 
 def draw_case(draw: Draw) -> Case:
     dtype = draw.pick("float32", "float32", "float32", "int8", "int8", "float16", "float64")
-    rare = ("NCHW4", "NCHW32") if dtype == "int8" else ("NCHW44", "NCHW88")
+    quantized = dtype == "int8"
+    rare = ("NCHW4", "NCHW32") if quantized else ("NCHW44", "NCHW88")
     format = draw.pick("NCHW", "NCHW", "NHWC", "NHWC", "NHWC", draw.pick(*rare))
     kernel, dilation = draw.pick(1, 1, 2, 3, 3, 3, 3, 5, 7, 11), draw.pick(1, 1, 1, 1, 2)
     if pack := PACK.get(format):
@@ -106,10 +120,9 @@ def draw_case(draw: Draw) -> Case:
         c, out = (groups * draw.between(1, 1 if groups > 32 else 512 / groups) for _ in range(2))
     cost = max(c, out, c * out * kernel**2 / groups / 500)  # of a pixel, in elements
     n, h, w = draw.images(draw.elements(1e6) / cost, least=kernel * dilation)
-    quantized = dtype == "int8"
     return conv(
         (n, c, h, w),
-        dtype,
+        "int4" if quantized and draw.one_in(6) else dtype,
         format,
         out=out,
         kernel=kernel,
@@ -117,7 +130,7 @@ def draw_case(draw: Draw) -> Case:
         groups=groups,
         dilation=dilation,
         activation=draw.pick("identity", "relu", *(() if quantized else ("sigmoid", "h_swish"))),
-        residual=not quantized and not pack and draw.one_in(3),
+        residual=not pack and draw.one_in(3),
         flip=draw.one_in(4),
         packed=draw.one_in(2),
     )

@@ -12,6 +12,7 @@ from bench.draw import Draw
 from bench.peers import Graph, load_torch
 
 ZERO_POINT = 120
+BOUNDS = {"int32": 100_000, "int64": 100_000}  # within these, float64 sums are exact
 
 
 def _through_blas(a: Array, b: Array, packed: bool) -> Peer:
@@ -37,7 +38,7 @@ def _peers(setup: Setup, a: Array, b: Array, packed: bool) -> Iterator[Peer]:
         yield Peer("torch", partial(torch.matmul, left, right))
     elif a.ndim == 2 and b.dtype == np.int8 and len(b) > 1:  # it is wrong at a depth of 1
         yield Peer("torch", partial(torch._int_mm, left, right))
-    if a.dtype != np.int16 and (a.dtype, b.dtype) != (np.int8, np.uint8):
+    if a.dtype.kind == "f" or (a.itemsize == 1 and (a.dtype, b.dtype) != (np.int8, np.uint8)):
         graph = Graph()
         kind = "MatMul" if a.dtype.kind == "f" else "MatMulInteger"
         graph.node(kind, graph.value(a, constant=False), graph.value(b, constant=packed))
@@ -89,8 +90,8 @@ def matmul(
         return [stored, stored.mT if name in transpose else stored]
 
     # Seven bits on one side, because the peers' AVX2 kernels saturate on eight.
-    our_a, a = operand("a", m, k, dtype, None)
-    our_b, b = operand("b", k, n, other, 63 if other.endswith("int8") else None)
+    our_a, a = operand("a", m, k, dtype, BOUNDS.get(dtype))
+    our_b, b = operand("b", k, n, other, 63 if other.endswith("int8") else BOUNDS.get(other))
     options: dict[str, Any] = {f"transpose_{name}": True for name in transpose}
     peers = partial(_quantized_peers if quantized else _peers, setup, a, b, packed)
     expected = None
@@ -108,7 +109,7 @@ def matmul(
     outputs = max(batch, 1) * m * n
     work = Work(
         a.nbytes + b.nbytes,
-        outputs * {"int8": 4, "uint8": 4, "int16": 8}.get(dtype, a.itemsize),
+        outputs * (a.itemsize if a.dtype.kind == "f" else 4 if a.itemsize == 1 else 8),
         2 * outputs * k,
         "int8" if a.itemsize == 1 else "float32",
     )
@@ -120,14 +121,17 @@ def matmul(
 def draw_case(draw: Draw) -> Case:
     dtypes = draw.pick(
         *[(name,) for name in ("float16", "float32", "float64", "int8", "uint8", "int16")],
+        (draw.pick("uint16", "int32", "int64", "float32", "float32"),),
         ("uint8", "int8"),
         ("int8", "uint8"),
     )
-    elements = draw.elements(1e6)
+    elements, transpose = draw.elements(1e6), draw.pick("", "", "a", "b", "b", "ab")
     kind = draw.pick("square", "skinny", "skinny", "batched", "format")
     if kind == "batched":
-        m, k, n = (draw.between(2, 64) for _ in range(3))
-        return matmul((m, k, n), *dtypes, batch=1 + elements // (m * k + k * n))
+        m, k, n = (draw.between(2, 128) for _ in range(3))
+        return matmul(
+            (m, k, n), *dtypes, batch=1 + elements // (m * k + k * n), transpose=transpose
+        )
     side = elements**0.5
     sizes = [draw.between(side / 3, side * 1.5) for _ in range(3)]
     if kind == "skinny":
@@ -136,7 +140,6 @@ def draw_case(draw: Draw) -> Case:
     if kind == "format":
         format = draw.pick("MK4", "MK8", "MK4_DOT")
         return matmul((m + -m % 8, k + -k % 8, n), *dtypes, format=format)
-    transpose = draw.pick("", "", "a", "b", "b", "ab")
     quantized = dtypes == ("uint8", "int8") and draw.one_in(2)
     return matmul(
         (m, k, n), *dtypes, transpose=transpose, packed=draw.one_in(3), quantized=quantized

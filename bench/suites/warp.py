@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 import megarray
-from bench.case import Array, Call, Case, Contest, Peer, Setup, Suite, Target, Work, case
+from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case
 from bench.draw import Draw
 from bench.layouts import from_nchw, to_levels
-from bench.peers import load_opencv
+from bench.peers import load_opencv, without_kernels
 
 INTERPOLATIONS = ("nearest", "linear", "cubic", "lanczos4")
 BORDERS = ("replicate", "reflect", "reflect_101", "wrap", "constant")
@@ -49,11 +49,6 @@ def _opencv_warp(cv2: Any, images: Array, mats: Array, format: str, **options: A
     return out
 
 
-def _without_kernels(call: Call) -> Array:
-    with megarray.config_context(kernels=False):
-        return call()
-
-
 @case
 def warp(
     setup: Setup,
@@ -65,6 +60,7 @@ def warp(
     angle: float = 17,
     scale: float = 1,
     format: str = "NHWC",
+    quantized: bool = False,
 ) -> Contest:
     """``shape`` is (N, H, W, C) in any format, and the output's too."""
     n, h, w, c = shape
@@ -84,13 +80,14 @@ def warp(
         yield Peer("opencv", run)
         yield Peer("opencv approx", partial(run, hint=cv2.ALGO_HINT_APPROX))
 
-    ours = partial(
-        megarray.warp_affine, setup.give(images), mats, (h, w), border, 0.0, format, interp
-    )
+    given = setup.give(images)
+    if quantized:
+        given = megarray.QuantizedArray(given, megarray.quint8(0.1, 128))
+    ours = partial(megarray.warp_affine, given, mats, (h, w), border, 0.0, format, interp)
     work = Work(int(images.nbytes / max(1, scale) ** 2), images.nbytes)
     # OpenCV 5.1's cubic misplaces taps that lie more than a whole image outside.
     far = interp == "cubic" and math.hypot(h, w) / scale > 3 * min(h, w) - 8
-    expected = partial(_without_kernels, ours) if far else None
+    expected = partial(without_kernels, ours) if far else None
     tolerance = TOLERANCE * (2 if interp == "nearest" else 1)  # a shift swaps whole pixels
     return Contest(ours, peers, work, tolerance, expected)
 
@@ -98,14 +95,16 @@ def warp(
 def draw_case(draw: Draw) -> Case:
     format = draw.pick("NHWC", "NHWC", "NCHW", "NHWCD4")
     c = draw.pick(4, 8) if format == "NHWCD4" else draw.pick(1, 2, 3, 3, 4, draw.between(5, 32))
+    dtype = draw.pick("uint8", "uint8", "int8", "uint16", "int16", "float16", "float32", "float64")
     return warp(
         (*draw.images(draw.elements(3e6) / c, least=4), c),
-        draw.pick("uint8", "uint8", "int8", "uint16", "int16", "float16", "float32", "float64"),
+        dtype,
         draw.pick(*INTERPOLATIONS),
         draw.pick(*BORDERS),
         angle=draw.pick(0, 90, draw.between(1, 360), draw.between(1, 360)),
         scale=draw.between(50, 200) / 100,
         format=format,
+        quantized=dtype == "uint8" and draw.one_in(4),
     )
 
 
