@@ -9,10 +9,11 @@ import numpy as np
 
 import megarray
 from bench.case import Array, Call, Case, Contest, Peer, Platform, Setup
-from bench.timing import best_time, settle, wall_timer
+from bench.timing import best_time, finishes_within, settle
 
 ROUNDS = 2  # contenders take turns, so a slow spell of the machine does not decide a race
 BRIEF_BUDGET, FULL_BUDGET = 0.04, 0.2  # seconds for each contender
+FIRST_CALL = 0.05  # seconds that the array API path may take to import and plan
 OUT_OF_THE_RACE = 4  # times the best peer's time
 
 
@@ -64,9 +65,10 @@ def race(
 
 
 def _time_generic(call: Call, measure: Callable[[Call, float], float], give_up: float) -> float:
+    """Infinite if a call is still running after ``give_up``, as some would for many seconds."""
     with megarray.config_context(kernels=False):
-        first = wall_timer(call, 1)
-        return first if first > max(give_up, 0.05) else measure(call, give_up)
+        finishes = finishes_within(call, give_up + FIRST_CALL)
+        return measure(call, give_up) if finishes else math.inf
 
 
 def check(contest: Contest, peers: list[Peer], to_host: Callable[[Any], Array]) -> list[str]:

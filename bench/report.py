@@ -1,5 +1,6 @@
 """Results as lines of text."""
 
+import math
 from collections.abc import Sequence
 from statistics import geometric_mean
 
@@ -18,7 +19,7 @@ def row(result: Result) -> str:
     share = f"{result.share:4.0%} {result.limit}" if result.limit else ""
     peer = f"{duration(result.peers[result.best_peer]):>9} {result.best_peer:<15}"
     line = f"{result.ratio:6.2f}x {duration(result.ours):>9} {peer} {share:<14} {result.name}"
-    if result.generic is not None:
+    if result.generic is not None and math.isfinite(result.generic):
         line += f" [{result.generic / result.ours:.2f}x kernels=False]"
     return line + "".join(f"\n  WRONG: {fault}" for fault in result.faults)
 

@@ -1,6 +1,7 @@
 """Time calls so that none of them is disturbed by the one before."""
 
 import math
+import signal
 import time
 
 from bench.case import Call, Timer
@@ -28,6 +29,22 @@ def best_time(call: Call, timer: Timer, budget: float, give_up: float = math.inf
         seconds = timer(call, count)
         best, spent, samples = min(best, seconds / count), spent + seconds, samples + 1
     return best
+
+
+def finishes_within(call: Call, seconds: float) -> bool:
+    """Make the call, and abandon it after so long."""
+
+    def abandon(*_: object) -> None:
+        raise TimeoutError
+
+    signal.signal(signal.SIGVTALRM, abandon)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+        call()
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    except TimeoutError:
+        return False
+    return True
 
 
 def settle() -> None:
