@@ -8,6 +8,7 @@ from typing import Any
 import megarray
 from bench.case import Case, Contest, Peer, Setup, Suite, Work, case
 from bench.draw import Draw
+from bench.elements import FLOATS, INTEGERS, QUANTIZED, noise, operand, zero_point
 from bench.layouts import PACK, from_nchw
 from bench.peers import Graph, load_torch, window_attributes
 from bench.suites.conv_peers import torch_peer
@@ -25,51 +26,67 @@ def pool(
     kernel: int,
     stride: int,
     padding: int = 0,
+    counts_padding: bool = False,
+    rounding: str = "away",
 ) -> Contest:
-    x = setup.store(from_nchw(setup.random(shape, dtype), format))
+    x = setup.store(from_nchw(noise(setup, shape, dtype, _bound(dtype)), format))
     window = (kernel, stride, padding)
-    integer = x.dtype.kind != "f"
+    integer, zero = x.dtype.kind != "f", zero_point(dtype) * counts_padding
 
     def peers() -> Iterator[Peer]:
-        functional = load_torch(setup).nn.functional
+        torch = load_torch(setup)
+        functional = torch.nn.functional
+        average = partial(functional.avg_pool2d, count_include_pad=counts_padding)
 
         def run(x: Any) -> Any:
-            if mode == "max" and not integer:
-                return functional.max_pool2d(x, *window)
             # torch averages no integers, and its 8-bit maximum fails on large NHWC images.
             wide = x.float() if integer else x
             if mode == "max":
                 return functional.max_pool2d(wide, *window).to(x.dtype)
-            out = functional.avg_pool2d(wide, *window, count_include_pad=False)
+            out = average(wide.sub_(zero), *window).add_(zero) if zero else average(wide, *window)
             return out.round_().to(x.dtype) if integer else out
 
         yield torch_peer("torch", setup, x, format, run)
-        if format not in PACK and (dtype == "float32" or (integer and mode == "max")):
+        if format not in PACK and (dtype == "float32" or (x.itemsize == 1 and mode == "max")):
             graph = Graph()
             kind = "MaxPool" if mode == "max" else "AveragePool"
-            out = graph.node(kind, graph.image(x, format), **window_attributes(*window))
+            counting = {"count_include_pad": 1} if counts_padding else {}
+            out = graph.node(kind, graph.image(x, format), **window_attributes(*window), **counting)
             graph.finish_image(out, format)
             yield from graph.peers(setup)
 
     operator = megarray.max_pool2d if mode == "max" else megarray.avg_pool2d
+    ours = partial(operator, operand(setup, x, dtype, rounding=rounding), *window, format=format)
+    if counts_padding:
+        ours = partial(ours, mode="average")
     written = math.prod([*shape[:2], *out_size(shape, *window)]) * x.itemsize
-    tolerance = 0 if mode == "max" else {"float32": 1e-5, "float64": 1e-12}.get(dtype, 0.03)
-    ours = partial(operator, setup.give(x), *window, format=format)
-    return Contest(ours, peers, Work(x.nbytes, written), tolerance)
+    # torch rounds ties to even, and they are common among a few levels.
+    close = {"float32": 1e-5, "float64": 1e-12, "qint4": 0.25, "quint4": 0.1}.get(dtype, 0.03)
+    return Contest(ours, peers, Work(x.nbytes, written), 0 if mode == "max" else close)
+
+
+def _bound(dtype: str) -> int | None:
+    """torch pools integers as float32, which must hold them."""
+    return 2**24 if dtype.endswith(("int32", "int64")) else None
 
 
 def draw_case(draw: Draw) -> Case:
-    format = draw.pick("NCHW", "NCHW", "NHWC", "NHWC", "NCHW4")
-    kernel, c = draw.pick(2, 2, 3, 3, 5, 7, 13), PACK.get(format, 1) * draw.between(1, 256)
+    format = draw.pick("NCHW", "NHWC", draw.pick("NCHW", "NHWC", *PACK))
+    kernel, pack = draw.pick(2, 2, 3, 3, 5, 7, 13, draw.between(2, 40)), PACK.get(format, 1)
+    c = pack * draw.between(1, 256 / pack)
     n, h, w = draw.images(draw.elements(1e6) / c, least=kernel)
+    dtype = draw.pick(*FLOATS, "uint8", draw.pick(*INTEGERS), draw.pick(*QUANTIZED))
+    averages = draw.one_in(2) and not dtype.endswith("int64")
     return pool(
-        draw.pick("max", "average"),
+        "average" if averages else "max",
         (n, c, h, w),
-        draw.pick("float32", "float32", "float16", "float64", "uint8", "int8"),
+        dtype,
         format,
         kernel=kernel,
-        stride=draw.pick(1, 2, kernel),
+        stride=draw.pick(1, 2, kernel, draw.between(1, 2 * kernel)),
         padding=draw.pick(0, kernel // 2),
+        counts_padding=averages and draw.one_in(2),
+        rounding=draw.pick("away", "even") if dtype in QUANTIZED else "away",
     )
 
 

@@ -7,8 +7,19 @@ from functools import partial
 import numpy as np
 
 import megarray
-from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case
+from bench.case import Array, Call, Case, Contest, Peer, Setup, Suite, Target, Work, case
 from bench.draw import Draw
+from bench.elements import (
+    FLOATS,
+    INTEGERS,
+    QUANTIZED,
+    element_type,
+    noise,
+    operand,
+    rounded,
+    stored,
+    zero_point,
+)
 from bench.peers import load_torch
 
 Axes = tuple[int, ...]
@@ -19,7 +30,7 @@ def _numpy_call(x: Array, mode: str, axes: Axes) -> partial[Array]:
         return partial(getattr(x, "prod" if mode == "product" else mode), axes)
     every = list(range(x.ndim))
     kept = [axis for axis in every if axis not in axes]
-    wide = x.dtype if x.dtype.kind == "f" else np.dtype(f"{x.dtype.kind}8")
+    wide = x.dtype if x.dtype.kind == "f" else np.dtype("u8" if x.dtype.kind == "u" else "i8")
     return partial(np.einsum, x, every, x, every, kept, dtype=wide)
 
 
@@ -38,6 +49,23 @@ def _torch_peers(setup: Setup, x: Array, mode: str, axes: Axes) -> Iterator[Peer
         yield Peer("torch", partial(getattr(tensor, mode if mode == "sum" else f"a{mode}"), axes))
 
 
+def _values(setup: Setup, mode: str, shape: Axes, dtype: str, count: int) -> Array:
+    if mode == "product" and dtype != "bool":  # factors that neither overflow nor vanish
+        return np.where(noise(setup, shape, "bool"), 1 if dtype[0] == "u" else -1, 1).astype(dtype)
+    if dtype in FLOATS:  # small enough for a float16 sum
+        return setup.random(shape, dtype, min(1, 100 / count**0.5))
+    return noise(setup, shape, dtype, None if dtype.endswith("8") else 30000)
+
+
+def _finished(run: Call, mode: str, dtype: str, count: int, out_dtype: str | None) -> Array:
+    """A peer's reduction of stored values, brought to the type of ours. Scales are 1."""
+    total = np.asarray(run())
+    if zero_point(dtype):
+        total = total - np.float64(zero_point(dtype) * (count if mode == "sum" else 1))
+    out = out_dtype or ("qint32" if mode == "sum" else dtype)
+    return rounded(total.astype(np.float64), out) if out in QUANTIZED else total.astype(out)
+
+
 @case
 def reduce(
     setup: Setup,
@@ -46,37 +74,38 @@ def reduce(
     dtype: str,
     *,
     axis: Axes | None = None,
-    quantized: bool = False,
+    keepdims: bool = False,
+    out_dtype: str | None = None,
 ) -> Contest:
     axes = axis or tuple(range(len(shape)))
     count = math.prod(shape[a] for a in axes)
-    if mode == "product":  # factors that neither overflow nor vanish
-        values = np.where(setup.random(shape, "int8") < 0, -1, 1).astype(dtype)
-    elif np.dtype(dtype).kind == "f":  # small enough for a float16 sum
-        values = setup.random(shape, dtype, min(1, 100 / count**0.5))
-    else:
-        values = setup.random(shape, dtype, None if dtype.endswith("8") else 30000)
-    x = setup.store(values)
+    x = setup.store(_values(setup, mode, shape, dtype, count))
+
+    def finished(run: Call) -> Call:
+        converts = out_dtype or dtype in QUANTIZED
+        return partial(_finished, run, mode, dtype, count, out_dtype) if converts else run
 
     def peers() -> Iterator[Peer]:
-        yield from _torch_peers(setup, x, mode, axes)
-        yield Peer("numpy", _numpy_call(x, mode, axes))
+        for peer in *_torch_peers(setup, x, mode, axes), Peer("numpy", _numpy_call(x, mode, axes)):
+            yield Peer(peer.name, finished(peer.run))
 
     def expected() -> Array:
         """The peers' float sums drift, so they cannot be the judge."""
-        if x.dtype.kind != "f":
-            return _numpy_call(x, mode, axes)()
-        return np.asarray(_numpy_call(x.astype(np.float64), mode, axes)()).astype(dtype)
+        wide = x.astype(np.float64) if dtype in FLOATS else x
+        total = np.asarray(finished(_numpy_call(wide, mode, axes))())
+        return total.astype(dtype) if dtype in FLOATS and not out_dtype else total
 
-    given = (
-        megarray.QuantizedArray(setup.give(x), megarray.qint8(1)) if quantized else setup.give(x)
-    )
-    ours = partial(megarray.reduce, given, mode, axis)
+    out_type = out_dtype and element_type(out_dtype, rounding="even")
+    given = operand(setup, x, dtype, rounding="even")
+    ours = partial(megarray.reduce, given, mode, axis, keepdims)
+    if out_dtype:
+        ours = partial(ours, out_dtype=out_type)
     widened = x.dtype.kind != "f" and mode not in ("min", "max")
-    work = Work(x.nbytes, x.size // count * (8 if widened else x.itemsize))
+    itemsize = stored(out_dtype).itemsize if out_dtype else 8 if widened else x.itemsize
     # Sums of signed noise mostly cancel, which magnifies their round-off.
-    tolerance = {"float16": 1e-2, "float32": 1e-4}.get(dtype, 1e-10)
-    return Contest(ours, peers, work, tolerance, expected)
+    close = {"float16": 1e-2, "float32": 1e-4}
+    tolerance = max(close.get(name, 1e-10) for name in (dtype, out_dtype or dtype))
+    return Contest(ours, peers, Work(x.nbytes, x.size // count * itemsize), tolerance, expected)
 
 
 def draw_case(draw: Draw) -> Case:
@@ -85,26 +114,15 @@ def draw_case(draw: Draw) -> Case:
         shape.append(draw.between(1, left**0.7))
         left //= shape[-1]
     shape.insert(draw.pick(0, len(shape)), left)
-    axes = tuple(axis for axis in range(len(shape)) if draw.one_in(2))
-    if draw.one_in(10):
-        mode = draw.pick("sum", "min", "max")
-        return reduce(mode, tuple(shape), "int8", axis=axes or None, quantized=True)
+    dtype = draw.pick(*FLOATS, *INTEGERS, "bool", draw.pick(*QUANTIZED), draw.pick(*QUANTIZED))
+    modes = ("sum", "mean", "min", "max") + ("sum", "sum_sqr", "product") * (dtype not in QUANTIZED)
     return reduce(
-        draw.pick("sum", "sum", "mean", "sum_sqr", "product", "min", "max"),
+        draw.pick(*modes),
         tuple(shape),
-        draw.pick(
-            "float32",
-            "float32",
-            "float16",
-            "float64",
-            "uint8",
-            "int8",
-            "uint16",
-            "int16",
-            "int32",
-            "int64",
-        ),
-        axis=axes or None,
+        dtype,
+        axis=tuple(axis for axis in range(len(shape)) if draw.one_in(2)) or None,
+        keepdims=draw.one_in(3),
+        out_dtype=draw.pick("float32", "float64", "int32", "qint8") if draw.one_in(4) else None,
     )
 
 

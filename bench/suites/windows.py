@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import megarray
 from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case
 from bench.draw import Draw
+from bench.elements import FLOATS, INTEGERS, QUANTIZED, noise, operand, zero_point
 from bench.peers import load_torch
 
 Shape = tuple[int, int, int, int]
@@ -19,9 +20,13 @@ def out_size(shape: Shape, kernel: int, stride: int, padding: int, dilation: int
     return [(n + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1 for n in shape[2:]]
 
 
-def _window_view(x: Array, kernel: int, stride: int, padding: int, dilation: int) -> Array:
+def _window_view(
+    x: Array, kernel: int, stride: int, padding: int, dilation: int, fill: int
+) -> Array:
     if padding:
-        x = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
+        x = np.pad(
+            x, [(0, 0), (0, 0), (padding, padding), (padding, padding)], constant_values=fill
+        )
     windows = sliding_window_view(x, (dilation * (kernel - 1) + 1,) * 2, axis=(2, 3))
     return windows[:, :, ::stride, ::stride, ::dilation, ::dilation]
 
@@ -39,8 +44,8 @@ def im2col(
     windows_last: bool = False,
 ) -> Contest:
     """With ``windows_last``, the call is sliding_window."""
-    x = setup.store(setup.random(shape, dtype))
-    view = partial(_window_view, x, kernel, stride, padding, dilation)
+    x = setup.store(noise(setup, shape, dtype))
+    view = partial(_window_view, x, kernel, stride, padding, dilation, zero_point(dtype))
     order = range(6) if windows_last else (0, 1, 4, 5, 2, 3)
 
     def peers() -> Iterator[Peer]:
@@ -54,7 +59,12 @@ def im2col(
 
     operator = megarray.sliding_window if windows_last else megarray.im2col
     ours = partial(
-        operator, setup.give(x), kernel, padding=padding, stride=stride, dilation=dilation
+        operator,
+        operand(setup, x, dtype),
+        kernel,
+        padding=padding,
+        stride=stride,
+        dilation=dilation,
     )
     written = view().nbytes
     return Contest(ours, peers, Work(min(x.nbytes, written), written))
@@ -62,21 +72,36 @@ def im2col(
 
 @case
 def col2im(
-    setup: Setup, shape: Shape, dtype: str, *, kernel: int, stride: int = 1, padding: int = 0
+    setup: Setup,
+    shape: Shape,
+    dtype: str,
+    *,
+    kernel: int,
+    stride: int = 1,
+    padding: int = 0,
+    dilation: int = 1,
 ) -> Contest:
     n, c, h, w = shape
-    rows, columns = out_size(shape, kernel, stride, padding)
-    cols = setup.store(setup.random((n, c * kernel**2, rows * columns), dtype))
-    options: dict[str, Any] = {"padding": padding, "stride": stride}
+    rows, columns = out_size(shape, kernel, stride, padding, dilation)
+    cols = setup.store(
+        setup.random((n, c * kernel**2, rows * columns), dtype, None if dtype in FLOATS else 100)
+    )
+    options: dict[str, Any] = {"padding": padding, "stride": stride, "dilation": dilation}
 
     def peers() -> Iterator[Peer]:
         torch = load_torch(setup)
-        fold = torch.nn.functional.fold
-        yield Peer("torch", partial(fold, torch.from_numpy(cols), (h, w), kernel, **options))
+        fold = partial(torch.nn.functional.fold, output_size=(h, w), kernel_size=kernel, **options)
+        tensor = torch.from_numpy(cols)
+        if dtype in FLOATS:
+            yield Peer("torch", partial(fold, tensor))
+        else:  # fold takes no integers
+            yield Peer("torch", lambda: fold(tensor.float()).long())
 
     ours = partial(megarray.col2im, setup.give(cols), (h, w), kernel, **options)
-    work = Work(cols.nbytes, n * c * h * w * cols.itemsize)
-    return Contest(ours, peers, work, 2 * kernel * float(np.finfo(dtype).eps))
+    work = Work(cols.nbytes, n * c * h * w * (cols.itemsize if dtype in FLOATS else 8))
+    return Contest(
+        ours, peers, work, 2 * kernel * float(np.finfo(dtype).eps) if dtype in FLOATS else 0
+    )
 
 
 def draw_case(draw: Draw) -> Case:
@@ -85,20 +110,17 @@ def draw_case(draw: Draw) -> Case:
     padding, dilation = draw.pick(0, kernel // 2), draw.pick(1, 1, 1, 2)
     pixels = draw.elements(4e6) * stride**2 / (c * kernel**2)
     n, h, w = draw.images(pixels, least=dilation * kernel)
-    floats = ("float32", "float32", "float16", "float64")
+    dtype = draw.pick(*FLOATS, "uint8", draw.pick(*INTEGERS))
+    window: dict[str, Any] = {
+        "kernel": kernel,
+        "stride": stride,
+        "padding": padding,
+        "dilation": dilation,
+    }
     if draw.one_in(3):
-        return col2im(
-            (n, c, h, w), draw.pick(*floats), kernel=kernel, stride=stride, padding=padding
-        )
-    return im2col(
-        (n, c, h, w),
-        draw.pick(*floats, "uint8", "int8", "int16"),
-        kernel=kernel,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        windows_last=draw.one_in(2),
-    )
+        return col2im((n, c, h, w), dtype, **window)
+    dtype = draw.pick("bool", *QUANTIZED) if draw.one_in(5) else dtype
+    return im2col((n, c, h, w), dtype, **window, windows_last=draw.one_in(2))
 
 
 # Shape, kernel, stride and padding.
