@@ -1,5 +1,6 @@
 """Quantized types, and arrays of stored integers that carry one."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -124,24 +125,24 @@ def make_qtype(name: str, scale: Any, zero: Any, axis: int | None, rounding: str
             f"got scale={scale!r} and axis={axis}"
         )
     with np.errstate(over="ignore"):
-        scales = scales.astype(np.float32)
-    if not (np.isfinite(scales) & (scales > 0)).all():
+        each_scale = tuple(scales.astype(np.float32).ravel().tolist())
+    if not all(0 < number < math.inf for number in each_scale):
         raise ValueError(f"{name}: scale must be finite and positive as a float32, got {scale!r}")
     _, low, high = STORAGE[name]
+    each_zero = zeros.ravel().tolist()
     if (
         zeros.dtype.kind not in "fiu"
         or zeros.shape not in ((), scales.shape)
-        or not ((zeros >= low) & (zeros <= high) & (zeros == np.floor(zeros))).all()
+        or not all(low <= level <= high and not level % 1 for level in set(each_zero))
     ):
         raise ValueError(
             f"{name}: zero_point must be an integer from {low} to {high}, "
             f"or one for each scale; got {zero!r}"
         )
-    zeros = np.broadcast_to(zeros.astype(np.int64), scales.shape)
     if axis is None:
-        return QuantizedType(name, scales.item(), zeros.item(), None, rounding.lower())
-    per_channel = tuple(scales.tolist()), tuple(zeros.tolist())
-    return QuantizedType(name, *per_channel, int(axis), rounding.lower())
+        return QuantizedType(name, each_scale[0], int(each_zero[0]), None, rounding.lower())
+    levels = tuple(map(int, each_zero)) * (1 if zeros.ndim else len(each_scale))
+    return QuantizedType(name, each_scale, levels, int(axis), rounding.lower())
 
 
 def qint8(scale: Any, *, axis: int | None = None, rounding: str = "away") -> QuantizedType:
