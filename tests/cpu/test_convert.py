@@ -6,6 +6,7 @@ import pytest
 import megarray
 from megarray import QuantizedArray, qint4, qint8, qint32, quint8
 from tests import reference
+from tests.cpu.boxes import small_boxes  # noqa: F401
 from tests.support.arrays import awkward, random
 from tests.support.compare import assert_matches, stored
 from tests.support.kernels import ran
@@ -89,6 +90,17 @@ def test_views_are_read_in_place(rng, view):
     for shape in (3, 5, 70), (70, 5, 3):
         for axis in range(3):
             check_per_channel(rng, shape, axis, lambda x: awkward(x, view))
+
+
+@pytest.mark.usefixtures("small_boxes")
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 0, 1), (2, 1, 0)], ids=str)
+def test_boxes_of_a_transposed_view_cover_the_result(rng, order):
+    def transposed(x):
+        return awkward(x.transpose(order).copy(), "guard_after").transpose(np.argsort(order))
+
+    check("quantize", transposed(random(rng, (3, 37, 131), "float32")), qint8(0.01))
+    for axis in range(-1, 2):
+        check_per_channel(rng, (3, 37, 131), axis, transposed)
 
 
 def test_threads_share_a_large_array(rng):

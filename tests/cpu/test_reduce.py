@@ -11,6 +11,7 @@ from megarray.cpu import reduce as tuned
 from megarray.cpu.reduce.loops import Columns, Runs, ShortRuns
 from megarray.cpu.strided import ANY_STEP
 from tests import reference
+from tests.cpu.boxes import small_boxes  # noqa: F401
 from tests.support.arrays import awkward, guarded, random
 from tests.support.compare import assert_matches
 from tests.support.kernels import ran
@@ -164,6 +165,35 @@ def test_many_results_of_a_transposed_view_come_in_order(rng):
     x = random(rng, (23, 5, 1, 19, 31), "int16")
     for order in (4, 1, 2, 3, 0), (1, 0, 4, 2, 3), (3, 4, 0, 2, 1):
         check_sum(x.transpose(order), order.index(1))
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+@pytest.mark.usefixtures("small_boxes")
+def test_boxes_of_a_transposed_view_cover_the_result(rng, keepdims):
+    x = guarded(random(rng, (3, 37, 2, 131), "int16"), "after")
+    for order in (0, 3, 2, 1), (3, 0, 1, 2), (2, 3, 1, 0):
+        view, axis = x[:, ::-1].transpose(order), order.index(2)
+        expected = view.sum(axis, "i8", keepdims=keepdims)
+        actual = reduce(view, "sum", axis, keepdims=keepdims)
+        assert actual.flags.c_contiguous
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("bits", [20, 62])
+def test_many_means_of_64_bit_integers(rng, bits):
+    middle = rng.integers(-(2**bits), 2**bits, (1031, 1021))
+    x = np.stack([middle - 7, middle + 3, middle + 4])
+    np.testing.assert_array_equal(reduce(x, "mean", 0, out_dtype="int64"), middle, strict=True)
+
+
+@pytest.mark.parametrize("mode", ["min", "max"])
+@pytest.mark.parametrize("length", [100, 129, 513, 1500])
+def test_one_deciding_bool_is_found_anywhere(mode, length):
+    decides = mode == "max"
+    x = np.eye(length + 1, length, dtype=bool) == decides
+    assert reduce(x, mode, 1).tolist() == [decides] * length + [not decides]
+    assert reduce(x[::-1].T, mode, 0).tolist() == [not decides] + [decides] * length
+    assert reduce(x[-2:], mode) == decides
 
 
 def test_every_nonzero_byte_is_one_true():

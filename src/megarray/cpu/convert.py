@@ -2,8 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
-from functools import lru_cache
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,9 +15,10 @@ from megarray.cpu.simd.shuffles import concatenate
 from megarray.cpu.simd.squares import halved
 from megarray.cpu.strided import (
     ANY_STEP,
-    MAX_VIEWS,
     Axis,
+    Run,
     Spaced,
+    by_strides,
     dense_strides,
     merged,
     nest_table,
@@ -26,6 +26,7 @@ from megarray.cpu.strided import (
     step_of,
     walk_tasks,
 )
+from megarray.cpu.transposed import in_source_order
 from megarray.formulas.rounding import clamp, decode, encode
 from megarray.plans.base import Kernel
 from megarray.plans.convert import ConvertPlan
@@ -95,8 +96,7 @@ def convert_rows(
             result.store(out_offset + at, x, count=count)
 
         def estimate(at: Value) -> None:
-            for k in range(0, wide, CACHE_LINE // dtype.itemsize):
-                row.prefetch(at + k)  # a surprising branch would otherwise stall the reading
+            row.prefetch(at, wide)  # a surprising branch would otherwise stall the reading
             x = xp.astype(row.load(at, wide), FLOAT32)
             levels, in_doubt = _estimated(
                 xp, x, number(INVERSE, at, wide), number(OFFSET, at, wide), out
@@ -154,35 +154,44 @@ def _padded(numbers: Array) -> Array:
     return padded
 
 
-def prepare(plan: ConvertPlan, threads: int) -> Kernel:
+def _in_one_pass(plan: ConvertPlan, strides: Shape, threads: int) -> Run:
     shape, empty = plan.out_shape, allocator(plan.out_shape, plan.out_dtype)
     out, safe = Encoding.of(plan.out_type), np.abs(np.log2(plan.qtype.scale)) < np.log2(SAFE_SCALE)
     estimates = out.dtype.itemsize == 1 and bool(safe.all())
+    numbers, channel_strides = _numbers(plan)
+    axes = [*map(Axis, shape, strides, dense_strides(shape), channel_strides)]
+    axes = merged(reversed(axes)) or [Axis(1, plan.dtype.itemsize, 1)]
+    per_lane = bool(axes[0].other)
+    row, span, numbers = _rows(axes, numbers)
+    numbers = _padded(numbers)
+    table = nest_table([(*row.pieces(span), span), *((*axis, 0) for axis in axes)])
+    step = step_of(row.source, plan.dtype.itemsize)
+    each = NANOSECONDS_PER_GATHERED if step == ANY_STEP else NANOSECONDS_PER_ELEMENT
+    launch = convert_rows(plan.dtype, plan.real, out, step, per_lane, estimates).bind(
+        **share_out(table, math.prod(shape) * each),
+        threads=threads,
+        stride=row.source,
+        extent=row.size,
+        span=span,
+    )
 
-    @lru_cache(maxsize=MAX_VIEWS)
-    def for_view(strides: Shape) -> Callable[[Array], Array]:
-        numbers, channel_strides = _numbers(plan)
-        axes = [*map(Axis, shape, strides, dense_strides(shape), channel_strides)]
-        axes = merged(reversed(axes)) or [Axis(1, plan.dtype.itemsize, 1)]
-        per_lane = bool(axes[0].other)
-        row, span, numbers = _rows(axes, numbers)
-        numbers = _padded(numbers)
-        table = nest_table([(*row.pieces(span), span), *((*axis, 0) for axis in axes)])
-        step = step_of(row.source, plan.dtype.itemsize)
-        each = NANOSECONDS_PER_GATHERED if step == ANY_STEP else NANOSECONDS_PER_ELEMENT
-        program = convert_rows(plan.dtype, plan.real, out, step, per_lane, estimates)
-        launch = program.bind(
-            **share_out(table, math.prod(shape) * each),
-            threads=threads,
-            stride=row.source,
-            extent=row.size,
-            span=span,
-        )
+    def run(x: Array) -> Array:
+        launch(x, result := empty(), table, numbers)
+        return result
 
-        def run(x: Array) -> Array:
-            launch(x, result := empty(), table, numbers)
-            return result
+    return run
 
-        return run
 
-    return Kernel("cpu.convert", lambda x: for_view(x.strides)(x))
+def prepare(plan: ConvertPlan, threads: int) -> Kernel:
+    shape, qtype = plan.out_shape, plan.qtype
+    axis = None if qtype.axis is None else qtype.axis % len(shape)
+
+    def for_box(order: Shape, shape: Shape, strides: Shape) -> Run:
+        moved = qtype if axis is None else replace(qtype, axis=order.index(axis))
+        return _in_one_pass(replace(plan, out_shape=shape, qtype=moved), strides, threads)
+
+    def for_view(strides: Shape) -> Run:
+        boxed = in_source_order(shape, strides, shape, plan.out_dtype, threads, for_box, axis)
+        return boxed or _in_one_pass(plan, strides, threads)
+
+    return Kernel("cpu.convert", by_strides(for_view))

@@ -1,13 +1,15 @@
 """Arrays of any strides: loop nests as tables, and vectors of evenly spaced elements."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from megarray.arrays import INT64, Array, Shape
+from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import concatenate, picked
 from megarray.sizes import ceil_div
@@ -17,6 +19,14 @@ MAX_STEP = 4  # elements up to so far apart are picked out of whole vectors
 ANY_STEP = 0
 AHEAD_BYTES = 3 << 10
 TASK_NANOSECONDS = 3000
+
+Run = Callable[[Array], Array]
+
+
+def by_strides(prepare: Callable[[Shape], Run]) -> Run:
+    """Run ``prepare(x.strides)`` on an array ``x``. What it gives for the last few is kept."""
+    prepared = lru_cache(MAX_VIEWS)(prepare)
+    return lambda x: prepared(x.strides)(x)
 
 
 class Axis(NamedTuple):
@@ -163,10 +173,12 @@ class Spaced(NamedTuple):
         order = [i // lanes * lanes + i - starts[i // lanes] for i in range(0, reach, step)]
         return picked(vectors, order)
 
-    def prefetch(self, index: Value) -> None:
-        """Ask for what follows, where loads jump about too much for the processor to see it."""
-        stride = self.step * self.start.dtype.itemsize or self.stride
-        self.start.skip(index * stride + AHEAD_BYTES).prefetch()
+    def prefetch(self, index: Value, lanes: int, ahead: Value | int = AHEAD_BYTES) -> None:
+        """Ask for what lies ``ahead`` of a load, where the processor would not see it coming."""
+        stride = self.step * self.start.dtype.itemsize
+        first = self.start.skip(index * (stride or self.stride) + ahead)
+        for offset in range(0, max(lanes * stride, 1), CACHE_LINE):
+            first.skip(offset).prefetch()
 
     def _adjacent(self, at: Pointer, lanes: int, count: Value | None) -> Value:
         xp = at.xp

@@ -8,7 +8,7 @@ from megarray.arrays import FLOAT64, UINT64, Array, namespace
 from megarray.formulas.reduction import Conversion, Numbers, combine, convert, convert_digits, lift
 from megarray.formulas.rounding import outside_int32
 from megarray.generic.patches import along
-from megarray.generic.tiling import assemble, budget
+from megarray.generic.tiling import Tile, assemble, budget
 from megarray.plans.reduce import ReducePlan
 
 # A library's own sum may add one element after another; so few lose no accuracy.
@@ -74,8 +74,13 @@ def finished(plan: ReducePlan, totals: Array, low: Array = None) -> Array:
     return convert(xp, Conversion.of(plan), totals, Numbers.of(plan))
 
 
+def behind(plan: ReducePlan, x: Array, tile: Tile) -> Array:
+    """The elements that make a tile of the results."""
+    cuts = (slice(None) if axis in plan.axes else cut for axis, cut in enumerate(tile))
+    return x[(*cuts, ...)]
+
+
 def prepare(plan: ReducePlan) -> Callable[..., Array]:
-    kept = tuple(1 if axis in plan.axes else size for axis, size in enumerate(plan.shape))
     # Where the last axis is kept, wide tiles read whole rows; ``total`` cuts them by height.
     cost = plan.count if len(plan.shape) - 1 in plan.axes else min(plan.count, PAIRWISE_RUN)
 
@@ -83,12 +88,12 @@ def prepare(plan: ReducePlan) -> Callable[..., Array]:
         xp = namespace(x)
 
         def compute(*tile: slice) -> Array:
-            cuts = (slice(None) if axis in plan.axes else cut for axis, cut in enumerate(tile))
-            part = x[(*cuts, ...)]
+            part = behind(plan, x, tile)
             if plan.needs_wide_mean:
                 return finished(plan, *_digit_sums(plan, part))
             return finished(plan, total(plan, part))
 
-        return xp.reshape(assemble(x, kept, plan.out_dtype, compute, cost), plan.out_shape)
+        results = assemble(x, plan.kept_shape, plan.out_dtype, compute, cost)
+        return xp.reshape(results, plan.out_shape)
 
     return run

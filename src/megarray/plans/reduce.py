@@ -1,7 +1,7 @@
 """The plan of ``reduce``."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from megarray.arrays import DType, Shape
@@ -32,6 +32,11 @@ class ReducePlan(Plan):
         return math.prod(self.shape[axis] for axis in self.axes)
 
     @property
+    def kept_shape(self) -> Shape:
+        """The shape of the result with the reduced axes kept."""
+        return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape))
+
+    @property
     def is_empty(self) -> bool:
         return 0 in self.shape
 
@@ -40,6 +45,11 @@ class ReducePlan(Plan):
         """Whether this is a mean, or a real sum, whose exact total may pass 64 bits."""
         unwrapped = self.mode == "mean" or (self.mode == "sum" and self.accumulator.kind == "f")
         return unwrapped and self.dtype.kind != "f" and self.dtype.itemsize == 8
+
+    def of_part(self, shape: Shape) -> "ReducePlan":
+        """The same reduction of an array of ``shape``, with the reduced axes kept."""
+        part = replace(self, shape=shape)
+        return replace(part, out_shape=part.kept_shape)
 
     def overflow_error(self) -> OverflowError:
         return OverflowError(

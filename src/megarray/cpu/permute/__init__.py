@@ -5,18 +5,18 @@ source, its *rows*.
 """
 
 import math
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 
-from megarray.arrays import Array, Shape
+from megarray.arrays import Array, DType, Shape
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.permute import kernels
 from megarray.cpu.results import CACHED_BYTES, allocator
-from megarray.cpu.simd import Launch, Program, current_target
+from megarray.cpu.simd import Program, current_target
 from megarray.cpu.strided import (
-    MAX_VIEWS,
     NO_AXIS,
     Axis,
+    Run,
+    by_strides,
     dense_strides,
     distance,
     is_crowded,
@@ -55,9 +55,11 @@ def _transposer(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
     # A step of full height reads each line once, but writes to many rows and fills the registers.
     tall = is_crowded(columns.source) or width < lanes or not (size < 4 or is_crowded(rows.result))
     height = lanes if tall and rows.size >= lanes else side
-    writes_miss = is_crowded(rows.result) or nbytes > CACHED_BYTES
-    by_rows = writes_miss and rows.result > abs(columns.source)
-    return kernels.transpose(size, side, height, width, by_rows)
+    by_rows = is_crowded(rows.result) or (
+        nbytes > CACHED_BYTES and rows.result > abs(columns.source)
+    )
+    prefetches = by_rows and size > 1 and not is_crowded(columns.source)
+    return kernels.transpose(size, side, height, width, by_rows, prefetches)
 
 
 def _program(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
@@ -93,11 +95,16 @@ def _tile_size(rows: Axis, columns: Axis, size: int) -> tuple[int, int]:
     return sides(columns, rows, LONG_BYTES, SHORT_BYTES)[::-1]
 
 
-def _bound(plan: PermutePlan, strides: Shape, threads: int) -> tuple[Launch, Array]:
-    """The kernel for a source of these strides, and its nest of tiles."""
-    itemsize = plan.out_dtype.itemsize
-    shape, moved = ([numbers[axis] for axis in plan.axes] for numbers in (plan.split, strides))
-    axes = merged(reversed([*map(Axis, shape, moved, dense_strides(shape, itemsize))]))
+def copier(
+    shape: Sequence[int],
+    strides: Sequence[int],
+    out_strides: Sequence[int],
+    dtype: DType,
+    threads: int,
+) -> Callable[[Array, Array], None]:
+    """``copy(source, out)`` for arrays of these strides. The rows of ``out`` must be dense."""
+    itemsize = dtype.itemsize
+    axes = merged(reversed([*map(Axis, shape, strides, out_strides)]))
     size, nbytes = _element_size(axes, itemsize), math.prod(shape) * itemsize
     columns = axes.pop(0) if axes else NO_AXIS
     if columns.source != size:
@@ -120,21 +127,26 @@ def _bound(plan: PermutePlan, strides: Shape, threads: int) -> tuple[Launch, Arr
         column_stride=columns.source,
         result_stride=rows.result,
     )
-    return launch, table
+    return lambda source, out: launch(source, out, table)
 
 
-def mover(plan: PermutePlan, threads: int) -> Callable[[Array], Array]:
+def mover(plan: PermutePlan, threads: int) -> Run:
     """A function that carries out ``plan``, for elements of one of ``WORD_SIZES``."""
-    empty = allocator(plan.out_shape, plan.out_dtype)
-    for_view = lru_cache(MAX_VIEWS)(lambda strides: _bound(plan, strides, threads))
+    shape, dtype = [plan.split[axis] for axis in plan.axes], plan.out_dtype
+    empty = allocator(plan.out_shape, dtype)
 
-    def run(x: Array) -> Array:
-        x = x.reshape(plan.split)
-        launch, table = for_view(x.strides)
-        launch(x, result := empty(), table)
-        return result
+    def for_view(strides: Shape) -> Run:
+        moved = [strides[axis] for axis in plan.axes]
+        copy = copier(shape, moved, dense_strides(shape, dtype.itemsize), dtype, threads)
 
-    return run
+        def run(x: Array) -> Array:
+            copy(x, out := empty())
+            return out
+
+        return run
+
+    run = by_strides(for_view)
+    return lambda x: run(x.reshape(plan.split))
 
 
 def prepare(plan: PermutePlan, threads: int) -> Kernel | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.runs import copiers
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
 from megarray.cpu.simd.shuffles import concatenate, deinterleave, interleave
@@ -107,7 +108,14 @@ def _rows_of(columns: list[Value], side: int, height: int) -> Iterator[tuple[int
 
 @traced_quickly
 def transpose(
-    xp: Lanes, call: Call, size: int, side: int, height: int, width: int, by_rows: bool
+    xp: Lanes,
+    call: Call,
+    size: int,
+    side: int,
+    height: int,
+    width: int,
+    by_rows: bool,
+    prefetches: bool,
 ) -> None:
     """In blocks of ``height`` by ``width``, which are made of squares of ``side``."""
     for tile in _tiles(xp, call, size):
@@ -118,7 +126,10 @@ def transpose(
                 source = tile.source.skip(row * size + column * tile.column_stride)
                 result = tile.result.skip(row * tile.result_stride + column * size)
                 lanes = height * size // source.dtype.itemsize
-                columns = [at.load(0, lanes) for at in _lines(source, tile.column_stride, width)]
+                sources = _lines(source, tile.column_stride, width)
+                for at in sources if prefetches else ():
+                    at.skip(CACHE_LINE).prefetch()  # for the rows below
+                columns = [at.load(0, lanes) for at in sources]
                 results = _lines(result, tile.result_stride, height)
                 for k, vector in _rows_of(columns, side, height):
                     results[k].store(0, vector)

@@ -1,40 +1,38 @@
 """``reduce`` in one pass over an array of any strides."""
 
-import math
 import sys
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 
 from megarray.arrays import INT64, UINT64, Array, DType, Shape
-from megarray.cpu import permute
 from megarray.cpu.reduce.arithmetic import Arithmetic
 from megarray.cpu.reduce.kernel import reduce_blocks, reduce_directly
 from megarray.cpu.reduce.schedule import schedule
 from megarray.cpu.reduce.totals import ARRIVALS, DOES_NOT_FIT, STATUS
 from megarray.cpu.results import allocator
-from megarray.cpu.strided import MAX_VIEWS
+from megarray.cpu.strided import Run, by_strides
+from megarray.cpu.transposed import in_source_order
 from megarray.formulas.reduction import Numbers, convert_digits
+from megarray.generic.reduce import behind
+from megarray.generic.tiling import assemble
 from megarray.plans.base import Kernel
-from megarray.plans.convert import PermutePlan
 from megarray.plans.reduce import ReducePlan
 
 NANOSECONDS_PER_BYTE = 0.01
-# Sums by digits and rearranged results take temporaries as large as the result.
-MAX_DIGIT_SUMS = 1 << 20
-REARRANGED_RESULTS = range(1 << 12, 1 << 23)
-
-Run = Callable[[Array], Array]
+DIGIT_TEMPORARIES = 16  # about as many arrays as it takes to join the sums of digits
 
 
-def _any_view(plan: ReducePlan, threads: int) -> Run:
-    @lru_cache(maxsize=MAX_VIEWS)
-    def for_view(strides: Shape) -> Run:
-        return _rearranged(plan, strides, threads) or _in_one_pass(plan, strides, threads)
+def _for_view(plan: ReducePlan, strides: Shape, threads: int) -> Run:
+    def for_box(order: Shape, shape: Shape, strides: Shape) -> Run:
+        box = replace(plan, axes=tuple(sorted(map(order.index, plan.axes))))
+        return _in_one_pass(box.of_part(shape), strides, threads)
 
-    return lambda x: for_view(x.strides)(x)
+    run = in_source_order(plan.shape, strides, plan.kept_shape, plan.out_dtype, threads, for_box)
+    if run is None:
+        return _in_one_pass(plan, strides, threads)
+    return lambda x: run(x).reshape(plan.out_shape)
 
 
 def _in_one_pass(plan: ReducePlan, strides: Shape, threads: int, careful: bool = False) -> Run:
@@ -71,40 +69,30 @@ def _in_one_pass(plan: ReducePlan, strides: Shape, threads: int, careful: bool =
     return run
 
 
-def _rearranged(plan: ReducePlan, strides: Shape, threads: int) -> Run | None:
-    """For a transposed view with many results: make them in its order, then move them."""
-    kept = [axis for axis, size in enumerate(plan.shape) if size > 1 and axis not in plan.axes]
-    lying = sorted(kept, key=lambda axis: -abs(strides[axis]))
-    if lying[-1:] == kept[-1:] or math.prod(plan.out_shape) not in REARRANGED_RESULTS:
-        return None
-    order = [*lying, *(axis for axis in range(len(strides)) if axis not in kept)]
-    shape, moved = (tuple(numbers[axis] for axis in order) for numbers in (plan.shape, strides))
-    split, axes = shape[: len(kept)], tuple(range(len(kept), len(order)))
-    first = _in_one_pass(replace(plan, shape=shape, axes=axes, out_shape=split), moved, threads)
-    back = PermutePlan(plan.out_shape, plan.out_dtype, split, tuple(map(lying.index, kept)))
-    second = permute.mover(back, threads)
-    return lambda x: second(first(x.transpose(order)))
-
-
 def _by_digits(plan: ReducePlan, threads: int) -> Run:
     """A total that may pass 64 bits, from the sums of the elements' two halves."""
 
-    def digit(wide: DType, place: int) -> Run:
-        half, index = np.dtype(f"{wide.kind}4"), place if sys.byteorder == "little" else 1 - place
+    @cache
+    def summer(wide: DType, half: DType, shape: Shape) -> Run:
         summing = replace(plan, mode="sum", dtype=half, accumulator=wide, out_type=wide)
-        total = _any_view(summing, threads)
-        return lambda x: total(x[..., None].view(half)[..., index]).reshape(-1)
+        return prepare(summing.of_part(shape), threads).run
 
-    high, low = digit(plan.dtype, 1), digit(UINT64, 0)
+    def digit_sums(x: Array, wide: DType, place: int) -> Array:
+        half, index = np.dtype(f"{wide.kind}4"), place if sys.byteorder == "little" else 1 - place
+        return summer(wide, half, x.shape)(x[..., None].view(half)[..., index]).reshape(-1)
 
     @np.errstate(all="ignore")
     def run(x: Array) -> Array:
-        return convert_digits(np, plan, high(x), low(x)).reshape(plan.out_shape)
+        def compute(*tile: slice) -> Array:
+            part = behind(plan, x, tile)
+            high, low = digit_sums(part, plan.dtype, 1), digit_sums(part, UINT64, 0)
+            return convert_digits(np, plan, high, low).reshape(plan.of_part(part.shape).out_shape)
+
+        results = assemble(x, plan.kept_shape, plan.out_dtype, compute, DIGIT_TEMPORARIES)
+        return results.reshape(plan.out_shape)
 
     return run
 
 
-def prepare(plan: ReducePlan, threads: int) -> Kernel | None:
-    if plan.needs_wide_mean and math.prod(plan.out_shape) > MAX_DIGIT_SUMS:
-        return None
-    return Kernel("cpu.reduce", _any_view(plan, threads))
+def prepare(plan: ReducePlan, threads: int) -> Kernel:
+    return Kernel("cpu.reduce", by_strides(lambda strides: _for_view(plan, strides, threads)))

@@ -67,6 +67,11 @@ class Arithmetic(NamedTuple):
         return self.careful and self.mode == "product"
 
     @property
+    def ends_early(self) -> bool:
+        """Whether one element can decide a result."""
+        return self.dtype.kind == "b" and self.mode in ("min", "max")
+
+    @property
     def depth(self) -> int:
         """How many terms one lane of a partial total takes.
 

@@ -14,6 +14,7 @@ from megarray.cpu.simd.squares import halved
 from megarray.cpu.strided import Spaced
 
 TOGETHER = 8  # short runs that are summed at the same time
+EARLY_END_BYTES = 512  # of a run, between looks at whether its result is decided
 
 # Takes a place among the totals, partial totals for there, and how many are real if not all.
 Sink = Callable[[Value, Value, Value | None], None]
@@ -58,6 +59,7 @@ class Columns(Loop):
     def __init__(self, xp: Lanes, call: Call, totals: Totals, width: Value, sink: Sink) -> None:
         super().__init__(xp, call, totals, width, sink)
         self.slots, self.leftover = width * call.integer("side_by_side"), call.integer("leftover")
+        self.ahead = call.integer("ahead")
 
     def add_block(self, source: Spaced, first_row: Value, first: Value) -> None:
         xp, left, wide = self.xp, self.rows - first_row, UNROLL * self.lanes
@@ -77,8 +79,10 @@ class Columns(Loop):
         totals = self.totals
         partial = self.xp.variable(totals.nothing(lanes))
         with self.xp.loop(0, rows) as row:
-            elements = source.skip(row * self.row_stride).load(column, lanes, count)
-            partial.value = totals.plus(partial.value, elements, count)
+            line = source.skip(row * self.row_stride)
+            with self.xp.when(self.ahead != 0):
+                line.prefetch(column, lanes, self.ahead)
+            partial.value = totals.plus(partial.value, line.load(column, lanes, count), count)
         totals.watch(partial.value, partial.value)
         self.sink(column, partial.value, count)
 
@@ -118,7 +122,7 @@ class ShortRuns(Loop):
         partials = [xp.variable(nothing) for _ in runs]
         with xp.loop(0, last, lanes) as at:
             for partial, run in zip(partials, runs, strict=True):
-                run.skip(TOGETHER * self.pitch).prefetch(at)
+                run.skip(TOGETHER * self.pitch).prefetch(at, lanes)
                 partial.value = totals.plus(partial.value, run.load(at, lanes))
         for partial, run in zip(partials, runs, strict=True):
             partial.value = totals.plus(partial.value, run.load(last, lanes, left), left)
@@ -136,14 +140,17 @@ class Runs(Loop):
     def add_block(self, source: Spaced, first_row: Value, first: Value) -> None:
         xp, totals = self.xp, self.totals
         piece = totals.how.depth * UNROLL * self.lanes if totals.how.mode in SUMS else self.span
+        piece = EARLY_END_BYTES if totals.how.ends_early else piece
         rows = xp.minimum(self.rows - first_row, self.block)
         length = xp.minimum(self.run - first, self.span)
         with xp.loop(0, self.width) as result, xp.loop(0, rows) as row:
             run = source.skip(result * self.pitch + row * self.row_stride)
-            with xp.loop(0, length, piece) as start:
-                partial = self._partial(run, start, xp.minimum(start + piece, length))
+            start, at = xp.variable(0), result * self.each
+            with xp.repeat(lambda: (start.value < length) & totals.is_open(at, self.each)):
+                partial = self._partial(run, start.value, xp.minimum(start.value + piece, length))
                 total = halved(xp.astype(partial, totals.how.total), totals.combine, self.each)
-                self.sink(result * self.each, total, None)
+                self.sink(at, total, None)
+                start.value += piece
 
     def _partial(self, run: Spaced, start: Value, stop: Value) -> Value:
         xp, totals, lanes, wide = self.xp, self.totals, self.lanes, UNROLL * self.lanes

@@ -13,6 +13,7 @@ from megarray.arrays import Array, Shape
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.reduce.arithmetic import INT16, UNROLL, Arithmetic
 from megarray.cpu.reduce.loops import TOGETHER, Columns, Loop, Runs, ShortRuns
+from megarray.cpu.results import CACHED_BYTES
 from megarray.cpu.simd import current_target
 from megarray.cpu.strided import (
     ANY_STEP,
@@ -31,6 +32,7 @@ from megarray.sizes import ceil_div, even_part, floor_power, round_up
 SHORTEST_VECTOR = 5  # a shorter axis wastes too many lanes
 TOTALS_BYTES = 32 << 10  # of one tile
 WIDE_ROW_BYTES = 2 << 10
+ROW_AHEAD_BYTES = 512
 STREAMS = 16  # distant rows that are read together, which prefetchers can follow
 BLOCK_BYTES = 32 << 10
 # Work is counted in the bytes that could be read in its time.
@@ -72,11 +74,10 @@ def _memory_order(plan: ReducePlan, strides: Shape) -> tuple[list[Axis], int, in
 
     A reduced axis is one that does not move in the result.
     """
-    kept_shape = [1 if axis in plan.axes else size for axis, size in enumerate(plan.shape)]
     axes: list[Axis] = []
     origin = out_origin = 0
     for size, stride, kept, out in zip(
-        plan.shape, strides, kept_shape, dense_strides(kept_shape), strict=True
+        plan.shape, strides, plan.kept_shape, dense_strides(plan.kept_shape), strict=True
     ):
         axis = Axis(size, stride, out if kept > 1 else 0)
         if stride < 0:
@@ -125,7 +126,7 @@ def _tile_columns(across: Axis, rows: Axis, how: Arithmetic, side_by_side: int =
 
 def _is_short(run: Axis, how: Arithmetic) -> bool:
     """Whether a whole run fits one partial total, and gains by sharing its fold with others."""
-    if how.partial == INT16:
+    if how.partial == INT16 or how.ends_early:
         return run.size <= UNROLL * how.depth
     return run.size * how.partial.itemsize <= how.depth * current_target().vector_bytes
 
@@ -153,6 +154,13 @@ def _tiling(axes: list[Axis], how: Arithmetic) -> Tiling:
     if best.result:
         return _tile_columns(best, _take(axes, kept=False), how)
     return _tile_runs(best, _take(axes, kept=True), _take(axes, kept=False), how)
+
+
+def _ahead(plan: ReducePlan, rows: Axis, block: int) -> int:
+    """The bytes from a column to the one to prefetch: in the next block, or later in a long row."""
+    if math.prod(plan.shape) * plan.dtype.itemsize <= CACHED_BYTES:
+        return 0
+    return block * rows.source if rows.source <= 2 * WIDE_ROW_BYTES else ROW_AHEAD_BYTES
 
 
 def _shares(
@@ -223,6 +231,7 @@ def schedule(plan: ReducePlan, strides: Shape, how: Arithmetic) -> Schedule:
             "rows": rows.size,
             "row_stride": rows.source,
             "block": block,
+            "ahead": _ahead(plan, rows, block),
             "side_by_side": side_by_side,
             "leftover": leftover * width,
             "run": run.size,

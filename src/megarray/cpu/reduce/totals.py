@@ -95,6 +95,13 @@ class Totals:
             error = (before - (after - taken)) + (part - taken)
             self._errors.store(at, self._errors.load(at, part.size) + error)
 
+    def is_open(self, at: Value, lanes: int) -> Value | bool:
+        """Whether further elements can change the result whose totals start ``at`` this place."""
+        if not self.how.ends_early:
+            return True
+        found = self.values.load(at, lanes)
+        return self.xp.all(found == 0 if self.how.mode == "max" else found != 0)
+
     def settle(self, count: Value) -> None:
         """Make ``values`` final, after the last ``add``."""
         if self._errors:
