@@ -12,18 +12,19 @@ from bench.draw import Draw
 from bench.peers import Graph, load_torch
 
 ZERO_POINT = 120
-BOUNDS = {"int32": 100_000, "int64": 100_000}  # within these, float64 sums are exact
 
 
 def _through_blas(a: Array, b: Array, packed: bool) -> Peer:
-    """NumPy in the narrowest float type that gives the right result."""
+    """NumPy in the narrowest float type that gives the right result, if any does."""
     if a.dtype.kind == "f":
         wide, result = np.promote_types(a.dtype, np.float32), a.dtype
     elif a.itemsize == 1:
         exact = a.shape[-1] * np.iinfo(a.dtype).max * np.iinfo(b.dtype).max < 2**24
         wide, result = np.dtype(np.float32 if exact else np.float64), np.dtype(np.int32)
-    else:
+    elif a.itemsize == 2:
         wide, result = np.dtype(np.float64), np.dtype(np.int64)
+    else:
+        return Peer("numpy", partial(np.einsum, "...ik,...kj->...ij", a, b, dtype=np.int64))
     if wide == a.dtype:
         return Peer("numpy", partial(np.matmul, a, b))
     right = b.astype(wide) if packed else b
@@ -90,8 +91,8 @@ def matmul(
         return [stored, stored.mT if name in transpose else stored]
 
     # Seven bits on one side, because the peers' AVX2 kernels saturate on eight.
-    our_a, a = operand("a", m, k, dtype, BOUNDS.get(dtype))
-    our_b, b = operand("b", k, n, other, 63 if other.endswith("int8") else BOUNDS.get(other))
+    our_a, a = operand("a", m, k, dtype, None)
+    our_b, b = operand("b", k, n, other, 63 if other.endswith("int8") else None)
     options: dict[str, Any] = {f"transpose_{name}": True for name in transpose}
     peers = partial(_quantized_peers if quantized else _peers, setup, a, b, packed)
     expected = None

@@ -22,6 +22,8 @@ TYPES = [
     ("uint8", "int8"),
     ("uint8", "uint8"),
     ("int16", "int16"),
+    ("uint16", "int8"),
+    ("int32", "uint64"),
     ("quint8", "qint8"),
     ("quint8", "quint8"),
     ("quint4", "qint4"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray.cpu import direct
+from megarray.cpu import conv, direct
 from megarray.cpu.direct import method as methods
 from megarray.cpu.direct import tiling
 from tests.support.arrays import awkward, guarded, random
@@ -18,7 +18,7 @@ FORMATS = ["NCHW", "NHWC"]
 @pytest.fixture(autouse=True)
 def forced(request, monkeypatch):
     if "rule" not in request.node.name:
-        monkeypatch.setattr(direct, "is_preferred", lambda plan: True)
+        monkeypatch.setattr(conv, "prepare", direct.prepare)
 
 
 @pytest.fixture(params=["streamed", "blocked", "staged", "small tiles"])

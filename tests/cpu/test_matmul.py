@@ -24,6 +24,8 @@ TYPES = [
     ("uint8", "uint8"),
     ("int16", "int16"),
     ("int16", "uint8"),
+    ("uint16", "int8"),
+    ("int64", "int32"),
     ("quint8", "quint8"),
 ]
 SIZES = [2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 130]
@@ -32,7 +34,7 @@ ALGORITHMS = {
     "gemm": (range(1, 27), [False, True]),
     "dots": (range(1, 10), [False, True]),
     "rows": (range(1, 5), [False]),
-    "small": (range(1, 19), [False]),
+    "tiles": (range(1, 19), [False]),
 }
 every_type = pytest.mark.parametrize("types", TYPES, ids="-".join)
 has_masks = pytest.mark.skipif(
@@ -56,7 +58,7 @@ def test_sizes_around_a_tile(rng, algorithm, types):
         check("matmul", algorithm, *operands(rng, types, m, k, n, transposes))
 
 
-@pytest.mark.parametrize("types", [TYPES[0], TYPES[3], TYPES[7], TYPES[9]], ids="-".join)
+@pytest.mark.parametrize("types", [TYPES[0], TYPES[3], TYPES[7], TYPES[11]], ids="-".join)
 @pytest.mark.parametrize(
     ("algorithm", "size"),
     [
@@ -65,7 +67,7 @@ def test_sizes_around_a_tile(rng, algorithm, types):
         ("dots", (3, 1700, 300)),
         ("dots", (1001, 300, 1)),
         ("rows", (3, 70, 4500)),
-        ("small", (1001, 20, 70)),
+        ("tiles", (1001, 20, 70)),
     ],
     ids=str,
 )
@@ -104,15 +106,16 @@ def test_byte_sums_beyond_32_bits_are_exact_or_raise(algorithm):
             megarray.matmul(a, b)
 
 
-def test_the_longest_int16_dot_product_is_exact():
-    line = np.full(1 << 23, -32768, "int16")
+@pytest.mark.parametrize("doublings", [0, 1])
+def test_int16_dot_products_are_exact_up_to_float64_s_limit_and_past_it(doublings):
+    line = np.full(1 << 23 + doublings, -32768, "int16")
     line[0] = 1
     with forced("matmul", "dots"):
-        assert megarray.matmul(line, line) == 2**53 - 2**30 + 1
+        assert megarray.matmul(line, line) == 2 ** (53 + doublings) - 2**30 + 1
 
 
 @has_masks
-@pytest.mark.parametrize("types", [TYPES[0], TYPES[1], TYPES[7], TYPES[9]], ids="-".join)
+@pytest.mark.parametrize("types", [TYPES[0], TYPES[1], TYPES[7], TYPES[11]], ids="-".join)
 def test_tiny_matrices(rng, types):
     for m, k, n in (3, 3, 3), (4, 4, 4), (1, 2, 2), (101, 3, 2), (17, 2, 4):
         check("matmul", "tiny", *operands(rng, types, m, k, n, batches=((7,), (7,))))
@@ -137,11 +140,11 @@ def test_views_give_the_same_product(rng, size, types):
         ((300, 300, 1), "int8", (True, False), "cpu.matmul.rows"),
         ((300, 300, 1), "int8", (False, False), "cpu.matmul.dots"),
         ((2, 300, 300), "float32", (False, True), "cpu.matmul.dots"),
-        ((16, 16, 16), "float32", (False, False), "cpu.matmul.small"),
+        ((16, 16, 16), "float32", (False, False), "cpu.matmul.tiles"),
         pytest.param((3, 3, 3), "float32", (False, False), "cpu.matmul.tiny", marks=has_masks),
         ((600, 600, 600), "float16", (False, False), "cpu.matmul.gemm"),
         ((600, 600, 600), "float32", (False, False), "generic.matmul"),
-        ((20, 20, 20), "int32", (False, False), "generic.matmul"),
+        ((200, 200, 200), "int64", (False, True), "cpu.matmul.gemm"),
     ],
     ids=str,
 )

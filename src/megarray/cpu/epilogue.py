@@ -40,6 +40,7 @@ class Ending(NamedTuple):
     channel_scales: bool  # the sum has a scale for each channel
     channel_out_scales: bool  # and the result has the same ones
     finite: bool  # no value is NaN or infinite, even when divided by the result's scale
+    exact: bool  # the sums are integers, whatever type holds them
     wide: bool  # integers are added to a sum in 64 bits
     checks_bias: bool  # in 32 bits, so a bias that could overflow them must be reported
 
@@ -59,7 +60,10 @@ class Ending(NamedTuple):
         )
         finite = plan.is_exact and "f" not in (bias, residual) and bool(largest < SAFE_SCALE)
         scales_vary, out_scales_vary = (isinstance(x, tuple) for x in (scales.product, scales.out))
-        return Ending(epilogue, scales_vary, out_scales_vary, finite, wide, adds_bias and not wide)
+        checks_bias = adds_bias and not wide
+        return Ending(
+            epilogue, scales_vary, out_scales_vary, finite, plan.is_exact, wide, checks_bias
+        )
 
 
 class Channels(NamedTuple):
@@ -83,6 +87,9 @@ class Store:
             return call.array(position, xp.uint8 if dtype.kind == "b" else dtype)
 
         self.out = call.array(OUT, epilogue.encoding.dtype)
+        self.is_plain = epilogue == Epilogue(epilogue.encoding, epilogue.real) and (
+            self.out.dtype.kind == "f" or epilogue.real is None
+        )
         self._bias = array(BIAS, epilogue.bias)
         self._residual = array(RESIDUAL, epilogue.residual)
         self._channel_scales = array(SCALES, real if ending.channel_scales else None)
@@ -118,8 +125,8 @@ class Store:
     ) -> None:
         """Finish ``total`` and write it, or its first ``count`` lanes, at element ``at``.
 
-        ``total`` is a scalar or a vector of the plan's float accumulator, or of exact sums: int32
-        if they fit, else int64. Never call this under ``xp.contracting()``.
+        ``total`` is a scalar or a vector of the plan's float accumulator, or of exact sums in any
+        type. Never call this under ``xp.contracting()``.
         """
         self.out.store(at, self.finished(at, total, channels, count), count=count)
 
@@ -133,8 +140,8 @@ class Store:
             bias = self._bias.load(at, lanes, count=count)
         if self._residual is not None:
             residual = self._residual.load(at, lanes, count=count)
-        if ending.wide:
-            total = xp.astype(total, INT64)
+        if ending.exact:
+            total = xp.astype(total, INT64 if ending.wide else INT32)
         if ending.finite and epilogue.encoding.scaled and epilogue.real == FLOAT32:
             return self._requantized(total, bias, residual, scales)
         value = steps.finish(xp, epilogue, total, bias, residual, scales)
@@ -179,31 +186,34 @@ def _numbers(plan: ProductPlan) -> dict[str, Any]:
     """The parameters that a ``Store`` reads."""
     scales = Scales.of(plan)._asdict()
     numbers = {f"scale_{name}": 1.0 if isinstance(x, tuple) else x for name, x in scales.items()}
-    largest_sum = plan.depth * plan.left.magnitude * plan.right.magnitude
-    room = max(0, np.iinfo(INT32).max - largest_sum)
+    room = max(0, np.iinfo(INT32).max - plan.largest_sum)
     return {**numbers, "bias_room": room, "bias_count": getattr(plan, "out_channels", 0)}
 
 
 def finisher(
-    plan: ProductPlan, bind: Callable[[Ending, dict[str, Any]], Launch]
+    plan: ProductPlan, bind: Callable[[Ending, dict[str, Any]], Launch], channels: Array = None
 ) -> Callable[..., Array]:
     """A function of ``(bias, residual, *the kernel's arrays)`` that returns the plan's result.
 
     ``bind(ending, numbers)`` compiles the kernel and binds it, with ``numbers`` among its
-    parameters. It is called again only for a bias that needs 64-bit sums.
+    parameters. It is called again only for a bias that needs 64-bit sums. ``channels`` lists the
+    output channel that each of the kernel's own numbers stands for, where a vector may wrap around.
     """
     ending, numbers = Ending.of(plan), _numbers(plan)
     launch = bind(ending, numbers)
     wide_launch = cache(lambda: bind(ending._replace(wide=True, checks_bias=False), numbers))
     real = FLOAT32 if plan.epilogue.real is None else plan.epilogue.real
     scales = np.array(plan.scale, real) if ending.channel_scales else None
+    if channels is not None and scales is not None:
+        scales = scales.take(channels)
+    picks_bias = channels is not None and not plan.epilogue.full_bias
     allocate = allocator(plan.out_shape, plan.out_dtype)
     reports = ending.checks_bias or plan.epilogue.overflow == "raise"
 
     def finish(bias: Array, residual: Array, *arrays: Array) -> Array:
         out, flags = allocate(), np.zeros(2, np.uint8) if reports else None
         if bias is not None:
-            bias = contiguous(bias)
+            bias = bias.take(channels) if picks_bias else contiguous(bias)
         if residual is not None:
             residual = contiguous(residual)
         launch(out, bias, residual, scales, flags, *arrays)

@@ -14,7 +14,9 @@ from megarray.arrays import Array, numpy_dtype
 from megarray.devices import HOST, Place
 from megarray.locks import SETUP_LOCK
 from megarray.ops.chunks import deferred
-from megarray.ops.operands import SMALL, as_operand, brought, frozen, guest_of, settled, values_of
+from megarray.ops.operands import as_operand, values_of
+from megarray.ops.options import frozen
+from megarray.ops.routing import SMALL, brought, guest_of, settled
 from megarray.plans.base import Plan, Spec
 from megarray.prepacked import Prepacked
 from megarray.quantized import QuantizedArray, QuantizedType, typed

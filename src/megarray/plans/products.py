@@ -79,9 +79,13 @@ class ProductPlan(Plan):
         return self.accumulator not in (FLOAT32, FLOAT64)
 
     @property
+    def largest_sum(self) -> int:
+        """A bound on every integer sum, before the bias."""
+        return self.depth * self.left.magnitude * self.right.magnitude
+
+    @property
     def sums_fit_int32(self) -> bool:
-        """Whether every possible integer sum, before the bias, fits in 32 bits."""
-        return self.depth * self.left.magnitude * self.right.magnitude <= np.iinfo("i4").max
+        return self.largest_sum <= np.iinfo("i4").max
 
     def overflow_error(self) -> OverflowError:
         return OverflowError(
@@ -137,6 +141,16 @@ class ConvPlan(ProductPlan):
     @property
     def is_empty(self) -> bool:
         return super().is_empty or 0 in (self.rows.size, self.cols.size)
+
+    @property
+    def out_pixels(self) -> int:
+        """Of all images together."""
+        return self.batch * self.rows.outputs * self.cols.outputs
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each output pixel comes from just the input pixel in its place."""
+        return all((x.kernel, x.stride, x.padding) == (1, 1, 0) for x in (self.rows, self.cols))
 
     def filters(self, xp: Namespace, weight: Array) -> Array:
         """A view with axes (group, output, input, row, column), flipped if need be."""

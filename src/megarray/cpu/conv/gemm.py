@@ -10,19 +10,20 @@ from megarray.cpu.gemm import blocked
 from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.panels import Matrices
 from megarray.cpu.gemm.patches import Images, pointwise
+from megarray.cpu.simd import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
-from megarray.sizes import round_up
+from megarray.sizes import ceil_div, round_up
 
 
-def _images(plan: ConvPlan) -> Images:
+def images_of(plan: ConvPlan) -> Images:
     batch, rows, cols, planar = plan.batch, plan.rows, plan.cols, plan.format == "NCHW"
-    if (rows, cols) == (pointwise(rows.size), pointwise(cols.size)):
+    if plan.is_pointwise:
         rows, cols = pointwise(1), pointwise(rows.size * cols.size)
     return Images(batch, plan.in_channels, plan.groups, rows, cols, planar, plan.flip)
 
 
-def _in_whole_words(plan: ConvPlan, run: int, word: int) -> Callable[[Array], Array]:
+def in_whole_words(plan: ConvPlan, run: int, word: int) -> Callable[[Array], Array]:
     """A function that orders filters channels last, and pads each ``run`` to whole words."""
     zeros = np.reshape(plan.right.zero_point, (-1, 1, 1))
 
@@ -38,14 +39,21 @@ def _in_whole_words(plan: ConvPlan, run: int, word: int) -> Callable[[Array], Ar
     return arrange
 
 
+def cost(plan: ConvPlan) -> float:
+    """The time for one output pixel of a dense layer, in multiply-adds of a register."""
+    arithmetic, size = arithmetic_of(plan), current_target().vector_bytes
+    registers = ceil_div(plan.out_channels * arithmetic.total.itemsize, size)
+    each_word = 0.85 * registers + 0.2  # a lone register waits for its loads
+    staged = plan.in_channels * arithmetic.left.itemsize / size * (plan.format == "NCHW")
+    return plan.depth / arithmetic.word * each_word + 12 * registers + 3 * staged
+
+
 def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
-    arithmetic, images = arithmetic_of(plan), _images(plan)
-    if arithmetic is None:
-        return None
+    arithmetic, images = arithmetic_of(plan), images_of(plan)
     run, word, groups = images.run(), arithmetic.word, plan.groups
     depth = plan.depth // run * round_up(run, word)
     filters = Matrices(groups, groups, depth, plan.out_channels // groups, transposed=True)
-    arrange = contiguous if word == 1 else _in_whole_words(plan, run, word)
+    arrange = contiguous if word == 1 else in_whole_words(plan, run, word)
     product = blocked.prepare(
         plan, arithmetic, images, filters, arrange, threads, planar_out=images.planar
     )

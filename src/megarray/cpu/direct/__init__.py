@@ -12,6 +12,7 @@ import numpy as np
 
 from megarray.arrays import FLOAT32, Array
 from megarray.cpu.buffers import odd_lines
+from megarray.cpu.contiguous import contiguous
 from megarray.cpu.direct.kernel import convolve
 from megarray.cpu.direct.method import Sizes, choose
 from megarray.cpu.direct.tiling import lay_out
@@ -38,7 +39,7 @@ def is_preferred(plan: ConvPlan) -> bool:
     if inputs == 1 and outputs <= MAX_MULTIPLIER:
         return True
     words, lanes = Words.of(plan), current_target().vector_bytes // FLOAT32.itemsize
-    if words is None or (plan.groups == 1 and plan.cols.stride > MAX_DENSE_STRIDE):
+    if plan.groups == 1 and plan.cols.stride > MAX_DENSE_STRIDE:
         return False
     if not words.exact and plan.groups > 1:
         return outputs <= MAX_GROUP_OUTPUTS
@@ -48,8 +49,7 @@ def is_preferred(plan: ConvPlan) -> bool:
 
 def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
     """The direct kernel for ``plan``, or None if there is none."""
-    if not (words := Words.of(plan)):
-        return None
+    words = Words.of(plan)
     if plan.rows.kernel == 1:  # dilation would scatter a tile's rows for nothing
         plan = replace(plan, rows=plan.rows._replace(dilation=1))
     sizes = Sizes.of(plan, words)
@@ -65,13 +65,13 @@ def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
     if numbers["scratch"] > MAX_SCRATCH_BYTES:
         return None
     key, pack = packer(plan, words, sizes, channels, weight_pitch)
-    if wraps and isinstance(plan.scale, tuple):
-        plan = replace(plan, scale=tuple(np.take(plan.scale, channels).tolist()))
-    finish = finisher(plan, lambda ending, own: convolve(method, ending).bind(**numbers, **own))
-    wraps_bias = wraps and plan.epilogue.bias is not None and not plan.epilogue.full_bias
+    finish = finisher(
+        plan,
+        lambda ending, own: convolve(method, ending).bind(**numbers, **own),
+        channels if wraps else None,
+    )
 
     def run(images: Array, weight: Array, bias: Array, residual: Array) -> Array:
-        bias, packed = bias.take(channels) if wraps_bias else bias, derived(weight, key, pack)
-        return finish(bias, residual, np.ascontiguousarray(images), packed, taps)
+        return finish(bias, residual, contiguous(images), derived(weight, key, pack), taps)
 
     return Kernel("cpu.conv.direct", run)

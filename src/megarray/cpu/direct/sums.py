@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import cache, partial
 from typing import NamedTuple
 
-from megarray.arrays import INT32, INT64
+from megarray.arrays import INT64
 from megarray.cpu.direct.method import Method
 from megarray.cpu.direct.sources import TAPS, WEIGHTS, Reader, Strip
 from megarray.cpu.epilogue import Channels, Ending, Store
@@ -30,13 +30,8 @@ class Sums:
         self.xp, self.call, self.method = xp, call, method
         self.lanes, self.store = xp.lanes(method.words.dtype), Store(xp, call, ending)
         self.zero = xp.constant(0, method.words.dtype, self.lanes)
-        self.total_type = (
-            (INT64 if ending.wide else INT32) if method.words.exact else self.zero.dtype
-        )
-        self.weights, self.pitch = (
-            call.array(WEIGHTS, self.zero.dtype),
-            call.integer("weight_pitch"),
-        )
+        self.weights = call.array(WEIGHTS, self.zero.dtype)
+        self.pitch = call.integer("weight_pitch")
         width, pixel, dilation = call.integers("out_width out_pixel row_dilation")
         self.out_step, self.prefetches = width * pixel * dilation, call.integer("prefetches") == 1
 
@@ -100,10 +95,8 @@ class Blocked(Sums):
 
     def __init__(self, xp: Lanes, call: Call, method: Method, ending: Ending) -> None:
         super().__init__(xp, call, method, ending)
-        self.taps, self.step_pitch = (
-            call.array(TAPS, INT64),
-            call.integer("col_kernel") * self.pitch,
-        )
+        self.taps = call.array(TAPS, INT64)
+        self.step_pitch = call.integer("col_kernel") * self.pitch
         self.lines, self.tap_count = call.integers("lines tap_count")
 
     def __call__(self, strip: Strip, out: Outputs) -> None:
@@ -130,7 +123,7 @@ class Blocked(Sums):
                 sums[r] = method.words.multiply_add(xp, sums[r], *factors)
             for total, value in zip(totals, sums, strict=True):
                 total.value = value
-        return [xp.astype(opaque(total.value), self.total_type) for total in totals]
+        return [opaque(total.value) for total in totals]
 
     def _finish(self, totals: list[Value], out: Outputs, count: Value | None) -> None:
         first, channels = opaque(out.first), self.channels(out)

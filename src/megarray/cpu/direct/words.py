@@ -1,14 +1,15 @@
 """The arithmetic of direct convolution.
 
-A word is what one lane multiplies at once: a float, or two or four 8-bit levels. Those are of
-channels where they lie side by side, and else of rows.
+A word is what one lane multiplies at once: a float, an int64, or two or four 8-bit levels. Those
+are of channels where they lie side by side, and else of rows.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT32, DType
+from megarray.arrays import INT32, DType
+from megarray.cpu.gemm.arithmetic import single_lane
 from megarray.cpu.simd import Lanes, Value, current_target
 from megarray.cpu.simd.dots import dot_bytes, dot_pairs, has_byte_dot
 from megarray.cpu.simd.opaque import opaque
@@ -24,14 +25,12 @@ class Words(NamedTuple):
     offset: int = 0  # added to levels, to give them the sign that the instruction takes
 
     @staticmethod
-    def of(plan: ConvPlan) -> "Words | None":
-        """None for integers so wide that no lane sums them exactly."""
+    def of(plan: ConvPlan) -> "Words":
         left, right, target = plan.left, plan.right, current_target()
         if not plan.is_exact:
             return Words(left.dtype, plan.accumulator, False)
         if left.dtype.itemsize > 1 or right.dtype.itemsize > 1 or not plan.sums_fit_int32:
-            is_exact = plan.depth * left.magnitude * right.magnitude <= 2**53
-            return Words(left.dtype, FLOAT64, True) if is_exact else None
+            return Words(left.dtype, single_lane(plan), True)
         fits_int8 = right.magnitude < 128 or (right.dtype.kind, right.zero_point) == ("i", 0)
         levels, offset = 2, 0
         if fits_int8 and has_byte_dot(target):

@@ -7,10 +7,10 @@ from functools import cache
 import numpy as np
 
 from megarray.arrays import INT32, Array, DType
-from megarray.cpu.boxes import Span, box_parameters, spans
+from megarray.cpu.boxes import box_parameters, spans
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
-from megarray.cpu.gemm import patches
 from megarray.cpu.gemm.arithmetic import INT8, UINT8, Arithmetic, shift
+from megarray.cpu.gemm.blocks import Blocks
 from megarray.cpu.gemm.microkernel import TALLEST_TILE, WHOLE_TILES, multiply, remove_right_zeros
 from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
 from megarray.cpu.gemm.pairing import ONE_PAIR, Pairing, paired
@@ -35,7 +35,7 @@ class Nest:
     def __init__(self, xp: Lanes, call: Call, ending: Ending, total: DType, planar: bool) -> None:
         self.xp, self.call, self.n = xp, call, Numbers(call)
         self.store, self.total, self.planar = Store(xp, call, ending), total, planar
-        self.staged_block, self.summed_group = xp.variable(-1), xp.variable(-1)
+        self.blocks, self.summed_group = Blocks(xp, call, LEFT), xp.variable(-1)
 
     def buffer(self, name: str) -> Pointer:
         return buffer(self.xp, self.call, name)
@@ -46,7 +46,7 @@ class Nest:
         left_matrix, right_matrix, pair = paired(n, outer.start, inner.start)
         images, rows, cols = block
         count = images.count * rows.count * cols.count
-        left = self.open_block(task // n.block_tasks, left_matrix, block)
+        left = self.blocks.open(task // n.block_tasks, left_matrix, block)
         left += group.start * n.group_step
         if self.total == INT32:
             with xp.when((n.remove_zeros != 0) & (self.summed_group.value != task - number.start)):
@@ -56,22 +56,6 @@ class Nest:
         pixel = (pair + images.start) * n.out_pixels + rows.start * n.out_cols + cols.start
         with xp.loop(0, n.chunks) as chunk:
             self.run_chunk(left, panel, chunk, pixel, count)
-
-    def open_block(self, number: Value, matrix: Value, block: list[Span]) -> Pointer:
-        """Where the block's patches are. A thread's next task usually has the same block."""
-        xp, n, is_new = self.xp, self.n, number != self.staged_block.value
-        source = self.call.array(LEFT, UINT8) + matrix * n.image_bytes
-        left = xp.variable(source + patches.block_in_place(n, block))
-        with xp.when(self.staged_block.value < 0):
-            patches.list_words(xp, n, self.buffer("words"))
-        with xp.when(is_new):
-            patches.list_patches(xp, n, self.buffer("patches"), block)
-        with xp.when(n.stage != 0):
-            left.value = self.buffer("staged")
-            with xp.when(is_new):
-                patches.stage_block(xp, n, left.value, source, block)
-        self.staged_block.value = number
-        return left.value
 
     def multiply(
         self, address: Value, chunk: Value, first: Value | int, **arguments: Pointer | Value | int

@@ -1,5 +1,8 @@
 """The register tile: a few rows of the left operand times one panel of the right."""
 
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
 from megarray.arrays import INT32, INT64
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.gemm.arithmetic import Arithmetic, panel_registers
@@ -15,6 +18,15 @@ def tile_heights(target: Target, registers: int) -> list[int]:
     """The rows of the usual tile, then those of tiles for what is left over."""
     usual = 6 if registers == panel_registers(target) else TALLEST_TILE
     return [usual, *(height for height in (4, 2) if height * registers >= BUSY_SUMS)]
+
+
+def each_tile(xp: Lanes, rows: Value, heights: Sequence[int]) -> Iterator[tuple[Value, int]]:
+    """Loops over tiles, tallest first, as their first row and height. The last may stick out."""
+    first = xp.variable(0)
+    for height, smaller in pairwise([*dict.fromkeys(heights), 0]):
+        with xp.repeat(lambda: rows - first.value > smaller):  # noqa: B023
+            yield first.value, height
+            first.value += height
 
 
 @Routine
@@ -45,13 +57,13 @@ def multiply(
     heights = tile_heights(xp.target, registers)
     prefetches = -(-pitch // (2 * CACHE_LINE))
     ahead_step = xp.minimum(pitch * heights[0] // prefetches // ahead_rows, CACHE_LINE)
-    first, prefetched = xp.variable(0), xp.variable(ahead)
+    prefetched = xp.variable(ahead)
 
     def panel_row(row: Pointer) -> list[Value]:
         return [row.view(arithmetic.lane).load(j * lanes, lanes) for j in range(registers)]
 
-    def tile(height: int) -> list[list[Value]]:
-        numbers = (xp.minimum(first.value + i, rows - 1) for i in range(height))
+    def tile(first: Value, height: int) -> list[list[Value]]:
+        numbers = (xp.minimum(first + i, rows - 1) for i in range(height))
         starts = [left + row_offsets.view(INT64).load(number) for number in numbers]
         initial, body = [xp.constant(0, arithmetic.lane, lanes)] * registers, panel
         if arithmetic.keeps_zero_points:
@@ -68,19 +80,17 @@ def multiply(
                     total.value = arithmetic.multiply_add(xp, total.value, word, right)
         return [_joined(xp, arithmetic, [total.value for total in row]) for row in totals]
 
-    for height, smaller in zip(heights, [*heights[1:], 0], strict=True):
-        with xp.repeat(lambda: rows - first.value > smaller):  # noqa: B023
-            values = [value for row in tile(height) for value in row]
-            start = (sums + first.value * pitch).view(arithmetic.total)
-            places = [start + i * lanes for i in range(len(values))]
-            with xp.branch(adds != 0) as (add, overwrite):
-                with add:
-                    for place, value in zip(places, values, strict=True):
-                        place.store(0, place.load(0, lanes) + value)
-                with overwrite:
-                    for place, value in zip(places, values, strict=True):
-                        place.store(0, value)
-            first.value += height
+    for first, height in each_tile(xp, rows, heights):
+        values = [value for row in tile(first, height) for value in row]
+        start = (sums + first * pitch).view(arithmetic.total)
+        places = [start + i * lanes for i in range(len(values))]
+        with xp.branch(adds != 0) as (add, overwrite):
+            with add:
+                for place, value in zip(places, values, strict=True):
+                    place.store(0, place.load(0, lanes) + value)
+            with overwrite:
+                for place, value in zip(places, values, strict=True):
+                    place.store(0, value)
 
 
 def _joined(xp: Lanes, arithmetic: Arithmetic, totals: list[Value]) -> list[Value]:

@@ -2,7 +2,13 @@
 
 from megarray.arrays import INT32, DType
 from megarray.cpu.buffers import CACHE_LINE
-from megarray.cpu.gemm.arithmetic import INT16, Arithmetic, converted, panel_registers
+from megarray.cpu.gemm.arithmetic import (
+    INT16,
+    Arithmetic,
+    converted,
+    has_zero_point,
+    panel_registers,
+)
 from megarray.cpu.simd import Lanes, Pointer, Value, shuffles
 from megarray.cpu.simd.routines import Routine
 from megarray.cpu.simd.squares import transposed_squares
@@ -15,6 +21,14 @@ def _limbs(arithmetic: Arithmetic, words: Value) -> list[Value]:
         return [words]
     pairs = words.view(INT16)
     return [(pairs & 255).view(INT32), (pairs >> 8).view(INT32)]
+
+
+def _zeros(
+    xp: Lanes, zeros: Pointer, dtype: DType, column: Value | int, lanes: int | None = None
+) -> Value:
+    if not has_zero_point(dtype):
+        return xp.constant(0, dtype, lanes)
+    return zeros.view(dtype).load(column, lanes)
 
 
 def _transposed(square: list[Value]) -> list[Value]:
@@ -69,9 +83,7 @@ def pack_rows(
     width = panel_registers(xp.target) // arithmetic.limbs * lanes
     piece = min(width, lanes * word)
     firsts = range(0, width, piece)
-    pieces = [
-        zeros.view(dtype).load(i, piece) if word > 1 else xp.constant(0, dtype) for i in firsts
-    ]
+    pieces = [_zeros(xp, zeros, dtype, i, piece) for i in firsts]
     out = xp.variable(panel + pitch * int(arithmetic.keeps_zero_points))
     with xp.loop(0, depth, word) as k:
         lines = [source + xp.minimum(k + j, depth - 1) * stride for j in range(word)]
@@ -121,7 +133,7 @@ def pack_columns(
         start = source + k * dtype.itemsize
         for i in range(lanes):
             column = xp.minimum(first + i, last)
-            zero = zeros.view(dtype).load(column) if word > 1 else xp.constant(0, dtype)
+            zero = _zeros(xp, zeros, dtype, column)
             line = (start + column * stride).view(dtype)
             line.skip(2 * CACHE_LINE).prefetch()  # masked loads start no prefetching themselves
             stored = line.load(0, lanes * word, count=count, fill=zero)

@@ -8,7 +8,7 @@ import numpy as np
 
 from megarray.arrays import Array, DType
 from megarray.cpu.buffers import CACHE_LINE, aligned_empty
-from megarray.cpu.gemm.arithmetic import UINT8, Arithmetic, panel_registers, shift
+from megarray.cpu.gemm.arithmetic import UINT8, Arithmetic, panel_registers
 from megarray.cpu.gemm.microkernel import multiply
 from megarray.cpu.gemm.numbers import Numbers
 from megarray.cpu.gemm.packing import pack_columns, pack_rows
@@ -110,9 +110,7 @@ class Packer:
         chunk_words = even_part(words, arithmetic.chunk_words, square)
         chunks = ceil_div(words, chunk_words)
         chunk_bytes = (chunk_words + arithmetic.keeps_zero_points) * numbers["pitch"]
-        left_zero = 0
-        if arithmetic.keeps_zero_points:
-            left_zero = plan.left.shared_zero_point + shift(plan.left.dtype, arithmetic.left)
+        left_zero = arithmetic.kept_zero(plan.left)
         self.zeros = zero_points(plan.right, dtype)
         self.numbers = numbers | {
             "groups": groups,

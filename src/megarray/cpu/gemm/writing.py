@@ -4,7 +4,7 @@ from megarray.arrays import FLOAT32, FLOAT64, DType
 from megarray.cpu import runs
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.epilogue import Store
-from megarray.cpu.gemm.arithmetic import FLOATS
+from megarray.cpu.gemm.arithmetic import SINGLES
 from megarray.cpu.gemm.numbers import Numbers
 from megarray.cpu.gemm.packing import pack_columns, transpose
 from megarray.cpu.gemm.panels import Panel
@@ -16,7 +16,7 @@ TURNED_PIXELS = 240  # transposed at a time: whole tiles, and whole registers
 def writing_numbers(total: DType, channels: int, pixels: int, planar: bool) -> dict[str, int]:
     """What ``write`` reads, for images of so many ``channels`` and ``pixels``."""
     bits = FLOAT32 if total.itemsize == 4 else FLOAT64
-    turn = pack_columns.address(FLOATS[bits], bits) if planar else 0
+    turn = pack_columns.address(SINGLES[bits], bits) if planar else 0
     return {"out_channels": channels, "out_pixels": pixels, "turn": turn}
 
 

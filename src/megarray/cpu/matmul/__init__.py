@@ -7,11 +7,11 @@ from functools import cache
 
 import numpy as np
 
-from megarray.arrays import Array
+from megarray.arrays import FLOAT64, Array
 from megarray.cpu.contiguous import contiguous
-from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.pairing import Pairing
-from megarray.cpu.matmul import dots, gemm, rows, small, tiny
+from megarray.cpu.matmul import dots, gemm, rows, tiles, tiny
+from megarray.cpu.matmul.unpacked import Operands
 from megarray.cpu.simd import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
@@ -25,6 +25,7 @@ FEW = 8  # rows or columns that do not pay for packing the other operand
 LONG_DOT = 16  # products that pay for summing a register's lanes
 CACHED = 4096  # elements of a right operand that stay in the first-level cache
 FEW_CONVERSIONS = 128  # elements of a left operand that may be converted one by one
+FEW_TILES, SHORT_SUM, NEAR_BYTES = 24, 128, 256 << 10  # within any of these, packing does not pay
 BLAS_SIDE, BLAS_DEPTH = 192, 8192
 
 
@@ -38,23 +39,31 @@ def _suits_dots(plan: MatmulPlan) -> bool:
     return n == 1 or (is_narrow and (is_long or (n <= 4 and plan.left.dtype != plan.accumulator)))
 
 
-def _suits_small(plan: MatmulPlan) -> bool:
-    m, depth = plan.m, plan.depth
-    if plan.transpose_right or m <= 2:
+def _suits_tiles(plan: MatmulPlan) -> bool:
+    m, depth, elements = plan.m, plan.depth, plan.depth * plan.n
+    if plan.transpose_right or m <= 2 or depth > tiles.MAX_DEPTH:
         return False
-    if plan.left.dtype == plan.accumulator:
-        return depth * plan.n <= CACHED or depth <= FEW
-    return (depth * plan.n <= CACHED and m * depth <= FEW_CONVERSIONS) or depth <= FEW // 2
+    if plan.left.dtype != Operands.of(plan).lane:
+        return (elements <= CACHED and m * depth <= FEW_CONVERSIONS) or depth <= FEW // 2
+    if m <= rows.MAX_ROWS:
+        return elements <= CACHED or depth <= FEW
+    return (
+        m <= FEW_TILES or depth <= SHORT_SUM or elements * plan.right.dtype.itemsize <= NEAR_BYTES
+    )
 
 
 def _is_plain_floats(plan: MatmulPlan) -> bool:
-    return plan.left.dtype == plan.right.dtype == plan.accumulator == plan.out_dtype
+    dtypes = {plan.left.dtype, plan.right.dtype, plan.out_dtype}
+    return not plan.is_exact and dtypes == {plan.accumulator}
 
 
 def _suits_blas(plan: MatmulPlan) -> bool:
+    if plan.depth > (BLAS_DEPTH if _is_plain_floats(plan) else MAX_DEPTH):
+        return True
     is_staged = plan.transpose_left and plan.m * plan.depth > CACHED
-    is_large = plan.depth > BLAS_DEPTH or min(plan.m, plan.n, plan.depth) >= BLAS_SIDE
-    return plan.depth > MAX_DEPTH or (_is_plain_floats(plan) and (is_staged or is_large))
+    is_large = min(plan.m, plan.n, plan.depth) >= BLAS_SIDE
+    is_behind = plan.accumulator == FLOAT64 and current_target().vector_bytes == 64  # OpenBLAS is
+    return _is_plain_floats(plan) and (is_staged or is_large) and not is_behind
 
 
 def choose(plan: MatmulPlan) -> Algorithm | None:
@@ -63,8 +72,8 @@ def choose(plan: MatmulPlan) -> Algorithm | None:
         return tiny.prepare
     if _suits_dots(plan):
         return dots.prepare
-    if _suits_small(plan):
-        return small.prepare
+    if _suits_tiles(plan):
+        return tiles.prepare
     if plan.m <= rows.MAX_ROWS and not plan.transpose_right:
         return rows.prepare
     return None if _suits_blas(plan) else gemm.prepare
@@ -100,13 +109,6 @@ def _swapped(plan: MatmulPlan, threads: int) -> Kernel | None:
     )
 
 
-def _deepest(plan: MatmulPlan) -> int:
-    """The most products that any of these kernels sums. Long integer sums are held in float64."""
-    if not plan.is_exact:
-        return MAX_DEPTH
-    return min(MAX_EXACT_DEPTH, 2**53 // (plan.left.magnitude * plan.right.magnitude))
-
-
 def _is_dense(x: Array) -> bool:
     return type(x) is Prepacked or x.flags.c_contiguous
 
@@ -122,7 +124,7 @@ def _dense(x: Array) -> Array:
 
 def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:
     """The kernel for ``plan``, which reads transposed views in place."""
-    if plan.depth > _deepest(plan) or not arithmetic_of(plan):
+    if plan.depth > (MAX_EXACT_DEPTH if plan.is_exact else MAX_DEPTH):
         return None
     usual = _for_contiguous(plan, threads)
     if usual is None:

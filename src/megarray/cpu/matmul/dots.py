@@ -1,7 +1,5 @@
 """Products as dot products along the depth, for a few rows or a few columns. Nothing is packed."""
 
-import operator
-
 from megarray.arrays import Array
 from megarray.cpu import runs
 from megarray.cpu.contiguous import contiguous
@@ -9,7 +7,7 @@ from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced
-from megarray.cpu.simd.squares import halved, transposed_squares
+from megarray.cpu.simd.shuffles import lane_sums
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 from megarray.prepacked import derived
@@ -41,23 +39,12 @@ def _dots(
     return [[total.value for total in sums] for sums in totals]
 
 
-def _across(registers: list[Value]) -> Value:
-    """A lane for the sum of each register."""
-    side = min(len(registers), registers[0].size)
-    squares = [halved(register, operator.add, side) for register in registers]
-    if side < len(registers):
-        halves = _across(registers[:side]), _across(registers[side:])
-        return halves[0].shuffle(halves[1], range(2 * side))
-    first, *rest = transposed_squares(squares)
-    return sum(rest, first)
-
-
 def _tile(xp: Lanes, store: Store, part: Part, rows: list[Value], columns: list[Value]) -> None:
     lefts = [(part.left + i * part.depth, part.left_zero) for i in rows]
     present = (xp.minimum(column, part.n - 1) for column in columns)
     rights = [(part.right + j * part.depth, part.right_zeros(j)) for j in present]
     for row, sums in zip(rows, _dots(xp, part.operands, lefts, rights, part.depth), strict=True):
-        part.store(store, row, columns[0], _across(sums))
+        part.store(store, row, columns[0], lane_sums(sums))
 
 
 @traced

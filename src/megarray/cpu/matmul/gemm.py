@@ -14,7 +14,6 @@ from megarray.plans.products import MatmulPlan
 
 def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel | None:
     arithmetic = arithmetic_of(plan)
-    assert arithmetic is not None
     images = Images(1, plan.depth, 1, pointwise(1), pointwise(plan.m), plan.transpose_left)
     matrices = Matrices(math.prod(plan.right_batch), 1, plan.depth, plan.n, plan.transpose_right)
     run = blocked.prepare(plan, arithmetic, images, matrices, contiguous, threads, pairing=pairing)

@@ -41,7 +41,7 @@ def pick_lanes(xp: Lanes, call: Call, ending: Ending, operands: Operands, depth:
             total = xp.constant(0, operands.lane, lanes)
             for order, right in zip(left_orders, rights, strict=True):
                 total = operands.multiply_add(xp, total, permuted(xp, left, order), right)
-            store(at, operands.total(xp, total), channels, count * part.n)
+            store(at, total, channels, count * part.n)
 
         rest = (part.rows.count - 1).view(xp.uint64) % height.view(xp.uint64)
         last = end - 1 - rest.view(INT64)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from megarray.arrays import FLOAT64, INT32, INT64, Array, DType
+from megarray.arrays import INT32, Array, DType
 from megarray.cpu import boxes
 from megarray.cpu.contiguous import contiguous
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
-from megarray.cpu.gemm.arithmetic import FLOATS, PAIRS, Arithmetic
-from megarray.cpu.gemm.microkernel import TALLEST_TILE
+from megarray.cpu.gemm.arithmetic import PAIRS, SINGLES, Arithmetic, has_short_levels, single_lane
+from megarray.cpu.gemm.microkernel import TALLEST_TILE, WHOLE_TILES
 from megarray.cpu.gemm.numbers import Numbers
 from megarray.cpu.gemm.pairing import Pairing, paired
 from megarray.cpu.gemm.panels import WIDEST_PANEL, zero_points
@@ -25,25 +25,31 @@ AHEAD = 2048  # bytes that are prefetched, as masked loads start no prefetching 
 TASK_PRODUCTS = 1 << 23
 
 
+class RowsAsChannels(MatmulPlan):
+    """A product whose bias has a value for each row, not for each column."""
+
+
 class Operands(NamedTuple):
     """The types of a product."""
 
     left: DType
     right: DType
-    lane: DType  # of the sums. Those that pass 32 bits are still exact in float64.
-    exact: bool
+    lane: DType  # of the sums
     shifted: bool  # there are zero points
+    channel_rows: bool
 
     @staticmethod
     def of(plan: MatmulPlan) -> "Operands":
-        lane = (INT32 if plan.sums_fit_int32 else FLOAT64) if plan.is_exact else plan.accumulator
+        lane = INT32 if has_short_levels(plan) and plan.sums_fit_int32 else single_lane(plan)
         shifted = (plan.left.zero_point, plan.right.zero_point) != (0, 0)
-        return Operands(plan.left.dtype, plan.right.dtype, lane, plan.is_exact, shifted)
+        return Operands(
+            plan.left.dtype, plan.right.dtype, lane, shifted, isinstance(plan, RowsAsChannels)
+        )
 
     @property
     def arithmetic(self) -> Arithmetic:
         """For kernels that fill words with elements at several depths."""
-        return PAIRS if self.lane == INT32 else FLOATS[self.lane]
+        return PAIRS if self.lane == INT32 else SINGLES[self.lane]
 
     def level(self, xp: Lanes, stored: Value, zero: Value, dtype: DType | None = None) -> Value:
         """Stored values less their zero point, as ``dtype`` or else as lanes of sums."""
@@ -63,10 +69,6 @@ class Operands(NamedTuple):
     def _in_pairs(self, xp: Lanes) -> bool:
         # x86 multiplies 32-bit lanes slowly, and pairs of halves quickly.
         return self.lane == INT32 and xp.target.is_x86
-
-    def total(self, xp: Lanes, sums: Value) -> Value:
-        """Sums as a ``Store`` takes them."""
-        return xp.astype(sums, INT64) if self.exact and self.lane == FLOAT64 else sums
 
 
 class Part:
@@ -101,11 +103,13 @@ class Part:
     def left_element(self, left_row: Pointer, k: Value) -> Value:
         return left_row.load(k * self._left_step)
 
-    def store(self, store: Store, row: Value, column: Value, sums: Value) -> None:
-        """Finish the lanes of ``sums`` that are within the row."""
-        count, total = self.n - column, self.operands.total(self._xp, sums)
-        channels = store.channels(column, sums.size, count)
-        store(self.out + row * self.n + column, total, channels, count)
+    def store(
+        self, store: Store, row: Value, column: Value, sums: Value, *, whole: bool = False
+    ) -> None:
+        """Finish the lanes of ``sums`` that are within the row, or all if it is ``whole``."""
+        count, by_row = None if whole else self.n - column, self.operands.channel_rows
+        channels = store.channels(row) if by_row else store.channels(column, sums.size, count)
+        store(self.out + row * self.n + column, sums, channels, count)
 
 
 @contextmanager
@@ -136,7 +140,7 @@ def cut(plan: MatmulPlan, pairing: Pairing, threads: int, columns: int) -> list[
     floors = enumerate((1, 1, 8 * TALLEST_TILE, WIDEST_PANEL))
     box = boxes.halved([*grid[:3], min(plan.n, columns)], floors, lambda b: math.prod(b) <= most)
     columns = even_part(plan.n, round_up(box[3], WIDEST_PANEL), WIDEST_PANEL)
-    return [*box[:2], round_up(box[2], TALLEST_TILE), columns]
+    return [*box[:2], round_up(box[2], WHOLE_TILES), columns]
 
 
 def runner(
@@ -146,8 +150,8 @@ def runner(
     program: Callable[[Ending], Program],
     box: list[int],
     **numbers: int,
-) -> Callable[[Array, Array], Array]:
-    """A function of both operands that runs ``program`` in tasks of ``box``."""
+) -> Callable[..., Array]:
+    """A function of (left, right, bias, residual) that runs ``program`` in tasks of ``box``."""
     m, n, depth = plan.m, plan.n, plan.depth
     numbers |= boxes.box_parameters((pairing.outer.turns, pairing.inner.turns, m, n), box)
     numbers |= pairing.numbers | {
@@ -164,9 +168,9 @@ def runner(
     finish = finisher(plan, lambda ending, scales: program(ending).bind(**numbers, **scales))
     zeros = zero_points(plan.right, plan.right.dtype)
 
-    def run(left: Array, right: Array) -> Array:
+    def run(left: Array, right: Array, bias: Array = None, residual: Array = None) -> Array:
         if type(right) is Prepacked:
             right = derived(right, "contiguous", contiguous)
-        return finish(None, None, left, right, zeros)
+        return finish(bias, residual, left, right, zeros)
 
     return run

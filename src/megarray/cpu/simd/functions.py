@@ -9,6 +9,9 @@ from llvmlite import ir
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
 from megarray.cpu.simd.values import BOOL, Emitter, Value, ir_type, mangled
 
+# ln 2 in two parts, the first of so few bits that its products with exponents are exact.
+LN2_HEAD, LN2_TAIL = 0.693359375, -2.1219444005469058e-4
+
 
 class Functions(Emitter):
     int8, int16, int32, int64 = np.dtype("i1"), np.dtype("i2"), INT32, INT64
@@ -126,17 +129,19 @@ class Functions(Emitter):
         return self.intrinsic("rint", x)
 
     def exp(self, x: Value) -> Value:
-        if x.dtype == FLOAT64:
-            return self.intrinsic("exp", x)
-        # 2^n times a short series in what is left; ln 2 is split so that the rest is exact.
-        near = self.where(x > -87.0, self.where(x < 88.0, x, 88.0), -87.0)
-        n = self.round(near * math.log2(math.e))
-        rest = near - n * 0.693359375 - n * (math.log(2) - 0.693359375)
-        series: Any = 1 / math.factorial(7)
-        for k in reversed(range(7)):
+        """2^n times a short series in what is left. Results that would be subnormal are 0."""
+        limits, ln2 = np.finfo(x.dtype), math.log(2)
+        low, high = math.ceil(limits.minexp * ln2), math.floor((limits.maxexp - 0.5) * ln2)
+        near = self.where(x > low, self.where(x < high, x, high), low)
+        n = self.round(near * (1 / ln2))
+        rest = near - n * LN2_HEAD - n * LN2_TAIL
+        degree = 7 if x.dtype == FLOAT32 else 13
+        series: Any = 1 / math.factorial(degree)
+        for k in reversed(range(degree)):
             series = self.fma(rest, series, 1 / math.factorial(k))
-        result = series * ((self.astype(n, INT32) + 127) << 23).view(FLOAT32)
-        return self.where(x < 88.0, self.where(x > -87.0, result, 0.0), x + math.inf)
+        exponent = self.astype(self.astype(n, INT32), np.dtype(f"i{x.dtype.itemsize}"))
+        result = series * (exponent + (limits.maxexp - 1) << limits.nmant).view(x.dtype)
+        return self.where(x < high, self.where(x > low, result, 0.0), x + math.inf)
 
     def fma(self, a: Any, b: Any, c: Any) -> Value:
         """``a * b + c``, fused where the target can."""

@@ -58,6 +58,18 @@ def deinterleave(vectors: Sequence[Value]) -> list[Value]:
     return [picked(vectors, range(k, count * width, count)) for k in range(count)]
 
 
+def lane_sums(vectors: Sequence[Value]) -> Value:
+    """A lane for the sum of each vector's lanes. Idle lanes may follow."""
+    size = vectors[0].size
+    for _ in range(size.bit_length() - 1):
+        if len(vectors) == 1:
+            vectors = [vectors[0][0::2] + vectors[0][1::2]]
+            continue
+        pairs = zip(vectors[0::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [Value.__add__(*deinterleave(pair)) for pair in pairs]
+    return concatenate(vectors)
+
+
 def folded(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
     """All lanes combined into a scalar, by halving. The width must be a power of two."""
     return halved(x, combine, 1)[0]

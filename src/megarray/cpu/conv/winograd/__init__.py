@@ -4,6 +4,7 @@ The transforms would spread NaN and infinity over a tile, so a call that meets e
 again as plain sums.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -27,7 +28,7 @@ MEMORY_BOUND_TILES = 12  # reading a filter takes as long as multiplying so many
 TRANSFORM_CHANNELS = 6  # transforming a point takes as long as multiplying it so many times
 
 
-def _cost(plan: ConvPlan, tile: int) -> int:
+def _multiply_adds(plan: ConvPlan, tile: int) -> int:
     """The time that a call takes, in multiply-adds."""
     batch, down, across = tile_counts(plan, tile)
     inputs, outputs = plan.in_channels, plan.out_channels
@@ -44,11 +45,18 @@ def best_tile(plan: ConvPlan) -> int | None:
     dtypes = {plan.left.dtype, plan.right.dtype, plan.accumulator}
     if windows != {(3, 1, 1)} or dtypes != {FLOAT32} or plan.groups > 1:
         return None
-    tile = min(2, 4, key=lambda tile: _cost(plan, tile))
-    pixels = plan.batch * plan.rows.outputs * plan.cols.outputs
+    tile = min(2, 4, key=lambda tile: _multiply_adds(plan, tile))
     lanes = current_target().vector_bytes // SIZE
-    plain = max(pixels, MEMORY_BOUND_TILES) * plan.depth * round_up(plan.out_channels, lanes)
-    return tile if _cost(plan, tile) < 0.85 * plain else None
+    plain = (
+        max(plan.out_pixels, MEMORY_BOUND_TILES) * plan.depth * round_up(plan.out_channels, lanes)
+    )
+    return tile if _multiply_adds(plan, tile) < 0.85 * plain else None
+
+
+def cost(plan: ConvPlan) -> float:
+    """The time for one output pixel, in the units of ``gemm.cost``."""
+    tile, lanes = best_tile(plan), current_target().vector_bytes // SIZE
+    return 1.7 * _multiply_adds(plan, tile) / (lanes * plan.out_pixels) if tile else math.inf
 
 
 def prepare(plan: ConvPlan, threads: int, tile: int) -> Kernel | None:
@@ -62,7 +70,7 @@ def prepare(plan: ConvPlan, threads: int, tile: int) -> Kernel | None:
         return None
     blocks = ceil_div(n["tiles"], n["block_tiles"])
     n |= {"tasks": blocks * n["panels"], "threads": threads}
-    n["nanoseconds"] = ARITHMETIC.nanoseconds(_cost(plan, tile))
+    n["nanoseconds"] = ARITHMETIC.nanoseconds(_multiply_adds(plan, tile))
 
     product = by_packing(plan, lambda ending: convolve(ending, planar), n)
 

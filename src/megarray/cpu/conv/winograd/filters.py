@@ -9,7 +9,7 @@ from megarray.cpu.contiguous import contiguous
 from megarray.cpu.conv.winograd.transforms import (
     transform_filters,
 )
-from megarray.cpu.gemm.arithmetic import FLOATS, UINT8
+from megarray.cpu.gemm.arithmetic import SINGLES, UINT8
 from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
 from megarray.cpu.gemm.packing import pack_columns, transpose
 from megarray.cpu.gemm.panels import Panel, panel_numbers
@@ -17,7 +17,7 @@ from megarray.cpu.simd import Call, Lanes, Launch, Pointer, Value, current_targe
 from megarray.plans.products import ConvPlan
 from megarray.sizes import ceil_div, even_part
 
-ARITHMETIC, SIZE = FLOATS[FLOAT32], FLOAT32.itemsize
+ARITHMETIC, SIZE = SINGLES[FLOAT32], FLOAT32.itemsize
 CHUNK_CHANNELS = 64
 
 

@@ -14,11 +14,11 @@ from megarray.cpu.conv.winograd.filters import (
 from megarray.cpu.conv.winograd.transforms import transform_inputs, transform_outputs
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store
 from megarray.cpu.gemm.arithmetic import UINT8
+from megarray.cpu.gemm.blocks import write_steps
 from megarray.cpu.gemm.microkernel import TALLEST_TILE, multiply
 from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
 from megarray.cpu.gemm.packing import transpose
 from megarray.cpu.gemm.panels import Panel
-from megarray.cpu.gemm.patches import write_steps
 from megarray.cpu.gemm.staging import stage
 from megarray.cpu.gemm.writing import write
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced_quickly

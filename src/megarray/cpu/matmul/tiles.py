@@ -1,0 +1,118 @@
+"""Short products, in register tiles that read both operands where they are."""
+
+from typing import NamedTuple
+
+from megarray.cpu.epilogue import Ending, Store
+from megarray.cpu.gemm.arithmetic import panel_registers
+from megarray.cpu.gemm.microkernel import each_tile, tile_heights
+from megarray.cpu.gemm.pairing import Pairing
+from megarray.cpu.matmul.unpacked import TASK_PRODUCTS, Operands, Part, cut, parts, runner
+from megarray.cpu.simd import Call, Lanes, Value, current_target, traced_quickly
+from megarray.cpu.simd.opaque import opaque
+from megarray.plans.base import Kernel
+from megarray.plans.products import MatmulPlan
+from megarray.sizes import ceil_div
+
+MAX_DEPTH = 1024  # each sum has one accumulator, so its round-off grows with this
+LONG_ROW = 1024  # elements. No processor foresees reads that are so far apart.
+MEMORY_BOUND_ROWS = 64
+
+
+class Method(NamedTuple):
+    """All that shapes the code, besides the types."""
+
+    widths: tuple[int, ...]  # the registers across a panel, then across any narrower last one
+    narrow: bool  # a row does not fill one register
+    prefetches: bool
+
+
+class Panel:
+    """Some registers of columns. The last overlaps those before it, so none needs a mask."""
+
+    def __init__(self, xp: Lanes, part: Part, method: Method, first: Value, width: int) -> None:
+        self.xp, self.part, self.method = xp, part, method
+        self.lanes = xp.lanes(part.operands.lane)
+        self.columns = [first + j * self.lanes for j in range(width)]
+        if not method.narrow:
+            self.columns[-1] = xp.minimum(self.columns[-1], part.n - self.lanes)
+        self.count = part.n if method.narrow else None
+        self.zeros = [part.right_zeros(column, self.lanes) for column in self.columns]
+
+    def _levels(self, k: Value) -> list[Value]:
+        part, lanes, row = self.part, self.lanes, self.part.right + k * self.part.n
+        for column in self.columns if self.method.prefetches else []:
+            row.prefetch(column + len(self.columns) * lanes, level=2)
+        return [
+            part.operands.level(self.xp, row.load(column, lanes, count=self.count), zero)
+            for column, zero in zip(self.columns, self.zeros, strict=True)
+        ]
+
+    def _sums(self, rows: list[Value]) -> list[list[Value]]:
+        xp, part, operands = self.xp, self.part, self.part.operands
+        lines = [opaque(part.left_row(row)) for row in rows]
+        nothing = xp.constant(0, operands.lane, self.lanes)
+        totals = [[xp.variable(nothing) for _ in self.columns] for _ in rows]
+        with xp.loop(0, part.depth) as k:
+            rights = self._levels(k)
+            for line, sums in zip(lines, totals, strict=True):
+                left = operands.factor(xp, part.left_element(line, k), part.left_zero)
+                left = xp.splat(left, self.lanes)
+                for total, right in zip(sums, rights, strict=True):
+                    # Left to itself, LLVM loads all rows' factors first, and spills the sums.
+                    total.value = opaque(operands.multiply_add(xp, total.value, left, right))
+        return [[total.value for total in sums] for sums in totals]
+
+    def _write(self, store: Store, row: Value, sums: list[Value]) -> None:
+        for column, total in zip(self.columns, sums, strict=True):
+            self.part.store(store, row, column, total, whole=not self.method.narrow)
+
+    def multiply(self, store: Store, top: Value, height: int) -> None:
+        """Multiply so many rows from ``top`` by the panel, and store the results."""
+        xp, part, lanes, width = self.xp, self.part, self.lanes, len(self.columns)
+        rows = part.rows_from(top, height)
+        for start in (store.out + (part.out + row * part.n) for row in rows):
+            for column in self.columns:
+                start.prefetch(column, write=True)
+        totals = self._sums(rows)
+        if store.is_plain:
+            for row, sums in zip(rows, totals, strict=True):
+                self._write(store, row, sums)
+            return
+        held = xp.stack(part.operands.lane, height * width * lanes)  # keeps the code short
+        for place, total in enumerate(total for sums in totals for total in sums):
+            held.store(place * lanes, total)
+        with xp.loop(0, xp.minimum(part.m - top, height)) as i:
+            sums = [held.load((i * width + j) * lanes, lanes) for j in range(width)]
+            self._write(store, top + i, sums)
+
+
+@traced_quickly
+def multiply_tiles(
+    xp: Lanes, call: Call, ending: Ending, operands: Operands, method: Method
+) -> None:
+    store, lanes = Store(xp, call, ending), xp.lanes(operands.lane)
+    with parts(xp, call, operands) as part:
+        rows, columns = part.rows, part.columns
+        first, stop = xp.variable(columns.start), columns.start + columns.count
+        for width in method.widths:
+            with xp.repeat(lambda: stop - first.value > (width - 1) * lanes):  # noqa: B023
+                panel = Panel(xp, part, method, first.value, width)
+                heights = tile_heights(xp.target, width)
+                for top, height in each_tile(xp, rows.count, [heights[0], heights[-1]]):
+                    panel.multiply(store, rows.start + top, height)
+                first.value += width * lanes
+
+
+def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
+    """For a right operand that is not transposed."""
+    operands, target = Operands.of(plan), current_target()
+    lanes, widest = target.vector_bytes // operands.lane.itemsize, panel_registers(target)
+    whole, rest = divmod(ceil_div(plan.n, lanes), widest)
+    method = Method(
+        widths=(widest,) * bool(whole) + (rest,) * bool(rest),
+        narrow=plan.n < lanes,
+        prefetches=plan.n > LONG_ROW and plan.m <= MEMORY_BOUND_ROWS,
+    )
+    box = cut(plan, pairing, threads, max(1, TASK_PRODUCTS // (plan.depth * plan.m)))
+    run = runner(plan, pairing, threads, lambda e: multiply_tiles(e, operands, method), box)
+    return Kernel("cpu.matmul.tiles", run)
