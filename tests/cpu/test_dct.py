@@ -58,7 +58,7 @@ def test_blocks_of_any_size_on_any_grid(rng, dtype, block):
     ("dtype", "block"),
     [
         *[("float32", block) for block in (1, 3, 4, 5, 8, 14)],
-        *[("float64", 7), ("float16", 8), ("int8", 2)],
+        *[("float64", 7), ("float16", 8), ("int8", 2), ("uint32", 4), ("int64", 3)],
     ],
 )
 def test_inverse_of_any_size_on_any_grid(rng, dtype, block):

@@ -1,15 +1,9 @@
 """``idct_channel_select``: the steps of ``dct`` backwards."""
 
-import numpy as np
-
 from megarray.arrays import INT64, Array, DType
-from megarray.cpu import large_blocks
 from megarray.cpu.contiguous import contiguous
-from megarray.cpu.phases import write_phases
-from megarray.cpu.results import allocator
-from megarray.cpu.runs import PREFETCH_BYTES, vectors
-from megarray.cpu.simd import Call, Lanes, Pointer, traced_quickly
-from megarray.cpu.strips import (
+from megarray.cpu.dct import large_blocks
+from megarray.cpu.dct.strips import (
     MAX_UNROLLED_BLOCK,
     Layout,
     Strip,
@@ -17,6 +11,10 @@ from megarray.cpu.strips import (
     strip_parameters,
     suits_strips,
 )
+from megarray.cpu.phases import write_phases
+from megarray.cpu.results import allocator
+from megarray.cpu.runs import PREFETCH_BYTES, vectors
+from megarray.cpu.simd import Call, Lanes, Pointer, traced_quickly
 from megarray.formulas.dct import dct_basis, inverse_dct
 from megarray.plans.base import Kernel
 from megarray.plans.dct import InverseDctPlan
@@ -68,14 +66,14 @@ def _idct(xp: Lanes, call: Call, layout: Layout, dtype: DType) -> None:
 
 
 def prepare(plan: InverseDctPlan, threads: int) -> Kernel | None:
-    if not suits_strips(plan) or plan.real != plan.out_dtype:
+    if not suits_strips(plan):
         return None
-    layout, masks = Layout(plan.block, plan.real), channel_masks(plan)
-    origins = np.array(plan.origins[: len(masks) * plan.block**2], INT64)
+    layout, masks = Layout(plan.block, plan.out_dtype), channel_masks(plan)
+    origins = plan.of_channels(slice(0, len(masks))).origins
     launch = _idct(layout, plan.dtype).bind(
         threads=threads, **strip_parameters(plan, layout, masks)
     )
-    basis = large_blocks.weights(dct_basis(plan.block).T, plan.real)
+    basis = large_blocks.weights(dct_basis(plan.block).T, layout.real)
     new_result = allocator(plan.out_shape, plan.out_dtype)
 
     def run(coefficients: Array) -> Array:

@@ -2,41 +2,30 @@
 
 from collections.abc import Callable
 
-from megarray.arrays import INT64, Array, cast, empty_beside, full_beside, namespace
+from megarray.arrays import Array, cast, empty_beside, full_beside, namespace
 from megarray.formulas.dct import dct_basis
-from megarray.generic.dct import pixels
-from megarray.generic.tiling import Constant, budget, extent, tiles
+from megarray.generic.blocks import block_tiles, pixels, taker, transformer
+from megarray.generic.tiling import extent
 from megarray.plans.dct import InverseDctPlan
 
 
 def prepare(plan: InverseDctPlan) -> Callable[..., Array]:
-    b, channels = plan.block, plan.channels
-    basis = Constant(dct_basis(b), plan.real)
-    origins = Constant([origin + 1 for origin in plan.origins], INT64)  # channel 0 will hold zeros
+    b, offsets, transformed = plan.block, plan.offsets, transformer(plan, dct_basis(plan.block).T)
+    restored = taker(plan, lambda own: own.origins + 1)  # channel 0 will hold zeros
 
     def run(coefficients: Array) -> Array:
-        xp, out = (
-            namespace(coefficients),
-            empty_beside(coefficients, plan.out_shape, plan.out_dtype),
-        )
-
-        def transformed(x: Array) -> Array:
-            """The 1-D inverse transform of the last axis, as one matrix product."""
-            return xp.reshape(xp.reshape(x, (-1, b)) @ basis.beside(out), x.shape)
-
-        grid = (plan.batch if channels else 0, plan.block_rows, plan.block_cols)
-        cost = max(channels * b * b, coefficients.shape[1], 1)
-        for n, y, x in tiles(grid, budget(out) // cost):
-            count, height, width = extent(n), extent(y), extent(x)
-            part = cast(xp, coefficients[n, :, y, x], plan.real)
+        out = empty_beside(coefficients, plan.out_shape, plan.out_dtype)
+        xp = namespace(out)
+        for n, y, x, c in block_tiles(plan, out):
+            count, height, width, channels = map(extent, (n, y, x, c))
+            part = cast(xp, coefficients[n, offsets[c.start] : offsets[c.stop], y, x], plan.real)
             if plan.selection is not None:
-                part = xp.concat([full_beside(part, (count, 1, height, width), 0), part], axis=1)
-                part = xp.take(part, origins.beside(out), axis=1)
+                zeros = full_beside(part, (count, 1, height, width), 0)
+                part = restored(xp.concat([zeros, part], axis=1), c)
             part = xp.reshape(part, (count, channels, b, b, height, width))
-            part = transformed(xp.permute_dims(part, (0, 1, 4, 5, 3, 2)))
-            part = transformed(xp.moveaxis(part, 5, 3))
+            part = transformed(xp.permute_dims(part, (0, 1, 4, 2, 5, 3)))
             part = xp.reshape(part, (count, channels, height * b, width * b))
-            out[n, :, pixels(y, b), pixels(x, b)] = cast(xp, part, plan.out_dtype)
+            out[n, c, pixels(y, b), pixels(x, b)] = cast(xp, part, plan.out_dtype)
         return out
 
     return run

@@ -1,9 +1,13 @@
 """Plans of the block DCT and its inverse."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
-from megarray.arrays import DType
+import numpy as np
+
+from megarray.arrays import INT64, Array, DType
 from megarray.plans.base import Plan
 from megarray.plans.encoding import real_dtype
 
@@ -24,12 +28,24 @@ class BlockPlan(Plan):
         return real_dtype(self.dtype, self.out_dtype)
 
     @property
-    def selected(self) -> list[int]:
+    def selected(self) -> Array:
         """For each coefficient channel, ``image channel * block**2 + coefficient number``."""
         area = self.block**2
         if self.selection is None:
-            return list(range(self.channels * area))
-        return [c * area + k for c, numbers in enumerate(self.selection) for k in numbers]
+            return np.arange(self.channels * area, dtype=INT64)
+        return np.array([c * area + k for c, own in enumerate(self.selection) for k in own], INT64)
+
+    def of_channels(self, cut: slice) -> Self:
+        """The plan for some of the image's channels. Its ``out_shape`` means nothing."""
+        selection = None if self.selection is None else self.selection[cut]
+        return replace(self, channels=cut.stop - cut.start, selection=selection)
+
+    @property
+    def offsets(self) -> Sequence[int]:
+        """Where each image channel's coefficient channels begin, and where the last end."""
+        if self.selection is None:
+            return range(0, (self.channels + 1) * self.block**2, self.block**2)
+        return [0, *itertools.accumulate(map(len, self.selection))]
 
 
 @dataclass(frozen=True)
@@ -51,9 +67,9 @@ class InverseDctPlan(BlockPlan):
         return 0 in self.out_shape or (self.selection is not None and not any(self.selection))
 
     @property
-    def origins(self) -> list[int]:
+    def origins(self) -> Array:
         """The inverse of ``selected``: the channel that holds each coefficient, or -1."""
-        origins = [-1] * (self.channels * self.block**2)
-        for channel, position in reversed(list(enumerate(self.selected))):
-            origins[position] = channel
+        origins = np.full(self.channels * self.block**2, -1, INT64)
+        positions, first = np.unique(self.selected, return_index=True)
+        origins[positions] = first
         return origins

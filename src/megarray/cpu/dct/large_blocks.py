@@ -3,9 +3,9 @@
 import numpy as np
 
 from megarray.arrays import Array, DType
+from megarray.cpu.dct.strips import Strip
 from megarray.cpu.phases import UNIT, read_phases, write_phases
 from megarray.cpu.simd import Pointer, Value
-from megarray.cpu.strips import Strip
 from megarray.formulas.dct import Basis
 
 SUMS = 8  # at once, in registers

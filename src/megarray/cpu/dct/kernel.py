@@ -1,8 +1,4 @@
-"""``dct_channel_select``: rows, then the columns that the mask needs, then the selected lines.
-
-The mask is data. The transform is traced for a few reaches, or numbers of leading frequencies, and
-a table says which of them each channel and column needs.
-"""
+"""The traced kernel of the DCT: transform a strip, and store the lines that are selected."""
 
 import itertools
 import operator
@@ -10,39 +6,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
 
-import numpy as np
-
-from megarray.arrays import FLOAT64, INT64, Array, DType
-from megarray.cpu import large_blocks
+from megarray.arrays import INT64, DType
 from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.dct import large_blocks
+from megarray.cpu.dct.strips import (
+    MAX_UNROLLED_BLOCK,
+    Layout,
+    Strip,
+)
 from megarray.cpu.phases import read_phases
-from megarray.cpu.planar import planar
-from megarray.cpu.results import allocator
 from megarray.cpu.runs import PREFETCH_BYTES, copiers, vectors
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
 from megarray.cpu.simd.shuffles import interleave
-from megarray.cpu.strips import (
-    MAX_UNROLLED_BLOCK,
-    Layout,
-    Masks,
-    Strip,
-    channel_masks,
-    strip_parameters,
-    suits_strips,
-)
-from megarray.formulas.dct import dct, dct_basis
+from megarray.formulas.dct import dct
 from megarray.formulas.rounding import encode
-from megarray.plans.base import Kernel
-from megarray.plans.dct import DctPlan
 from megarray.plans.encoding import Encoding
-from megarray.quantized import scale_and_zero
-from megarray.sizes import ceil_div
 
 IMAGES, OUT, STEPS, PLACES, BASIS = range(5)
 # A row of the steps: a channel, where its lines go, the packs that it completes, its reach across,
 # and the reach down each column.
 CHANNEL, LINES, FIRST_PACK, END_PACK, ACROSS, DOWN = range(6)
-MAX_PRUNED_BLOCK = 16  # tracing a larger one several times would take too long
 
 
 def _reaching(xp: Lanes, needed: Value, reaches: tuple[int, ...]) -> Iterator[int]:
@@ -114,7 +97,7 @@ def _store(strip: Strip, step: Pointer, encoding: Encoding, pack: int, finite: b
 
 
 @traced_quickly
-def _dct(
+def dct_strips(
     xp: Lanes,
     call: Call,
     layout: Layout,
@@ -137,53 +120,3 @@ def _dct(
                 large_blocks.split(strip, lines, dtype)
                 large_blocks.transform(strip, lines, call.array(BASIS, layout.real), across)
             _store(strip, step, encoding, pack, finite=dtype.kind != "f")
-
-
-def _needed(mask: tuple[int, ...], block: int) -> list[int]:
-    """The reach across that a mask needs, and then the reach down each column."""
-    down = [0] * block
-    for number in sorted(mask):
-        down[number % block] = number // block + 1
-    return [max(number % block for number in mask) + 1, *down]
-
-
-def _tables(masks: Masks, layout: Layout, pack: int, sets: int) -> tuple[Array, Array]:
-    """The steps, and the place in scratch of each channel of the result."""
-    turns = itertools.cycle(range(0, sets * layout.line_room, layout.line_room))
-    steps: list[list[int]] = []
-    places: list[int] = []
-    for channel, mask in enumerate(masks):
-        if mask:
-            lines, first = next(turns), len(places) // pack
-            places += [lines + number * layout.line_pitch for number in mask]
-            steps.append([channel, lines, first, len(places) // pack, *_needed(mask, layout.block)])
-    return np.array(steps, INT64), np.array(places, INT64)
-
-
-def prepare(plan: DctPlan, threads: int) -> Kernel | None:
-    block, pack, layout = plan.block, plan.pack, Layout(plan.block, plan.real)
-    # Traced code would round float64 to float16 twice.
-    if not suits_strips(plan) or (plan.real == FLOAT64 and plan.out_dtype == np.float16):
-        return None
-    masks = channel_masks(plan, pack)
-    # Where a pack holds coefficients of several channels, they take turns at sets of lines.
-    sets = pack if any(len(mask) % pack for mask in masks) else 1
-    steps, places = _tables(masks, layout, pack, sets)
-    pruned = plan.selection is not None and block <= MAX_PRUNED_BLOCK
-    reaches = tuple(sorted({1, ceil_div(block, 2), block})) if pruned else (block,)
-    scale, zero_point = scale_and_zero(plan.out_type)
-    launch = _dct(layout, plan.dtype, Encoding.of(plan.out_type), pack, reaches).bind(
-        threads=threads,
-        **strip_parameters(plan, layout, masks, sets),
-        scale=scale,
-        zero_point=zero_point,
-    )
-    basis = large_blocks.weights(dct_basis(block), plan.real)
-    new_result = allocator(plan.out_shape, plan.out_dtype)
-
-    def run(images: Array) -> Array:
-        out = new_result()
-        launch(planar(images), out, steps, places, basis)
-        return out
-
-    return Kernel("cpu.dct", run)
