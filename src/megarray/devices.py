@@ -1,5 +1,7 @@
 """Where arrays are, which GPUs work, and moving data between the two."""
 
+import threading
+from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple
@@ -84,6 +86,20 @@ def activated(place: Place) -> AbstractContextManager[Any]:
     return cupy.cuda.Device(place.device)
 
 
+def stream_key(place: Place) -> Hashable:
+    """Names the queue that work at ``place`` now goes to.
+
+    Arrays that outlive a call are kept under it, as no other stream waits for their making.
+    """
+    if place.library != "cupy":
+        return place
+    import cupy
+
+    stream = cupy.cuda.get_current_stream(place.device).ptr
+    per_thread = stream == cupy.cuda.runtime.streamPerThread  # one handle for all such streams
+    return place, stream, threading.get_ident() if per_thread else None
+
+
 def to_host(x: Array) -> Array:
     """``x`` as a NumPy array. For data on a GPU this waits for the device."""
     if isinstance(x, np.ndarray):
@@ -108,13 +124,20 @@ def _between_gpus(x: Array, place: Place) -> Array:
     return copy
 
 
+def _uploaded(x: Array, place: Place) -> Array:
+    """CuPy has read pageable memory when it returns, but leaves pinned memory to the stream."""
+    import cupy
+
+    with activated(place):
+        runtime = cupy.cuda.runtime
+        pinned = runtime.pointerGetAttributes(x.ctypes.data).type == runtime.memoryTypeHost
+        return cupy.asarray(x, blocking=pinned)
+
+
 def move(x: Array, place: Place) -> Array:
     """``x`` on the host or a GPU; not a copy if it is there already."""
     if place == HOST:
         return to_host(x)
-    import cupy
-
     if array_api_compat.is_cupy_array(x):
         return x if x.device.id == place.device else _between_gpus(x, place)
-    with activated(place):
-        return cupy.asarray(to_host(x))
+    return _uploaded(to_host(x), place)

@@ -2,12 +2,15 @@
 
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 
 import megarray
-from megarray import DeviceError, config_context, prepack, qint8, to_device
+from megarray import DeviceError, QuantizedArray, config_context, prepack, qint8, to_device
+from megarray.ops import dispatch
 from tests.support.arrays import random
 from tests.support.calls import case, cases_of
 from tests.support.calls.warp import shift
@@ -150,3 +153,31 @@ def test_a_prepacked_weight_is_uploaded_and_packed_once(cupy, machine, rng):
     assert kinds(machine, multiply) == ["upload", "launch", "gemm"]
     assert kinds(machine, multiply) == ["gemm"]
     assert_matches(multiply(), a.astype("int32") @ b)
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize("per_thread", [False, True])
+def test_no_stream_reads_what_another_uploaded(cupy, machine, kernels, per_thread):
+    """A weight and its scales. Every thread's default stream has the same handle."""
+    left = QuantizedArray(to_device(np.ones((4, 16), "int8"), "cuda"), qint8(1))
+    right = prepack(QuantizedArray(np.ones((16, 6), "int8"), qint8(X + 1, axis=1)))
+
+    def uploads(stream):
+        with stream, config_context(device="cuda", kernels=kernels):
+            multiply = partial(megarray.matmul, left, right, out_dtype="float32")
+            return [kinds(machine, multiply).count("upload") for _ in range(2)]
+
+    dispatch.prepared.cache_clear()
+    streams = [cupy.cuda.Stream(ptds=per_thread) for _ in range(2)]
+    with ThreadPoolExecutor() as pool:
+        assert uploads(streams[0]) == pool.submit(uploads, streams[1]).result() == [2, 0]
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+def test_pinned_operands_have_been_read_when_a_call_returns(cupy, machine, monkeypatch, kernels):
+    inp, weight = np.ones((1, 1, 160, 160), "float32"), np.ones((1, 1, 1, 1), "float32")
+    bias = np.ones_like(inp)  # too large to be remembered
+    with config_context(device="cuda", kernels=kernels):
+        assert "sync" not in kinds(machine, lambda: megarray.conv2d(inp, weight, bias))
+        monkeypatch.setattr(machine, "pinned", [inp, weight, bias])
+        assert_matches(megarray.conv2d(inp, weight, bias), inp + bias)

@@ -45,3 +45,9 @@ def test_the_type_codes_are_cupys():
     codes = {code: np.dtype(name) for code, name in cublas.DATA_TYPES.items() if name != "int32"}
     for code, dtype in codes.items():
         assert getattr(runtime, f"CUDA_R_{8 * dtype.itemsize}{dtype.kind.upper()}") == code
+
+
+def test_the_runtime_constants_are_cupys():
+    runtime = need_cupy().cuda.runtime
+    for name in ("memoryTypeHost", "streamPerThread"):
+        assert getattr(standin.cupy.cuda.runtime, name) == getattr(runtime, name)

@@ -78,7 +78,8 @@ def machine(monkeypatch):
     cuda = SimpleNamespace(
         Device=partial(machine.setting, "cupy_gpu"),
         Stream=SimpleNamespace(from_external=machine.from_external),
-        runtime=SimpleNamespace(getDevice=lambda: machine.cupy_gpu),
+        get_current_stream=lambda gpu: SimpleNamespace(ptr=machine.stream),
+        runtime=SimpleNamespace(getDevice=lambda: machine.cupy_gpu, streamPerThread=2),
     )
     cupy = SimpleNamespace(cuda=cuda, from_dlpack=machine.to_cupy, ndarray=CupyArray)
     monkeypatch.setitem(sys.modules, "cupy", cupy)

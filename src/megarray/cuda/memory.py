@@ -1,5 +1,6 @@
 """Device arrays as kernels want them. Nothing here waits for the device but ``Flag.is_set``."""
 
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from megarray.arrays import INT32, Array, DType, Shape
 from megarray.cuda.arguments import VECTOR_BYTES, struct
+from megarray.devices import Place, stream_key
 
 MAX_REMEMBERED_BYTES = 1 << 16
 MAX_STREAMS = 16
@@ -20,15 +22,14 @@ def empty(shape: int | Shape, dtype: DType) -> Array:
 def dense(x: Array, dtype: DType | None = None) -> Array:
     """``x`` in C order and starting on a vector boundary; a copy only if it has to be."""
     if x.flags.c_contiguous and x.data.ptr % VECTOR_BYTES:
-        moved = cupy.empty(x.shape, x.dtype)  # unlike a kernel, a memcpy needs no alignment
+        moved = empty(x.shape, x.dtype)  # unlike a kernel, a memcpy needs no alignment
         moved.data.copy_from_device_async(x.data, x.nbytes)
         x = moved
     return x.astype(x.dtype if dtype is None else dtype, order="C", copy=False)
 
 
-def stream_key() -> tuple[int, int]:
-    """Arrays that outlive a call are kept for each stream, as no other waits for their making."""
-    return cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream().ptr
+def current_stream() -> Hashable:
+    return stream_key(Place("cupy", cupy.cuda.runtime.getDevice()))
 
 
 class Table:
@@ -40,7 +41,7 @@ class Table:
         self._uploaded = lru_cache(MAX_STREAMS)(lambda key: cupy.array(plain))
 
     def __call__(self) -> Array:
-        return self._uploaded(stream_key())
+        return self._uploaded(current_stream())
 
 
 def records(**columns: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from megarray.arrays import Array, DType, Shape, beside, empty_beside
-from megarray.devices import place_of
+from megarray.devices import place_of, stream_key
 
 # Elements of one temporary. On a GPU each operation is a launch, so tiles are larger there.
 TILE_ELEMENTS = 1 << 19
@@ -57,17 +57,21 @@ def broadcast_part(x: Array, tile: Tile) -> Array:
 
 
 class Constant:
-    """Host numbers that a kernel uploads once. A kernel is prepared for one device."""
+    """Host numbers that a kernel uploads again only when it runs on another stream."""
 
     def __init__(self, values: Any, dtype: DType, shape: Shape | None = None) -> None:
         host = np.asarray(values, dtype)
         self._host = host if shape is None or not host.ndim else host.reshape(shape)
-        self._uploaded: Array = None
+        self._uploaded: tuple[Any, Array] = None, None
 
     def beside(self, like: Array) -> Array:
         """The numbers on the device of ``like``; a single one as a Python scalar."""
         if not self._host.ndim:
             return self._host.item()
-        if self._uploaded is None:
-            self._uploaded = beside(like, self._host)
-        return self._uploaded
+        if isinstance(like, np.ndarray | np.generic):
+            return self._host
+        (last, numbers), stream = self._uploaded, stream_key(place_of(like))
+        if last != stream:
+            numbers = beside(like, self._host)
+            self._uploaded = stream, numbers
+        return numbers

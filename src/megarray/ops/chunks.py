@@ -12,7 +12,8 @@ from megarray import backends, config
 from megarray.arrays import Array, DType, Shape, numpy_dtype
 from megarray.devices import HOST, activated, move
 from megarray.locks import SETUP_LOCK
-from megarray.ops.operands import as_array, brought, settled, values_of
+from megarray.ops.operands import as_array, values_of
+from megarray.ops.routing import brought, settled
 from megarray.plans.base import Plan
 from megarray.quantized import QuantizedArray, QuantizedType, make_qtype
 
@@ -86,4 +87,5 @@ def deferred(
     if place == HOST or settings.device == "auto":  # all workers must agree
         settings = settings._replace(device="cpu" if place == HOST else "cuda")
     graph = lazy.Graph(op, ChunkRunner(op, names, settings), like=move(np.empty(0), place))
-    return lazy.build(plan, graph, list(map(partial(_for_graph, op), names, operands)))
+    with activated(place):
+        return lazy.build(plan, graph, list(map(partial(_for_graph, op), names, operands)))

@@ -1,6 +1,6 @@
 """Bringing what users pass to the form that plans and kernels expect."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import array_api_compat
@@ -9,13 +9,9 @@ from array_api_compat import is_dask_array
 
 from megarray import guests, tensors
 from megarray.arrays import Array, numpy_dtype
-from megarray.devices import HOST, Place, move, place_of, to_host
+from megarray.devices import HOST, to_host
 from megarray.prepacked import Prepacked, derived
 from megarray.quantized import QuantizedArray, typed
-
-# Operands that may stay on the host whichever device runs the call.
-SMALL = ("mat", "mat_idx", "bias")
-_FROZEN_TYPES = frozenset([int, str, bool, type(None), type])
 
 
 def values_of(operand: Any) -> Any:
@@ -88,65 +84,3 @@ def on_host(op: str, name: str, x: Any) -> Array:
             f"pass the result of .compute()"
         )
     return guests.lent(op, name, x, HOST) if guests.is_guest(x) else to_host(x)
-
-
-def frozen(op: str, value: Any) -> Any:
-    """An option as the plan cache needs it: immutable, and meaning the same as all its equals.
-
-    Lists and arrays become tuples, -0.0 becomes 0.0, and all NaNs become one object.
-    """
-    if isinstance(value, (list, tuple, range)):
-        if _FROZEN_TYPES.issuperset(map(type, value)):
-            return tuple(value)
-        return tuple([x if type(x) in _FROZEN_TYPES else frozen(op, x) for x in value])
-    if type(value) is float:
-        return value + 0.0 if value == value else np.nan
-    if type(value) is complex:
-        return complex(value.real + 0.0, value.imag + 0.0) if value == value else value
-    if isinstance(value, (type, np.dtype)) or not hasattr(value, "shape"):
-        return value if type(value).__hash__ is not None else repr(value)
-    if isinstance(value, np.generic):  # which may be a string
-        builtin = {"f": float, "c": complex}.get(value.dtype.kind, np.generic.item)
-        return frozen(op, builtin(value))
-    return frozen(op, on_host(op, "an option", value).tolist())
-
-
-def guest_of(names: Sequence[str], operands: Sequence[Any]) -> Array | None:
-    """The first large operand that wants the result in its own kind, if any does."""
-    for name, operand in zip(names, operands, strict=True):
-        if operand is None or name in SMALL or isinstance(operand, Prepacked):
-            continue
-        if guests.is_guest(values := values_of(operand)):
-            return values
-    return None
-
-
-def settled(
-    op: str, names: Sequence[str], operands: Sequence[Any], device: str | None, guest: Array | None
-) -> Place:
-    """Where a call runs."""
-    if device is not None:
-        return guests.destination(op, device, guest)
-    large = {
-        guests.home(op, values_of(operand)): name
-        for name, operand in zip(names, operands, strict=True)
-        if operand is not None and name not in SMALL
-    }
-    if len(large) > 1:
-        where = " and ".join(f"{name} is on {place}" for place, name in large.items())
-        raise ValueError(f"{op}: {where}; pass device=, or move one with to_device()")
-    return next(iter(large), HOST)
-
-
-def brought(op: str, name: str, operand: Any, place: Place) -> Any:
-    """``operand`` as a kernel at ``place`` takes it. A prepacked weight is uploaded once."""
-    values = values_of(operand)
-    if values is None or (type(values) is np.ndarray and (place == HOST or name in SMALL)):
-        return operand
-    if name in SMALL and guests.home(op, values) != place:
-        place = HOST
-    if guests.is_guest(values):
-        return mapped(operand, lambda values: guests.lent(op, name, values, place), place)
-    if place_of(values) == place:
-        return operand
-    return mapped(operand, lambda values: move(values, place), place)

@@ -38,6 +38,7 @@ class Machine:
         self.memory, self.compiler, self.current = memory.Memory(), Compiler(folder), Current()
         self.events = []
         self.signatures = {}  # (source, name): the sizes of the arguments that it was given
+        self.pinned = []  # host arrays that count as page-locked
         self.dry = False
         self.reversed = False  # run blocks and threads last to first
         self.start()

@@ -2,12 +2,13 @@
 
 import math
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import ModuleType, SimpleNamespace
 
 import array_api_compat
 import numpy as np
 import pytest
+from numpy.lib.array_utils import byte_bounds
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 import megarray
@@ -16,6 +17,7 @@ from megarray.ops import dispatch
 from tests.cuda.emulator.cublas import HANDLE, Cublas
 
 machine = None  # set by `install`
+PER_THREAD, PINNED = 2, 1  # cudaStreamPerThread, cudaMemoryTypeHost
 
 
 class Device:
@@ -35,8 +37,8 @@ class Device:
 
 
 class Stream:
-    def __init__(self, non_blocking=False):
-        self.ptr = id(self)
+    def __init__(self, non_blocking=False, ptds=False):
+        self.ptr = PER_THREAD if ptds else id(self)
 
     def __enter__(self):
         self.before, machine.current.stream = machine.current.stream, self.ptr
@@ -47,7 +49,7 @@ class Stream:
 
 
 class CurrentStream:
-    def __init__(self):
+    def __init__(self, device_id=-1):
         self.ptr = machine.current.stream
 
     def record(self):
@@ -110,8 +112,13 @@ class ndarray(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc, method, *args, **kwargs):
         return on_host(getattr(ufunc, method))(*args, **kwargs)
 
+    def __array_function__(self, function, types, args, kwargs):
+        return on_host(function)(*args, **kwargs)
+
     def __getitem__(self, key):
-        return on_host(np.ndarray.__getitem__)(self, key)
+        picks = any(isinstance(x, ndarray) for x in (key if type(key) is tuple else (key,)))
+        with nullcontext() if picks else self.device:  # a view needs no kernel
+            return on_host(np.ndarray.__getitem__)(self, key)
 
     def __setitem__(self, key, value):
         on_host(np.ndarray.__setitem__)(self, key, value)
@@ -154,12 +161,31 @@ def on_host(function):
     return call
 
 
-def asarray(x, dtype=None, *, device=None, copy=None):
+def pointer_attributes(address):
+    pinned = any(low <= address < high for low, high in map(byte_bounds, machine.pinned))
+    return SimpleNamespace(type=PINNED if pinned else 0)
+
+
+def asarray(x, dtype=None, *, device=None, copy=None, blocking=False):
     if not isinstance(x, ndarray):
         machine.log("upload")
+        if blocking:
+            machine.log("sync")
+        elif pointer_attributes(np.asarray(x, dtype).ctypes.data).type == PINNED:
+            raise AssertionError("the stream would read pinned memory after the call has returned")
         x = np.array(x, dtype)
         return wrapped(x.astype(x.dtype.newbyteorder("=")))
     return wrapped(np.array(unwrapped(x), dtype, copy=copy))
+
+
+def squeeze(x, axis):
+    with x.device:
+        return on_host(np.squeeze)(x, axis)
+
+
+def remainder(x, y):
+    """CuPy's formula, which unlike NumPy's is inexact for large floats."""
+    return x - on_host(np.floor)(x / y) * y if x.dtype.kind == "f" else x % y
 
 
 class RawModule:
@@ -184,7 +210,7 @@ def array_api(name):
 
 
 cupy, namespace = ModuleType("cupy"), ModuleType("array_api_compat.cupy")
-vars(namespace).update(__getattr__=array_api, asarray=asarray)
+vars(namespace).update(__getattr__=array_api, asarray=asarray, remainder=remainder, squeeze=squeeze)
 vars(cupy).update(
     __version__="emulated",
     ndarray=ndarray,
@@ -203,6 +229,9 @@ vars(cupy).update(
             getDevice=lambda: machine.current.device,
             getDeviceCount=lambda: machine.devices,
             getDeviceProperties=lambda index: {"name": b"Emulated GPU"},
+            pointerGetAttributes=pointer_attributes,
+            memoryTypeHost=PINNED,
+            streamPerThread=PER_THREAD,
         ),
     ),
 )

@@ -9,7 +9,7 @@ import numpy as np
 from megarray.arrays import Array, DType
 from megarray.cuda.arguments import Policy, as_bits, bits, divisor, struct, vector_length
 from megarray.cuda.launch import Launch
-from megarray.cuda.memory import dense, empty, stream_key
+from megarray.cuda.memory import current_stream, dense, empty
 from megarray.cuda.sources import instance
 from megarray.prepacked import derived
 from megarray.sizes import ceil_div
@@ -71,7 +71,7 @@ class Packer:
 
 def dense_form(dtype: DType) -> Form:
     """An operand in C order, as ``dtype``."""
-    return lambda x: derived(x, ("dense", dtype, stream_key()), partial(dense, dtype=dtype))
+    return lambda x: derived(x, ("dense", dtype, current_stream()), partial(dense, dtype=dtype))
 
 
 def int8_form(dtype: DType, shape: Matrices, transposed: bool = False) -> Form:
@@ -86,4 +86,4 @@ def int8_form(dtype: DType, shape: Matrices, transposed: bool = False) -> Form:
         column_step=np.int64(column_step),
     )
     pack = Packer(dtype, shape, Policy("Matrices", source), 1 if transposed else columns)
-    return lambda x: derived(x, (shape, transposed, stream_key()), lambda x: pack(dense(x)))
+    return lambda x: derived(x, (shape, transposed, current_stream()), lambda x: pack(dense(x)))
