@@ -5,7 +5,8 @@ from typing import Any
 
 from megarray.arrays import Array
 from megarray.lazy import batches, convert, matmul, reduce, warp
-from megarray.lazy.graphs import Graph, without_empty_chunks
+from megarray.lazy.cuts import without_empty_chunks
+from megarray.lazy.graphs import Graph
 from megarray.plans.base import Plan
 
 __all__ = ["Graph", "build"]

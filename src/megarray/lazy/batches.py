@@ -8,7 +8,8 @@ from typing import Any
 import dask.array as da
 
 from megarray.arrays import Array
-from megarray.lazy.graphs import Cuts, Graph, Labelled, Runner, bounded, chunked, is_lazy, shared
+from megarray.lazy.cuts import Cuts, Labelled, bounded, chunked, is_lazy, shared
+from megarray.lazy.graphs import Graph, Runner
 from megarray.plans.base import Plan
 from megarray.plans.convert import PermutePlan
 from megarray.plans.products import ConvPlan

@@ -5,7 +5,8 @@ from dataclasses import replace
 import dask.array as da
 
 from megarray.arrays import Array
-from megarray.lazy.graphs import Graph, Runner, positions, qtype_part, span
+from megarray.lazy.cuts import positions, qtype_part, span
+from megarray.lazy.graphs import Graph, Runner
 from megarray.plans.convert import ConvertPlan
 
 

@@ -1,79 +1,18 @@
-"""What the operators' graphs are made of."""
+"""The layers of a call's graph."""
 
-import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import dask
 import dask.array as da
 import numpy as np
-from dask.delayed import delayed
-from dask.utils import parse_bytes
 
 from megarray.arrays import Array, DType, cast, namespace
+from megarray.lazy.cuts import Cuts, Labelled, shared
 from megarray.plans.base import Plan
-from megarray.prepacked import Prepacked
-from megarray.quantized import QuantizedType
 
 # Runs a plan on a worker: ``runner(plan, *operands)``.
 Runner = Callable[..., Array]
-Cuts = tuple[int, ...]  # the sizes of the chunks along one axis
-Labels = Sequence[Hashable]
-# An operand with a label for each of its axes, or with None if each task gets it as it is.
-Labelled = tuple[Any, Labels | None]
-
-
-def is_lazy(x: Any) -> bool:
-    return isinstance(x, da.Array)
-
-
-def without_empty_chunks(x: Any) -> Any:
-    if is_lazy(x) and x.size and any(0 in cuts for cuts in x.chunks):
-        return x.rechunk(tuple(tuple(filter(None, cuts)) for cuts in x.chunks))
-    return x
-
-
-def chunked(x: Array, chunks: Any) -> da.Array:
-    """A Dask array with these chunks, from one or from a copy of a NumPy array."""
-    return x.rechunk(chunks) if is_lazy(x) else da.from_array(x, chunks)
-
-
-def shared(x: Any) -> Labelled:
-    """An operand that every task needs whole. It enters the graph once."""
-    if x is None:
-        return None, None
-    if isinstance(x, Prepacked):
-        return delayed(x, traverse=False), None
-    x = chunked(x, -1)
-    return x, [(x.name, axis) for axis in range(x.ndim)]
-
-
-def positions(cuts: Cuts, label: Hashable) -> Labelled:
-    """An operand that tells each task where it is along an axis: see ``span``."""
-    return da.arange(sum(cuts), chunks=(cuts,)), [label]
-
-
-def span(numbers: Array) -> slice:
-    """The range that a chunk of ``positions`` stands for."""
-    return slice(int(numbers[0]), int(numbers[-1]) + 1)
-
-
-def part(numbers: Any, cut: slice) -> Any:
-    """The scales or zero points of some channels. One for all stays as it is."""
-    return numbers[cut] if isinstance(numbers, tuple) else numbers
-
-
-def qtype_part(qtype: QuantizedType, cut: slice) -> QuantizedType:
-    return replace(qtype, scale=part(qtype.scale, cut), zero_point=part(qtype.zero_point, cut))
-
-
-def bounded(cuts: Cuts, bytes_each: float, like: Sequence[Any]) -> Cuts:
-    """Split ``cuts`` where a chunk would outgrow both Dask's chunk size and those of ``like``."""
-    sizes = [math.prod(x.chunksize) * x.itemsize for x in like if is_lazy(x)]
-    limit = max(parse_bytes(dask.config.get("array.chunk-size")), *sizes, 0)
-    step = max(1, int(limit // bytes_each))
-    return tuple(min(step, cut - start) for cut in cuts for start in range(0, cut, step))
 
 
 def _index(labels: Iterable[Hashable] | None) -> tuple[str, ...] | None:

@@ -13,12 +13,11 @@ import numpy as np
 from dask.array.core import common_blockdim
 
 from megarray.arrays import Array
+from megarray.devices import activated, place_of
 from megarray.generic.products import Finisher
-from megarray.lazy.graphs import (
+from megarray.lazy.cuts import (
     Cuts,
-    Graph,
     Labelled,
-    Runner,
     bounded,
     chunked,
     is_lazy,
@@ -28,6 +27,7 @@ from megarray.lazy.graphs import (
     shared,
     span,
 )
+from megarray.lazy.graphs import Graph, Runner
 from megarray.lazy.trees import joined
 from megarray.plans.encoding import Encoding
 from megarray.plans.products import Epilogue, MatmulPlan
@@ -110,7 +110,8 @@ def _unfinished(plan: MatmulPlan) -> MatmulPlan:
 def _finish(_: Runner, plan: MatmulPlan, sums: Array, columns: Array) -> Array:
     plan = _for_columns(plan, span(columns))
     finisher = Finisher(plan, (*[1] * (sums.ndim - 2), plan.n, 1))
-    return finisher(sums, tuple(map(slice, sums.shape)))
+    with activated(place_of(sums)):
+        return finisher(sums, tuple(map(slice, sums.shape)))
 
 
 def build(plan: MatmulPlan, graph: Graph, left: Array, right: Any) -> da.Array:

@@ -6,8 +6,10 @@ from dataclasses import replace
 import dask.array as da
 
 from megarray.arrays import UINT64, Array, Shape
+from megarray.devices import activated, place_of
 from megarray.generic.reduce import finished
-from megarray.lazy.graphs import Cuts, Graph, Runner
+from megarray.lazy.cuts import Cuts
+from megarray.lazy.graphs import Graph, Runner
 from megarray.lazy.trees import joined
 from megarray.plans.reduce import ReducePlan
 
@@ -38,7 +40,8 @@ def _totals(plan: ReducePlan, graph: Graph, x: da.Array) -> da.Array:
 
 
 def _convert(_: Runner, plan: ReducePlan, total: Array, low: Array = None) -> Array:
-    return finished(plan, total, low)
+    with activated(place_of(total)):
+        return finished(plan, total, low)
 
 
 def _in_stages(plan: ReducePlan, graph: Graph, x: da.Array) -> da.Array:

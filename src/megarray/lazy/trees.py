@@ -1,19 +1,25 @@
 """Joining the partial totals of chunks."""
 
 from functools import partial
+from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.core import flatten
 
 from megarray.arrays import Array, namespace
+from megarray.devices import activated, place_of
 
 # Each step adds this many totals, so round-off grows with the logarithm of their number.
 FAN_IN = 8
 
 
-def _join(reducer: str, totals: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
-    with np.errstate(all="ignore"):
-        return getattr(namespace(totals), reducer)(totals, axis=axis, keepdims=keepdims)
+def _join(reducer: str, nested: Any, axis: tuple[int, ...], keepdims: bool) -> Array:
+    """One total from nested lists of them. Dask would concatenate those on the wrong GPU."""
+    totals = list(flatten([nested]))
+    xp = namespace(totals[0])
+    with activated(place_of(totals[0])), np.errstate(all="ignore"):
+        return getattr(xp, reducer)(xp.stack(totals), axis=0)
 
 
 def joined(totals: da.Array, mode: str, axes: tuple[int, ...]) -> da.Array:
@@ -24,6 +30,7 @@ def joined(totals: da.Array, mode: str, axes: tuple[int, ...]) -> da.Array:
     return da.reduction(
         *(totals, join, join, axes),
         keepdims=True,
+        concatenate=False,
         dtype=totals.dtype,
         split_every=FAN_IN,
         name=f"total-{mode}",

@@ -11,7 +11,8 @@ from dask.delayed import delayed
 
 from megarray.arrays import INT64, Array
 from megarray.lazy.batches import batch_cuts, by_batch, image_bytes
-from megarray.lazy.graphs import Graph, Runner, bounded, chunked, is_lazy
+from megarray.lazy.cuts import bounded, chunked, is_lazy
+from megarray.lazy.graphs import Graph, Runner
 from megarray.plans.warp import Source, WarpPlan
 
 
