@@ -23,6 +23,14 @@ def test_far_and_non_finite_coordinates(gpu, rng, border_mode, interp_mode):
     test_warp.test_non_finite_coordinates_give_border_val(gpu, rng, border_mode, interp_mode)
 
 
+@pytest.mark.parametrize("kernels", [True, False])
+def test_a_periodic_border_holds_past_the_exact_integers(gpu, kernels):
+    row, shifts = np.arange(7, dtype="float32").reshape(1, 7, 1), [1e17, -3e19, 1e30, -1e300]
+    with megarray.config_context(kernels=kernels):
+        out = gpu.call("warp_affine", row, list(map(shift, shifts)), (1, 1), "wrap")
+    assert out.ravel().tolist() == [int(s) % 7 for s in shifts]
+
+
 @pytest.mark.parametrize(("border_mode", "interp_mode"), test_warp.MODES)
 def test_extreme_matrices_read_only_the_image(gpu, rng, border_mode, interp_mode):
     mat = rng.choice(EXTREMES, (100, 2, 3))

@@ -8,7 +8,7 @@ import numpy as np
 
 from megarray.arrays import FLOAT64, INT64, Array, beside, cast, empty_beside, namespace
 from megarray.formulas import interpolation
-from megarray.formulas.borders import border_index, is_inside, nearby
+from megarray.formulas.borders import PERIODIC, border_index, is_inside, nearby, period
 from megarray.formulas.rounding import encode
 from megarray.generic.tiling import Constant, budget, extent, tiles
 from megarray.plans.warp import Source, WarpPlan
@@ -32,7 +32,10 @@ def _taps(plan: WarpPlan, coordinate: Array, length: int) -> Taps:
     xp = namespace(coordinate)
     size = xp.full_like(coordinate[:1, :1, :1, :1], length)
     base = interpolation.base_position(xp, coordinate, plan.taps)
-    first = cast(xp, nearby(xp, base, size, plan.border), INT64)
+    near = base
+    if plan.border in PERIODIC and array_api_compat.is_cupy_array(base):
+        near = xp.fmod(base, period(xp, size, plan.border))  # its remainder() is inexact past 2^53
+    first = cast(xp, nearby(xp, near, size, plan.border), INT64)
     positions = [first + (i - interpolation.taps_before(plan.taps)) for i in range(plan.taps)]
     fraction = cast(xp, coordinate - base, plan.real)
     return Taps(
