@@ -33,9 +33,10 @@ struct Patches {
     return [=, *this](uint32 column, const T*& at) {
       uint32 channel = CHANNELS_LAST ? inputs.pop(column) : 0;
       const int x = left + kernel_width.pop(column) * cols.dilation;
-      const int y = top + (CHANNELS_LAST ? int(column) : kernel_height.pop(column)) * rows.dilation;
+      // Unsigned, as an extra column lies below the window, by any multiple of the dilation.
+      const uint32 y = top + (CHANNELS_LAST ? column : kernel_height.pop(column)) * rows.dilation;
       channel = CHANNELS_LAST ? channel : column;
-      at = planes + (channel * channel_step + (uint32(y) * cols.size + x) * pixel_step);
+      at = planes + (channel * channel_step + (y * cols.size + x) * pixel_step);
       return rows.holds(y) && cols.holds(x);
     };
   }

@@ -1,9 +1,9 @@
 // warp_affine. A block makes GROUP channels of a 32 x 32 tile, so that a turned tile's reads stay
-// in the L1 cache. Lanes lie along a row, and each thread walks down WARP_ROWS rows.
+// in the L1 cache. Lanes lie along a row, and each thread walks down THREAD_ROWS rows.
 #include "sampler.cuh"
 
-constexpr int WARP_THREADS = 64;
-constexpr int WARP_ROWS = 16;
+constexpr int TILE_THREADS = 64;
+constexpr int THREAD_ROWS = 16;
 constexpr int INLINE_MATRICES = 32;
 
 // A few host matrices travel with the launch, and need no upload.
@@ -82,7 +82,7 @@ DEVICE void walk_down(int rows, Sample sample, Put put) {
 // Whether a whole warp's pixels need no border. A thread's lie on a line, so its ends decide.
 template <class Sampler>
 DEVICE bool all_inside(const Sampler& sampler, const double (&m)[6], double x, double y) {
-  const double end_x = fma(m[1], WARP_ROWS - 1.0, x), end_y = fma(m[4], WARP_ROWS - 1.0, y);
+  const double end_x = fma(m[1], THREAD_ROWS - 1.0, x), end_y = fma(m[4], THREAD_ROWS - 1.0, y);
   return __all_sync(ALL_LANES, sampler.surrounds(x, y) && sampler.surrounds(end_x, end_y));
 }
 
@@ -114,7 +114,7 @@ DEVICE void sample_column(const Sampler& sampler, const double (&m)[6], double x
 
 template <class In, int TAPS, Border BORDER, int GROUP, bool PACKED_IN, bool PACKED_OUT,
           bool NORMALISES, class Encode>
-__global__ void __launch_bounds__(WARP_THREADS)
+__global__ void __launch_bounds__(TILE_THREADS)
     warp(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
          const Image* __restrict__ images, const double* __restrict__ matrices,
          const InlineMatrices inline_matrices,
@@ -122,12 +122,12 @@ __global__ void __launch_bounds__(WARP_THREADS)
          const Encode encode) {
   using Real = typename Encode::Real;
   using Pixel = Vec<Real, GROUP>;
-  constexpr int BANDS = WARP_THREADS / WARP_LANES;
+  constexpr int BANDS = TILE_THREADS / WARP_LANES;
 
   uint32 k = blockIdx.x;
   const int channel = s.groups.pop(k) * GROUP;
   const int column = s.tiles_across.pop(k) * WARP_LANES + threadIdx.x % WARP_LANES;
-  const int top = (s.tiles_down.pop(k) * BANDS + threadIdx.x / WARP_LANES) * WARP_ROWS;
+  const int top = (s.tiles_down.pop(k) * BANDS + threadIdx.x / WARP_LANES) * THREAD_ROWS;
   if (top >= s.out_height) return;
 
   double m[6];
@@ -145,7 +145,7 @@ __global__ void __launch_bounds__(WARP_THREADS)
   Pixel fill;
 #pragma unroll
   for (int c = 0; c < GROUP; ++c) own[c] = channels[channel + c], fill[c] = own[c].fill;
-  const int rows = min(s.out_height - top, WARP_ROWS), own_rows = column < s.out_width ? rows : 0;
+  const int rows = min(s.out_height - top, THREAD_ROWS), own_rows = column < s.out_width ? rows : 0;
   const uint32 out_row_step = s.out_width * s.out_pixel_step;
   out += int64(k) * (s.channels * s.out_height * s.out_width) + channel * s.out_channel_step;
   out = pinned(out + (top * out_row_step + uint32(column) * s.out_pixel_step));

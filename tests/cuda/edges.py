@@ -211,6 +211,11 @@ def conv_int8(rng, types, format, groups, kernel):
     return convolution(rng, types, format, 32, 8 * groups, groups, kernel, padding=kernel // 2)
 
 
+@edges("cuda.conv.int8", (2**29,))
+def conv_with_a_dilation_that_no_tap_uses(rng, dilation):
+    return convolution(rng, BYTES, "NHWC", 3, 5, 1, 1, padding=1, dilation=dilation)
+
+
 @edges(
     "cuda.conv.direct",
     *[(FLOATS, "NCHW", 1, kernel, height) for kernel, height in [(3, 3), (3, 4), (3, 5), (7, 9)]],

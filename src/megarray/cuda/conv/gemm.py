@@ -1,7 +1,7 @@
 """``conv2d`` as patches times weights."""
 
 from megarray.arrays import Array
-from megarray.cuda.conv.patches import Chunk, chunks, float_patches, is_pointwise, packer
+from megarray.cuda.conv.patches import Chunk, chunks, float_patches, packer
 from megarray.cuda.memory import dense, empty
 from megarray.cuda.products.epilogue import Ending
 from megarray.cuda.products.finish import Target
@@ -42,7 +42,7 @@ def _int8_stage(plan: ConvPlan, ending: Ending, chunk: Chunk) -> tuple[Form, Pro
     sizes = {"g": plan.groups, "m": a.padded_rows, "n": b.padded_rows, "k": a.padded_columns}
     left, right = Layout.dense(sizes, "gmk"), Layout.dense(sizes, "gnk")
     whole_images = len(chunk.windows) == plan.rows.size * plan.cols.size
-    if is_pointwise(plan) and plan.format == "NHWC" and plan.groups == 1 and whole_images:
+    if plan.is_pointwise and plan.format == "NHWC" and plan.groups == 1 and whole_images:
         patches = int8_form(plan.left.dtype, a)
     else:
         patches = packer(plan, plan.left.dtype, chunk, a)

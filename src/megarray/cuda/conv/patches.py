@@ -45,13 +45,6 @@ def _cuts(size: int, most: int, multiple: int) -> list[range]:
     return [range(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def is_pointwise(plan: ConvPlan) -> bool:
-    """Whether the images are their own patches."""
-    return all(
-        (axis.kernel, axis.stride, axis.padding) == (1, 1, 0) for axis in (plan.rows, plan.cols)
-    )
-
-
 def _taps(plan: ConvPlan) -> list[Sweep]:
     """The sweeps. A flipped filter is met by reading each window backwards."""
     return [
@@ -100,7 +93,7 @@ def _columns(plan: ConvPlan, dtype: DType, chunk: Chunk) -> Form:
 def float_patches(plan: ConvPlan, dtype: DType, chunk: Chunk) -> tuple[Form, Layout]:
     """What makes a chunk's patches from its images, and where they then are."""
     sizes = {"i": len(chunk.images), "g": plan.groups, "m": len(chunk.windows), "k": plan.depth}
-    if is_pointwise(plan):
+    if plan.is_pointwise:
         sizes["m"] = plan.rows.size * plan.cols.size
         layout = Layout.dense(sizes, "igkm" if plan.format == "NCHW" else "imgk")
         return lambda images: images, layout.moved(m=chunk.windows.start)

@@ -18,7 +18,7 @@ DEFAULT_ALGORITHM = -1
 MAX_BATCH = 65535
 
 
-class Factor(NamedTuple):
+class Reading(NamedTuple):
     """How cuBLAS reads one operand."""
 
     which: int  # 0 for the left one and 1 for the right
@@ -26,12 +26,12 @@ class Factor(NamedTuple):
     leading: int
 
 
-def _factor(which: int, free: Loop, depth: Loop, is_first: bool) -> Factor:
+def _reading(which: int, free: Loop, depth: Loop, is_first: bool) -> Reading:
     if depth.steps[which] == 1:
         leading, operation = max(free.steps[which], depth.size), TRANSPOSED if is_first else AS_IS
     else:
         leading, operation = max(depth.steps[which], free.size), AS_IS if is_first else TRANSPOSED
-    return Factor(which, operation, narrow(leading))
+    return Reading(which, operation, narrow(leading))
 
 
 def _calls(batch: list[Loop], starts: list[int]) -> tuple[tuple[int, ...], list[tuple[int, Any]]]:
@@ -59,7 +59,7 @@ class Gemm:
         if batch and batch[-1].continues(m):
             m = m._replace(size=batch.pop().size * m.size)
         (first, rows), (second, columns) = ((1, n), (0, m)) if n.steps[2] == 1 else ((0, m), (1, n))
-        self._factors = _factor(first, rows, k, True), _factor(second, columns, k, False)
+        self._readings = _reading(first, rows, k, True), _reading(second, columns, k, False)
         self._sizes = narrow(rows.size), narrow(columns.size), narrow(k.size)
         self._leading = narrow(max(columns.steps[2], rows.size))
         self._steps, self._calls = _calls(batch, [layout.start for layout in layouts])
@@ -70,7 +70,7 @@ class Gemm:
 
     def __call__(self, *arrays: Array) -> None:
         """Takes left, right and out."""
-        cublas, (a, b), (own_type, sum_type) = cupy.cuda.cublas, self._factors, self._types
+        cublas, (a, b), (own_type, sum_type) = cupy.cuda.cublas, self._readings, self._types
         head = cupy.cuda.get_cublas_handle(), a.operation, b.operation, *self._sizes, self._one
         for count, offsets in self._calls:
             at = [x.data.ptr + i * x.dtype.itemsize for x, i in zip(arrays, offsets, strict=True)]
