@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
+import megarray
 from tests.support.kernels import ran
 from tests.support.paths import CudaPath
 
@@ -43,3 +44,13 @@ class Gpu(CudaPath):
             result = call.check(self)
         assert any(name.startswith(kernel) for name in names), names
         return result
+
+
+class HostToGpu(Gpu):
+    """Operands stay in their host memory, which megarray itself has to upload."""
+
+    def put(self, x):
+        return x
+
+    def context(self):
+        return megarray.config_context(device="cuda")

@@ -3,10 +3,11 @@
 from functools import cache
 
 import pytest
-from hypothesis import given
+from hypothesis import given, seed
 from hypothesis import strategies as st
 
 from tests.cuda.edges import EDGES, edge
+from tests.cuda.gpu import HostToGpu
 from tests.support.calls import CASES, FAMILIES, case
 from tests.support.compare import assert_matches, stored
 from tests.support.paths import GenericPath
@@ -40,16 +41,16 @@ def may_be_generic(call):
     return call.op == "matmul" and dtypes != ["float16"] * 2
 
 
-def set_order(gpu, name):
+def set_order(gpu, backwards):
     """Half of all calls run blocks and threads last to first, which shows missing barriers."""
     if gpu.machine:
-        gpu.machine.reversed = len(name) % 2
+        gpu.machine.reversed = backwards
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_common_case(gpu, rehearse, name):
     rehearse(name)
-    set_order(gpu, name)
+    set_order(gpu, len(name) % 2)
     call = case(name)
     gpu.check_kernel(call, "" if may_be_generic(call) else "cuda.")
 
@@ -57,7 +58,7 @@ def test_common_case(gpu, rehearse, name):
 @pytest.mark.parametrize("name", EDGES)
 def test_edge(gpu, rehearse, name):
     rehearse(name)
-    set_order(gpu, name)
+    set_order(gpu, len(name) % 2)
     gpu.check_kernel(edge(name), EDGES[name][0])
 
 
@@ -68,7 +69,15 @@ def test_quantized_products_have_the_bits_of_the_array_api_path(gpu, rehearse, n
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@SETTINGS
-@given(data=st.data())
-def test_random_calls_on_awkward_arrays(gpu, family, data):
-    data.draw(awkward_calls(family)).check(gpu)
+def test_random_calls_on_awkward_arrays(request, gpu, family):
+    """Big-endian, read-only and memory-mapped arrays can only reach a GPU from the host."""
+
+    @seed(request.config.getoption("hypothesis_seed") or 0)
+    @SETTINGS
+    @given(call=awkward_calls(family), from_host=st.booleans(), backwards=st.booleans())
+    def for_each_call(action, call, from_host, backwards):
+        set_order(gpu, backwards)
+        action(HostToGpu(gpu.machine) if from_host else gpu, call)
+
+    for_each_call(lambda path, call: path.rehearse([call]))
+    for_each_call(lambda path, call: call.check(path))

@@ -3,14 +3,17 @@
 MEGARRAY_TEST_EXAMPLES sets the number of cases per family, and `--hypothesis-seed` draws others.
 """
 
+import itertools
 import os
 
 import numpy as np
-from hypothesis import HealthCheck, note, settings
+from hypothesis import HealthCheck, note, reject, settings
 from hypothesis import strategies as st
 
+from tests import reference
 from tests.support.arrays import AWKWARD, awkward
 from tests.support.calls import FAMILIES, Maker
+from tests.support.paths import GenericPath
 
 EXAMPLES = os.environ.get("MEGARRAY_TEST_EXAMPLES")
 SETTINGS = settings(
@@ -22,14 +25,37 @@ SETTINGS = settings(
 )
 
 
+def with_an_empty_axis(family, options, rng, place):
+    """A call whose builder was given 0 for the size that it drew at `place`, if that is valid."""
+    places = itertools.count()
+
+    class Hollow(Maker):
+        def between(self, low, high):
+            return 0 if next(places) == place else super().between(low, high)
+
+    try:
+        with np.errstate(all="ignore"):
+            call = family.build(Hollow(rng, 1, 9), **options)
+            getattr(reference, call.op)(*call.args, **call.kwargs)
+    except (IndexError, ValueError, ZeroDivisionError):  # the builder or the reference gives up
+        reject()
+    try:
+        call.run(GenericPath())
+    except ValueError:  # such as an image without pixels, or the maximum of nothing
+        reject()
+    return call
+
+
 @st.composite
 def calls(draw, name):
-    """Calls of the family `name`, on contiguous arrays."""
+    """Calls of the family `name`, on contiguous arrays, which are now and then empty."""
     family = FAMILIES[name]
     options = {key: draw(st.sampled_from(values)) for key, values in family.options.items()}
     rng = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
     longest = draw(st.sampled_from([24, 3, 9, 40, 1]))
     note(f"{name}: {options}")
+    if draw(st.integers(0, 9)) == 9:
+        return with_an_empty_axis(family, options, rng, draw(st.integers(0, 5)))
     return family.build(Maker(rng, 1, longest), **options)
 
 

@@ -12,6 +12,7 @@ KERNEL_FLAGS = [
     *("-ffp-contract=off", "-fno-exceptions", "-fno-strict-aliasing", "-fstack-reuse=none"),
     *(SANITIZERS, "-fno-sanitize-recover=all", "-fno-sanitize=null,object-size,pointer-overflow"),
 ]
+MOST_TOGETHER = 100  # which bounds the memory that g++ takes
 SHARED = re.compile(r"__shared__ ([^;\[]+) (\w+)((?:\[[^\]]+\])*);")
 
 
@@ -45,10 +46,11 @@ class Compiler:
             self.wanted[code][name] = None
 
     def locate(self, code, name):
-        """Where an instance is. It is built along with all that are wanted of its source."""
+        """Where an instance is. It is built along with others that are wanted of its source."""
         if (code, name) not in self.built:
-            self.want(code, name)
-            self.build(code, list(self.wanted.pop(code)))
+            names = [name, *(other for other in self.wanted.pop(code, ()) if other != name)]
+            self.wanted[code] = dict.fromkeys(names[MOST_TOGETHER:])
+            self.build(code, names[:MOST_TOGETHER])
         return self.built[code, name]
 
     def build(self, code, names):
