@@ -44,7 +44,7 @@ def conv(
 ) -> Contest:
     """The dtype "int8" is quint8 data times per-channel qint8 weights, requantized to quint8.
 
-    "int4" is the same in four bits. The peers have eight for it, and add no quantized residual.
+    "int4" is the same in four bits. The peers compute it in eight.
     """
     quantized, is_narrow = dtype in ("int8", "int4"), dtype == "int4"
     padding = dilation * (kernel // 2) if stride < kernel else 0
@@ -79,7 +79,7 @@ def conv(
     peers = partial(int8_peers if quantized else float_peers, setup, layer)
     tolerance = {"int8": 5e-3, "float16": 1e-2}.get(dtype, 2e-5)
     ours = _our_call(setup, layer, flip, is_narrow)
-    expected = partial(without_kernels, ours) if is_narrow or (quantized and residual) else None
+    expected = partial(without_kernels, ours) if is_narrow else None
     return Contest(ours, peers, work, tolerance, expected)
 
 

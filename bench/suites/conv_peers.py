@@ -131,23 +131,21 @@ def int8_peers(setup: Setup, layer: Layer) -> Iterator[Peer]:
     onednn_weight = when_packed(
         partial(ops.qconv_prepack, weight, scales, *qtype, *geometry, shape)
     )
-    tail: Any = (
-        scales,
-        zeros,
-        bias,
-        *geometry,
-        *out_qtype,
-        None,
-        TORCH_NAMES[layer.activation],
-        [],
-        "",
-    )
+    activation: Any = (TORCH_NAMES[layer.activation], [], "")
+    result = (*geometry, *out_qtype, None)
+    if layer.residual is not None:
+        residual = torch.from_numpy(to_nchw(layer.residual, layer.format))
 
     def onednn(x: Any) -> Any:
-        return ops.qconv2d_pointwise.default(x, *qtype, onednn_weight(), *tail)
+        product = (x, *qtype, onednn_weight(), scales, zeros)
+        if layer.residual is None:
+            return ops.qconv2d_pointwise.default(*product, bias, *result, *activation)
+        total = residual.clone(memory_format=torch.channels_last)  # which it overwrites
+        fused_sum = (*qtype, "sum", 1.0, *activation)
+        return ops.qconv2d_pointwise.binary(*product, total, bias, *result, *fused_sum)
 
     yield torch_peer("torch onednn", setup, layer.x, layer.format, onednn)
-    if layer.format != "NHWC":
+    if layer.format != "NHWC" or layer.residual is not None:
         return
     with warnings.catch_warnings(action="ignore"):  # quantized tensors are deprecated, but fast
         levels = torch._make_per_channel_quantized_tensor(weight, scales.double(), zeros, 0)

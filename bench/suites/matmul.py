@@ -56,11 +56,28 @@ def _quantized_peers(setup: Setup, a: Array, b: Array, packed: bool) -> Iterator
     yield from graph.peers(setup)
 
 
-def _pack(a: Array, b: Array, format: str) -> tuple[Array, Array]:
-    p = 8 if format == "MK8" else 4
-    blocks = a.reshape(len(a) // p, p, -1, p)
-    a = blocks.transpose((0, 2, 1, 3) if format == "MK4_DOT" else (0, 2, 3, 1))
-    return a.copy(), b.reshape(len(b) // p, p, -1).transpose(0, 2, 1).copy()
+def _left_axes(format: str) -> tuple[int, ...]:
+    """From (block of rows, row, block of columns, column) to the order of ``format``."""
+    return (0, 2, 1, 3) if format == "MK4_DOT" else (0, 2, 3, 1)
+
+
+def _in_packs(x: Array, pack: int) -> Array:
+    """A right operand or a result, as the MK formats hold it."""
+    return np.ascontiguousarray(x.reshape(len(x) // pack, pack, -1).transpose(0, 2, 1))
+
+
+def _format_peers(setup: Setup, a: Array, b: Array, format: str) -> Iterator[Peer]:
+    """Peers have no packed formats, so they unpack into plain matrices and pack their result."""
+    blocks, rows = a.transpose(np.argsort(_left_axes(format))), b.transpose(0, 2, 1)
+    plain_a, plain_b = blocks.copy(), rows.copy()
+
+    def run(peer: Peer) -> Array:
+        plain_a[...], plain_b[...] = blocks, rows
+        return _in_packs(np.asarray(peer.run()), b.shape[-1])
+
+    right = plain_b.reshape(-1, b.shape[1])
+    for peer in _peers(setup, plain_a.reshape(-1, len(right)), right, packed=False):
+        yield Peer(peer.name, partial(run, peer))
 
 
 @case
@@ -76,10 +93,7 @@ def matmul(
     packed: bool = False,
     quantized: bool = False,
 ) -> Contest:
-    """``other`` is the right operand's dtype, if it differs; ``transpose`` holds "a" and "b".
-
-    Peers have no packed formats, so they get the same matrices unpacked.
-    """
+    """``other`` is the right operand's dtype, if it differs; ``transpose`` holds "a" and "b"."""
     m, k, n = size
     stack = (batch,) if batch else ()
     other = other or dtype
@@ -95,13 +109,11 @@ def matmul(
     our_b, b = operand("b", k, n, other, 63 if other.endswith("int8") else None)
     options: dict[str, Any] = {f"transpose_{name}": True for name in transpose}
     peers = partial(_quantized_peers if quantized else _peers, setup, a, b, packed)
-    expected = None
     if format != "default":
-        options["format"] = format
-        our_a, our_b = _pack(a, b, format)
-
-        def expected() -> Array:
-            return _through_blas(a, b, False).run().reshape(len(our_a), -1, n).transpose(0, 2, 1)
+        options["format"], pack = format, 8 if format == "MK8" else 4
+        our_a = setup.store(a.reshape(m // pack, pack, -1, pack).transpose(_left_axes(format)))
+        our_b = setup.store(_in_packs(b, pack))
+        peers = partial(_format_peers, setup, our_a, our_b, format)
 
     our_a, our_b = setup.give(our_a), setup.give(our_b)
     if quantized:
@@ -116,7 +128,7 @@ def matmul(
     )
     tolerance = {"float16": 5e-3, "float32": 2e-5, "float64": 1e-12}.get(dtype, 0)
     ours = partial(megarray.matmul, our_a, megarray.prepack(our_b) if packed else our_b, **options)
-    return Contest(ours, peers, work, tolerance, expected)
+    return Contest(ours, peers, work, tolerance)
 
 
 def draw_case(draw: Draw) -> Case:

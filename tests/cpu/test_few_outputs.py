@@ -30,10 +30,12 @@ def test_dots_take_any_window_on_any_type(rng, types):
         kernel, stride, dilation = (tuple(rng.integers(1, 4, 2).tolist()) for _ in range(3))
         padding, format = tuple(rng.integers(0, 2, 2).tolist()), ("NHWC", "NCHW")[turn % 3 == 2]
         size = [d * (k - 1) + rng.integers(1, 15) for k, d in zip(kernel, dilation, strict=True)]
-        shape = (rng.integers(1, 4), rng.choice([1, 7, 16, 33, 64, 70]), *size)
-        operands = layer(rng, format, shape, rng.choice([3, 7, 19]), kernel, types)
+        groups = 3 if turn % 4 == 3 else 1
+        shape = (rng.integers(1, 4), groups * rng.choice([1, 7, 16, 33, 64, 70]), *size)
+        operands = layer(rng, format, shape, groups * rng.choice([3, 7, 19]), kernel, types, groups)
         mode = rng.choice(["cross_correlation", "convolution"]).item()
-        check("conv2d", "dots", *operands, None, stride, padding, dilation, 1, mode, format=format)
+        options = (None, stride, padding, dilation, groups, mode)
+        check("conv2d", "dots", *operands, *options, format=format)
 
 
 @pytest.mark.parametrize("outputs", range(1, 7))

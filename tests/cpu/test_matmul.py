@@ -34,7 +34,7 @@ ALGORITHMS = {
     "gemm": (range(1, 27), [False, True]),
     "dots": (range(1, 10), [False, True]),
     "rows": (range(1, 5), [False]),
-    "tiles": (range(1, 19), [False]),
+    "tiles": (range(1, 19), [False, False, True]),
 }
 every_type = pytest.mark.parametrize("types", TYPES, ids="-".join)
 has_masks = pytest.mark.skipif(

@@ -94,6 +94,7 @@ class Store:
         self._residual = array(RESIDUAL, epilogue.residual)
         self._channel_scales = array(SCALES, real if ending.channel_scales else None)
         self._scales = Scales(*(call.number(f"scale_{name}", real) for name in Scales._fields))
+        self._zero_level = xp.astype(call.integer("zero_level"), INT32)
         self._flag = lambda which: call.array(FLAGS, xp.uint8).store(which, 1)
         if ending.checks_bias and self._bias is not None:
             self._check_bias(self._bias, *call.integers("bias_count bias_room"))
@@ -106,6 +107,13 @@ class Store:
             levels = xp.astype(bias.load(first, lanes, count=count - first), signed)
             with xp.when(xp.any((levels > room) | (levels < -room)), likely=False):
                 self._flag(BIAS_TOO_LARGE)
+
+    def prefetch(self, at: Value, level: int = 1) -> None:
+        """Ask for the lines that storing element ``at`` will read and write."""
+        self.out.prefetch(at, write=level == 1, level=level)
+        for array in self._residual, self._bias if self._ending.epilogue.full_bias else None:
+            if array is not None:
+                array.prefetch(at, level=level)
 
     def channels(
         self, first: Value | int, lanes: int | None = None, count: Value | int | None = None
@@ -169,7 +177,7 @@ class Store:
         value = xp.where(value > low, value, low)
         value = xp.where(value < high, value, high)
         value = before_truncation(xp, value, encoding.rounding, signed=not is_relu)
-        return xp.astype(xp.astype(value, INT32) + xp.astype(zero, INT32), encoding.dtype)
+        return xp.astype(xp.astype(value, INT32) + self._zero_level, encoding.dtype)
 
 
 def _quotient(xp: Lanes, value: Value, divisor: Value) -> Value:
@@ -187,6 +195,7 @@ def _numbers(plan: ProductPlan) -> dict[str, Any]:
     scales = Scales.of(plan)._asdict()
     numbers = {f"scale_{name}": 1.0 if isinstance(x, tuple) else x for name, x in scales.items()}
     room = max(0, np.iinfo(INT32).max - plan.largest_sum)
+    numbers["zero_level"] = int(scales["out_zero"])
     return {**numbers, "bias_room": room, "bias_count": getattr(plan, "out_channels", 0)}
 
 

@@ -196,9 +196,16 @@ def _indices(mat_idx: Any, images: int) -> Array:
 
 def _relaid(name: str, images: Array, source: str, target: str, device: Any) -> Array:
     """Change the layout of a batch, or of one image without the batch axis."""
-    if np.ndim(images) != len(LAYOUTS[source][0]) - 1:
+    images = as_operand(OP, "inp", images)
+    shape = np.shape(images)
+    # Four channels lie alike in NHWC and NHWCD4.
+    if source == "NHWCD4" and len(shape) in (4, 5) and (shape[-3], shape[-1]) == (1, 4):
+        return mapped(images, lambda x: x[..., 0, :, :], "first pack")
+    if target == "NHWCD4" and shape[-1] == 4:
+        return mapped(images, lambda x: x[..., None, :, :], None)
+    if len(shape) != len(LAYOUTS[source][0]) - 1:
         return relaid(OP, name, images, source, target, device)
-    batch = mapped(as_operand(OP, "inp", images), lambda x: x[None, ...], None)
+    batch = mapped(images, lambda x: x[None, ...], None)
     return mapped(relaid(OP, name, batch, source, target, device), lambda x: x[0, ...], None)
 
 

@@ -15,10 +15,10 @@ Algorithm = Callable[[ConvPlan, int], Kernel | None]
 
 def _has_many_inputs(plan: ConvPlan) -> bool:
     """Whether lanes are better spent on input channels than on pixels."""
-    size = current_target().vector_bytes
+    size, inputs = current_target().vector_bytes, plan.in_channels // plan.groups
     if plan.format == "NCHW":
-        return plan.in_channels * FLOAT32.itemsize >= 2 * size
-    return plan.in_channels * plan.left.dtype.itemsize >= size
+        return inputs * FLOAT32.itemsize >= 2 * size
+    return inputs * plan.left.dtype.itemsize >= size
 
 
 def _suits_dots(plan: ConvPlan) -> bool:

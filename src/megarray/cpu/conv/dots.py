@@ -1,4 +1,4 @@
-"""Dense NHWC layers with few outputs, as dot products: a register's lanes are input channels."""
+"""NHWC layers with few outputs to a group, as dot products whose lanes are input channels."""
 
 import math
 from collections.abc import Callable
@@ -39,9 +39,9 @@ class Tile(NamedTuple):
     has_all_outputs: bool
 
     @staticmethod
-    def of(outputs: int) -> "Tile":
-        registers = current_target().registers
-        across = even_part(outputs, 4 if registers > 16 else 3)
+    def of(plan: ConvPlan) -> "Tile":
+        registers, outputs = current_target().registers, plan.out_channels
+        across = even_part(outputs // plan.groups, 4 if registers > 16 else 3)
         pixels = min(MAX_PIXELS, (registers - across - 2) // across)
         return Tile(pixels, across, across == outputs)
 
@@ -65,25 +65,31 @@ def _dots(
     return [total.value for sums in totals for total in sums]
 
 
-def _sum_block(
-    xp: Lanes, call: Call, arithmetic: Arithmetic, tile: Tile, source: Pointer, count: Value
+def _sum_group(
+    xp: Lanes,
+    call: Call,
+    arithmetic: Arithmetic,
+    tile: Tile,
+    source: Pointer,
+    group: Value,
+    count: Value,
 ) -> None:
-    """Fill the buffer of sums for ``count`` pixels, in the order of the result."""
+    """Write one group's sums for ``count`` pixels to their buffer, in the order of the result."""
     n, sums = Numbers(call), buffer(xp, call, "sums").view(arithmetic.lane)
     offsets, weights = buffer(xp, call, "patches").view(INT64), call.array(FILTERS, arithmetic.lane)
-    outputs, filter_words = n.outputs, n.runs * n.run_words
-    with xp.loop(0, count, tile.pixels) as first, xp.loop(0, outputs, tile.outputs) as column:
+    outputs, filter_words, width = n.outputs, n.runs * n.run_words, tile.outputs
+    start, stop = group * n.group_outputs, (group + 1) * n.group_outputs
+    with xp.loop(0, count, tile.pixels) as first, xp.loop(start, stop, width) as column:
         pixels = (xp.minimum(first + i, count - 1) for i in range(tile.pixels))
         patches = [opaque(source + offsets.load(pixel)) for pixel in pixels]
-        channel = xp.minimum(column, outputs - tile.outputs)
-        filters = [opaque(weights + (channel + j) * filter_words) for j in range(tile.outputs)]
-        totals, place = lane_sums(_dots(xp, call, arithmetic, patches, filters)), first * outputs
+        channel = xp.minimum(column, stop - width)
+        filters = [opaque(weights + (channel + j) * filter_words) for j in range(width)]
+        totals = lane_sums(_dots(xp, call, arithmetic, patches, filters))
         if tile.has_all_outputs:
-            sums.store(place, totals)
-        for i in () if tile.has_all_outputs else range(tile.pixels):
-            sums.store(
-                place + i * outputs + channel, totals[i * tile.outputs : (i + 1) * tile.outputs]
-            )
+            sums.store(first * outputs, totals)
+        else:
+            for i in range(tile.pixels):
+                sums.store((first + i) * outputs + channel, totals[i * width : (i + 1) * width])
 
 
 def _write_block(
@@ -108,7 +114,9 @@ def convolve(xp: Lanes, call: Call, ending: Ending, arithmetic: Arithmetic, tile
     with call.tasks() as task:
         images, rows, cols = block = spans(xp, call, task, 3)
         count = images.count * rows.count * cols.count
-        _sum_block(xp, call, arithmetic, tile, blocks.open(task, xp.index(0), block), count)
+        source = blocks.open(task, xp.index(0), block)
+        with xp.loop(0, n.groups) as group:
+            _sum_group(xp, call, arithmetic, tile, source + group * n.group_step, group, count)
         pixel = images.start * n.out_pixels + rows.start * n.out_cols + cols.start
         _write_block(xp, call, arithmetic, store, pixel * n.outputs, count * n.outputs)
 
@@ -123,11 +131,11 @@ def _arithmetic(plan: ConvPlan) -> Arithmetic:
 def cost(plan: ConvPlan) -> float:
     """The time for one output pixel, in the units of ``gemm.cost``. Infinite if it cannot run."""
     arithmetic, run = _arithmetic(plan), images_of(plan).run()
-    if plan.format != "NHWC" or plan.groups > 1 or arithmetic.limbs > 1:
+    if plan.format != "NHWC" or arithmetic.limbs > 1:
         return math.inf
-    tile, size = Tile.of(plan.out_channels), current_target().vector_bytes
+    tile, size = Tile.of(plan), current_target().vector_bytes
     vectors = plan.depth // run * ceil_div(run * arithmetic.left.itemsize, size)
-    passes = ceil_div(plan.out_channels, tile.outputs)
+    passes = plan.groups * ceil_div(plan.out_channels // plan.groups, tile.outputs)
     each_pass = vectors * (tile.outputs + 0.8) + 4 * tile.outputs
     return passes * each_pass if vectors <= MAX_VECTORS else math.inf
 
@@ -156,7 +164,7 @@ def _packer(
 def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
     """For a plan with a finite ``cost``."""
     arithmetic, images, outputs = _arithmetic(plan), images_of(plan), plan.out_channels
-    run, tile, size = images.run(), Tile.of(outputs), arithmetic.lane.itemsize
+    run, tile, size = images.run(), Tile.of(plan), arithmetic.lane.itemsize
     tasks = TASKS_PER_THREAD * (threads - 1) + 1
     left = Patches(images, plan.left, arithmetic, plan.out_pixels // tasks)
     block_pixels = math.prod(left.block) + 2 * MAX_PIXELS
@@ -173,6 +181,8 @@ def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
         "runs": plan.depth // run,
         "run_words": ceil_div(run, arithmetic.word),
         "outputs": outputs,
+        "groups": plan.groups,
+        "group_outputs": outputs // plan.groups,
         "out_pixels": plan.out_pixels // plan.batch,
         "out_cols": images.cols.outputs,
         "nanoseconds": int(plan.out_pixels * cost(plan) / 6),

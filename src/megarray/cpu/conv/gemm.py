@@ -40,12 +40,12 @@ def in_whole_words(plan: ConvPlan, run: int, word: int) -> Callable[[Array], Arr
 
 
 def cost(plan: ConvPlan) -> float:
-    """The time for one output pixel of a dense layer, in multiply-adds of a register."""
+    """The time for one output pixel, in multiply-adds of a register."""
     arithmetic, size = arithmetic_of(plan), current_target().vector_bytes
-    registers = ceil_div(plan.out_channels * arithmetic.total.itemsize, size)
+    registers = ceil_div(plan.out_channels // plan.groups * arithmetic.total.itemsize, size)
     each_word = 0.85 * registers + 0.2  # a lone register waits for its loads
     staged = plan.in_channels * arithmetic.left.itemsize / size * (plan.format == "NCHW")
-    return plan.depth / arithmetic.word * each_word + 12 * registers + 3 * staged
+    return plan.groups * (plan.depth / arithmetic.word * each_word + 12 * registers) + 3 * staged
 
 
 def prepare(plan: ConvPlan, threads: int) -> Kernel | None:

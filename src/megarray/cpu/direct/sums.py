@@ -30,7 +30,7 @@ class Sums:
         self.xp, self.call, self.method = xp, call, method
         self.lanes, self.store = xp.lanes(method.words.dtype), Store(xp, call, ending)
         self.zero = xp.constant(0, method.words.dtype, self.lanes)
-        self.weights = call.array(WEIGHTS, self.zero.dtype)
+        self.weights = call.array(WEIGHTS, self.zero.dtype).aligned()
         self.pitch = call.integer("weight_pitch")
         width, pixel, dilation = call.integers("out_width out_pixel row_dilation")
         self.out_step, self.prefetches = width * pixel * dilation, call.integer("prefetches") == 1
@@ -73,7 +73,7 @@ class Streamed(Sums):
                 variable.value = value
             at = out.first + row * self.out_step
             with xp.when(self.prefetches, likely=False):
-                self.store.out.prefetch(at + ahead, write=True)
+                self.store.prefetch(at + ahead)
             self.store(at, total, channels, count)
 
 

@@ -1,8 +1,8 @@
 """Weights packed for direct convolution.
 
-A packed weight is lines of words, one word for each output channel. There is a line for each
-(input, word of a filter's column, column). After them comes one with the value that integer sums
-start from, which cancels the image's zero point.
+A packed weight is lines of words, one word for each output channel, from its first cache line on.
+There is a line for each (input, word of a filter's column, column). After them comes one with the
+value that integer sums start from, which cancels the image's zero point.
 """
 
 from collections.abc import Callable, Hashable
@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from megarray.arrays import INT32, Array, DType
-from megarray.cpu.buffers import aligned_empty
+from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.direct.method import Sizes
 from megarray.cpu.direct.words import Words
 from megarray.cpu.simd import Call, Lanes, Value, traced_quickly
@@ -23,18 +23,16 @@ FILTERS, PACKED, CHANNELS, ZEROS = range(4)
 @traced_quickly
 def _pack(xp: Lanes, call: Call, words: Words, dtype: DType) -> None:
     """The filters have axes (output, input, row, column)."""
-    filters, packed = call.array(FILTERS, dtype), call.array(PACKED, words.dtype)
+    filters, packed = call.array(FILTERS, dtype), call.array(PACKED, words.dtype).aligned()
     channels, zeros = call.array(CHANNELS, xp.int64), call.array(ZEROS, INT32)
     inputs, height, width = (call.extent(FILTERS, axis) for axis in (1, 2, 3))
     strides = [call.stride(FILTERS, axis) for axis in range(4)]
-    pitch, image_zero = call.extent(PACKED, 1), call.integer("image_zero")
+    pitch, image_zero = call.integers("pitch image_zero")
     bits = 32 // words.levels
     with call.tasks(), xp.loop(0, call.extent(CHANNELS, 0)) as place:
         channel, out = channels.load(place), xp.variable(packed + place)
-        first, zero = (
-            filters.skip(channel * strides[0]),
-            xp.astype(zeros.load(channel), words.dtype),
-        )
+        first = filters.skip(channel * strides[0])
+        zero = xp.astype(zeros.load(channel), words.dtype)
         total = xp.variable(xp.constant(0, words.dtype))
 
         def level(c: Value, i: Value, j: Value) -> Value:
@@ -65,12 +63,22 @@ def packer(
     zeros = np.full(plan.out_channels, plan.right.zero_point, INT32)
     shape = (plan.out_channels, -1, plan.rows.kernel, plan.cols.kernel)
     launch = _pack(words, plan.right.dtype).bind(
-        tasks=1, nanoseconds=plan.depth * len(channels), threads=1, image_zero=image_zero
+        tasks=1,
+        nanoseconds=plan.depth * len(channels),
+        threads=1,
+        pitch=pitch,
+        image_zero=image_zero,
     )
 
+    size = (sizes.lines + 1) * pitch + CACHE_LINE // words.dtype.itemsize
+    is_in_order = plan.format == "NCHW" and not plan.flip
+
     def pack(weight: Array) -> Array:
-        packed = aligned_empty((sizes.lines + 1, pitch), words.dtype)
-        launch(plan.filters(np, weight).reshape(shape), packed, channels, zeros)
+        packed = np.empty(size, words.dtype)
+        filters = (
+            weight if is_in_order and weight.ndim == 4 else plan.filters(np, weight).reshape(shape)
+        )
+        launch(filters, packed, channels, zeros)
         return packed
 
     return ("direct", plan.format, plan.flip, words, image_zero, len(channels)), pack

@@ -71,7 +71,7 @@ def multiply(
         totals = [[xp.variable(value) for value in initial] for _ in starts]
         with xp.loop(0, words) as k:
             offset, rights = word_offsets.view(INT64).load(k), panel_row(body + k * pitch)
-            for _ in range(prefetches):
+            for _ in range(prefetches if registers > 1 else 0):  # one register is short of loads
                 prefetched.value.prefetch(level=2)
                 prefetched.value += ahead_step
             for start, row in zip(starts, totals, strict=True):

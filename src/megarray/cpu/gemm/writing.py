@@ -38,21 +38,22 @@ def _write_pixels(
     xp: Lanes, n: Numbers, store: Store, panel: Panel, sums: Pointer, pixel: Value, count: Value
 ) -> None:
     lanes, step = xp.lanes(sums.dtype), n.out_channels
-    next_rows = store.out + count * step  # their lines arrive while they are multiplied
+    next_rows = count * step  # their lines arrive while they are multiplied
 
     def write_columns(column: Value, width: int, present: Value | None) -> None:
         channels = store.channels(panel.channel + column, width, present)
         at, row = xp.variable(pixel * step + panel.channel + column), xp.variable(sums + column)
         with xp.loop(0, count):
             for line in range(0, width, CACHE_LINE // store.out.dtype.itemsize):
-                next_rows.prefetch(at.value + line, level=2)
+                store.prefetch(at.value + next_rows + line, level=2)
             store(at.value, row.value.load(0, width), channels, present)
             at.value, row.value = at.value + step, row.value.skip(panel.pitch)
 
     # Two registers at a time hide each other's latency.
-    whole = panel.columns // (2 * lanes) * (2 * lanes)
+    masks = xp.target.masks(1)
+    whole = (panel.columns + (lanes - 1) * masks) // (2 * lanes) * (2 * lanes)
     with xp.loop(0, whole, 2 * lanes) as column:
-        write_columns(column, 2 * lanes, None)
+        write_columns(column, 2 * lanes, panel.columns - column if masks else None)
     with xp.loop(whole, panel.columns, lanes) as column:
         write_columns(column, lanes, panel.columns - column)
 
@@ -76,6 +77,6 @@ def _write_planes(
                 channels = store.channels(channel)
                 first = (image * n.out_channels + channel) * pixels + inside
                 for x, present in runs.vectors(xp, length, lanes):
-                    store.out.prefetch(first + x + length, level=2)
+                    store.prefetch(first + x + length, level=2)
                     store(first + x, turned.load(i * stride + x, lanes), channels, present)
         done.value += length

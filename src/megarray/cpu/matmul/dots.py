@@ -2,15 +2,13 @@
 
 from megarray.arrays import Array
 from megarray.cpu import runs
-from megarray.cpu.contiguous import contiguous
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.pairing import Pairing
-from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner
+from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner, turned
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced
 from megarray.cpu.simd.shuffles import lane_sums
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
-from megarray.prepacked import derived
 
 SIDE = 4
 
@@ -60,10 +58,6 @@ def dot_lines(
                 _tile(xp, store, part, part.rows_from(row, height), across)
 
 
-def _turned(x: Array) -> Array:
-    return contiguous(x.mT)
-
-
 def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
     """An operand that is not stored along the depth is copied, so it should be the small one."""
     operands, square = Operands.of(plan), current_target().registers // 8
@@ -73,7 +67,7 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
     turns_right = not plan.transpose_right and min(plan.n, plan.depth) > 1
 
     def run(left: Array, right: Array) -> Array:
-        left = _turned(left) if plan.transpose_left else left
-        return dot(left, derived(right, "turned", _turned) if turns_right else right)
+        left = turned(left) if plan.transpose_left else left
+        return dot(left, turned(right) if turns_right else right)
 
     return Kernel("cpu.matmul.dots", run)

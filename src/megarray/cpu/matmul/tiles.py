@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.arithmetic import panel_registers
 from megarray.cpu.gemm.microkernel import each_tile, tile_heights
 from megarray.cpu.gemm.pairing import Pairing
-from megarray.cpu.matmul.unpacked import TASK_PRODUCTS, Operands, Part, cut, parts, runner
+from megarray.cpu.matmul.unpacked import TASK_PRODUCTS, Operands, Part, cut, parts, runner, turned
 from megarray.cpu.simd import Call, Lanes, Value, current_target, traced_quickly
 from megarray.cpu.simd.opaque import opaque
 from megarray.plans.base import Kernel
@@ -23,7 +24,8 @@ class Method(NamedTuple):
 
     widths: tuple[int, ...]  # the registers across a panel, then across any narrower last one
     narrow: bool  # a row does not fill one register
-    prefetches: bool
+    long_rows: bool  # the next panel of the result is prefetched
+    few_rows: bool  # and so is that of the right operand
 
 
 class Panel:
@@ -40,7 +42,7 @@ class Panel:
 
     def _levels(self, k: Value) -> list[Value]:
         part, lanes, row = self.part, self.lanes, self.part.right + k * self.part.n
-        for column in self.columns if self.method.prefetches else []:
+        for column in self.columns if self.method.few_rows else []:
             row.prefetch(column + len(self.columns) * lanes, level=2)
         return [
             part.operands.level(self.xp, row.load(column, lanes, count=self.count), zero)
@@ -70,9 +72,10 @@ class Panel:
         """Multiply so many rows from ``top`` by the panel, and store the results."""
         xp, part, lanes, width = self.xp, self.part, self.lanes, len(self.columns)
         rows = part.rows_from(top, height)
-        for start in (store.out + (part.out + row * part.n) for row in rows):
-            for column in self.columns:
-                start.prefetch(column, write=True)
+        ahead = width * lanes if self.method.long_rows else 0
+        for start in (part.out + row * part.n + ahead for row in rows):
+            for column in self.columns[:: CACHE_LINE // xp.target.vector_bytes]:
+                store.prefetch(start + column)
         totals = self._sums(rows)
         if store.is_plain:
             for row, sums in zip(rows, totals, strict=True):
@@ -104,15 +107,18 @@ def multiply_tiles(
 
 
 def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
-    """For a right operand that is not transposed."""
+    """A right operand that is transposed is copied, so it should be small."""
     operands, target = Operands.of(plan), current_target()
     lanes, widest = target.vector_bytes // operands.lane.itemsize, panel_registers(target)
     whole, rest = divmod(ceil_div(plan.n, lanes), widest)
     method = Method(
         widths=(widest,) * bool(whole) + (rest,) * bool(rest),
         narrow=plan.n < lanes,
-        prefetches=plan.n > LONG_ROW and plan.m <= MEMORY_BOUND_ROWS,
+        long_rows=plan.n > LONG_ROW,
+        few_rows=plan.n > LONG_ROW and plan.m <= MEMORY_BOUND_ROWS,
     )
     box = cut(plan, pairing, threads, max(1, TASK_PRODUCTS // (plan.depth * plan.m)))
     run = runner(plan, pairing, threads, lambda e: multiply_tiles(e, operands, method), box)
+    if plan.transpose_right:
+        return Kernel("cpu.matmul.tiles", lambda left, right: run(left, turned(right)))
     return Kernel("cpu.matmul.tiles", run)

@@ -116,7 +116,8 @@ class Part:
 def parts(xp: Lanes, call: Call, operands: Operands) -> Iterator[Part]:
     """Loop over the products of all tasks."""
     n, part = Numbers(call), Part(xp, call, operands)
-    left, right = call.array(LEFT, operands.left), call.array(RIGHT, operands.right)
+    left = call.array(LEFT, operands.left).readable(n.left_size)
+    right = call.array(RIGHT, operands.right).readable(n.right_size)
     sizes = (part.m * part.depth, part.depth * part.n, part.m * part.n)
     steps = (n.inner_left * sizes[0], n.inner_right * sizes[1], sizes[2])
     with call.tasks() as task:
@@ -143,6 +144,11 @@ def cut(plan: MatmulPlan, pairing: Pairing, threads: int, columns: int) -> list[
     return [*box[:2], round_up(box[2], WHOLE_TILES), columns]
 
 
+def turned(x: Array | Prepacked) -> Array:
+    """The transposes of an operand's matrices."""
+    return derived(x, "turned", lambda values: contiguous(values.mT))
+
+
 def runner(
     plan: MatmulPlan,
     pairing: Pairing,
@@ -158,6 +164,8 @@ def runner(
         "m": m,
         "n": n,
         "depth": depth,
+        "left_size": math.prod(plan.left_batch) * m * depth,
+        "right_size": math.prod(plan.right_batch) * depth * n,
         "left_row": 1 if plan.transpose_left else depth,
         "left_step": m if plan.transpose_left else 1,
         "left_zero": plan.left.shared_zero_point,

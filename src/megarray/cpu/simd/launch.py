@@ -83,8 +83,7 @@ class Call:
     def scratch(self, dtype: DType) -> Pointer:
         """This thread's ``scratch`` bytes, aligned. They hold nothing before ``tasks`` begins."""
         start = self._scratch.skip(object.__basicsize__).follow(ARRAY_DATA, dtype)
-        offset = self.thread * self._job.load(JOB_SCRATCH_BYTES)
-        return start.skip((-start.address & (CACHE_LINE - 1)) + offset)
+        return start.aligned().skip(self.thread * self._job.load(JOB_SCRATCH_BYTES))
 
     @contextmanager
     def tasks(self) -> Iterator[Value]:

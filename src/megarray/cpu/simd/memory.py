@@ -5,34 +5,43 @@ from typing import Any
 from llvmlite import ir
 
 from megarray.arrays import INT32, INT64, DType
+from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd.values import ADDRESS, BOOL, Value, ir_type, mangled
 
 
 class Pointer:
     """The address of elements of ``dtype``. ``pointer + n`` is n elements on."""
 
-    __slots__ = ("dtype", "ir", "xp")
+    __slots__ = ("dtype", "end", "ir", "xp")
 
-    def __init__(self, xp: Any, address: ir.Value, dtype: DType) -> None:
-        self.xp, self.ir, self.dtype = xp, address, dtype
+    def __init__(self, xp: Any, address: ir.Value, dtype: DType, end: Value | None = None) -> None:
+        self.xp, self.ir, self.dtype, self.end = xp, address, dtype, end
+
+    def readable(self, count: Value) -> "Pointer":
+        """This pointer, from which ``count`` elements may be read, wanted or not."""
+        return Pointer(self.xp, self.ir, self.dtype, (self + count).address)
 
     def __add__(self, offset: Value | int) -> "Pointer":
         if isinstance(offset, int) and not offset:
             return self
         index = self.xp.index(offset).ir
         address = self.xp.builder.gep(self.ir, [index], source_etype=ir_type(self.dtype))
-        return Pointer(self.xp, address, self.dtype)
+        return Pointer(self.xp, address, self.dtype, self.end)
 
     def __sub__(self, offset: Value | int) -> "Pointer":
         return self + -offset
 
     def view(self, dtype: DType) -> "Pointer":
         """The same address, for elements of ``dtype``."""
-        return Pointer(self.xp, self.ir, dtype)
+        return Pointer(self.xp, self.ir, dtype, self.end)
 
     def skip(self, nbytes: Value | int) -> "Pointer":
         """This pointer ``nbytes`` on, as NumPy's strides count."""
         return (self.view(self.xp.uint8) + nbytes).view(self.dtype)
+
+    def aligned(self) -> "Pointer":
+        """The first address from here that starts a cache line."""
+        return self.skip(-self.address & (CACHE_LINE - 1))
 
     def follow(self, offset: Value | int, dtype: DType) -> "Pointer":
         """The pointer to ``dtype`` that is stored at ``offset``."""
@@ -55,7 +64,8 @@ class Pointer:
         """One element, or a vector of ``lanes``.
 
         With ``count``, only lanes from ``start`` up to ``count`` (both of any size or sign) are
-        read, and the others hold ``fill``. That is slow where the target has no masked loads.
+        read, and the others hold ``fill``. That is slow where the target has no masked loads,
+        unless the others are known to be ``readable``.
         """
         xp, at, kind = self.xp, self + offset, ir_type(self.dtype, lanes)
         if count is None or lanes is None:
@@ -64,9 +74,12 @@ class Pointer:
         if xp.target.masks(self.dtype.itemsize):
             return at.load_where(xp.lanes_between(start, count, lanes), rest)
         result = xp.variable(rest)
-        with xp.branch((xp.index(start) <= 0) & (xp.index(count) >= lanes)) as (whole, part):
+        fits = xp.index(count) >= lanes if at.end is None else (at + lanes).address <= at.end
+        with xp.branch((xp.index(start) <= 0) & fits) as (whole, part):
             with whole:
                 result.value = at.load(0, lanes)
+                if at.end is not None:
+                    result.value = xp.where(xp.lanes_between(0, count, lanes), result.value, rest)
             with part:
                 staging = xp.stack(self.dtype, lanes)
                 staging.store(0, rest)
