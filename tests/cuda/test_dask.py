@@ -9,6 +9,7 @@ import pytest
 import megarray
 from tests.ecosystem.dask_path import DaskPath, da, dask
 from tests.support.calls import CASES, case, cases_of
+from tests.support.calls.warp import shift
 from tests.support.compare import assert_matches
 
 QUICK = cases_of(1)
@@ -49,3 +50,16 @@ def test_totals_are_joined_on_the_gpu_that_made_them(emulated, op, count, expect
     total = result.to_delayed().item().compute(scheduler="synchronous")
     assert total.device.id == 1
     assert_matches(total, np.array(expected))
+
+
+@pytest.mark.parametrize("plain", [0, 1])
+def test_a_plain_gpu_array_meets_gpu_chunks(gpu, plain):
+    operands = [GpuChunks().upload(np.eye(4)) for _ in range(2)]
+    operands[plain] = gpu.upload(2 * np.eye(4))
+    assert_matches(GpuChunks().get(megarray.matmul(*operands)), 2 * np.eye(4))
+
+
+def test_lazy_matrices_leave_an_image_on_its_gpu(gpu):
+    image, matrices = np.arange(16.0).reshape(4, 4), da.from_array(np.array([shift(0)] * 2), 1)
+    result = megarray.warp_affine(gpu.upload(image), matrices, 4)
+    assert_matches(GpuChunks().get(result), np.stack([image] * 2))

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_dask_array
+from array_api_compat import is_cupy_array, is_dask_array
 
 from megarray import backends, config
 from megarray.arrays import Array, DType, Shape, numpy_dtype
-from megarray.devices import HOST, activated, move
+from megarray.devices import HOST, Place, activated, move
 from megarray.locks import SETUP_LOCK
 from megarray.ops.operands import as_array, values_of
 from megarray.ops.routing import brought, settled
@@ -75,6 +75,15 @@ def _stand_in(op: str, name: str, operand: Any) -> Any:
     return as_array(op, name, values._meta) if is_dask_array(values) else values
 
 
+def _workers_device(device: str | None, place: Place, operands: Sequence[Any]) -> str | None:
+    """The device setting under which all workers run where the call was found to belong."""
+    if place == HOST:
+        return "cpu"
+    if device is None and any(is_cupy_array(values_of(x)) for x in operands):
+        return str(place)  # such an operand goes into the graph as a host array
+    return "cuda" if device == "auto" else device
+
+
 def deferred(
     op: str, names: tuple[str, ...], plan: Plan, operands: Sequence[Any], settings: config.Settings
 ) -> Array:
@@ -84,8 +93,7 @@ def deferred(
 
     kinds = list(map(partial(_stand_in, op), names, operands))
     place = settled(op, names, kinds, settings.device, None)
-    if place == HOST or settings.device == "auto":  # all workers must agree
-        settings = settings._replace(device="cpu" if place == HOST else "cuda")
+    settings = settings._replace(device=_workers_device(settings.device, place, operands))
     graph = lazy.Graph(op, ChunkRunner(op, names, settings), like=move(np.empty(0), place))
     with activated(place):
         return lazy.build(plan, graph, list(map(partial(_for_graph, op), names, operands)))
