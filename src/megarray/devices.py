@@ -1,5 +1,6 @@
 """Where arrays are, which GPUs work, and moving data between the two."""
 
+import os
 import threading
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
@@ -61,6 +62,10 @@ def cuda_problem(index: int | None = None) -> str | None:
     except Exception as error:
         return f"CuPy cannot reach it ({error})"
     return None
+
+
+if hasattr(os, "register_at_fork"):  # a forked child cannot use a GPU that its parent has
+    os.register_at_fork(after_in_child=cuda_problem.cache_clear)
 
 
 def resolve(op: str, device: str) -> Place:

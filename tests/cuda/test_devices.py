@@ -1,5 +1,6 @@
 """The device switch, streams, and what crosses between host and GPU, on two emulated GPUs."""
 
+import multiprocessing
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -181,3 +182,18 @@ def test_pinned_operands_have_been_read_when_a_call_returns(cupy, machine, monke
         assert "sync" not in kinds(machine, lambda: megarray.conv2d(inp, weight, bias))
         monkeypatch.setattr(machine, "pinned", [inp, weight, bias])
         assert_matches(megarray.conv2d(inp, weight, bias), inp + bias)
+
+
+def test_a_forked_child_finds_that_it_has_lost_the_gpu(cupy, monkeypatch):
+    def broken():
+        raise RuntimeError("cudaErrorInitializationError")
+
+    def child():
+        monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", broken)
+        assert type(to_device(X, "auto")) is np.ndarray
+
+    assert to_device(X, "auto").device.id == 0
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
