@@ -15,6 +15,8 @@ from tests.support.strategies import SETTINGS, awkward_calls
 from tests.test_same_bits import QUANTIZED
 
 PRODUCTS = ("conv2d", "matmul")
+# For these families, drawing each call twice costs less than building each variant alone.
+MANY_VARIANTS = ("warp", "crops", "conv", "dct", "pool", "reduce")
 
 
 @pytest.fixture(scope="module")
@@ -79,5 +81,6 @@ def test_random_calls_on_awkward_arrays(request, gpu, family):
         set_order(gpu, backwards)
         action(HostToGpu(gpu.machine) if from_host else gpu, call)
 
-    for_each_call(lambda path, call: path.rehearse([call]))
+    if family.startswith(MANY_VARIANTS):
+        for_each_call(lambda path, call: path.rehearse([call]))
     for_each_call(lambda path, call: call.check(path))

@@ -5,17 +5,17 @@ import sys
 
 import pytest
 
-from tests.cuda.edges import EDGES, edge
+from tests.cuda.edges import edge
 from tests.cuda.emulator.machine import KernelError
 
-WINDOWS, REDUCE, WARP = (
-    next(name for name in EDGES if name.startswith(start))
-    for start in ("windows-im2col-float32-11", "reduce-(70001", "warp_tiles")
-)
+WINDOWS, WINDOWS_BY_4 = (f"windows-im2col-float32-{size}-1" for size in (11, 10))
+REDUCE, WARP = "reduce-(70001,)-None-float32-sum", "warp_tiles_that_touch_each_edge-linear"
 BUGS = {
     "overrun": (WINDOWS, "plane >= s.threads", "plane > s.threads", "AddressSanitizer"),
     "overread": (WARP, "y < height - (TAPS - BEFORE)", "y < height", "AddressSanitizer"),
     "misaligned": (WARP, "uint32*>(at + place)", "uint32*>(at)", "misaligned"),
+    "misaligned load": (REDUCE, "(first + reduced.", "(first + 1 + reduced.", "misaligned"),
+    "misaligned store": (WINDOWS_BY_4, "store(out, ", "store(out + 1, ", "misaligned"),
     "overflow": (WINDOWS, "output * stride", "(output + 0x7FFFFFFF) * stride", "integer overflow"),
     "argument": (WINDOWS, "const T fill) {", "const T fill, int) {", "wrong number"),
     "struct": (WINDOWS, "int band_rows;", "int band_rows, extra;", "argument 3"),

@@ -24,6 +24,13 @@ SETTINGS = settings(
     suppress_health_check=list(HealthCheck),
 )
 
+# Made once, as Hypothesis spends longer on checking a new strategy than on drawing from it.
+OPTIONS = {
+    name: {key: st.sampled_from(values) for key, values in family.options.items()}
+    for name, family in FAMILIES.items()
+}
+LONGEST, KINDS = st.sampled_from([24, 3, 9, 40, 1]), st.sampled_from(list(AWKWARD))
+
 
 def with_an_empty_axis(family, options, rng, place):
     """A call whose builder was given 0 for the size that it drew at `place`, if that is valid."""
@@ -50,9 +57,9 @@ def with_an_empty_axis(family, options, rng, place):
 def calls(draw, name):
     """Calls of the family `name`, on contiguous arrays, which are now and then empty."""
     family = FAMILIES[name]
-    options = {key: draw(st.sampled_from(values)) for key, values in family.options.items()}
+    options = {key: draw(values) for key, values in OPTIONS[name].items()}
     rng = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
-    longest = draw(st.sampled_from([24, 3, 9, 40, 1]))
+    longest = draw(LONGEST)
     note(f"{name}: {options}")
     if draw(st.integers(0, 9)) == 9:
         return with_an_empty_axis(family, options, rng, draw(st.integers(0, 5)))
@@ -64,7 +71,7 @@ def awkward_calls(draw, name):
     """Calls of the family `name`, with each operand in its own kind of awkward memory."""
 
     def remake(operand):
-        kind = draw(st.sampled_from(list(AWKWARD)))
+        kind = draw(KINDS)
         note(f"operand of shape {operand.shape}: {kind}")
         return awkward(operand, kind)
 
