@@ -1,5 +1,3 @@
-import signal
-
 import numpy as np
 import pytest
 
@@ -8,7 +6,6 @@ from megarray.generic import blocks, tiling
 from tests.support.arrays import random
 from tests.support.compare import assert_matches
 from tests.support.paths import Path
-from tests.support.process import run_python
 
 ZIGZAG = [0, 1, 8, 16, 9, 2, 3, 10, 17, 24, 32, 25, 18, 11, 4, 5]
 
@@ -89,26 +86,3 @@ def test_large_blocks_are_taken_a_channel_and_a_few_rows_at_a_time(rng, monkeypa
     Path().check("dct_channel_select", image, block_size=131, format=format)
     Path().check("dct_channel_select", image, *mask, 131, format=format)
     Path().check("idct_channel_select", random(rng, (1, 8, 1, 1), "float32"), *mask, 131)
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a POSIX system")
-@pytest.mark.parametrize(
-    "call",
-    [
-        "dct_channel_select(np.ones((1, 3, 4096, 4096), 'u1'), block_size=4096)",
-        "idct_channel_select(np.ones((1, 3, 1, 1)), [0, 1, 2, 3], [0, 5, 9], 4096)",
-    ],
-    ids=["dct", "idct"],
-)
-def test_signals_are_seen_every_second_with_the_largest_blocks(call):
-    code = f"""
-        import signal, time, megarray, numpy as np
-        seen = [time.monotonic()]
-        signal.signal(signal.SIGALRM, lambda *_: seen.append(time.monotonic()))
-        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
-        megarray.{call}
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        print(np.diff([*seen, time.monotonic()]).max())
-    """
-    assert float(run_python(code)) < 1

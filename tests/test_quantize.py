@@ -98,3 +98,31 @@ def test_per_channel_scales_follow_their_axis_through_relayout(path, rng, source
     image = QuantizedArray(rng.integers(0, 256, (2, 3, 3, 3), "uint8"), qtype)
     moved = path.call("dequantize", path.call("relayout", image, source, target))
     assert_matches(moved, path.call("relayout", path.call("dequantize", image), source, target))
+
+
+def chosen(path, data, *options, **keywords):
+    path.may_sync = True
+    data = path.put(np.array(data, "float32"))
+    with path.context():
+        return megarray.choose_qtype(data, *options, **keywords)
+
+
+def test_a_chosen_type_covers_the_data_and_zero(path):
+    data = [[-127, 2], [1, 510], [0, 0]]
+    assert chosen(path, data) == qint8(510 / 127)
+    assert chosen(path, data, axis=0) == qint8([1, 510 / 127, 1], axis=0)
+    assert chosen(path, data, "quint8", axis=-1) == quint8([128 / 255, 2], [253, 0], axis=-1)
+
+
+@pytest.mark.parametrize(
+    ("data", "axis", "message"),
+    [
+        ([1, np.nan], None, "finite"),
+        ([-np.inf], 0, "finite"),
+        ([1], 1, "axis"),
+        ([], None, "empty"),
+    ],
+)
+def test_no_type_is_chosen_for_bad_data(path, data, axis, message):
+    with pytest.raises(ValueError, match=f"choose_qtype: .*{message}"):
+        chosen(path, data, axis=axis)

@@ -52,7 +52,7 @@ def _scales(shape: Shape, axis: int | None) -> tuple[Array, Array]:
 def _onnx_peers(
     setup: Setup, node: str, x: Array, kind: str, scale: Array, axis: int | None
 ) -> Iterator[Peer]:
-    if kind.endswith("8") and x.dtype in (np.float32, stored(kind)):
+    if kind.endswith("8") and (x.dtype == np.float32 or node == "DequantizeLinear"):
         graph, zero = Graph(), np.full(scale.shape, zero_point(kind), stored(kind))
         values = graph.value(x, constant=False), graph.value(scale), graph.value(zero)
         graph.node(node, *values, axis=axis or 0)
@@ -103,9 +103,8 @@ def relayout(
     x = setup.store(from_nchw(noise(setup, shape, dtype), source))
 
     def with_numpy() -> Array:
-        return np.array(
-            from_nchw(to_nchw(x, source), target), order="C", copy=source not in PACK or None
-        )
+        moved = from_nchw(to_nchw(x, source), target)
+        return np.array(moved, order="C", copy=np.may_share_memory(moved, x) or None)
 
     ours = partial(megarray.relayout, operand(setup, x, dtype), source, target)
     return _contest(setup, ours, with_numpy, Work(x.nbytes, x.nbytes), rival)

@@ -1,6 +1,7 @@
 """The CPU kernel of reduce: each kind of loop, at its edges and on views."""
 
 import math
+from itertools import product
 from unittest import mock
 
 import numpy as np
@@ -31,6 +32,7 @@ LARGE = [
     ((9, 1001, 37), 1),
     ((20_001, 3, 3), 1),
 ]
+CHANNELS = [(100_003, 3), (3, 100_003), (501, 523), (9, 301, 37)]
 
 
 def reduce(x, mode, axis=None, **options):
@@ -140,6 +142,29 @@ def test_floats_summed_to_an_integer_keep_more_than_their_own_digits():
 def test_a_product_is_not_lost_to_overflow_in_one_lane():
     assert reduce(np.arange(100_000.0), "product") == 0
     assert reduce(np.tile([2.0**100, 2.0**-100], 5000), "product") == 1
+
+
+def test_a_product_in_order_is_cut_into_tasks_that_go_on_from_each_other():
+    x = np.tile([2.0**100, 2.0**-100], (3, 100_000))
+    x[:, -1] *= [2, 3, 5]
+    x[1, :3] = 0, 1e300, 1e300
+    with megarray.config_context(threads=3):
+        assert reduce(x, "product", 1).tolist() == [2, 0, 5]
+    assert reduce(x[2], "product") == 5
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((300_001,), None), *product(CHANNELS, [0, 1])], ids=str
+)
+def test_both_extremes_come_from_one_pass(rng, shape, axis):
+    x = guarded(rng.standard_normal(shape, "float32"), "after")
+    with ran() as names:
+        qtype = megarray.choose_qtype(x, "quint8", axis=axis)
+    assert names == ["cpu.reduce"]
+    others = None if axis is None else tuple({*range(x.ndim)} - {axis})
+    low, high = x.min(others, initial=0).astype("f8"), x.max(others, initial=0).astype("f8")
+    np.testing.assert_array_equal(qtype.scale, np.float32((high - low) / 255))
+    np.testing.assert_array_equal(qtype.zero_point, np.round(-low / (high - low) * 255))
 
 
 @pytest.mark.parametrize("dtype", ["int64", "uint64"])

@@ -3,15 +3,17 @@
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_dask_array
 
-from megarray.arrays import FLOAT32, FLOAT64, Array
+from megarray.arrays import FLOAT32, Array
 from megarray.formulas.rounding import round_nearest
 from megarray.ops import checks
 from megarray.ops.dispatch import Operator, call
-from megarray.ops.operands import as_operand, on_host
-from megarray.ops.reduce import REDUCE
+from megarray.ops.operands import on_host
+from megarray.ops.reduce import plan_extremes
 from megarray.plans.base import Spec
 from megarray.plans.convert import ConvertPlan
+from megarray.plans.reduce import ExtremesPlan
 from megarray.quantized import STORAGE, QuantizedArray, QuantizedType, make_qtype
 
 
@@ -29,6 +31,18 @@ def _plan_dequantize(inp: Spec) -> ConvertPlan:
     return ConvertPlan(inp.shape, FLOAT32, inp.dtype, inp.qtype)
 
 
+def _plan_range(axis: Any, data: Spec) -> ExtremesPlan:
+    op, ndim = "choose_qtype", len(data.shape)
+    if data.qtype is not None:
+        raise TypeError(f"{op}: data must be real values, got {data.qtype}; dequantize() it")
+    if axis is not None and not (checks.is_whole(axis) and -ndim <= axis < ndim):
+        raise ValueError(f"{op}: axis must be None or from {-ndim} to {ndim - 1}, got {axis!r}")
+    return plan_extremes(
+        op, tuple(a for a in range(ndim) if axis is None or a != axis % ndim), data
+    )
+
+
+RANGE = Operator("choose_qtype", ("data",), _plan_range)
 QUANTIZE = Operator("quantize", ("inp",), _plan_quantize)
 DEQUANTIZE = Operator("dequantize", ("inp",), _plan_dequantize)
 
@@ -55,20 +69,11 @@ def dequantize(inp: QuantizedArray, *, device: str | None = None) -> Array:
 
 def _range(op: str, data: Array, axis: int | None) -> tuple[Array, Array]:
     """The lowest and highest of ``data`` and zero, on the host."""
-    data = as_operand(op, "data", data)
-    if isinstance(data, QuantizedArray):
-        raise TypeError(f"{op}: data must be real values, got {data.qtype}; dequantize() it")
-    ndim = np.ndim(data)
-    if axis is not None and not (checks.is_whole(axis) and -ndim <= axis < ndim):
-        raise ValueError(f"{op}: axis must be None or from {-ndim} to {ndim - 1}, got {axis!r}")
-    others = tuple(a for a in range(ndim) if axis is None or a != axis % ndim)
-    low, high = (
-        on_host(op, "data", call(REDUCE, (op, mode, others, False, FLOAT64), (data,), None))
-        for mode in ("min", "max")
-    )
-    if not np.isfinite([low, high]).all():
+    lazy = is_dask_array(data)  # which ``on_host`` refuses
+    extremes = on_host(op, "data", data if lazy else call(RANGE, (axis,), (data,), None))
+    if not np.isfinite(extremes).all():
         raise ValueError(f"{op}: data must be finite; replace its NaNs and infinities")
-    return np.minimum(low, 0), np.maximum(high, 0)
+    return np.minimum(extremes[0], 0), np.maximum(extremes[1], 0)
 
 
 def choose_qtype(

@@ -8,7 +8,7 @@ from megarray.ops import checks
 from megarray.ops.dispatch import Operator, call
 from megarray.plans.base import Spec
 from megarray.plans.products import Factor
-from megarray.plans.reduce import MODES, ReducePlan
+from megarray.plans.reduce import MODES, ExtremesPlan, ReducePlan
 from megarray.quantized import ElementType, QuantizedType, qint32
 
 Axis = int | tuple[int, ...] | None
@@ -81,6 +81,12 @@ def _plan(op: str, mode: Any, axis: Any, keepdims: Any, out_dtype: Any, inp: Spe
         accumulator=_accumulator(mode, inp, out),
         must_fit=mode == "sum" and out_dtype is None and count * magnitude >= 2**31,
     )
+
+
+def plan_extremes(op: str, axes: Axis, inp: Spec) -> ExtremesPlan:
+    """The minimum and the maximum along ``axes``, as float64."""
+    low = _plan(op, "min", axes, False, FLOAT64, inp)
+    return ExtremesPlan(**{**vars(low), "out_shape": (2, *low.out_shape)})
 
 
 REDUCE, SUM, MEAN, PROD, MIN, MAX = (

@@ -46,6 +46,11 @@ class ReducePlan(Plan):
         unwrapped = self.mode == "mean" or (self.mode == "sum" and self.accumulator.kind == "f")
         return unwrapped and self.dtype.kind != "f" and self.dtype.itemsize == 8
 
+    @property
+    def sides(self) -> tuple["ReducePlan", ...]:
+        """The reductions whose results follow each other in this one's."""
+        return (self,)
+
     def of_part(self, shape: Shape) -> "ReducePlan":
         """The same reduction of an array of ``shape``, with the reduced axes kept."""
         part = replace(self, shape=shape)
@@ -56,3 +61,15 @@ class ReducePlan(Plan):
             f"reduce: a sum of {self.count} elements does not fit the default qint32; "
             f"pass a float or int64 out_dtype"
         )
+
+
+@dataclass(frozen=True)
+class ExtremesPlan(ReducePlan):
+    """The minimum, and after it along a new first axis, the maximum."""
+
+    family: ClassVar[str] = "extremes"
+
+    @property
+    def sides(self) -> tuple[ReducePlan, ...]:
+        fields = {**vars(self), "out_shape": self.out_shape[1:]}
+        return tuple(ReducePlan(**{**fields, "mode": mode}) for mode in ("min", "max"))

@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -36,12 +36,13 @@ def _for_view(plan: ReducePlan, strides: Shape, threads: int) -> Run:
 
 
 def _in_one_pass(plan: ReducePlan, strides: Shape, threads: int, careful: bool = False) -> Run:
-    how = Arithmetic.of(plan, careful)
+    how, *_ = hows = tuple(Arithmetic.of(side, careful) for side in plan.sides)
     work = schedule(plan, strides, how)
-    launch = (reduce_directly if work.direct else reduce_blocks)(how, work.loop, work.step).bind(
+    kernel = partial(reduce_directly, how) if work.direct else partial(reduce_blocks, hows)
+    launch = kernel(work.loop, work.step).bind(
         tasks=work.tasks,
         nanoseconds=work.cost * NANOSECONDS_PER_BYTE,
-        threads=threads,
+        threads=1 if how.in_order and work.shared_tiles else threads,
         scratch=work.scratch,
         **work.parameters,
         **Numbers.of(plan)._asdict(),

@@ -17,6 +17,19 @@ from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
 from megarray.cpu.strided import Spaced, walk, walk_tasks
 
 
+def _partials(call: Call, totals: Totals, tile: Value) -> Pointer:
+    """Where the parts of a tile hand in their totals."""
+    parts, pitch = call.integers("parts partial_pitch")
+    return call.array(PARTIALS, totals.how.total) + tile * parts * pitch
+
+
+def _resume(xp: Lanes, call: Call, totals: Totals, tile: Value, part: Value, width: Value) -> None:
+    """Go on from the totals of the part before, where one thread takes all parts in order."""
+    before = _partials(call, totals, tile) + (part - 1) * call.integer("partial_pitch")
+    with xp.when(part > 0), xp.loop(0, width, totals.lanes) as at:
+        totals.add(at, before.load(at, totals.lanes))
+
+
 def _merge_parts(
     xp: Lanes, call: Call, totals: Totals, tile: Value, part: Value, width: Value
 ) -> Value:
@@ -24,12 +37,12 @@ def _merge_parts(
     parts, pitch = call.integers("parts partial_pitch")
     lanes, complete = totals.lanes, xp.variable(parts == 1)
     with xp.when(parts > 1):
-        partials = call.array(PARTIALS, totals.how.total) + tile * parts * pitch
+        partials = _partials(call, totals, tile)
         with xp.loop(0, width, lanes) as at:
             partials.store(part * pitch + at, totals.values.load(at, lanes))
         arrivals = call.array(SIGNALS, INT64) + ARRIVALS + tile
         complete.value = arrivals.atomic("add", 1) == parts - 1
-        with xp.when(complete.value):
+        with xp.when(complete.value & (not totals.how.in_order)):
             totals.clear(width)
             with xp.loop(0, parts) as other, xp.loop(0, width, lanes) as at:
                 totals.add(at, partials.load(other * pitch + at, lanes))
@@ -46,9 +59,12 @@ def _operands(call: Call, how: Arithmetic, step: int) -> tuple[Spaced, Pointer]:
 
 
 @traced
-def reduce_blocks(xp: Lanes, call: Call, how: Arithmetic, kind: type[Loop], step: int) -> None:
-    """Any reduction."""
-    (source, out), totals = _operands(call, how, step), Totals(xp, call, how)
+def reduce_blocks(
+    xp: Lanes, call: Call, hows: tuple[Arithmetic, ...], kind: type[Loop], step: int
+) -> None:
+    """Any reduction, or several that take each block in turn."""
+    source, out = _operands(call, hows[0], step)
+    sides = [Totals(xp, call, how, side) for side, how in enumerate(hows)]
     tiles, tiles_per_task, extent, most = call.integers("turns each extent width")
     blocks, blocks_per_part, parts, out_step = call.integers(
         "blocks blocks_per_part parts out_step"
@@ -59,14 +75,19 @@ def reduce_blocks(xp: Lanes, call: Call, how: Arithmetic, kind: type[Loop], step
         block_range = part * blocks_per_part, xp.minimum((part + 1) * blocks_per_part, blocks)
         with walk(xp, call, KEPT, 3, *tile_range) as (tile, tile_offset, out_offset, position):
             width = xp.minimum(extent - position, most)
-            loop = kind(xp, call, totals, width, lambda at, partial, _: totals.add(at, partial))
-            totals.clear(loop.slots)
+            loops = [kind(xp, call, totals, width) for totals in sides]
+            for loop in loops:
+                loop.totals.clear(loop.slots)
+            if hows[0].in_order:
+                _resume(xp, call, sides[0], tile, part, width)
             with walk(xp, call, REDUCED, 3, *block_range) as (_, block_offset, row, first):
-                loop.add_block(source.skip(tile_offset + block_offset), row, first)
-            totals.settle(loop.slots)
-            loop.collapse()
-            with xp.when(_merge_parts(xp, call, totals, tile, part, width)):
-                totals.store(out + out_offset, out_step, width)
+                for loop in loops:
+                    loop.add_block(source.skip(tile_offset + block_offset), row, first)
+            for side, (loop, totals) in enumerate(zip(loops, sides, strict=True)):
+                totals.settle(loop.slots)
+                loop.collapse()
+                with xp.when(_merge_parts(xp, call, totals, side * tiles + tile, part, width)):
+                    totals.store(out + side * call.integer("results") + out_offset, out_step, width)
 
 
 @traced

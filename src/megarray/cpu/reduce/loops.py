@@ -34,10 +34,16 @@ def _each_folded(vectors: Sequence[Value], totals: Totals) -> Value:
 
 
 class Loop:
-    """The work on a tile of ``width`` results, which takes ``slots`` totals."""
+    """The work on a tile of ``width`` results, which takes ``slots`` totals.
 
-    def __init__(self, xp: Lanes, call: Call, totals: Totals, width: Value, sink: Sink) -> None:
-        self.xp, self.totals, self.width, self.slots, self.sink = xp, totals, width, width, sink
+    Partial totals are added to those, unless there is a ``sink`` for them.
+    """
+
+    def __init__(
+        self, xp: Lanes, call: Call, totals: Totals, width: Value, sink: Sink | None = None
+    ) -> None:
+        self.xp, self.totals, self.width, self.slots = xp, totals, width, width
+        self.sink = sink or (lambda at, partial, _: totals.add(at, partial))
         self.lanes = xp.lanes(totals.how.partial)
         self.rows, self.block, self.row_stride = call.integers("rows block row_stride")
         self.run, self.span, self.pitch = call.integers("run span pitch")
@@ -56,7 +62,9 @@ class Columns(Loop):
     Narrow rows that follow each other in memory are taken ``side_by_side``, as one wide row.
     """
 
-    def __init__(self, xp: Lanes, call: Call, totals: Totals, width: Value, sink: Sink) -> None:
+    def __init__(
+        self, xp: Lanes, call: Call, totals: Totals, width: Value, sink: Sink | None = None
+    ) -> None:
         super().__init__(xp, call, totals, width, sink)
         self.slots, self.leftover = width * call.integer("side_by_side"), call.integer("leftover")
         self.ahead = call.integer("ahead")
@@ -132,7 +140,9 @@ class ShortRuns(Loop):
 class Runs(Loop):
     """Vectors lie along a run of any length, so each result has a short vector of totals."""
 
-    def __init__(self, xp: Lanes, call: Call, totals: Totals, width: Value, sink: Sink) -> None:
+    def __init__(
+        self, xp: Lanes, call: Call, totals: Totals, width: Value, sink: Sink | None = None
+    ) -> None:
         super().__init__(xp, call, totals, width, sink)
         self.each = xp.lanes(FLOAT64)
         self.slots = width * self.each

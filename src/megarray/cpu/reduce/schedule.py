@@ -163,12 +163,10 @@ def _ahead(plan: ReducePlan, rows: Axis, block: int) -> int:
     return block * rows.source if rows.source <= 2 * WIDE_ROW_BYTES else ROW_AHEAD_BYTES
 
 
-def _shares(
-    tiles: int, blocks: int, tile_cost: int, partial_bytes: int, may_split: bool
-) -> dict[str, int]:
+def _shares(tiles: int, blocks: int, tile_cost: int, partial_bytes: int) -> dict[str, int]:
     """How tiles and their blocks become tasks."""
     task_cost = min(max(tiles * tile_cost // WANTED_TASKS, SMALLEST_TASK), LARGEST_TASK)
-    parts = tile_cost // max(task_cost, READ_PER_PARTIAL_BYTE * partial_bytes) if may_split else 1
+    parts = tile_cost // max(task_cost, READ_PER_PARTIAL_BYTE * partial_bytes)
     blocks_per_part = ceil_div(
         blocks, max(1, min(parts, MAX_PARTIAL_BYTES // (tiles * partial_bytes)))
     )
@@ -200,22 +198,24 @@ def schedule(plan: ReducePlan, strides: Shape, how: Arithmetic) -> Schedule:
     stride = (across if loop is Columns else run).source
     step = step_of(stride, how.dtype.itemsize)
     element_cost = GATHER_COST if step == ANY_STEP else max(stride, how.partial.itemsize)
+    sides = len(plan.sides)
     tile_cost = width * (plan.count * element_cost + plan.out_dtype.itemsize) + blocks * BLOCK_COST
     partial_bytes = round_up(width * how.total.itemsize, CACHE_LINE)
-    shares = _shares(tiles, blocks, tile_cost, partial_bytes * side_by_side, not how.in_order)
-    shared_tiles = tiles if shares["parts"] > 1 else 0
+    shares = _shares(tiles, blocks, tile_cost, partial_bytes * side_by_side)
+    shared_tiles = sides * tiles if shares["parts"] > 1 else 0
     # Vectors of totals are read and written whole, also beyond the last one in use.
     capacity = round_up(width * (8 if loop is Runs else side_by_side), CACHE_LINE) + CACHE_LINE
     one_partial = blocks == 1 and side_by_side == 1 and (rows.size == 1 or loop is Columns)
+    direct = one_partial and loop is not Runs and sides == 1
     return Schedule(
         loop,
         step,
-        one_partial and loop is not Runs and across.result == 1 and not how.divides_integers,
+        direct and across.result == 1 and not how.divides_integers,
         nest_table(kept),
         nest_table(reduced),
         tasks=ceil_div(tiles, shares["each"]) * shares["parts"],
         cost=tiles * tile_cost,
-        scratch=2 * capacity * how.total.itemsize,
+        scratch=2 * sides * capacity * how.total.itemsize,
         shared_tiles=shared_tiles,
         partial_bytes=shared_tiles * shares["parts"] * partial_bytes,
         parameters={
@@ -226,6 +226,7 @@ def schedule(plan: ReducePlan, strides: Shape, how: Arithmetic) -> Schedule:
             "stride": stride,
             "extent": across.size,
             "pitch": across.source,
+            "results": math.prod(plan.kept_shape),
             "out_step": across.result,
             "width": width,
             "rows": rows.size,

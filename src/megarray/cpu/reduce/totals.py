@@ -23,12 +23,13 @@ class Totals:
     float64 sums have no wider type, so what each addition rounds off is kept beside them.
     """
 
-    def __init__(self, xp: Lanes, call: Call, how: Arithmetic) -> None:
+    def __init__(self, xp: Lanes, call: Call, how: Arithmetic, side: int = 0) -> None:
         self.xp, self.how, self.lanes = xp, how, xp.lanes(how.total)
         self.combine = partial(combine, xp, how.mode)
-        self.values = call.scratch(how.total)
+        capacity = call.integer("capacity")
+        self.values = call.scratch(how.total) + 2 * side * capacity
         compensates = how.partial == FLOAT64 and how.mode in SUMS
-        self._errors = self.values + call.integer("capacity") if compensates else None
+        self._errors = self.values + capacity if compensates else None
         self._status = call.array(SIGNALS, xp.int64) + STATUS
         self._numbers = Numbers(
             call.integer("elements"),
