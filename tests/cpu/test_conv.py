@@ -101,6 +101,34 @@ def test_ties_round_as_a_division_does_at_any_scale(rng, rounding):
             np.testing.assert_array_equal(actual.values, megarray.quantize(real, out).values)
 
 
+@pytest.mark.parametrize(
+    ("name", "zero", "activation"),
+    [
+        ("qint8", 0, "identity"),
+        ("quint8", 1, "relu"),
+        ("quint8", 254, "identity"),
+        ("quint4", 7, "relu"),
+    ],
+)
+def test_every_sum_near_a_tie_gets_the_level_of_the_exact_steps(rng, name, zero, activation):
+    sums = np.arange(-16_000, 16_000)
+    digits = np.stack(np.divmod(sums, 127), -1).astype("int8").reshape(1, 1, -1, 2)
+    scales = np.float32(rng.uniform(0.003, 0.03, 64))
+    inp = megarray.QuantizedArray(digits, megarray.qint8(0.5))
+    weight = np.tile(np.int8([127, 1]), (64, 1, 1, 1))
+    weight = megarray.QuantizedArray(weight, megarray.qint8(scales, axis=0))
+    out = make_type(name, 0.37, **({"zero_point": zero} if zero else {}))
+    with forced("conv2d", "gemm"):
+        actual = megarray.conv2d(
+            inp, weight, format="NHWC", out_dtype=out, nonlinear_mode=activation
+        )
+    exact = np.float32(sums[:, None]) * (scales * np.float32(0.5)) / np.float32(0.37)
+    levels = np.trunc(np.float64(exact) + np.copysign(0.5, exact)) + zero
+    low, high = {"qint8": (-128, 127), "quint8": (0, 255), "quint4": (0, 15)}[name]
+    expected = np.clip(levels, zero if activation == "relu" else low, high)
+    np.testing.assert_array_equal(actual.values[0, 0], expected)
+
+
 def test_a_bias_near_the_end_of_int32_is_added_in_64_bits(rng):
     inp, weight = layer(rng, "NHWC", (1, 8, 5, 5), 20, (3, 3), ("uint8", "int8"))
     bias = np.zeros(20, "int32")

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray.cpu import conv, direct
-from megarray.cpu.direct import method as methods
-from megarray.cpu.direct import tiling
+from megarray.cpu import conv
+from megarray.cpu.conv import direct
+from megarray.cpu.conv.direct import method as methods
+from megarray.cpu.conv.direct import tiling
 from tests.support.arrays import awkward, guarded, random
 from tests.support.compare import assert_matches, stored
 from tests.support.kernels import ran

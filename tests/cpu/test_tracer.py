@@ -64,11 +64,21 @@ def test_extremes_keep_a_nan_on_either_side(name):
     np.testing.assert_array_equal(actual, getattr(np, name)(a, b))
 
 
-def test_exp_is_accurate_to_round_off():
-    x = np.float32([*np.linspace(-86, 87, 9999), -np.inf, np.inf, np.nan, -200, 200])
+@pytest.mark.parametrize(("dtype", "reach", "rtol"), [("f4", 86, 2.5e-7), ("f8", 707, 5e-16)])
+def test_exp_is_accurate_to_round_off(dtype, reach, rtol):
+    x = np.array([*np.linspace(-reach, reach + 1, 9999), -np.inf, np.inf, np.nan, -900, 900], dtype)
     with np.errstate(over="ignore"):
-        expected = np.exp(x.astype("f8")).astype("f4")
-    np.testing.assert_allclose(apply(lambda xp, x: xp.exp(x), "f4", x), expected, rtol=2.5e-7)
+        expected = np.exp(x.astype("f8")).astype(dtype)
+    np.testing.assert_allclose(apply(lambda xp, x: xp.exp(x), dtype, x), expected, rtol=rtol)
+
+
+def test_float64_is_rounded_to_float16_only_once():
+    halves = np.arange(2**16, dtype="u2").view("f2")
+    finite = np.sort(halves[np.isfinite(halves)].astype("f8"))
+    ties = (finite[1:] + finite[:-1]) / 2
+    x = np.concatenate([ties, ties * (1 + 2**-40), ties * (1 - 2**-40), [np.inf, np.nan, 1e-300]])
+    narrowed = apply(lambda xp, x: xp.astype(x, xp.float16), "f2", x)
+    np.testing.assert_array_equal(narrowed, x.astype("f2"))
 
 
 @pytest.mark.parametrize("streams", [2, 3, 4, 5, 6, 16])

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from megarray.arrays import FLOAT32
-from megarray.cpu import direct
-from megarray.cpu.conv import dots, gemm, planes, turned, winograd
+from megarray.cpu.conv import direct, dots, gemm, planes, turned, winograd
 from megarray.cpu.simd import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan

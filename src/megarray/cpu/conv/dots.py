@@ -145,10 +145,8 @@ def _packer(
 ) -> tuple[str, Callable[[Array], tuple[Array, Array]]]:
     """A key, and a function for a weight's levels and the sums that cancel the images' zero."""
     arrange = in_whole_words(plan, run, arithmetic.word)
-    zeros, left_zero = (
-        np.reshape(plan.right.zero_point, (-1, 1, 1)),
-        arithmetic.kept_zero(plan.left),
-    )
+    zeros = np.reshape(plan.right.zero_point, (-1, 1, 1))
+    left_zero = arithmetic.kept_zero(plan.left)
 
     def pack(weight: Array) -> tuple[Array, Array]:
         levels = arrange(weight)

@@ -15,8 +15,9 @@ A kernel is a function of a namespace ``xp``, its ``Call``, and whatever it is s
     launch(image, out)
 """
 
+from megarray.cpu.simd.call import Call
 from megarray.cpu.simd.lanes import Lanes, Variable
-from megarray.cpu.simd.launch import Call, Launch, Program, traced, traced_quickly
+from megarray.cpu.simd.launch import Launch, Program, traced, traced_quickly
 from megarray.cpu.simd.memory import Pointer
 from megarray.cpu.simd.targets import Target, current_target
 from megarray.cpu.simd.values import Value

@@ -13,6 +13,14 @@ from megarray.cpu.simd.values import BOOL, Emitter, Value, ir_type, mangled
 LN2_HEAD, LN2_TAIL = 0.693359375, -2.1219444005469058e-4
 
 
+def _rounded_to_odd(x: Value) -> Value:
+    """A float64 with float32's precision, whose last bit keeps a second rounding right."""
+    if x.dtype != FLOAT64:
+        return x
+    bits, dropped = x.view(UINT64), 2**29 - 1
+    return ((bits | (bits & dropped) + dropped) >> 29 << 29).view(FLOAT64)
+
+
 class Functions(Emitter):
     int8, int16, int32, int64 = np.dtype("i1"), np.dtype("i2"), INT32, INT64
     uint8, uint16, uint32, uint64 = np.dtype("u1"), np.dtype("u2"), np.dtype("u4"), UINT64
@@ -26,7 +34,7 @@ class Functions(Emitter):
         if source == self.float16:
             return self.astype(self._from_float16(x), dtype)
         if dtype == self.float16:
-            return self._to_float16(self.astype(x, FLOAT32))
+            return self._to_float16(self.astype(_rounded_to_odd(x), FLOAT32))
         if dtype == BOOL:
             return x != 0
         if source.kind == "f" and dtype.kind != "f" and dtype.itemsize < 4:

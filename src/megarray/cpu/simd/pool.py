@@ -118,10 +118,8 @@ class Pool:
     """The process's workers. They and their memory last until it exits."""
 
     def __init__(self) -> None:
-        self._work, self._share = (
-            Code(work, [ADDRESS], quick=True),
-            Code(share, [ADDRESS] * 4, quick=True),
-        )
+        self._work = Code(work, [ADDRESS], quick=True)
+        self._share = Code(share, [ADDRESS] * 4, quick=True)
         _python("Py_IncRef", None, ctypes.py_object)(self)  # workers outlive module teardown
         prototype = ctypes.CFUNCTYPE(
             None, ctypes.c_void_p, ctypes.c_char_p, *[ctypes.py_object] * 2

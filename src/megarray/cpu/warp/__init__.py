@@ -9,9 +9,10 @@ import numpy as np
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array
 from megarray.cpu.results import allocator
 from megarray.cpu.simd import Launch, current_target
+from megarray.cpu.warp.records import record_bytes, spare_bytes
 from megarray.cpu.warp.slanted import warp_slanted
 from megarray.cpu.warp.upright import warp_upright
-from megarray.cpu.warp.variant import Variant, record_bytes, spare_bytes
+from megarray.cpu.warp.variant import Variant
 from megarray.plans.base import Kernel
 from megarray.plans.encoding import Encoding
 from megarray.plans.warp import WarpPlan

@@ -7,7 +7,8 @@ import numpy as np
 from megarray.arrays import INT32, DType
 from megarray.cpu.simd import Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import deinterleave
-from megarray.cpu.warp.variant import Record, Variant
+from megarray.cpu.warp.records import Record
+from megarray.cpu.warp.variant import Variant
 from megarray.formulas import interpolation
 
 

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from megarray.cpu.simd import Lanes, Pointer, Value
-from megarray.cpu.warp.store import Destination, repeated, write
-from megarray.cpu.warp.variant import (
+from megarray.cpu.warp.records import (
     EXACT,
     INTERIOR,
     PADDED,
@@ -18,8 +17,9 @@ from megarray.cpu.warp.variant import (
     Block,
     Image,
     Record,
-    Variant,
 )
+from megarray.cpu.warp.store import Destination, repeated, write
+from megarray.cpu.warp.variant import Variant
 from megarray.formulas import interpolation
 
 UNROLLED_LOADS = 16
@@ -69,10 +69,8 @@ class Fetcher:
             pixels = (xp.index(record.columns.load(tap * lanes + lane)) for tap in range(taps))
             columns = [self.origin + pixel * self.image.pixel_stride for pixel in pixels]
             with xp.loop(lane, self.variant.fetched_rows * lanes, lanes) as run:
-                offset, slot = (
-                    record.offsets.load(run),
-                    runs.view(xp.uint8) + run * self.variant.slot_bytes,
-                )
+                offset = record.offsets.load(run)
+                slot = runs.view(xp.uint8) + run * self.variant.slot_bytes
                 for tap, column in enumerate(columns):
                     (slot + tap * size).copy_from(column + offset, size)
 

@@ -8,7 +8,7 @@ from megarray.arrays import INT32
 from megarray.cpu.simd import Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import folded
 from megarray.cpu.warp.grid import Positions, Walk
-from megarray.cpu.warp.variant import (
+from megarray.cpu.warp.records import (
     EXACT,
     INTERIOR,
     PADDED,
@@ -17,8 +17,8 @@ from megarray.cpu.warp.variant import (
     Block,
     Image,
     Record,
-    Variant,
 )
+from megarray.cpu.warp.variant import Variant
 from megarray.formulas import borders, interpolation
 
 

@@ -6,8 +6,9 @@ from megarray.cpu.warp.blend import interpolated
 from megarray.cpu.warp.fetch import Fetcher
 from megarray.cpu.warp.grid import Grid, walk_far
 from megarray.cpu.warp.locate import Locator
+from megarray.cpu.warp.records import Block, spare_bytes
 from megarray.cpu.warp.tile import Tile
-from megarray.cpu.warp.variant import Block, Variant, spare_bytes
+from megarray.cpu.warp.variant import Variant
 
 
 def _to_next_tile(tile: Tile) -> Value:
@@ -21,10 +22,8 @@ def _warp(tile: Tile) -> None:
     xp, variant, lanes, rows = tile.xp, tile.variant, tile.lanes, tile.call.integer("rows")
     locator, spare = Locator(xp, variant, tile.image), tile.call.scratch(xp.uint8)
     if not variant.careful:
-        grid, to_next_tile = (
-            Grid(xp, variant, tile.matrix, tile.left, tile.top),
-            _to_next_tile(tile),
-        )
+        grid = Grid(xp, variant, tile.matrix, tile.left, tile.top)
+        to_next_tile = _to_next_tile(tile)
     with xp.loop(tile.top, tile.bottom, rows) as y, xp.loop(tile.left, tile.right, lanes) as left:
         x, height = tile.column(left), xp.minimum(rows, tile.bottom - y)
         block = Block(xp, variant, spare + spare_bytes(variant, lanes), height)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from megarray.arrays import INT32, DType
 from megarray.cpu.simd import Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import interleave, picked
-from megarray.cpu.warp.variant import Record, Variant
+from megarray.cpu.warp.records import Record
+from megarray.cpu.warp.variant import Variant
 from megarray.formulas.rounding import encode
 from megarray.sizes import power_of_two
 
@@ -79,10 +80,8 @@ def store(
     if dtype.kind != "f" and dtype.itemsize < 4:
         encoding = encoding._replace(dtype=INT32)
     finite = variant.dtype.kind != "f" and not variant.normalises
-    values, row = (
-        [encode(xp, v, encoding, *levels, finite=finite) for v in values],
-        out.place(record),
-    )
+    values = [encode(xp, v, encoding, *levels, finite=finite) for v in values]
+    row = out.place(record)
     if variant.writes == "planes":
         for plane, value in enumerate(values):
             write(row + out.step * plane, [xp.astype(value, dtype)], out.pixels)

@@ -9,16 +9,9 @@ from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import concatenate, interleave
 from megarray.cpu.warp.grid import is_near
+from megarray.cpu.warp.records import INTERIOR, UNREAD, Block, Image, Record
 from megarray.cpu.warp.store import Destination, store
-from megarray.cpu.warp.variant import (
-    INTERIOR,
-    UNREAD,
-    Block,
-    Image,
-    Record,
-    Variant,
-    channels_of,
-)
+from megarray.cpu.warp.variant import Variant, channels_of
 from megarray.formulas.interpolation import normalised
 from megarray.sizes import ceil_div, power_of_two
 

@@ -13,9 +13,10 @@ from megarray.cpu.warp import blend
 from megarray.cpu.warp.fetch import Fetcher
 from megarray.cpu.warp.grid import Positions, exact_positions
 from megarray.cpu.warp.locate import Locator, joint_share
+from megarray.cpu.warp.records import EXACT, INTERIOR, PADDED, UNREAD, Block, Record
 from megarray.cpu.warp.store import Destination
 from megarray.cpu.warp.tile import Tile
-from megarray.cpu.warp.variant import EXACT, INTERIOR, PADDED, UNREAD, Block, Record, Variant
+from megarray.cpu.warp.variant import Variant
 from megarray.cpu.warp.windows import Windows
 from megarray.formulas import interpolation
 
@@ -52,21 +53,18 @@ class Upright:
         self.windows = (
             Windows(self.block, tile.image, self.reading) if Windows.exist(xp, variant) else None
         )
-        # The records from the first to the last that the background has no share in.
-        clean = xp.variable(groups), xp.variable(0)
-        with self.block.each_record() as record:
-            if variant.has_background:
-                is_clean = xp.all(record.background.load(0, lanes) == 0)
-                clean[0].value = xp.minimum(
-                    clean[0].value, xp.where(is_clean, record.number, groups)
-                )
-                clean[1].value = xp.where(is_clean, record.number + 1, clean[1].value)
-        self.clean = (
-            (clean[0].value, xp.maximum(*(c.value for c in clean)))
-            if variant.has_background
-            else (xp.index(0), groups)
-        )
+        self.clean = self._clean_records() if variant.has_background else (xp.index(0), groups)
         self.kept = xp.stack(INT64, variant.taps)  # the source row in each slot of ``blended``
+
+    def _clean_records(self) -> tuple[Value, Value]:
+        """From the first to the last record that the background has no share in."""
+        xp, count = self.xp, self.block.stop
+        first, stop = xp.variable(count), xp.variable(0)
+        with self.block.each_record() as record:
+            is_clean = xp.all(record.background.load(0, self.lanes) == 0)
+            first.value = xp.minimum(first.value, xp.where(is_clean, record.number, count))
+            stop.value = xp.where(is_clean, record.number + 1, stop.value)
+        return first.value, xp.maximum(first.value, stop.value)
 
     def _source_row(self, origin: Pointer, index: Value) -> tuple[Pointer, Value]:
         """A row's first pixel, and how it is read."""
@@ -118,13 +116,8 @@ class Upright:
                 )
 
     def _row(self, rows: Rows, lane: Value, y: Value, channel: Value, origin: Pointer) -> None:
-        xp, tile, variant, lanes, taps = (
-            self.xp,
-            self.tile,
-            self.variant,
-            self.lanes,
-            self.variant.taps,
-        )
+        xp, tile, variant = self.xp, self.tile, self.variant
+        lanes, taps = self.lanes, variant.taps
         share = rows.shares.load(lane) if variant.has_background else xp.constant(0, variant.real)
         out = tile.destination(tile.left, y, channel)
         tile.prefetch_output(self.block, out, tile.width)

@@ -5,8 +5,9 @@ from megarray.cpu.simd import Lanes, Pointer, Value
 from megarray.cpu.simd.permutes import can_pick_bytes, picked_bytes
 from megarray.cpu.simd.shuffles import deinterleave, folded
 from megarray.cpu.warp import blend
+from megarray.cpu.warp.records import SCATTERED, Block, Image, Record
 from megarray.cpu.warp.store import Destination, packed, write
-from megarray.cpu.warp.variant import SCATTERED, Block, Image, Record, Variant, channels_of
+from megarray.cpu.warp.variant import Variant, channels_of
 from megarray.formulas import interpolation
 from megarray.sizes import ceil_div
 

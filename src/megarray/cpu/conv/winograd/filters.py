@@ -6,9 +6,7 @@ from functools import cache
 from megarray.arrays import FLOAT32, Array
 from megarray.cpu.buffers import aligned_empty, odd_lines
 from megarray.cpu.contiguous import contiguous
-from megarray.cpu.conv.winograd.transforms import (
-    transform_filters,
-)
+from megarray.cpu.conv.winograd.transforms import transform_filters
 from megarray.cpu.gemm.arithmetic import SINGLES, UINT8
 from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
 from megarray.cpu.gemm.packing import pack_columns, transpose
@@ -83,10 +81,8 @@ def transformer(n: dict[str, int], threads: int) -> Callable[[Array], Array]:
 
     @cache
     def launch() -> Launch:
-        tasks, memory = (
-            n["panels"] * n["chunks"],
-            {"threads": threads, **lay_out(taps=n["tap_bytes"])},
-        )
+        tasks = n["panels"] * n["chunks"]
+        memory = {"threads": threads, **lay_out(taps=n["tap_bytes"])}
         return transform_all().bind(tasks=tasks, nanoseconds=n["filter_bytes"] / 20, **n, **memory)
 
     def transformed(values: Array) -> Array:

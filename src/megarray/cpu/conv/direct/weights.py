@@ -12,8 +12,8 @@ import numpy as np
 
 from megarray.arrays import INT32, Array, DType
 from megarray.cpu.buffers import CACHE_LINE
-from megarray.cpu.direct.method import Sizes
-from megarray.cpu.direct.words import Words
+from megarray.cpu.conv.direct.method import Sizes
+from megarray.cpu.conv.direct.words import Words
 from megarray.cpu.simd import Call, Lanes, Value, traced_quickly
 from megarray.plans.products import ConvPlan
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from typing import NamedTuple
 
-from megarray.cpu.direct.method import Method
+from megarray.cpu.conv.direct.method import Method
 from megarray.cpu.epilogue import FIRST_ARRAY
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.opaque import opaque

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from megarray.cpu.direct.words import Words
+from megarray.cpu.conv.direct.words import Words
 from megarray.cpu.simd import current_target
 from megarray.cpu.sliding import Pattern
 from megarray.plans.products import ConvPlan

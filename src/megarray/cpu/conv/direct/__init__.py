@@ -13,11 +13,11 @@ import numpy as np
 from megarray.arrays import FLOAT32, Array
 from megarray.cpu.buffers import odd_lines
 from megarray.cpu.contiguous import contiguous
-from megarray.cpu.direct.kernel import convolve
-from megarray.cpu.direct.method import Sizes, choose
-from megarray.cpu.direct.tiling import lay_out
-from megarray.cpu.direct.weights import packer
-from megarray.cpu.direct.words import Words
+from megarray.cpu.conv.direct.kernel import convolve
+from megarray.cpu.conv.direct.method import Sizes, choose
+from megarray.cpu.conv.direct.tiling import lay_out
+from megarray.cpu.conv.direct.weights import packer
+from megarray.cpu.conv.direct.words import Words
 from megarray.cpu.epilogue import finisher
 from megarray.cpu.simd import current_target
 from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES

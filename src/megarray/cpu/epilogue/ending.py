@@ -1,0 +1,44 @@
+"""What the code of a store is specialised on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from megarray.formulas.epilogue import Scales
+from megarray.plans.products import Epilogue, ProductPlan
+
+# With scales within this factor of 1, no step of a quantized epilogue leaves float32's range.
+SAFE_SCALE = 2.0**30
+
+
+class Ending(NamedTuple):
+    """All that shapes the code of a store."""
+
+    epilogue: Epilogue
+    channel_scales: bool  # the sum has a scale for each channel
+    channel_out_scales: bool  # and the result has the same ones
+    finite: bool  # no value is NaN or infinite, even when divided by the result's scale
+    exact: bool  # the sums are integers, whatever type holds them
+    wide: bool  # integers are added to a sum in 64 bits
+    checks_bias: bool  # in 32 bits, so a bias that could overflow them must be reported
+
+    @staticmethod
+    def of(plan: ProductPlan) -> "Ending":
+        epilogue, scales = plan.epilogue, Scales.of(plan)
+        bias = None if epilogue.bias is None else epilogue.bias.kind
+        residual = None if epilogue.residual is None else epilogue.residual.kind
+        adds_bias = plan.is_exact and bias not in (None, "f")
+        wide = plan.is_exact and (
+            not plan.sums_fit_int32
+            or (adds_bias and epilogue.full_bias)
+            or (residual is not None and epilogue.real is None)
+        )
+        largest = max(
+            np.max(scales.product), scales.residual, np.max(scales.out), 1 / np.min(scales.out)
+        )
+        finite = plan.is_exact and "f" not in (bias, residual) and bool(largest < SAFE_SCALE)
+        scales_vary, out_scales_vary = (isinstance(x, tuple) for x in (scales.product, scales.out))
+        checks_bias = adds_bias and not wide
+        return Ending(
+            epilogue, scales_vary, out_scales_vary, finite, plan.is_exact, wide, checks_bias
+        )

@@ -1,0 +1,94 @@
+"""The levels that ``formulas.epilogue`` gives for finite float32 values, in fewer instructions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from megarray.arrays import FLOAT32, INT32
+from megarray.cpu.simd import Call, Lanes, Value
+from megarray.formulas import epilogue as steps
+from megarray.formulas.epilogue import Scales
+from megarray.formulas.rounding import before_truncation
+from megarray.plans.products import Epilogue
+
+# A float32 from 256 to 512 holds a byte's level above so many bits of fraction.
+BASE, FRACTION_BITS = 256, 15
+# In units of the last of those. Round-off moves the estimate by at most 3.
+DOUBT = 4
+
+
+class Line(NamedTuple):
+    """One multiply-add that estimates a level. Only near a tie are the exact steps needed."""
+
+    gain: Value
+    start: Value
+    low: Value  # the bits of the least result, as is the next of the greatest
+    high: Value
+
+
+def _quotient(xp: Lanes, value: Value, divisor: Value) -> Value:
+    """``value / divisor`` to the bit: a product by the reciprocal, and one fused correction."""
+    if xp.target.is_x86 and "fma" not in xp.target.features:
+        return value / divisor
+    reciprocal = 1 / divisor
+    estimate = value * reciprocal
+    rest = xp.intrinsic("fma", estimate, -divisor, value)
+    return xp.intrinsic("fma", rest, reciprocal, estimate)
+
+
+class Requantizer:
+    """Make it once, before the kernel's tasks."""
+
+    def __init__(self, xp: Lanes, call: Call, epilogue: Epilogue) -> None:
+        self._xp, self._is_relu = xp, epilogue.activation == "relu"
+        # The clamp does a relu's work.
+        self._epilogue = epilogue._replace(activation="identity") if self._is_relu else epilogue
+        self._zero = xp.astype(call.integer("zero_level"), INT32)
+
+    def line(self, scales: Scales, lanes: int | None) -> Line | None:
+        """The estimate's numbers, if results are bytes on a line. Loops should not redo them."""
+        epilogue, dtype = self._epilogue, self._epilogue.encoding.dtype
+        is_linear = epilogue.activation == "identity" and epilogue.residual is None
+        if not (is_linear and epilogue.scaled and dtype.itemsize == 1):
+            return None
+        middle = scales.out_zero + (BASE - int(np.iinfo(dtype).min) + 0.5)
+        gain, start = scales.product * (1 / scales.out), middle + DOUBT / 2**FRACTION_BITS
+        low, high = ((middle + limit).view(INT32) for limit in self._limits(scales.out_zero))
+        return Line(*(self._xp.splat(x, lanes) for x in (gain, start, low, high)))
+
+    def __call__(
+        self,
+        total: Value,
+        bias: Value | None,
+        residual: Value | None,
+        scales: Scales,
+        line: Line | None,
+    ) -> Value:
+        if line is None:
+            return self._exactly(total, bias, residual, scales)
+        xp, dtype = self._xp, self._epilogue.encoding.dtype
+        biased = steps.finish(xp, self._epilogue._replace(real=None), total, bias, None, scales)
+        bits = xp.fma(xp.astype(biased, FLOAT32), line.gain, line.start).view(INT32)
+        bits = xp.minimum(xp.maximum(bits, line.low), line.high)
+        level = xp.astype(bits >> FRACTION_BITS, xp.uint8) ^ -int(np.iinfo(dtype).min)
+        result = xp.variable(level.view(dtype))
+        is_near_tie = bits & (2**FRACTION_BITS - 2 * DOUBT) == 0
+        with xp.when(xp.any(is_near_tie), likely=False):
+            result.value = self._exactly(total, bias, residual, scales)
+        return result.value
+
+    def _limits(self, zero: Value) -> tuple[Value | float, Value]:
+        """The range of results, less the zero point."""
+        encoding = self._epilogue.encoding
+        return 0.0 if self._is_relu else encoding.low - zero, encoding.high - zero
+
+    def _exactly(
+        self, total: Value, bias: Value | None, residual: Value | None, scales: Scales
+    ) -> Value:
+        xp, encoding, (low, high) = self._xp, self._epilogue.encoding, self._limits(scales.out_zero)
+        value = steps.finish(xp, self._epilogue, total, bias, residual, scales)
+        value = _quotient(xp, value, scales.out)
+        value = xp.where(value > low, value, low)
+        value = xp.where(value < high, value, high)
+        value = before_truncation(xp, value, encoding.rounding, signed=not self._is_relu)
+        return xp.astype(xp.astype(value, INT32) + self._zero, encoding.dtype)
