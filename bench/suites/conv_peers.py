@@ -147,6 +147,9 @@ def int8_peers(setup: Setup, layer: Layer) -> Iterator[Peer]:
     yield torch_peer("torch onednn", setup, layer.x, layer.format, onednn)
     if layer.format != "NHWC" or layer.residual is not None:
         return
+    yield from _int8_graph(layer).peers(setup)
+    if not layer.x.flags.c_contiguous:  # making a quantized tensor would copy it, untimed
+        return
     with warnings.catch_warnings(action="ignore"):  # quantized tensors are deprecated, but fast
         levels = torch._make_per_channel_quantized_tensor(weight, scales.double(), zeros, 0)
         x = torch._make_per_tensor_quantized_tensor(torch.from_numpy(layer.x), *qtype)
@@ -158,7 +161,6 @@ def int8_peers(setup: Setup, layer: Layer) -> Iterator[Peer]:
         lambda: old_conv(x, old_weight(), *out_qtype),
         view=lambda result: result.int_repr().permute(0, 2, 3, 1),
     )
-    yield from _int8_graph(layer).peers(setup)
 
 
 def _int8_graph(layer: Layer) -> Graph:

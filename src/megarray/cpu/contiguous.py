@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from megarray import config
 from megarray.arrays import Array, DType, Shape
 from megarray.cpu import permute
 from megarray.plans.convert import PermutePlan
@@ -14,13 +15,15 @@ MAX_SHAPES = 64
 
 
 @lru_cache(maxsize=MAX_SHAPES)
-def _copier(shape: Shape, dtype: DType) -> Callable[[Array], Array]:
+def _copier(shape: Shape, dtype: DType, threads: int) -> Callable[[Array], Array]:
     plan = PermutePlan(out_shape=shape, out_type=dtype, split=shape, axes=tuple(range(len(shape))))
-    return permute.mover(plan, threads=1)
+    return permute.mover(plan, threads)
 
 
 def contiguous(x: Array) -> Array:
     """``np.ascontiguousarray``, which is slow on transposes and short rows."""
     if x.flags.c_contiguous:
         return x
-    return np.ascontiguousarray(x) if x.size <= FEW_ELEMENTS else _copier(x.shape, x.dtype)(x)
+    if x.size <= FEW_ELEMENTS:
+        return np.ascontiguousarray(x)
+    return _copier(x.shape, x.dtype, config.current().threads)(x)
