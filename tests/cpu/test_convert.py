@@ -59,7 +59,7 @@ def test_other_input_types(rng, dtype):
     check("quantize", x, quint8(np.abs(x / 200).max(), 100))
 
 
-@pytest.mark.parametrize("size", [1, 15, 16, 17, 63, 64, 65, 4095, 4096, 4097])
+@pytest.mark.parametrize("size", [1, 15, 16, 17, 31, 32, 33, 63, 64, 65, 4095, 4096, 4097])
 @pytest.mark.parametrize("guard", ["guard_before", "guard_after"])
 def test_tails(rng, size, guard):
     check("quantize", awkward(random(rng, (size,), "float32"), guard), qint8(0.01))

@@ -134,6 +134,11 @@ def test_a_float32_partial_sum_may_overflow_where_the_result_does_not(shape):
     assert reduce(np.stack([x, -x], -1), "sum") == 0
 
 
+def test_a_small_call_that_needs_care_leaves_later_ones_right():
+    for value in 1, 3e38, 2, 3e38:
+        assert megarray.mean(np.full(256, value, "float32")) == np.float32(value)
+
+
 def test_floats_summed_to_an_integer_keep_more_than_their_own_digits():
     x = np.float32([2**24, *[1] * 99])
     assert reduce(x, "sum", out_dtype="int32") == 2**24 + 99

@@ -26,7 +26,16 @@ Run = Callable[[Array], Array]
 def by_strides(prepare: Callable[[Shape], Run]) -> Run:
     """Run ``prepare(x.strides)`` on an array ``x``. What it gives for the last few is kept."""
     prepared = lru_cache(MAX_VIEWS)(prepare)
-    return lambda x: prepared(x.strides)(x)
+    latest: tuple[Any, Any] = None, None
+
+    def run(x: Array) -> Array:
+        nonlocal latest
+        strides, kernel = latest  # quicker than the cache
+        if x.strides != strides:
+            _, kernel = latest = x.strides, prepared(x.strides)
+        return kernel(x)
+
+    return run
 
 
 class Axis(NamedTuple):

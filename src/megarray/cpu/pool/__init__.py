@@ -8,6 +8,7 @@ import numpy as np
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from megarray.cpu import reduce, sliding
 from megarray.cpu.buffers import odd_lines
+from megarray.cpu.contiguous import contiguous
 from megarray.cpu.pool.kernel import Method, pool
 from megarray.cpu.results import allocator
 from megarray.cpu.simd import current_target
@@ -148,7 +149,7 @@ def prepare(plan: PoolPlan, threads: int) -> Kernel | None:
 
     def run(images: Array) -> Array:
         out = new_result()
-        launch(np.ascontiguousarray(images), out)
+        launch(contiguous(images), out)
         return out
 
     return Kernel("cpu.pool", run)

@@ -67,7 +67,17 @@ def _in_one_pass(plan: ReducePlan, strides: Shape, threads: int, careful: bool =
         del out
         return carefully()(x)
 
-    return run
+    alarm = np.zeros(1, INT64)
+
+    def run_small(x: Array) -> Array:
+        """Calls share one status until any of them sets it. It is never cleared."""
+        if not alarm:
+            launch(x, out := empty(), kept, reduced, alarm, alarm)
+            if not alarm:
+                return out
+        return run(x)
+
+    return run_small if work.tasks == 1 else run
 
 
 def _by_digits(plan: ReducePlan, threads: int) -> Run:

@@ -1,120 +1,37 @@
 """``quantize`` and ``dequantize`` in one pass over an array of any strides."""
 
 import math
-import operator
 from dataclasses import replace
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, Array, DType, Shape
+from megarray.arrays import FLOAT32, Array, Shape
 from megarray.cpu.buffers import CACHE_LINE, aligned_empty
+from megarray.cpu.convert.kernel import BIAS, FRACTION_BITS, KINDS, convert_rows
 from megarray.cpu.results import allocator
-from megarray.cpu.simd import Call, Lanes, Value, traced_quickly
-from megarray.cpu.simd.opaque import opaque
-from megarray.cpu.simd.shuffles import concatenate
-from megarray.cpu.simd.squares import halved
 from megarray.cpu.strided import (
     ANY_STEP,
     Axis,
     Run,
-    Spaced,
     by_strides,
     dense_strides,
     merged,
     nest_table,
     share_out,
     step_of,
-    walk_tasks,
 )
 from megarray.cpu.transposed import in_source_order
-from megarray.formulas.rounding import clamp, decode, encode
 from megarray.plans.base import Kernel
 from megarray.plans.convert import ConvertPlan
 from megarray.plans.encoding import Encoding
 from megarray.sizes import floor_power, round_up
 
-SOURCE, RESULT, NEST, NUMBERS = range(4)
-KINDS = SCALE, ZERO_POINT, INVERSE, OFFSET = range(4)
-BIAS, FRACTION_BITS = 768, 14  # every level plus BIAS is a float32 with so many bits to spare
 SAFE_SCALE = 2.0**100  # up to here either way, a scale's inverse is as accurate as any float32
-UNROLL = 4
 SPAN = 4096  # the elements of one turn
-SHORT_RUN, MAX_REPEATED = 128, 1 << 13  # short runs of one scale get a scale for each element
+# Runs of one scale that are shorter than a key get a scale for each element, up to so many in all.
+MAX_REPEATED = {32: 1 << 16, 128: 1 << 13}
 SHORT_ROW = 256
 NANOSECONDS_PER_ELEMENT, NANOSECONDS_PER_GATHERED = 0.06, 0.5
-
-
-def _estimated(
-    xp: Lanes, x: Value, inverse: Value, offset: Value, out: Encoding
-) -> tuple[Value, Value]:
-    """8-bit levels without a division, and whether any is so near a tie that it may be wrong.
-
-    ``offset`` turns the quotient into fixed point, with the level just above ``FRACTION_BITS``. Its
-    error is at most 1.25 units of the last place, so 2 on each side of a tie are in doubt.
-    """
-    fixed = xp.fma(x, inverse, offset)
-    bits, lanes = fixed.view(xp.int32), xp.lanes(FLOAT32)
-    nearest = halved(bits & (1 << FRACTION_BITS) - 4, xp.minimum, lanes)
-    doubtful = xp.isnan(halved(fixed, operator.add, lanes)) | (nearest == 0)
-    # Out of range the bits are no longer fixed point, but still on the right side of the levels.
-    levels = (bits >> FRACTION_BITS) - (int(np.float32(BIAS).view("i4")) >> FRACTION_BITS)
-    # LLVM would move the subtraction past the clamp, and then miss the saturating instructions.
-    levels = concatenate([opaque(levels[k : k + lanes]) for k in range(0, x.size, lanes)])
-    return xp.astype(clamp(xp, levels, out.low, out.high), out.dtype), xp.any(doubtful)
-
-
-@traced_quickly
-def convert_rows(
-    xp: Lanes,
-    call: Call,
-    dtype: DType,
-    real: DType,
-    out: Encoding,
-    step: int,
-    per_lane: bool,
-    estimates: bool,
-) -> None:
-    source = Spaced(call.array(SOURCE, dtype), call.integer("stride"), step)
-    result = call.array(RESULT, out.dtype)
-    tables = [call.array(NUMBERS, FLOAT32) + k * call.extent(NUMBERS, 1) for k in KINDS]
-    extent, span = call.integers("extent span")
-    lanes, wide = xp.lanes(FLOAT32), UNROLL * xp.lanes(FLOAT32)
-    with walk_tasks(xp, call, NEST, 4) as (offset, out_offset, channel, position):
-        row, length = source.skip(offset), xp.minimum(extent - position, span)
-        shared = [table.load(channel) for table in tables]
-
-        def number(kind: int, at: Value, lanes: int) -> Value:
-            return tables[kind].load(channel + at, lanes) if per_lane else shared[kind]
-
-        def convert(at: Value, lanes: int, count: Value | None = None) -> None:
-            x = row.load(at, lanes, count)
-            scale, zero = (xp.astype(number(k, at, lanes), real) for k in (SCALE, ZERO_POINT))
-            if out.scaled:
-                x = encode(xp, xp.astype(x, real), out, scale, zero)
-            else:
-                x = decode(xp, x, scale, zero)
-            result.store(out_offset + at, x, count=count)
-
-        def estimate(at: Value) -> None:
-            row.prefetch(at, wide)  # a surprising branch would otherwise stall the reading
-            x = xp.astype(row.load(at, wide), FLOAT32)
-            levels, in_doubt = _estimated(
-                xp, x, number(INVERSE, at, wide), number(OFFSET, at, wide), out
-            )
-            result.store(out_offset + at, levels)
-            with xp.when(in_doubt, likely=False), xp.loop(at, at + wide, lanes) as again:
-                convert(again, lanes)
-
-        with xp.loop(0, length & -wide, wide) as at:
-            if estimates:
-                estimate(at)
-            else:
-                convert(at, wide)
-        with xp.branch(length >= lanes) as (long, short):
-            with long, xp.loop(length & -wide, length, lanes) as at:
-                convert(xp.minimum(at, length - lanes), lanes)  # the last overlaps the one before
-            with short:
-                convert(xp.index(0), lanes, length)
 
 
 def _numbers(plan: ConvertPlan) -> tuple[Array, Shape]:
@@ -129,7 +46,7 @@ def _numbers(plan: ConvertPlan) -> tuple[Array, Shape]:
     if qtype.axis is not None:
         axis = qtype.axis % len(shape)
         covered[axis], run = shape[axis], math.prod(shape[axis + 1 :])
-        if run < SHORT_RUN and shape[axis] * run <= MAX_REPEATED:
+        if any(run < short and shape[axis] * run <= most for short, most in MAX_REPEATED.items()):
             numbers, covered[axis:] = np.repeat(numbers, run, 1), shape[axis:]
     return numbers, tuple(s * (n > 1) for n, s in zip(covered, dense_strides(covered), strict=True))
 
