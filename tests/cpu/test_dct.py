@@ -76,6 +76,13 @@ def test_blocks_too_large_to_unroll(rng, dtype, block):
     check("idct", random(rng, (1, 4, 3, 7), dtype), *options)
 
 
+def test_float64_is_rounded_once_to_float16():
+    x = np.full((1, 1, 1, 1), 1 + 2.0**-11 + 2.0**-40)
+    with ran() as names:
+        assert megarray.dct_channel_select(x, block_size=1, out_dtype="f2").item() == 1 + 2.0**-10
+    assert names == ["cpu.dct"]
+
+
 def test_each_coefficient_alone(rng):
     x = random(rng, (1, 64, 16, 72), "uint8")
     check("dct", x, *mask([[number] for number in range(64)]))

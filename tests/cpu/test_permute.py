@@ -73,6 +73,15 @@ def test_views_are_read_in_place(rng, view):
         check(x, axes)
 
 
+@pytest.mark.parametrize(("dtype", "step"), [("uint8", 2), ("int16", 3), ("float64", 4)])
+def test_rows_with_a_small_step_are_picked_from_vectors(rng, dtype, step):
+    for width, guard in itertools.product([9, 65, 16_385], GUARDS):
+        x = awkward(random(rng, (2, 3, (width - 1) * step + 1), dtype), guard)[..., ::step]
+        with mock.patch.object(kernels, "pick_rows", wraps=kernels.pick_rows) as chosen:
+            check(x, (1, 0, 2))
+        assert chosen.called
+
+
 def test_windows_that_overlap_in_memory(rng):
     windows = sliding_window_view(random(rng, (999,), "float32"), 40)
     x = sliding_window_view(windows, 4, axis=1)[:, ::4]

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from array_api_compat import is_dask_array
+
 from megarray.arrays import Array
 from megarray.ops import checks
 from megarray.ops.dispatch import Operator, call
-from megarray.ops.layouts import LAYOUTS, PLAIN, relaid
+from megarray.ops.layouts import LAYOUTS, PLAIN, layout_sizes, relaid
+from megarray.ops.operands import mapped, values_of
 from megarray.ops.windows import Pair
 from megarray.plans.base import Spec
 from megarray.plans.windows import PoolPlan
@@ -39,6 +42,10 @@ MAX_POOL = Operator("max_pool2d", ("inp",), _plan)
 AVG_POOL = Operator("avg_pool2d", ("inp",), _plan)
 
 
+def _can_reshape(values: Any) -> bool:
+    return hasattr(values, "reshape") and not is_dask_array(values)
+
+
 def _pool(
     operator: Operator, inp: Array, options: tuple[Any, ...], format: Any, device: Any
 ) -> Array:
@@ -47,10 +54,16 @@ def _pool(
         format = checks.option(op, "format", format, LAYOUTS)
     if format in PLAIN:
         return call(operator, (op, *options, format), (inp,), device)
-    plain = relaid(op, "inp", inp, format, "NHWC", device)
-    return relaid(
-        op, "inp", _pool(operator, plain, options, "NHWC", device), "NHWC", format, device
+    if LAYOUTS[format][0] == "NCHWp" and _can_reshape(values_of(inp)):
+        # Each pack of channels is an NHWC image as it lies.
+        layout_sizes(op, "inp", shape := tuple(values_of(inp).shape), format)
+        images = mapped(inp, lambda x: x.reshape(shape[0] * shape[1], *shape[2:]), format)
+        pooled = _pool(operator, images, options, "NHWC", device)
+        return mapped(pooled, lambda x: x.reshape(*shape[:2], *x.shape[1:]), format)
+    pooled = _pool(
+        operator, relaid(op, "inp", inp, format, "NHWC", device), options, "NHWC", device
     )
+    return relaid(op, "inp", pooled, "NHWC", format, device)
 
 
 def max_pool2d(

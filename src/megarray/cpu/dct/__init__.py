@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT64, Array
+from megarray.arrays import INT64, Array
 from megarray.cpu.dct import large_blocks
 from megarray.cpu.dct.kernel import dct_strips
 from megarray.cpu.dct.strips import Layout, Masks, channel_masks, strip_parameters, suits_strips
@@ -47,8 +47,7 @@ def _tables(masks: Masks, layout: Layout, pack: int, sets: int) -> tuple[Array, 
 
 def prepare(plan: DctPlan, threads: int) -> Kernel | None:
     block, pack, layout = plan.block, plan.pack, Layout(plan.block, plan.real)
-    # Traced code would round float64 to float16 twice.
-    if not suits_strips(plan) or (plan.real == FLOAT64 and plan.out_dtype == np.float16):
+    if not suits_strips(plan):
         return None
     masks = channel_masks(plan, pack)
     # Where a pack holds coefficients of several channels, they take turns at sets of lines.

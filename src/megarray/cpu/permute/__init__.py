@@ -23,6 +23,7 @@ from megarray.cpu.strided import (
     merged,
     nest_table,
     share_out,
+    step_of,
 )
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
@@ -30,7 +31,7 @@ from megarray.sizes import even_part, floor_power
 
 WORD_SIZES, VECTOR_SIZES = (1, 2, 4, 8), (16, 32)  # of elements, in bytes
 SQUARE_BYTES = 16
-MAX_PLANES, FEWEST_ROWS = 8, 64
+MAX_PLANES, FEWEST_ROWS, FEWEST_PICKED = 8, 64, 8
 TILE_BYTES, LONG_BYTES, SHORT_BYTES = 16 << 10, 1 << 10, 256
 NANOSECONDS_PER_BYTE, NANOSECONDS_PER_LONE_ELEMENT = 0.025, 0.4
 
@@ -62,7 +63,17 @@ def _transposer(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
     return kernels.transpose(size, side, height, width, by_rows, prefetches)
 
 
+def _is_picked(rows: Axis, columns: Axis, size: int) -> bool:
+    """Whether the source's rows are the result's, but for a small step."""
+    return (
+        rows.source != size and step_of(columns.source, size) > 1 and columns.size >= FEWEST_PICKED
+    )
+
+
 def _program(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
+    if _is_picked(rows, columns, size):
+        lanes = floor_power(min(columns.size, current_target().vector_bytes // size))
+        return kernels.pick_rows(size, columns.source // size, lanes)
     if columns.source == size or rows.source != size:
         return kernels.copy_rows(size)
     for kernel, planes, along, dense in (
@@ -84,7 +95,7 @@ def _tile_size(rows: Axis, columns: Axis, size: int) -> tuple[int, int]:
         across = min(short.size, even_part(short.size, short_bytes // size, line))
         return even_part(long.size, max(long_bytes // size, area // across), line), across
 
-    if columns.source == size:
+    if columns.source == size or _is_picked(rows, columns, size):
         width = min(columns.size, area)
         # Other tiles read what lies between these rows, while it is still cached.
         return min(area // width, max(TILE_BYTES // max(abs(rows.source), 1), FEWEST_ROWS)), width
@@ -114,7 +125,7 @@ def copier(
     loops = [(*rows._replace(other=1).pieces(height), 0), (*columns.pieces(width), width)]
     loops += [(*axis, 0) for axis in axes]
     table = nest_table(sorted(loops, key=lambda loop: min(abs(loop[1]), loop[2])))
-    vectors = size in (rows.source, columns.source)
+    vectors = size in (rows.source, columns.source) or _is_picked(rows, columns, size)
     each = NANOSECONDS_PER_BYTE if vectors else NANOSECONDS_PER_LONE_ELEMENT / size
     launch = _program(rows, columns, size, nbytes).bind(
         **share_out(table, nbytes * each),

@@ -11,7 +11,7 @@ from megarray.cpu.runs import copiers
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
 from megarray.cpu.simd.shuffles import concatenate, deinterleave, interleave
 from megarray.cpu.simd.squares import transposed_squares
-from megarray.cpu.strided import walk_tasks
+from megarray.cpu.strided import Spaced, walk_tasks
 
 SOURCE, RESULT, NEST = range(3)
 
@@ -58,6 +58,16 @@ def copy_rows(xp: Lanes, call: Call, size: int) -> None:
             with xp.loop(0, tile.height) as row:
                 source = tile.source.skip(row * tile.row_stride)
                 copy(tile.result.skip(row * tile.result_stride), source)
+
+
+@traced_quickly
+def pick_rows(xp: Lanes, call: Call, size: int, step: int, lanes: int) -> None:
+    """For rows that take one of every ``step`` elements of the source's."""
+    for tile in _tiles(xp, call, size):
+        with xp.loop(0, tile.height) as row:
+            source = Spaced(tile.source.skip(row * tile.row_stride), tile.column_stride, step)
+            for at in _steps(xp, tile.width, lanes):
+                tile.result.skip(row * tile.result_stride).store(at, source.load(at, lanes))
 
 
 @traced_quickly
