@@ -11,7 +11,7 @@ from bench.case import Array, Case, Contest, Setup, Suite, Target, Work, case
 from bench.draw import Draw
 from bench.layouts import PACK, from_nchw
 from bench.peers import without_kernels
-from bench.suites.conv_peers import SCALE, ZERO_POINT, Layer, float_peers, int8_peers
+from bench.suites.conv_peers import SCALE, ZERO_POINT, Layer, Window, float_peers, int8_peers
 from bench.suites.windows import Shape, out_size
 
 
@@ -33,7 +33,7 @@ def conv(
     format: str,
     *,
     out: int,
-    kernel: int,
+    kernel: int | tuple[int, int],
     stride: int = 1,
     groups: int = 1,
     dilation: int = 1,
@@ -47,10 +47,12 @@ def conv(
     "int4" is the same in four bits. The peers compute it in eight.
     """
     quantized, is_narrow = dtype in ("int8", "int4"), dtype == "int4"
-    padding = dilation * (kernel // 2) if stride < kernel else 0
-    weight_shape = (out, shape[1] // groups, kernel, kernel)
+    sides = (kernel, kernel) if isinstance(kernel, int) else kernel
+    padding = [dilation * (side // 2) if stride < side else 0 for side in sides]
+    weight_shape = (out, shape[1] // groups, *sides)
     depth = math.prod(weight_shape[1:])
-    out_shape = (shape[0], out, *out_size(shape, kernel, stride, padding, dilation))
+    sizes = [out_size(shape, sides[i], stride, padding[i], dilation)[i] for i in range(2)]
+    out_shape = (shape[0], out, *sizes)
 
     def image(shape: tuple[int, ...]) -> Array:
         values = setup.random(shape, "uint8" if quantized else dtype, 15 if is_narrow else None)
@@ -65,7 +67,7 @@ def conv(
         residual=image(out_shape) if residual else None,
         weight_scales=np.linspace(0.01, 0.02, out, dtype=np.float32) / np.float32(depth**0.5),
         format=format,
-        window=(stride, padding, dilation, groups),
+        window=Window((stride,) * 2, tuple(padding), (dilation,) * 2, groups),
         activation=activation,
         packed=packed,
     )
@@ -86,7 +88,7 @@ def conv(
 def _our_call(setup: Setup, layer: Layer, flip: bool, is_narrow: bool) -> partial[Any]:
     x, bias = setup.give(layer.x), setup.give(layer.bias)
     filters = layer.weight[..., ::-1, ::-1] if flip else layer.weight
-    weight = setup.give(_weight_in(layer.format, filters, layer.window[3]))
+    weight = setup.give(_weight_in(layer.format, filters, layer.window.groups))
     options: dict[str, Any] = {"format": layer.format, "nonlinear_mode": layer.activation}
     if flip:
         options["conv_mode"] = "convolution"
@@ -104,7 +106,7 @@ def _our_call(setup: Setup, layer: Layer, flip: bool, is_narrow: bool) -> partia
         bias = megarray.QuantizedArray(bias, megarray.qint32(layer.weight_scales * SCALE, axis=0))
     if layer.packed:
         weight = megarray.prepack(weight)
-    return partial(megarray.conv2d, x, weight, bias, *layer.window, **options)
+    return partial(megarray.conv2d, x, weight, bias, **layer.window._asdict(), **options)
 
 
 def draw_case(draw: Draw) -> Case:
@@ -112,7 +114,7 @@ def draw_case(draw: Draw) -> Case:
     quantized = dtype == "int8"
     rare = ("NCHW4", "NCHW32") if quantized else ("NCHW44", "NCHW88")
     format = draw.pick("NCHW", "NCHW", "NHWC", "NHWC", "NHWC", draw.pick(*rare))
-    kernel, dilation = draw.pick(1, 1, 2, 3, 3, 3, 3, 5, 7, 11), draw.pick(1, 1, 1, 1, 2)
+    kernel, dilation = draw.pick(1, 1, 2, 3, 3, 3, 3, 5, 7, 11), draw.pick(*[1] * 8, 2, 6)
     if pack := PACK.get(format):
         groups, c, out = 1, pack * draw.between(1, 8), pack * draw.between(1, 8)
     else:
@@ -125,8 +127,8 @@ def draw_case(draw: Draw) -> Case:
         "int4" if quantized and draw.one_in(6) else dtype,
         format,
         out=out,
-        kernel=kernel,
-        stride=draw.pick(1, 1, 2),
+        kernel=draw.pick((1, kernel), (kernel, 1)) if draw.one_in(4) else kernel,
+        stride=draw.pick(1, 1, 1, 1, 2, 2, kernel),
         groups=groups,
         dilation=dilation,
         activation=draw.pick("identity", "relu", *(() if quantized else ("sigmoid", "h_swish"))),

@@ -4,17 +4,24 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bench.case import Array, Peer, Setup
 from bench.layouts import PACK, through_nchw, to_nchw
-from bench.peers import Graph, load_torch, window_attributes
+from bench.peers import Graph, load_torch
 
 SCALE, ZERO_POINT = np.float32(0.02), 120  # of quantized inputs
 TORCH_NAMES = {"identity": "none", "relu": "relu", "sigmoid": "sigmoid", "h_swish": "hardswish"}
 ONNX_NAMES = {"relu": "Relu", "sigmoid": "Sigmoid", "h_swish": "HardSwish"}
+
+
+class Window(NamedTuple):
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class Layer:
     residual: Array | None
     weight_scales: Array  # used when the layer is quantized
     format: str
-    window: tuple[int, int, int, int]  # stride, padding, dilation, groups
+    window: Window
     activation: str
     packed: bool
 
@@ -83,11 +90,10 @@ def float_peers(setup: Setup, layer: Layer) -> Iterator[Peer]:
 
 
 def onednn_conv(
-    torch: Any, weight: Any, bias: Any, window: tuple[int, ...], pack_for: tuple[int, ...] | None
+    torch: Any, weight: Any, bias: Any, window: Window, pack_for: tuple[int, ...] | None
 ) -> Callable[..., Any]:
     """The operator that torch.compile would choose, with weights packed for an input shape."""
-    stride, padding, dilation, groups = window
-    geometry = ([padding] * 2, [stride] * 2, [dilation] * 2, groups)
+    geometry = (window.padding, window.stride, window.dilation, window.groups)
     if pack_for:
         weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, pack_for)
     fused = torch.ops.mkldnn._convolution_pointwise.default
@@ -96,8 +102,8 @@ def onednn_conv(
 
 def _onnx_attributes(layer: Layer) -> dict[str, Any]:
     stride, padding, dilation, groups = layer.window
-    window = window_attributes(layer.weight.shape[-1], stride, padding)
-    return {**window, "dilations": [dilation] * 2, "group": groups}
+    sides = {"kernel_shape": layer.weight.shape[2:], "strides": stride, "pads": padding * 2}
+    return {**sides, "dilations": dilation, "group": groups}
 
 
 def _float_graph(layer: Layer) -> Graph:
@@ -116,8 +122,7 @@ def _float_graph(layer: Layer) -> Graph:
 
 def int8_peers(setup: Setup, layer: Layer) -> Iterator[Peer]:
     torch = load_torch(setup)
-    stride, padding, dilation, groups = layer.window
-    geometry = ([stride] * 2, [padding] * 2, [dilation] * 2, groups)
+    geometry = layer.window
     weight, scales = torch.from_numpy(layer.weight), torch.from_numpy(layer.weight_scales)
     zeros = torch.zeros(len(scales), dtype=torch.int64)
     bias = torch.from_numpy(layer.bias) * scales * SCALE

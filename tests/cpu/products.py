@@ -8,23 +8,18 @@ import numpy as np
 
 import megarray
 from megarray.cpu import conv, matmul
-from megarray.cpu.conv import dots, gemm, planes, turned, winograd
+from megarray.cpu.conv import direct, dots, gemm, pointwise, turned, winograd
 from tests import reference
 from tests.support.arrays import guarded, make_type, random
 from tests.support.compare import assert_matches, stored
 from tests.support.kernels import ran
 from tests.support.paths import map_operands
 
-
-def _dots(plan, threads):
-    if plan.format == "NCHW":
-        return turned.prepare(dots.prepare, plan, threads)
-    return dots.prepare(plan, threads)
-
-
 CONVOLUTIONS = {
-    "dots": _dots,
-    "planes": planes.prepare,
+    "direct": partial(turned.in_nhwc, partial(turned.in_columns, direct.prepare)),
+    "dots": partial(turned.in_nhwc, dots.prepare),
+    "planes": pointwise.as_planes,
+    "vectors": pointwise.as_vectors,
     "gemm": gemm.prepare,
     "winograd2": partial(winograd.prepare, tile=2),
     "winograd4": partial(winograd.prepare, tile=4),

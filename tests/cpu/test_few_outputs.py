@@ -1,4 +1,4 @@
-"""The convolutions whose lanes are not output channels: dot products, and products of planes."""
+"""The convolutions whose lanes are not output channels: dots, planes and turned layers."""
 
 import numpy as np
 import pytest
@@ -83,6 +83,24 @@ def test_planes_add_a_full_bias_and_a_residual(rng, outputs):
     check("conv2d", "planes", inp, weight, bias, residual=residual, nonlinear_mode="h_swish")
 
 
+@pytest.mark.parametrize("format", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("types", [FLOATS, ("quint8", "qint8")], ids="-".join)
+def test_a_row_is_convolved_as_a_column(rng, format, types):
+    inp, weight = layer(rng, format, (2, 21, 3, 50), 21, (1, 7), types, groups=21)
+    options = {"stride": (1, 2), "padding": (0, 3), "groups": 21, "conv_mode": "convolution"}
+    out = check("conv2d", "direct", inp, weight, format=format, **options)
+    if types == FLOATS:
+        check("conv2d", "direct", inp, weight, out, residual=out, format=format, **options)
+
+
+@pytest.mark.parametrize("types", TYPES[:3], ids="-".join)
+@pytest.mark.parametrize(("format", "shape"), [("NCHW", (3, 70, 1, 1)), ("NHWC", (1, 33, 1, 2))])
+def test_a_few_pixels_are_multiplied_as_vectors(rng, format, shape, types):
+    inp, weight = layer(rng, format, shape, 203, (1, 1), types)
+    out = check("conv2d", "vectors", inp, weight, random(rng, (203,), types[1]), format=format)
+    check("conv2d", "vectors", inp, weight, residual=out, format=format)
+
+
 @pytest.mark.parametrize(
     ("format", "shape", "outputs", "kernel", "algorithm"),
     [
@@ -91,6 +109,7 @@ def test_planes_add_a_full_bias_and_a_residual(rng, outputs):
         ("NHWC", (1, 3, 28, 28), 2, 5, "direct"),
         ("NCHW", (1, 64, 32, 32), 64, 1, "planes"),
         ("NCHW", (8, 256, 1, 1), 256, 1, "gemm"),
+        ("NCHW", (1, 256, 1, 1), 256, 1, "vectors"),
     ],
 )
 def test_the_shape_picks_the_algorithm(rng, format, shape, outputs, kernel, algorithm):

@@ -150,7 +150,7 @@ class ConvPlan(ProductPlan):
     @property
     def is_pointwise(self) -> bool:
         """Whether each output pixel comes from just the input pixel in its place."""
-        return all((x.kernel, x.stride, x.padding) == (1, 1, 0) for x in (self.rows, self.cols))
+        return self.rows.is_pointwise and self.cols.is_pointwise
 
     def filters(self, xp: Namespace, weight: Array) -> Array:
         """A view with axes (group, output, input, row, column), flipped if need be."""

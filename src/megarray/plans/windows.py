@@ -17,6 +17,11 @@ class Sweep(NamedTuple):
     dilation: int
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether each output comes from just the input in its place."""
+        return (self.kernel, self.stride, self.padding) == (1, 1, 0)
+
+    @property
     def span(self) -> int:
         """The input elements from a window's first tap to its last."""
         return self.dilation * (self.kernel - 1) + 1

@@ -1,15 +1,17 @@
 """``conv2d`` on the CPU: the choice of algorithm, by the shape alone."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from functools import partial
 
 from megarray.arrays import FLOAT32
-from megarray.cpu.conv import direct, dots, gemm, planes, turned, winograd
+from megarray.cpu.conv import direct, dots, gemm, pointwise, turned, winograd
+from megarray.cpu.conv.turned import Algorithm
 from megarray.cpu.simd import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 
-Algorithm = Callable[[ConvPlan, int], Kernel | None]
+FEW_ROWS, WIDE_FILTER = 4, 7  # of an NCHW layer that pays for its transposition
 
 
 def _has_many_inputs(plan: ConvPlan) -> bool:
@@ -21,19 +23,32 @@ def _has_many_inputs(plan: ConvPlan) -> bool:
 
 
 def _suits_dots(plan: ConvPlan) -> bool:
-    cost = dots.cost(plan) if plan.format == "NHWC" else turned.cost(plan, dots.cost)
+    cost = dots.cost(turned.channels_last(plan)) + turned.cost(plan)
     return cost < min(gemm.cost(plan), winograd.cost(plan))
+
+
+def _direct(plan: ConvPlan) -> Algorithm:
+    """Direct kernels share loads among rows, which a filter of one row gives them no way to do."""
+    is_flat = plan.rows.is_pointwise and plan.cols.kernel > 1
+    fills_lanes = plan.out_channels * FLOAT32.itemsize >= current_target().vector_bytes
+    pays = plan.rows.size < FEW_ROWS and plan.cols.kernel >= WIDE_FILTER
+    may_turn = plan.format == "NHWC" or (pays and turned.cost(plan) < math.inf)
+    if is_flat and fills_lanes and may_turn:
+        return partial(turned.in_nhwc, partial(turned.in_columns, direct.prepare))
+    return direct.prepare
 
 
 def _algorithms(plan: ConvPlan) -> Iterator[Algorithm]:
     """The fastest first."""
     suits_dots = _suits_dots(plan)
-    if planes.is_preferred(plan):
-        yield planes.prepare
+    if pointwise.has_few_pixels(plan):
+        yield pointwise.as_vectors
+    if pointwise.suits_planes(plan):
+        yield pointwise.as_planes
     if direct.is_preferred(plan) and not (suits_dots and _has_many_inputs(plan)):
-        yield direct.prepare
+        yield _direct(plan)
     if suits_dots:
-        yield dots.prepare if plan.format == "NHWC" else partial(turned.prepare, dots.prepare)
+        yield partial(turned.in_nhwc, dots.prepare)
     if tile := winograd.best_tile(plan):
         yield partial(winograd.prepare, tile=tile)
     yield from (gemm.prepare, direct.prepare)

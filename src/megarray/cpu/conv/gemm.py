@@ -19,6 +19,7 @@ from megarray.sizes import ceil_div, round_up
 def images_of(plan: ConvPlan) -> Images:
     batch, rows, cols, planar = plan.batch, plan.rows, plan.cols, plan.format == "NCHW"
     if plan.is_pointwise:
+        planar = planar and rows.size * cols.size > 1
         rows, cols = pointwise(1), pointwise(rows.size * cols.size)
     return Images(batch, plan.in_channels, plan.groups, rows, cols, planar, plan.flip)
 

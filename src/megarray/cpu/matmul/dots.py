@@ -66,8 +66,8 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
     dot = runner(plan, pairing, threads, lambda ending: dot_lines(ending, operands, *tile), box)
     turns_right = not plan.transpose_right and min(plan.n, plan.depth) > 1
 
-    def run(left: Array, right: Array) -> Array:
+    def run(left: Array, right: Array, *addends: Array) -> Array:
         left = turned(left) if plan.transpose_left else left
-        return dot(left, turned(right) if turns_right else right)
+        return dot(left, turned(right) if turns_right else right, *addends)
 
     return Kernel("cpu.matmul.dots", run)

@@ -24,8 +24,7 @@ class Method(NamedTuple):
 
     widths: tuple[int, ...]  # the registers across a panel, then across any narrower last one
     narrow: bool  # a row does not fill one register
-    long_rows: bool  # the next panel of the result is prefetched
-    few_rows: bool  # and so is that of the right operand
+    prefetches: bool  # the next panel of the right operand
 
 
 class Panel:
@@ -42,7 +41,7 @@ class Panel:
 
     def _levels(self, k: Value) -> list[Value]:
         part, lanes, row = self.part, self.lanes, self.part.right + k * self.part.n
-        for column in self.columns if self.method.few_rows else []:
+        for column in self.columns if self.method.prefetches else []:
             row.prefetch(column + len(self.columns) * lanes, level=2)
         return [
             part.operands.level(self.xp, row.load(column, lanes, count=self.count), zero)
@@ -72,7 +71,7 @@ class Panel:
         """Multiply so many rows from ``top`` by the panel, and store the results."""
         xp, part, lanes, width = self.xp, self.part, self.lanes, len(self.columns)
         rows = part.rows_from(top, height)
-        ahead = width * lanes if self.method.long_rows else 0
+        ahead = xp.where(part.n > LONG_ROW, width * lanes, 0)
         for start in (part.out + row * part.n + ahead for row in rows):
             for column in self.columns[:: CACHE_LINE // xp.target.vector_bytes]:
                 store.prefetch(start + column)
@@ -114,8 +113,7 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
     method = Method(
         widths=(widest,) * bool(whole) + (rest,) * bool(rest),
         narrow=plan.n < lanes,
-        long_rows=plan.n > LONG_ROW,
-        few_rows=plan.n > LONG_ROW and plan.m <= MEMORY_BOUND_ROWS,
+        prefetches=plan.n > LONG_ROW and plan.m <= MEMORY_BOUND_ROWS,
     )
     box = cut(plan, pairing, threads, max(1, TASK_PRODUCTS // (plan.depth * plan.m)))
     run = runner(plan, pairing, threads, lambda e: multiply_tiles(e, operands, method), box)
