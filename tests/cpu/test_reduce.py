@@ -1,6 +1,7 @@
 """The CPU kernel of reduce: each kind of loop, at its edges and on views."""
 
 import math
+import sys
 from itertools import product
 from unittest import mock
 
@@ -88,6 +89,12 @@ def test_lengths_around_whole_vectors(rng, dtype, mode, side):
 @pytest.mark.parametrize("view", VIEWS)
 def test_views_are_read_in_place(rng, shape, axis, view):
     check_sum(awkward(random(rng, shape, "int16"), view), axis)
+
+
+@pytest.mark.parametrize(("shape", "axis"), LARGE, ids=str)
+def test_arrays_past_the_caches_are_prefetched_harmlessly(rng, monkeypatch, shape, axis):
+    monkeypatch.setattr(sys.modules[tuned.schedule.__module__], "CACHED_BYTES", 0)
+    check_sum(guarded(random(rng, shape, "int16"), "after"), axis)
 
 
 def test_random_views_and_axes(rng):

@@ -12,9 +12,9 @@ from megarray.cpu.strided import Run, dense_strides
 from megarray.sizes import ceil_div
 
 FEWEST_RESULTS = 1 << 12  # fewer are quicker to scatter than to move
-BOX_BYTES = 4 << 20  # of results, which stay cached until they are moved
+BOX_BYTES = 2 << 20  # of results, which stay cached until they are moved
 MAX_BOX_BYTES = 64 << 20
-RUN_BYTES = 1 << 10  # the least that a box has in one piece, in either order
+RUN_BYTES = 256  # the least that a box has in one piece, in either order
 
 # Takes the operand's axes in a new order, and the shape and strides of a box in that order.
 Preparer = Callable[[Shape, Shape, Shape], Run]
@@ -27,7 +27,7 @@ def _box(shape: Shape, order: Shape, itemsize: int, whole: int | None) -> list[i
         inner = shape[axis + 1 :], [shape[other] for other in order[order.index(axis) + 1 :]]
         return ceil_div(RUN_BYTES, itemsize * min(map(math.prod, inner)))
 
-    floors = [(axis, floor(axis)) for axis in range(len(shape)) if axis != whole]
+    floors = [(axis, floor(axis)) for axis in order if axis != whole]
     return halved(shape, floors, lambda box: math.prod(box) * itemsize <= BOX_BYTES)
 
 

@@ -11,7 +11,7 @@ from megarray.cpu.reduce.totals import Totals
 from megarray.cpu.simd import Call, Lanes, Value
 from megarray.cpu.simd.shuffles import concatenate
 from megarray.cpu.simd.squares import halved
-from megarray.cpu.strided import Spaced
+from megarray.cpu.strided import AHEAD_BYTES, Spaced
 
 TOGETHER = 8  # short runs that are summed at the same time
 EARLY_END_BYTES = 512  # of a run, between looks at whether its result is decided
@@ -46,7 +46,7 @@ class Loop:
         self.sink = sink or (lambda at, partial, _: totals.add(at, partial))
         self.lanes = xp.lanes(totals.how.partial)
         self.rows, self.block, self.row_stride = call.integers("rows block row_stride")
-        self.run, self.span, self.pitch = call.integers("run span pitch")
+        self.run, self.span, self.pitch, self.ahead = call.integers("run span pitch ahead")
 
     def add_block(self, source: Spaced, first_row: Value, first: Value) -> None:
         """Take the block that starts at ``source``, at that row and element of its run."""
@@ -67,7 +67,6 @@ class Columns(Loop):
     ) -> None:
         super().__init__(xp, call, totals, width, sink)
         self.slots, self.leftover = width * call.integer("side_by_side"), call.integer("leftover")
-        self.ahead = call.integer("ahead")
 
     def add_block(self, source: Spaced, first_row: Value, first: Value) -> None:
         xp, left, wide = self.xp, self.rows - first_row, UNROLL * self.lanes
@@ -88,7 +87,7 @@ class Columns(Loop):
         partial = self.xp.variable(totals.nothing(lanes))
         with self.xp.loop(0, rows) as row:
             line = source.skip(row * self.row_stride)
-            with self.xp.when(self.ahead != 0):
+            with self.xp.when(self.ahead != 0, likely=False):
                 line.prefetch(column, lanes, self.ahead)
             partial.value = totals.plus(partial.value, line.load(column, lanes, count), count)
         totals.watch(partial.value, partial.value)
@@ -130,7 +129,9 @@ class ShortRuns(Loop):
         partials = [xp.variable(nothing) for _ in runs]
         with xp.loop(0, last, lanes) as at:
             for partial, run in zip(partials, runs, strict=True):
-                run.skip(TOGETHER * self.pitch).prefetch(at, lanes)
+                run.skip(TOGETHER * self.pitch).prefetch(
+                    at, lanes, xp.maximum(self.ahead, AHEAD_BYTES)
+                )
                 partial.value = totals.plus(partial.value, run.load(at, lanes))
         for partial, run in zip(partials, runs, strict=True):
             partial.value = totals.plus(partial.value, run.load(last, lanes, left), left)
@@ -168,6 +169,8 @@ class Runs(Loop):
         with xp.when(start < stop & -wide):
             several = xp.variable(totals.nothing(wide))
             with xp.loop(start, stop & -wide, wide) as at:
+                with xp.when(self.ahead != 0, likely=False):
+                    run.prefetch(at, wide, self.ahead)
                 several.value = totals.plus(several.value, run.load(at, wide))
             partial.value = halved(several.value, totals.combine, lanes)
             totals.watch(partial.value, several.value)

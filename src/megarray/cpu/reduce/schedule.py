@@ -32,7 +32,7 @@ from megarray.sizes import ceil_div, even_part, floor_power, round_up
 SHORTEST_VECTOR = 5  # a shorter axis wastes too many lanes
 TOTALS_BYTES = 32 << 10  # of one tile
 WIDE_ROW_BYTES = 2 << 10
-ROW_AHEAD_BYTES = 512
+RUN_AHEAD_BYTES, ROW_AHEAD_BYTES = 8 << 10, 512
 STREAMS = 16  # distant rows that are read together, which prefetchers can follow
 BLOCK_BYTES = 32 << 10
 # Work is counted in the bytes that could be read in its time.
@@ -156,10 +156,12 @@ def _tiling(axes: list[Axis], how: Arithmetic) -> Tiling:
     return _tile_runs(best, _take(axes, kept=True), _take(axes, kept=False), how)
 
 
-def _ahead(plan: ReducePlan, rows: Axis, block: int) -> int:
-    """The bytes from a column to the one to prefetch: in the next block, or later in a long row."""
+def _ahead(plan: ReducePlan, loop: type[Loop], rows: Axis, block: int) -> int:
+    """The bytes from what is read to what is prefetched, or 0 for an array that may be cached."""
     if math.prod(plan.shape) * plan.dtype.itemsize <= CACHED_BYTES:
         return 0
+    if loop is not Columns:
+        return RUN_AHEAD_BYTES
     return block * rows.source if rows.source <= 2 * WIDE_ROW_BYTES else ROW_AHEAD_BYTES
 
 
@@ -232,7 +234,7 @@ def schedule(plan: ReducePlan, strides: Shape, how: Arithmetic) -> Schedule:
             "rows": rows.size,
             "row_stride": rows.source,
             "block": block,
-            "ahead": _ahead(plan, rows, block),
+            "ahead": _ahead(plan, loop, rows, block),
             "side_by_side": side_by_side,
             "leftover": leftover * width,
             "run": run.size,
