@@ -12,6 +12,7 @@ from tests.support.arrays import random
 from tests.support.calls import Call
 from tests.support.calls.warp import shift
 from tests.support.compare import assert_matches
+from tests.support.kernels import ran
 from tests.support.paths import GenericPath
 
 EXTREMES = [0, 1, -1, 0.5, 1e-30, 1e30, -1e30, 2.0**30, -(2.0**31), 2.0**63, 1e308, np.nan, np.inf]
@@ -94,6 +95,14 @@ def test_nan_wins_in_every_lane_and_pass(gpu, mode, place):
     x = np.ones(70001, "float32")
     x[place] = np.nan
     assert np.isnan(gpu.call("reduce", x, mode))
+
+
+@pytest.mark.parametrize("axis", [None, 1])
+def test_choosing_a_type_finds_the_range_of_the_host(gpu, rng, axis):
+    x = random(rng, (50, 3), "float32")
+    with ran() as names:
+        chosen = megarray.choose_qtype(gpu.put(x), axis=axis)
+    assert names == ["cuda.extremes"] and chosen == megarray.choose_qtype(x, axis=axis)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int64"])

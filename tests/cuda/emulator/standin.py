@@ -113,21 +113,32 @@ class ndarray(NDArrayOperatorsMixin):
         return on_host(getattr(ufunc, method))(*args, **kwargs)
 
     def __array_function__(self, function, types, args, kwargs):
-        return on_host(function)(*args, **kwargs)
+        """Dask's way to the functions that it has registered for the real CuPy."""
+        return on_host(function)(*(indices(args) if function is np.take else args), **kwargs)
 
     def __getitem__(self, key):
-        picks = any(isinstance(x, ndarray) for x in (key if type(key) is tuple else (key,)))
+        key = indices(key)
+        picks = any(isinstance(x, ndarray) for x in key)
         with nullcontext() if picks else self.device:  # a view needs no kernel
             return on_host(np.ndarray.__getitem__)(self, key)
 
     def __setitem__(self, key, value):
         on_host(np.ndarray.__setitem__)(self, key, value)
 
+    def sum(self):
+        return on_host(np.sum)(self)
+
     def reshape(self, *shape):
         return wrapped(self.host.reshape(*shape))
 
     def astype(self, dtype, order="K", copy=True):
         return on_host(np.ndarray.astype)(self, dtype, order=order, copy=copy)
+
+
+def indices(key):
+    """CuPy uploads a NumPy array that is an index."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return tuple(asarray(x) if isinstance(x, np.ndarray) else x for x in parts)
 
 
 def unwrapped(x):
