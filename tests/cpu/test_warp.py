@@ -65,6 +65,24 @@ def test_images_smaller_than_the_filter(rng, matrices, mode, size):
     check(image, np.array(matrices), (9, 20), "reflect_101", 0, "NHWC", mode)
 
 
+@pytest.mark.parametrize("turn", [0, 0.3], ids=["upright", "slanted"])
+@pytest.mark.parametrize(
+    ("mode", "channels", "options"),
+    [
+        ("linear", 3, {}),
+        ("nearest", 1, {}),
+        ("nearest", 21, {}),
+        ("cubic", 6, {}),
+        ("linear", 3, {"mean": 3, "std": 2, "out_format": "NCHW"}),
+    ],
+)
+def test_a_small_image_pasted_into_a_large_background(rng, turn, mode, channels, options):
+    image, fill = random(rng, (9, 11, channels), "uint8"), list(range(7, 7 + channels))
+    for size, (x, y) in ((131, 203), (127, 63)), ((3, 8500), (4200, -2)), ((150, 5), (0, 70)):
+        matrix = np.array([[1, turn, 0.25 - x - turn * y], [-turn, 1, 0.25 + turn * x - y]])
+        check(image, matrix, size, "constant", fill, "NHWC", mode, **options)
+
+
 VIEWS = {
     "crop": lambda x: x[3:-2, 5:-1],
     "bgr": lambda x: x[..., ::-1],

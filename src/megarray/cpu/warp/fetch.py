@@ -13,12 +13,11 @@ from megarray.cpu.warp.records import (
     INTERIOR,
     PADDED,
     SCATTERED,
-    UNREAD,
     Block,
     Image,
     Record,
 )
-from megarray.cpu.warp.store import Destination, repeated, write
+from megarray.cpu.warp.store import Destination
 from megarray.cpu.warp.variant import Variant
 from megarray.formulas import interpolation
 
@@ -132,11 +131,6 @@ class Fetcher:
                         nbytes = variant.padded_bytes if dense and lane < lanes - 1 else size
                         pixel = self.origin + record.offsets.load(lane)
                         (place + step * lane).copy_from(pixel, nbytes)
-            if fill is not None and dense and size <= 16:
-                with xp.when(reading == UNREAD):
-                    left.value, blank = 0, repeated(fill.view(xp.uint8), size, lanes)
-                    with block.each_record() as record:
-                        write(out.place(record).view(xp.uint8), blank)
         with block._replace(stop=left.value).each_record() as record:
             place, together = out.place(record).view(xp.uint8), 1 if variant.narrow else 4
             with xp.loop(0, out.pixels, together) as first:
@@ -144,6 +138,6 @@ class Fetcher:
                     offset = xp.index(record.offsets.load(at))
                     if fill is not None:
                         is_blank = record.background.view(xp.int32).load(at) != 0
-                        is_blank = (reading == UNREAD) | (is_blank & (reading != INTERIOR))
+                        is_blank &= reading != INTERIOR
                         offset = xp.where(is_blank, fill.address - self.origin.address, offset)
                     (place + at * step).copy_from(self.origin + offset, size)

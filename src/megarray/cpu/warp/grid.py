@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64
 from megarray.cpu.simd import Lanes, Value
+from megarray.cpu.simd.shuffles import concatenate
+from megarray.cpu.warp.records import Image
 from megarray.cpu.warp.variant import Variant
 from megarray.formulas import borders, interpolation
 
@@ -13,6 +15,7 @@ from megarray.formulas import borders, interpolation
 NEAR = 2.0**26
 DOUBT = 1 << 10
 ONE = 1 << 32
+CORNERS = (0, 2, 0, 2), (1, 1, 3, 3)  # where a box has the x and the y of each
 
 
 class Positions(NamedTuple):
@@ -36,6 +39,19 @@ def is_near(xp: Lanes, matrix: Sequence[Value], right: Value, bottom: Value) -> 
     """Whether all coordinates up to an output column and row are finite and ``NEAR``."""
     sx, sy = _coordinates(xp, [xp.abs(number) for number in matrix], right, bottom)
     return sx + sy < NEAR
+
+
+def is_outside(
+    xp: Lanes, matrix: Sequence[Value], box: Sequence[Value], image: Image, taps: int
+) -> Value:
+    """Whether the image is well beyond the taps of the pixels in (left, top, right, bottom)."""
+    xs, ys = (concatenate([xp.splat(box[i], 1) for i in corners]) for corners in CORNERS)
+    sides = []
+    for place, size in zip(
+        _coordinates(xp, matrix, xs, ys), (image.width, image.height), strict=True
+    ):
+        sides += [xp.all(place < -taps), xp.all(place > xp.astype(size + taps, FLOAT64))]
+    return reduce(Value.__or__, sides) & is_near(xp, matrix, *box[2:])
 
 
 def _evaluated(

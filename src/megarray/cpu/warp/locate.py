@@ -61,22 +61,29 @@ class Locator:
     def _offset(self, index: Value, axis: int) -> Value:
         return self.xp.astype(index, self.variant.offset) * self.strides[axis]
 
+    def _is_background(self, bounds: Sequence[tuple[Value, Value]]) -> Value:
+        """Whether base positions within ``bounds`` give nothing but the border value."""
+        across, down = (
+            (low >= size + self.before) | (high <= self.before - self.variant.taps)
+            for (low, high), size in zip(bounds, self.lengths, strict=True)
+        )
+        return (across | down) & int(self.variant.border == "constant")
+
     def locate(self, block: Block, walk: Walk, bounds: Sequence[tuple[Value, Value]] = ()) -> Value:
         """Fill a block's records, and return how it is read.
 
         ``bounds`` has the range of base positions on each axis, where that is known.
         """
-        xp, taps = self.xp, self.variant.taps
+        xp = self.xp
         if not bounds:
             self._as_interior(block, walk)
             return self._apply_border(block)
-        inside, outside = [], []
-        for (low, high), size, last in zip(bounds, self.lengths, self.last_easy, strict=True):
-            inside.append((low >= self.before) & (high <= last + self.before))
-            outside.append((low >= size + self.before) | (high <= self.before - taps))
+        inside = [
+            (low >= self.before) & (high <= last + self.before)
+            for (low, high), last in zip(bounds, self.last_easy, strict=True)
+        ]
         reading = xp.variable(UNREAD)
-        is_read = ~(outside[0] | outside[1]) | int(self.variant.border != "constant")
-        with xp.when(is_read):
+        with xp.when(~self._is_background(bounds)):
             self._as_interior(block, walk)
             reading.value = INTERIOR
             with xp.when(~(inside[0] & inside[1])):

@@ -12,6 +12,11 @@ from megarray.cpu.warp.variant import Variant
 from megarray.formulas.rounding import encode
 from megarray.sizes import power_of_two
 
+# Writes a record's pixels, given the place of the first.
+Writer = Callable[[Pointer], None]
+
+MAX_REPEATED_BYTES = 16  # of a pixel that fills registers
+
 
 class Destination(NamedTuple):
     """Where a pass over a block goes."""
@@ -67,30 +72,50 @@ def write(out: Pointer, pieces: Sequence[Value], count: Value | int | None = Non
         at += piece.size
 
 
-def store(
+def writer(
     xp: Lanes,
     variant: Variant,
     values: Sequence[Value],
     levels: tuple[Value, Value],
-    record: Record,
     out: Destination,
-) -> None:
-    """Encode a record by ``levels``, a scale and a zero point, and write it."""
+) -> Writer:
+    """Encode a record's values by ``levels``, a scale and a zero point, ready to be written."""
     encoding, dtype, bundle = variant.encoding, variant.encoding.dtype, variant.bundle
     if dtype.kind != "f" and dtype.itemsize < 4:
         encoding = encoding._replace(dtype=INT32)
     finite = variant.dtype.kind != "f" and not variant.normalises
     values = [encode(xp, v, encoding, *levels, finite=finite) for v in values]
-    row = out.place(record)
-    if variant.writes == "planes":
-        for plane, value in enumerate(values):
-            write(row + out.step * plane, [xp.astype(value, dtype)], out.pixels)
-    elif variant.stays_interleaved:
-        write(row, [xp.astype(value, dtype) for value in values], out.pixels * bundle)
-    elif variant.writes == "pixels":
-        write(row, _as_pixels(xp, values, dtype), out.pixels * bundle)
+    if variant.writes == "planes" or variant.stays_interleaved:
+        pieces = [xp.astype(value, dtype) for value in values]
     else:
+        pieces = _as_pixels(xp, values, dtype)
+    if variant.writes == "parts":
         staging = xp.stack(dtype, bundle * values[0].size)
-        write(staging, _as_pixels(xp, values, dtype))
+        write(staging, pieces)
+
+    def write_record(row: Pointer) -> None:
+        if variant.writes == "planes":
+            for plane, piece in enumerate(pieces):
+                write(row + out.step * plane, [piece], out.pixels)
+        elif variant.writes == "pixels":
+            write(row, pieces, out.pixels * bundle)
+        else:
+            with xp.loop(0, out.pixels) as lane:
+                (row + lane * out.step).copy_from(staging + lane * bundle, bundle)
+
+    return write_record
+
+
+def repeater(xp: Lanes, variant: Variant, pixel: Pointer, out: Destination) -> Writer:
+    """For a record whose pixels all have the bytes of ``pixel``."""
+    size = variant.pixel_bytes
+    if variant.writes != "parts" and size <= MAX_REPEATED_BYTES:
+        pieces = repeated(pixel.view(xp.uint8), size, xp.lanes(INT32))
+        return lambda row: write(row.view(xp.uint8), pieces, out.pixels * size)
+    step = out.step * variant.dtype.itemsize if variant.writes == "parts" else size
+
+    def write_record(row: Pointer) -> None:
         with xp.loop(0, out.pixels) as lane:
-            (row + lane * out.step).copy_from(staging + lane * bundle, bundle)
+            (row.view(xp.uint8) + lane * step).copy_from(pixel, size)
+
+    return write_record

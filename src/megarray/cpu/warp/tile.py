@@ -8,9 +8,10 @@ from megarray.arrays import FLOAT32, FLOAT64, INT64
 from megarray.cpu.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import concatenate, interleave
-from megarray.cpu.warp.grid import is_near
-from megarray.cpu.warp.records import INTERIOR, UNREAD, Block, Image, Record
-from megarray.cpu.warp.store import Destination, store
+from megarray.cpu.simd.values import BOOL
+from megarray.cpu.warp.grid import is_near, is_outside
+from megarray.cpu.warp.records import INTERIOR, Block, Image, Record
+from megarray.cpu.warp.store import Destination, Writer, repeater, writer
 from megarray.cpu.warp.variant import Variant, channels_of
 from megarray.formulas.interpolation import normalised
 from megarray.sizes import ceil_div, power_of_two
@@ -21,6 +22,7 @@ from megarray.sizes import ceil_div, power_of_two
 # images and of its channels, and how far into a bundle the channel with the lowest address is.
 OUT, REDO, MATRICES, INDICES, NUMBERS, GEOMETRY, SOURCES = range(7)
 GEOMETRY_WORDS = 7
+MAX_SPAN = 64  # blank tiles that one task fills. It is a power of two.
 
 
 class Tile:
@@ -32,7 +34,8 @@ class Tile:
         band, number = task // across, task // (across * down)
         column = task - band * across
         self.left, self.top = column * self.tile_width, (band - number * down) * tile_height
-        self.right = xp.where(column == across - 1, self.width, self.left + self.tile_width)
+        self._column, self._across = column, across
+        self.right = self._edge(column + 1)
         self.bottom = xp.minimum(self.top + tile_height, height)
         self.plane, self.channels = height * self.width, call.integer("channels")
         self.out = call.array(OUT, variant.encoding.dtype) + number * self.plane * self.channels
@@ -51,6 +54,10 @@ class Tile:
         self.matrix = [matrix.load(i) for i in range(6)]
         self._suspect = xp.variable(xp.constant(0, variant.real, self.lanes))
 
+    def _edge(self, column: Value) -> Value:
+        """Where a column of tiles starts. The last takes what is left over."""
+        return self.xp.where(column == self._across, self.width, column * self.tile_width)
+
     def run(self, warp: Callable[["Tile"], None]) -> None:
         """Trace ``warp``, and hand the tile to the careful kernel if that is needed."""
         xp, redo = self.xp, self.call.array(REDO, self.xp.uint8)
@@ -58,10 +65,15 @@ class Tile:
             with xp.when(redo.load(1 + self.task) != 0):
                 warp(self)
             return
+        is_blank = xp.constant(0, BOOL)
+        if self.variant.has_background:
+            is_blank = self._is_blank(self._column)
+            with xp.when(is_blank):
+                self._fill_span()
         near = is_near(xp, self.matrix, self.right + self.lanes, self.bottom + self.lanes)
-        with xp.when(near, likely=True):
+        with xp.when(near & ~is_blank, likely=True):
             warp(self)
-        with xp.when(~near | xp.any(xp.isnan(self._suspect.value)), likely=False):
+        with xp.when(~(near | is_blank) | xp.any(xp.isnan(self._suspect.value)), likely=False):
             redo.store(0, 1)
             redo.store(1 + self.task, 1)
 
@@ -80,11 +92,20 @@ class Tile:
             channel = xp.minimum(first, self.channels - bundle)
             yield channel, self.origin + channel * self.channel_stride
 
+    @property
+    def _pixel_step(self) -> Value | int:
+        """The elements from one output pixel to the next."""
+        steps = {"planes": 1, "pixels": self.variant.bundle}
+        return steps.get(self.variant.writes, self.channels)
+
+    def _row(self, y: Value, channel: Value) -> Pointer:
+        plane = self.plane if self.variant.writes == "planes" else 1
+        return self.out + channel * plane + y * self.width * self._pixel_step
+
     def destination(self, x: Value, y: Value, channel: Value) -> Destination:
         """The place of a block whose first record starts at (x, y)."""
         variant, planar = self.variant, self.variant.writes == "planes"
-        pixel = 1 if planar else variant.bundle if variant.writes == "pixels" else self.channels
-        start = self.out + channel * (self.plane if planar else 1) + y * self.width * pixel
+        start, pixel = self._row(y, channel), self._pixel_step
 
         def place(record: Record) -> Pointer:
             if variant.upright:
@@ -127,6 +148,53 @@ class Tile:
         )
         return [concatenate(each)[channels] for channels in lanes]
 
+    def _writer(self, channel: Value, out: Destination) -> Callable[[Sequence[Value]], Writer]:
+        """A function that normalises and encodes a record's values, ready to be written."""
+        variant = self.variant
+        shifts, gains = self._numbers(channel, 1), self._numbers(channel, 2)
+        levels = self.call.number("scale", variant.real), self.call.number("zero", variant.real)
+
+        def encoded(values: Sequence[Value]) -> Writer:
+            if variant.normalises:
+                values = list(map(normalised, values, shifts, gains))
+            return writer(self.xp, variant, values, levels, out)
+
+        return encoded
+
+    def fill(self, block: Block, channel: Value, out: Destination) -> None:
+        """Give a block the border value."""
+        write = self._background(channel, out)
+        with block.each_record() as record:
+            write(out.place(record))
+
+    def _background(self, channel: Value, out: Destination) -> Writer:
+        if self.variant.copies:
+            return repeater(self.xp, self.variant, self.border_pixel(channel), out)
+        return self._writer(channel, out)(self._numbers(channel, 0))
+
+    def _is_blank(self, column: Value) -> Value:
+        box = (self._edge(column), self.top, self._edge(column + 1), self.bottom)
+        return is_outside(self.xp, self.matrix, box, self.image, self.variant.taps)
+
+    def _fill_span(self) -> None:
+        """The first of some blank tiles side by side fills them all: long rows are quicker."""
+        xp, first = self.xp, self._column
+        with xp.when((first % MAX_SPAN == 0) | ~self._is_blank(first - 1)):
+            end, limit = (
+                xp.variable(first + 1),
+                xp.minimum((first | MAX_SPAN - 1) + 1, self._across),
+            )
+            with xp.repeat(lambda: (end.value < limit) & self._is_blank(end.value)):
+                end.value += 1
+            last, step = self._edge(end.value) - self.lanes, self._pixel_step
+            with self.each_pass() as (channel, _):
+                write = self._background(channel, self.destination(self.left, self.top, channel))
+                with xp.loop(self.top, self.bottom) as y:
+                    row = self._row(y, channel)
+                    with xp.loop(self.left, last, self.lanes) as x:
+                        write(row + x * step)
+                    write(row + xp.maximum(last, 0) * step)
+
     def finish(
         self,
         block: Block,
@@ -138,16 +206,13 @@ class Tile:
     ) -> None:
         """Blend in the border value's share, normalise, and store each record of a block."""
         xp, variant = self.xp, self.variant
-        fills, shifts, gains = (self._numbers(channel, which) for which in range(3))
-        levels = self.call.number("scale", variant.real), self.call.number("zero", variant.real)
+        fills, encoded = self._numbers(channel, 0), self._writer(channel, out)
         with block.each_record() as record:
-            results = [xp.variable(fill) for fill in fills]
-            with xp.when((reading != UNREAD) | int(not variant.has_background)), xp.contracting():
+            with xp.contracting():
                 values = interpolated(record)[:: -1 if variant.reverses else 1]
-                for result, value in zip(results, values, strict=True):
-                    result.value = value
-                    if variant.is_fooled_by_nan:
-                        self._suspect.value = xp.fma(value, 0.0, self._suspect.value)
+                for value in values if variant.is_fooled_by_nan else []:
+                    self._suspect.value = xp.fma(value, 0.0, self._suspect.value)
+                results = [xp.variable(value) for value in values]
                 if variant.has_background:
                     with xp.when(reading != INTERIOR):
                         shares = [background(record)] * variant.bundle
@@ -156,7 +221,4 @@ class Tile:
                         for result, fill, share in zip(results, fills, shares, strict=True):
                             mixed = xp.where(share != 0, result.value + share * fill, result.value)
                             result.value = xp.where(share == 1, fill, mixed)
-            values = [result.value for result in results]
-            if variant.normalises:
-                values = list(map(normalised, values, shifts, gains))
-            store(xp, variant, values, levels, record, out)
+            encoded([result.value for result in results])(out.place(record))

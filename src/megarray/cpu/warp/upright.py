@@ -4,7 +4,8 @@ All rows of a tile then share their columns' taps, and neighbouring rows share s
 one block is a whole row of the tile, and each source row is blended across once and kept.
 """
 
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 from megarray.arrays import INT32, INT64
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
@@ -13,7 +14,7 @@ from megarray.cpu.warp import blend
 from megarray.cpu.warp.fetch import Fetcher
 from megarray.cpu.warp.grid import Positions, exact_positions
 from megarray.cpu.warp.locate import Locator, joint_share
-from megarray.cpu.warp.records import EXACT, INTERIOR, PADDED, UNREAD, Block, Record
+from megarray.cpu.warp.records import EXACT, INTERIOR, PADDED, Block, Record
 from megarray.cpu.warp.store import Destination
 from megarray.cpu.warp.tile import Tile
 from megarray.cpu.warp.variant import Variant
@@ -50,21 +51,33 @@ class Upright:
             return exact_positions(xp, variant, tile.matrix, x, tile.top)
 
         self.reading = self.locator.locate(self.block, walk)
-        self.windows = (
-            Windows(self.block, tile.image, self.reading) if Windows.exist(xp, variant) else None
-        )
-        self.clean = self._clean_records() if variant.has_background else (xp.index(0), groups)
+        # The records that show any of the image, and those that show nothing else.
+        self.whole_row = self.clean = self.block
+        if variant.has_background:
+            self.clean = self._span(lambda shares: xp.all(shares == 0))
+            self.block = self._span(lambda shares: xp.any(shares != 1))
+        has_windows = Windows.exist(xp, variant)
+        self.windows = Windows(self.block, tile.image, self.reading) if has_windows else None
         self.kept = xp.stack(INT64, variant.taps)  # the source row in each slot of ``blended``
 
-    def _clean_records(self) -> tuple[Value, Value]:
-        """From the first to the last record that the background has no share in."""
-        xp, count = self.xp, self.block.stop
+    def _span(self, holds: Callable[[Value], Value]) -> Block:
+        """From the first to the last record of which something ``holds``, given the background."""
+        xp, count = self.xp, self.whole_row.stop
         first, stop = xp.variable(count), xp.variable(0)
-        with self.block.each_record() as record:
-            is_clean = xp.all(record.background.load(0, self.lanes) == 0)
-            first.value = xp.minimum(first.value, xp.where(is_clean, record.number, count))
-            stop.value = xp.where(is_clean, record.number + 1, stop.value)
-        return first.value, xp.maximum(first.value, stop.value)
+        with self.whole_row.each_record() as record:
+            is_in = holds(record.background.load(0, self.lanes))
+            first.value = xp.minimum(first.value, xp.where(is_in, record.number, count))
+            stop.value = xp.where(is_in, record.number + 1, stop.value)
+        return self.whole_row._replace(first=first.value, stop=xp.maximum(first.value, stop.value))
+
+    @contextmanager
+    def _each_side(self, outer: Block, inner: Block) -> Iterator[Block]:
+        """The records of ``outer`` before those of ``inner``, and then those after them."""
+        xp = self.xp
+        with xp.loop(0, 2) as side:
+            first = xp.where(side == 0, outer.first, inner.stop)
+            stop = xp.where(side == 0, xp.minimum(inner.first, outer.stop), outer.stop)
+            yield outer._replace(first=first, stop=stop)
 
     def _source_row(self, origin: Pointer, index: Value) -> tuple[Pointer, Value]:
         """A row's first pixel, and how it is read."""
@@ -91,44 +104,52 @@ class Upright:
                 values = interleave(values) if variant.stays_interleaved else values
                 self.locator.store_rows(record.blended + start, values)
 
-    def _copy(
-        self, origin: Pointer, index: Value, is_blank: Value, fill: Pointer, out: Destination
-    ) -> None:
-        xp, (row, reading), (first, stop) = self.xp, self._source_row(origin, index), self.clean
+    def _copy(self, origin: Pointer, index: Value, fill: Pointer, out: Destination) -> None:
+        xp, (row, reading) = self.xp, self._source_row(origin, index)
         fetcher = Fetcher(xp, self.variant, self.tile.image, row)
-        clean = self.block._replace(first=first, stop=xp.where(is_blank, first, stop))
         if self.windows:
             with xp.when(self.windows.fit):
-                self.windows.copy(clean, row, out)
+                self.windows.copy(self.clean, row, out)
         with xp.when(~self.windows.fit) if self.windows else nullcontext():
-            fetcher.copy(clean, reading, out, None)
+            fetcher.copy(self.clean, reading, out, None)
         if self.variant.has_background:
-            with xp.loop(0, 2) as side:
-                edges = (
-                    xp.where(side == 0, 0, clean.stop),
-                    xp.where(side == 0, first, self.block.stop),
-                )
-                fetcher.copy(
-                    self.block._replace(first=edges[0], stop=edges[1]),
-                    xp.where(is_blank, UNREAD, EXACT),
-                    out,
-                    fill,
-                )
+            with self._each_side(self.block, self.clean) as side:
+                fetcher.copy(side, xp.index(EXACT), out, fill)
 
     def _row(self, rows: Rows, lane: Value, y: Value, channel: Value, origin: Pointer) -> None:
         xp, tile, variant = self.xp, self.tile, self.variant
-        lanes, taps = self.lanes, variant.taps
         share = rows.shares.load(lane) if variant.has_background else xp.constant(0, variant.real)
         out = tile.destination(tile.left, y, channel)
         tile.prefetch_output(self.block, out, tile.width)
-        if variant.copies:
-            index = xp.index(rows.indices.load(lane))
-            self._copy(origin, index, share == 1, tile.border_pixel(channel), out)
-            return
-        is_clean = (share == 0) & (self.clean[1] - self.clean[0] == self.block.stop)
-        kind = xp.where(share == 1, UNREAD, xp.where(is_clean, INTERIOR, PADDED))
-        first = xp.index(rows.firsts.load(lane))
-        with xp.when(kind != UNREAD), xp.loop(0, taps) as tap:
+        if variant.has_background:
+            shown = self.block._replace(
+                stop=xp.where(share == 1, self.block.first, self.block.stop)
+            )
+            with self._each_side(self.whole_row, shown) as side:
+                tile.fill(side, channel, out)
+        with xp.when(share != 1):
+            if variant.copies:
+                index = xp.index(rows.indices.load(lane))
+                self._copy(origin, index, tile.border_pixel(channel), out)
+            else:
+                self._blend(rows, lane, share, channel, origin, out)
+
+    def _blend(
+        self,
+        rows: Rows,
+        lane: Value,
+        share: Value,
+        channel: Value,
+        origin: Pointer,
+        out: Destination,
+    ) -> None:
+        xp, tile, variant = self.xp, self.tile, self.variant
+        lanes, taps = self.lanes, variant.taps
+        is_clean = (share == 0) & (
+            self.clean.stop - self.clean.first == self.block.stop - self.block.first
+        )
+        kind, first = xp.where(is_clean, INTERIOR, PADDED), xp.index(rows.firsts.load(lane))
+        with xp.loop(0, taps) as tap:
             slot, index = first + tap & taps - 1, xp.index(rows.indices.load(tap * lanes + lane))
             with xp.when(self.kept.load(slot) != index):
                 self.kept.store(slot, index)
