@@ -1,5 +1,6 @@
 """``formulas.epilogue``, traced."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +44,8 @@ class Store:
             self.out.dtype.kind == "f" or epilogue.real is None
         )
         self._bias = array(BIAS, epilogue.bias)
-        self._residual = array(RESIDUAL, epilogue.residual)
+        residual = array(RESIDUAL, epilogue.residual)
+        self._residual = residual and residual.readable(call.integer("out_size"))
         self._channel_scales = array(SCALES, real if ending.channel_scales else None)
         self._scales = Scales(*(call.number(f"scale_{name}", real) for name in Scales._fields))
         requantizes = ending.finite and epilogue.encoding.scaled and epilogue.real == FLOAT32
@@ -122,5 +124,5 @@ def store_numbers(plan: ProductPlan) -> dict[str, Any]:
     scales = Scales.of(plan)._asdict()
     numbers = {f"scale_{name}": 1.0 if isinstance(x, tuple) else x for name, x in scales.items()}
     room = max(0, np.iinfo(INT32).max - plan.largest_sum)
-    numbers["zero_level"] = int(scales["out_zero"])
+    numbers |= {"zero_level": int(scales["out_zero"]), "out_size": math.prod(plan.out_shape)}
     return {**numbers, "bias_room": room, "bias_count": getattr(plan, "out_channels", 0)}

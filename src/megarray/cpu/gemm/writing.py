@@ -39,23 +39,29 @@ def _write_pixels(
 ) -> None:
     lanes, step = xp.lanes(sums.dtype), n.out_channels
     next_rows = count * step  # their lines arrive while they are multiplied
+    # Whole stores may spill onto rows yet to be written, unless they could report overflow.
+    masks = xp.target.masks(1)
+    spills = not masks and store.out.dtype.itemsize < 4
 
     def write_columns(column: Value, width: int, present: Value | None) -> None:
         channels = store.channels(panel.channel + column, width, present)
         at, row = xp.variable(pixel * step + panel.channel + column), xp.variable(sums + column)
-        with xp.loop(0, count):
+        with xp.loop(0, count) as done:
             for line in range(0, width, CACHE_LINE // store.out.dtype.itemsize):
                 store.prefetch(at.value + next_rows + line, level=2)
-            store(at.value, row.value.load(0, width), channels, present)
+            room = present
+            if present is not None and spills:
+                room = xp.where(panel.columns == step, (count - done) * step - column, present)
+            store(at.value, row.value.load(0, width), channels, room)
             at.value, row.value = at.value + step, row.value.skip(panel.pitch)
 
-    # Two registers at a time hide each other's latency.
-    masks = xp.target.masks(1)
-    whole = (panel.columns + (lanes - 1) * masks) // (2 * lanes) * (2 * lanes)
-    with xp.loop(0, whole, 2 * lanes) as column:
-        write_columns(column, 2 * lanes, panel.columns - column if masks else None)
-    with xp.loop(whole, panel.columns, lanes) as column:
+    # Two registers at a time hide each other's latency. The rest goes first, last column first.
+    paired = (panel.columns + (lanes - 1) * masks) // (2 * lanes) * (2 * lanes)
+    with xp.loop(0, panel.columns - paired, lanes) as back:
+        column = (panel.columns - 1) // lanes * lanes - back
         write_columns(column, lanes, panel.columns - column)
+    with xp.loop(0, paired, 2 * lanes) as column:
+        write_columns(column, 2 * lanes, panel.columns - column if masks else None)
 
 
 def _write_planes(

@@ -41,7 +41,7 @@ def _suits_dots(plan: MatmulPlan) -> bool:
 
 def _suits_tiles(plan: MatmulPlan) -> bool:
     m, depth, elements = plan.m, plan.depth, plan.depth * plan.n
-    if m <= 2 or depth > (FEW if plan.transpose_right else tiles.MAX_DEPTH):
+    if depth >= LONG_DOT if plan.transpose_right else (m <= 2 or depth > tiles.MAX_DEPTH):
         return False
     if plan.left.dtype != Operands.of(plan).lane:
         return (elements <= CACHED and m * depth <= FEW_CONVERSIONS) or depth <= FEW // 2

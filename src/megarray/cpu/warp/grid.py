@@ -1,5 +1,6 @@
 """The source positions of a tile's pixels, as whole parts and fractions."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -51,7 +52,7 @@ def is_outside(
         _coordinates(xp, matrix, xs, ys), (image.width, image.height), strict=True
     ):
         sides += [xp.all(place < -taps), xp.all(place > xp.astype(size + taps, FLOAT64))]
-    return reduce(Value.__or__, sides) & is_near(xp, matrix, *box[2:])
+    return reduce(operator.or_, sides) & is_near(xp, matrix, *box[2:])
 
 
 def _evaluated(
