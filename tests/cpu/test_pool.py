@@ -1,10 +1,12 @@
-"""The tuned pooling kernel: both ways through a tile, at every edge."""
+"""The tuned pooling kernels: each way through a tile, at every edge."""
+
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import megarray
-from megarray.cpu import pool
+from megarray.cpu.pool import pixels, tiling
 from tests.reference.layouts import from_nchw
 from tests.support.arrays import awkward, guarded, random
 from tests.support.compare import assert_matches, stored
@@ -29,11 +31,12 @@ def images(rng, shape, dtype, format):
 
 @pytest.fixture(params=["one pass", "two passes", "small tiles"])
 def method(request, monkeypatch):
+    monkeypatch.setattr(pixels, "MAX_TAPS", 0)
     if request.param == "two passes":
-        monkeypatch.setattr(pool, "MAX_ONE_PASS_LOADS", 0)
+        monkeypatch.setattr(tiling, "MAX_ONE_PASS_LOADS", 0)
     if request.param == "small tiles":
         for name in "TILE_BYTES", "ROW_BYTES", "TILE_ROWS", "HALO":
-            monkeypatch.setattr(pool, name, 1)
+            monkeypatch.setattr(tiling, name, 1)
 
 
 @pytest.mark.usefixtures("method")
@@ -64,6 +67,33 @@ def test_rows_and_pixels_around_the_width_of_a_vector(rng, op, window):
 )
 def test_types_and_windows(rng, op, dtype, format, channels, window):
     check(op, images(rng, (2, channels, 19, 37), dtype, format), *window, format=format)
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "window"),
+    [
+        ("max_pool2d", "float32", (3, 2, 1)),
+        ("max_pool2d", "int8", ((2, 5), (4, 3), (1, 4))),
+        ("avg_pool2d", "float16", (2, 3, 1)),
+        ("avg_pool2d", "float64", (8, 7, 3)),
+        ("avg_pool2d", "int16", (3, 2, 2)),
+        ("avg_pool2d", "quint8", (3, 2, 1, "average")),
+    ],
+    ids=str,
+)
+def test_wide_pixels_are_pooled_a_window_at_a_time(rng, op, dtype, window):
+    with mock.patch.object(pixels, "pool_pixels", wraps=pixels.pool_pixels) as chosen:
+        for channels in 256, 257, 383:
+            check(op, images(rng, (2, channels, 6, 11), dtype, "NHWC"), *window, format="NHWC")
+    assert chosen.call_count == 3
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_wide_pixels_keep_nan_infinity_and_the_largest_means(op):
+    image = np.full((1, 3, 4, 256), -(2.0**127), "float32")
+    for k, value in enumerate([np.nan, -np.inf]):
+        image.reshape(12, 256)[range(12), range(12 * k, 12 * k + 12)] = value
+    check(op, image, 3, 2, 1, format="NHWC")
 
 
 @pytest.mark.usefixtures("method")

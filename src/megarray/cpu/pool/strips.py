@@ -1,33 +1,25 @@
-"""The traced loops of pooling, which combines a window one axis at a time.
+"""Pooling in strips of flat rows, so that no layout or channel count leaves lanes idle.
 
-Small windows take one pass: each row is combined along the window and kept in a register for the
-windows below. Others are first combined down the rows, into scratch, and then along them.
+A window is combined one axis at a time. Small windows take one pass: each row is combined along
+the window and kept in a register for the windows below. Others are first combined down the rows,
+into scratch, and then along them.
 """
 
-import math
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial, reduce
+from functools import cache, partial
 from typing import NamedTuple
 
-from megarray.arrays import DType
+from megarray.cpu.pool.arithmetic import Arithmetic, Types
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
 from megarray.cpu.simd.opaque import opaque
 from megarray.cpu.sliding import PaddedPlanes, Pattern, each_width, runs, strips, tiles
-from megarray.formulas.reduction import combine
-from megarray.formulas.rounding import encode
-from megarray.plans.encoding import Encoding
 
 
 class Method(NamedTuple):
     """All that shapes the code."""
 
-    mode: str  # "max" or "sum"
-    encoding: Encoding
-    total: DType  # of maxima or sums
-    real: DType  # in which a sum is divided
-    counts_pixels: bool  # the divisor is not the same everywhere
+    types: Types
     rows: int  # the window's height, or 0 for a loop
     new_rows: int  # those that the window above does not share
     cols: int  # the window's width, or 0 for a loop
@@ -50,10 +42,8 @@ class Pooling:
 
     def __init__(self, xp: Lanes, call: Call, method: Method) -> None:
         self.xp, self.call, self.method = xp, call, method
-        self.lanes, dtype = xp.lanes(method.total), method.encoding.dtype
-        fill = xp.constant(-math.inf if dtype.kind == "f" else method.encoding.low, dtype)
-        if method.mode == "sum":
-            fill = xp.astype(call.integer("fill"), dtype)
+        self.how, self.lanes = Arithmetic(xp, call, method.types), xp.lanes(method.types.total)
+        dtype, fill = method.types.encoding.dtype, self.how.fill
         self.sources = range(0, method.pattern.sources(self.lanes) * self.lanes, self.lanes)
         vectors = len(self.sources) if method.one_pass else 1
         self.images = PaddedPlanes(
@@ -62,35 +52,18 @@ class Pooling:
         self.image_height, self.stride = call.integers("row_size row_stride")
         self.height, self.width = call.integers("row_kernel col_kernel")
         self.pixel, self.out_length, self.pitch = call.integers("pixel out_length pitch")
-        # Float sums are scaled by a power of two, so that they overflow only if the mean does.
-        self.scales = method.mode == "sum" and dtype == method.total and dtype.kind == "f"
-        self.shrink = call.number("shrink", method.real) if self.scales else 1.0
-        self.area = call.number("area", method.real)
-
-    def lifted(self, pixels: Value) -> Value:
-        if not self.scales:
-            return self.xp.astype(pixels, self.method.total)
-        with self.xp.contracting():
-            return pixels * self.shrink
-
-    def merged(self, values: Sequence[Value]) -> Value:
-        xp, mode, (first, *others) = self.xp, self.method.mode, values
-        if mode == "max" and first.dtype.kind == "f" and xp.target.is_x86 and others:
-            # One instruction keeps a NaN of its first operand, and one finds those of two more.
-            most = reduce(lambda a, b: xp.where(b > a, b, a), values)
-            return xp.where(reduce(operator.or_, map(xp.isnan, others)), math.nan, most)
-        with xp.contracting():
-            return reduce(partial(combine, xp, mode), values)
 
     def window(self, unrolled: int, taps: Value, read: Callable[..., Value]) -> Value:
         """``read(tap)`` for each tap, combined."""
         if unrolled:
-            return self.merged([read(tap) for tap in range(unrolled)])
+            return self.how.merged([read(tap) for tap in range(unrolled)])
         total = self.xp.variable(read(0))
         with self.xp.loop(1, taps - 3, 4) as tap:
-            total.value = self.merged([total.value, self.merged([read(tap + i) for i in range(4)])])
+            total.value = self.how.merged(
+                [total.value, self.how.merged([read(tap + i) for i in range(4)])]
+            )
         with self.xp.loop(taps - (taps - 1) % 4, taps) as tap:
-            total.value = self.merged([total.value, read(tap)])
+            total.value = self.how.merged([total.value, read(tap)])
         return total.value
 
     def offset(self, first: int, tap: Value | int) -> Value:
@@ -100,7 +73,7 @@ class Pooling:
         """The windows of a strip, combined along a row that has vectors ``read(first, tap)``."""
         cols, pattern, sources = self.method.cols, self.method.pattern, self.sources
         if len(pattern.picks) > 1:
-            return self.merged(pattern.taps(cols, lambda tap: [read(k, tap) for k in sources]))
+            return self.how.merged(pattern.taps(cols, lambda tap: [read(k, tap) for k in sources]))
         every_window = [self.window(cols, self.width, partial(read, first)) for first in sources]
         return pattern.apply(every_window)[0][0]
 
@@ -118,32 +91,23 @@ class Pooling:
             taken += [read(y + i) for i in range(len(shared), method.rows)]
             for kept, value in zip(shared, taken[method.new_rows :], strict=True):
                 kept.value = value
-            yield row, self.merged(taken)
+            yield row, self.how.merged(taken)
 
     def finisher(self, band: Band, widths: Value) -> Callable[..., Value]:
         """``finish(row, total)``, for windows that hold ``widths`` columns of the image."""
-        xp, method = self.xp, self.method
-        if method.mode == "max":
-            return lambda row, total: xp.astype(total, method.encoding.dtype)
-        is_float, area = method.encoding.dtype.kind == "f", self.area
-
-        def divisor(count: Value) -> Value:  # integers need a true division for their ties
-            return 1 / (count * self.shrink) if is_float else count
-
-        if method.counts_pixels:
-            widths = xp.astype(widths, method.real)
-            area = widths * xp.astype(self.height, method.real)
-        usual = divisor(area)
+        xp, how, real = self.xp, self.how, self.method.types.real
+        if not how.types.counts_pixels:
+            divisor = how.divisor(how.area)
+            return lambda row, total: how.finished(total, divisor)
+        widths = xp.astype(widths, real)
+        usual = how.divisor(widths * xp.astype(self.height, real))
 
         def finish(row: Value, total: Value) -> Value:
-            by, total = xp.variable(usual), xp.astype(total, method.real)
-            if method.counts_pixels:
-                y = band.top + row * self.stride
-                with xp.when((y < 0) | (y > self.image_height - self.height), likely=False):
-                    height = xp.minimum(y + self.height, self.image_height) - xp.maximum(y, 0)
-                    by.value = divisor(widths * xp.astype(height, method.real))
-            mean = total * by.value if is_float else total / by.value
-            return encode(xp, mean, method.encoding, finite=True)
+            y, by = band.top + row * self.stride, xp.variable(usual)
+            with xp.when((y < 0) | (y > self.image_height - self.height), likely=False):
+                height = xp.minimum(y + self.height, self.image_height) - xp.maximum(y, 0)
+                by.value = how.divisor(widths * xp.astype(height, real))
+            return how.finished(total, by.value)
 
         return finish
 
@@ -152,13 +116,13 @@ class Pooling:
         xp, images = self.xp, self.images
         out_size = self.call.integer("out_height") * self.out_length
         inside = cache(lambda first, tap: images.inside(column + self.offset(first, tap)))
-        marks = self.along(lambda *place: xp.astype(inside(*place), self.method.total))
+        marks = self.along(lambda *place: xp.astype(inside(*place), self.method.types.total))
         finish = self.finisher(band, marks)
-        padding = self.along(lambda *_: self.lifted(images.fill))
+        padding = self.along(lambda *_: self.how.lifted(images.fill))
 
         def pixels(row: Pointer, first: int, tap: int) -> Value:
             at = row + self.offset(first, tap)
-            return self.lifted(at.load_where(inside(first, tap), images.fill))
+            return self.how.lifted(at.load_where(inside(first, tap), images.fill))
 
         def read(plane: Value, y: Value) -> Value:
             total, row = xp.variable(padding), images.address(plane, y, column)
@@ -175,11 +139,11 @@ class Pooling:
 
     def first_pass(self, band: Band, column: Value, staged: Pointer) -> None:
         """Scratch starts with a row that marks the image, to be summed like those after it."""
-        if self.method.counts_pixels:
-            staged.store(0, self.xp.astype(self.images.inside(column), self.method.total))
+        if self.method.types.counts_pixels:
+            staged.store(0, self.xp.astype(self.images.inside(column), self.method.types.total))
 
         def read(y: Value) -> Value:
-            return self.lifted(self.images.read(band.plane, y, column)[0])
+            return self.how.lifted(self.images.read(band.plane, y, column)[0])
 
         with self.down(band, read) as (row, total):
             staged.store((row + 1) * self.pitch, total)
@@ -195,8 +159,8 @@ class Pooling:
 
 
 @traced
-def pool(xp: Lanes, call: Call, method: Method) -> None:
-    pooling, out = Pooling(xp, call, method), call.array(1, method.encoding.dtype)
+def pool_strips(xp: Lanes, call: Call, method: Method) -> None:
+    pooling, out = Pooling(xp, call, method), call.array(1, method.types.encoding.dtype)
     out_height, top_padding = call.integers("out_height row_padding")
     kernel, stride, padding = call.integers("col_kernel col_stride col_padding")
     pixel, lanes = pooling.pixel, pooling.lanes
@@ -205,7 +169,7 @@ def pool(xp: Lanes, call: Call, method: Method) -> None:
         band = Band(plane, planes.count, y * pooling.stride - top_padding, rows.count)
         left = (x * stride - padding) * pixel
         if not method.one_pass:
-            staged = call.scratch(method.total)
+            staged = call.scratch(method.types.total)
             with xp.loop(0, ((cols - 1) * stride + kernel) * pixel, lanes) as at:
                 pooling.first_pass(band, left + at, staged + at)
         corner = out + (plane * out_height + y) * pooling.out_length + x * pixel

@@ -1,0 +1,66 @@
+"""The traced arithmetic of pooling: lift pixels, combine them, and finish a window's total."""
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+from megarray.arrays import DType
+from megarray.cpu.simd import Call, Lanes, Value
+from megarray.formulas.reduction import combine
+from megarray.formulas.rounding import encode
+from megarray.plans.encoding import Encoding
+
+
+class Types(NamedTuple):
+    """What is computed, and in which types."""
+
+    mode: str  # "max" or "sum"
+    encoding: Encoding
+    total: DType  # of maxima or sums
+    real: DType  # in which a sum is divided
+    counts_pixels: bool  # the divisor is not the same everywhere
+
+
+class Arithmetic:
+    """``fill`` is the pixel that stands for padding, and ``area`` counts a whole window."""
+
+    def __init__(self, xp: Lanes, call: Call, types: Types) -> None:
+        self.xp, self.types, dtype = xp, types, types.encoding.dtype
+        self.fill = xp.constant(-math.inf if dtype.kind == "f" else types.encoding.low, dtype)
+        if types.mode == "sum":
+            self.fill = xp.astype(call.integer("fill"), dtype)
+        # Float sums are scaled by a power of two, so that they overflow only if the mean does.
+        self._scales = types.mode == "sum" and dtype == types.total and dtype.kind == "f"
+        self._shrink = call.number("shrink", types.real) if self._scales else 1.0
+        self.area = call.number("area", types.real)
+
+    def lifted(self, pixels: Value) -> Value:
+        if not self._scales:
+            return self.xp.astype(pixels, self.types.total)
+        with self.xp.contracting():
+            return pixels * self._shrink
+
+    def merged(self, values: Sequence[Value]) -> Value:
+        xp, mode, (first, *others) = self.xp, self.types.mode, values
+        if mode == "max" and first.dtype.kind == "f" and xp.target.is_x86 and others:
+            # One instruction keeps a NaN of its first operand, and one finds those of two more.
+            most = reduce(lambda a, b: xp.where(b > a, b, a), values)
+            return xp.where(reduce(operator.or_, map(xp.isnan, others)), math.nan, most)
+        with xp.contracting():
+            return reduce(partial(combine, xp, mode), values)
+
+    def divisor(self, count: Value) -> Value:
+        """What ``finished`` takes for ``count`` pixels. Integers need a true division for ties."""
+        count = self.xp.astype(count, self.types.real)
+        return 1 / (count * self._shrink) if self.types.encoding.dtype.kind == "f" else count
+
+    def finished(self, total: Value, divisor: Value) -> Value:
+        """The stored result for a window's total."""
+        xp, encoding = self.xp, self.types.encoding
+        if self.types.mode == "max":
+            return xp.astype(total, encoding.dtype)
+        total = xp.astype(total, self.types.real)
+        mean = total * divisor if encoding.dtype.kind == "f" else total / divisor
+        return encode(xp, mean, encoding, finite=True)
