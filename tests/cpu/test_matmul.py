@@ -68,6 +68,7 @@ def test_sizes_around_a_tile(rng, algorithm, types):
         ("dots", (1001, 300, 1)),
         ("rows", (3, 70, 4500)),
         ("tiles", (1001, 20, 70)),
+        ("tiles", (50, 40, 512)),
     ],
     ids=str,
 )

@@ -1,4 +1,4 @@
-"""Short products, in register tiles that read both operands where they are."""
+"""Short products, in register tiles that go from the operands straight to the result."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from megarray.cpu.gemm.arithmetic import panel_registers
 from megarray.cpu.gemm.microkernel import each_tile, tile_heights
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.matmul.unpacked import TASK_PRODUCTS, Operands, Part, cut, parts, runner, turned
-from megarray.cpu.simd import Call, Lanes, Value, current_target, traced_quickly
+from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced_quickly
 from megarray.cpu.simd.opaque import opaque
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
@@ -16,7 +16,8 @@ from megarray.sizes import ceil_div
 
 MAX_DEPTH = 1024  # each sum has one accumulator, so its round-off grows with this
 LONG_ROW = 1024  # elements. No processor foresees reads that are so far apart.
-MEMORY_BOUND_ROWS = 64
+MANY_ROWS = 48  # fewer wait for memory, and do not pay for a copy of a panel
+CROWDED_ROW, CROWDED_DEPTH = 1024, 32  # rows of a multiple of so many bytes share few cache sets
 
 
 class Method(NamedTuple):
@@ -38,14 +39,30 @@ class Panel:
             self.columns[-1] = xp.minimum(self.columns[-1], part.n - self.lanes)
         self.count = part.n if method.narrow else None
         self.zeros = [part.right_zeros(column, self.lanes) for column in self.columns]
+        self.source, self.step = part.right + first, part.n
+        self.offsets = [column - first for column in self.columns]
 
-    def _levels(self, k: Value) -> list[Value]:
-        part, lanes, row = self.part, self.lanes, self.part.right + k * self.part.n
-        for column in self.columns if self.method.prefetches else []:
-            row.prefetch(column + len(self.columns) * lanes, level=2)
+    def _stored(self, start: Value) -> list[Value]:
+        row = self.source + start
+        return [row.load(offset, self.lanes, count=self.count) for offset in self.offsets]
+
+    def copy_if(self, condition: Value, scratch: Pointer) -> None:
+        """Read from a dense, aligned copy, where rows would evict each other from the cache."""
+        xp, span = self.xp, len(self.columns) * self.lanes
+        source, step, last = map(xp.variable, (self.source, self.step, self.offsets[-1]))
+        with xp.when(condition):
+            with xp.loop(0, self.part.depth) as k:
+                for j, values in enumerate(self._stored(k * self.step)):
+                    scratch.store(k * span + j * self.lanes, values)
+            source.value, step.value, last.value = scratch, span, span - self.lanes
+        self.source, self.step, self.offsets[-1] = source.value, step.value, last.value
+
+    def _levels(self, start: Value) -> list[Value]:
+        span, operands = len(self.columns) * self.lanes, self.part.operands
+        for offset in self.offsets if self.method.prefetches else []:
+            self.source.prefetch(start + offset + span, level=2)
         return [
-            part.operands.level(self.xp, row.load(column, lanes, count=self.count), zero)
-            for column, zero in zip(self.columns, self.zeros, strict=True)
+            operands.level(self.xp, *x) for x in zip(self._stored(start), self.zeros, strict=True)
         ]
 
     def _sums(self, rows: list[Value]) -> list[list[Value]]:
@@ -53,14 +70,18 @@ class Panel:
         lines = [opaque(part.left_row(row)) for row in rows]
         nothing = xp.constant(0, operands.lane, self.lanes)
         totals = [[xp.variable(nothing) for _ in self.columns] for _ in rows]
-        with xp.loop(0, part.depth) as k:
-            rights = self._levels(k)
+        # Left to itself, LLVM loads all rows' factors first, and then spills the sums.
+        in_order = opaque if len(self.columns) > 1 else lambda total: total
+        step = xp.variable(0)
+        with xp.loop(0, part.depth * self.step, self.step) as start:
+            rights = self._levels(start)
             for line, sums in zip(lines, totals, strict=True):
-                left = operands.factor(xp, part.left_element(line, k), part.left_zero)
-                left = xp.splat(left, self.lanes)
+                left = xp.splat(
+                    operands.factor(xp, line.load(step.value), part.left_zero), self.lanes
+                )
                 for total, right in zip(sums, rights, strict=True):
-                    # Left to itself, LLVM loads all rows' factors first, and spills the sums.
-                    total.value = opaque(operands.multiply_add(xp, total.value, left, right))
+                    total.value = in_order(operands.multiply_add(xp, total.value, left, right))
+            step.value += part.left_step
         return [[total.value for total in sums] for sums in totals]
 
     def _write(self, store: Store, row: Value, sums: list[Value]) -> None:
@@ -99,6 +120,8 @@ def multiply_tiles(
         for width in method.widths:
             with xp.repeat(lambda: stop - first.value > (width - 1) * lanes):  # noqa: B023
                 panel = Panel(xp, part, method, first.value, width)
+                if not (method.narrow or method.prefetches):
+                    panel.copy_if(call.integer("copies") != 0, call.scratch(operands.right))
                 heights = tile_heights(xp.target, width)
                 for top, height in each_tile(xp, rows.count, [heights[0], heights[-1]]):
                     panel.multiply(store, rows.start + top, height)
@@ -113,10 +136,15 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
     method = Method(
         widths=(widest,) * bool(whole) + (rest,) * bool(rest),
         narrow=plan.n < lanes,
-        prefetches=plan.n > LONG_ROW and plan.m <= MEMORY_BOUND_ROWS,
+        prefetches=plan.n > LONG_ROW and plan.m < MANY_ROWS,
     )
     box = cut(plan, pairing, threads, max(1, TASK_PRODUCTS // (plan.depth * plan.m)))
-    run = runner(plan, pairing, threads, lambda e: multiply_tiles(e, operands, method), box)
+    is_crowded = plan.depth > CROWDED_DEPTH and plan.n * operands.right.itemsize % CROWDED_ROW == 0
+    copies = plan.m >= MANY_ROWS and (is_crowded or target.vector_bytes < CACHE_LINE)
+    numbers = {"copies": copies, "scratch": copies * plan.depth * widest * target.vector_bytes}
+    run = runner(
+        plan, pairing, threads, lambda e: multiply_tiles(e, operands, method), box, **numbers
+    )
     if plan.transpose_right:
         return Kernel("cpu.matmul.tiles", lambda left, right: run(left, turned(right)))
     return Kernel("cpu.matmul.tiles", run)

@@ -83,7 +83,7 @@ class Part:
     def __init__(self, xp: Lanes, call: Call, operands: Operands) -> None:
         self._xp, self.operands = xp, operands
         self.m, self.n, self.depth = call.integers("m n depth")
-        self._left_row, self._left_step = call.integers("left_row left_step")
+        self._left_row, self.left_step = call.integers("left_row left_step")
         self._zeros, self._zero_step = call.array(ZEROS, operands.right), call.integer("zero_step")
         left_zero = call.integer("left_zero") if operands.shifted else xp.index(0)
         self.left_zero = xp.astype(left_zero, operands.left)
@@ -101,7 +101,7 @@ class Part:
         return self.left + row * self._left_row
 
     def left_element(self, left_row: Pointer, k: Value) -> Value:
-        return left_row.load(k * self._left_step)
+        return left_row.load(k * self.left_step)
 
     def store(
         self, store: Store, row: Value, column: Value, sums: Value, *, whole: bool = False
