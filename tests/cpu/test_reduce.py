@@ -233,6 +233,12 @@ def test_one_deciding_bool_is_found_anywhere(mode, length):
     assert reduce(x[-2:], mode) == decides
 
 
+@pytest.mark.parametrize(("mode", "dtype"), [("min", "float16"), ("max", "float32")])
+def test_a_nan_is_found_anywhere_in_a_long_run(mode, dtype):
+    x = np.where(np.eye(701, 700), np.nan, 1).astype(dtype)
+    np.testing.assert_array_equal(reduce(x, mode, 1), [np.nan] * 700 + [1])
+
+
 def test_every_nonzero_byte_is_one_true():
     x = np.arange(256, dtype="uint8").view(bool)
     assert reduce(x, "sum") == 255

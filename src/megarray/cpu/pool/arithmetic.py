@@ -1,14 +1,12 @@
 """The traced arithmetic of pooling: lift pixels, combine them, and finish a window's total."""
 
 import math
-import operator
 from collections.abc import Sequence
-from functools import partial, reduce
 from typing import NamedTuple
 
 from megarray.arrays import DType
+from megarray.cpu.reduce.combining import combined
 from megarray.cpu.simd import Call, Lanes, Value
-from megarray.formulas.reduction import combine
 from megarray.formulas.rounding import encode
 from megarray.plans.encoding import Encoding
 
@@ -22,6 +20,11 @@ class Types(NamedTuple):
     real: DType  # in which a sum is divided
     counts_pixels: bool  # the divisor is not the same everywhere
 
+    @property
+    def sums_own_floats(self) -> bool:
+        """Whether sums have no more range and precision than the pixels."""
+        return self.mode == "sum" and self.encoding.dtype == self.total and self.total.kind == "f"
+
 
 class Arithmetic:
     """``fill`` is the pixel that stands for padding, and ``area`` counts a whole window."""
@@ -32,24 +35,17 @@ class Arithmetic:
         if types.mode == "sum":
             self.fill = xp.astype(call.integer("fill"), dtype)
         # Float sums are scaled by a power of two, so that they overflow only if the mean does.
-        self._scales = types.mode == "sum" and dtype == types.total and dtype.kind == "f"
-        self._shrink = call.number("shrink", types.real) if self._scales else 1.0
+        self._shrink = call.number("shrink", types.real) if types.sums_own_floats else 1.0
         self.area = call.number("area", types.real)
 
     def lifted(self, pixels: Value) -> Value:
-        if not self._scales:
+        if not self.types.sums_own_floats:
             return self.xp.astype(pixels, self.types.total)
         with self.xp.contracting():
             return pixels * self._shrink
 
     def merged(self, values: Sequence[Value]) -> Value:
-        xp, mode, (first, *others) = self.xp, self.types.mode, values
-        if mode == "max" and first.dtype.kind == "f" and xp.target.is_x86 and others:
-            # One instruction keeps a NaN of its first operand, and one finds those of two more.
-            most = reduce(lambda a, b: xp.where(b > a, b, a), values)
-            return xp.where(reduce(operator.or_, map(xp.isnan, others)), math.nan, most)
-        with xp.contracting():
-            return reduce(partial(combine, xp, mode), values)
+        return combined(self.xp, self.types.mode, values)
 
     def divisor(self, count: Value) -> Value:
         """What ``finished`` takes for ``count`` pixels. Integers need a true division for ties."""

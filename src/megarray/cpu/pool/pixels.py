@@ -9,7 +9,8 @@ from megarray.cpu.simd import Call, Lanes, Pointer, Program, Value, current_targ
 from megarray.plans.windows import PoolPlan
 from megarray.sizes import even_part, floor_power
 
-MAX_TAPS = 64  # they are added one after another, so longer float32 sums would drift
+MAX_TAPS = 1024
+MAX_FLOAT_TAPS = 64  # they are added one after another, so longer sums would drift
 MAX_VECTORS = 4  # of one pixel, that are pooled together
 WIDE_PIXEL_BYTES = 1024
 WINDOWS_AHEAD = 2
@@ -73,7 +74,8 @@ def by_pixels(plan: PoolPlan, pixel: int, types: Types) -> tuple[Program, dict[s
     # Here a pixel is read once for each window that holds it. Strips read it about twice, but
     # jump about in memory the more, the wider it is.
     most_reads = 9 if is_wide else 2.25 if pixel >= 2 * lanes else 1 if pixel >= lanes else 0
-    if taps > min(MAX_TAPS, most_reads * rows.stride * cols.stride):
+    drifts = types.sums_own_floats and taps > MAX_FLOAT_TAPS
+    if drifts or taps > min(MAX_TAPS, most_reads * rows.stride * cols.stride):
         return None
     extents, nanoseconds = (plan.batch, rows.outputs, cols.outputs), 2 + 0.3 * taps * pixel / lanes
     width = even_part(cols.outputs, int(sliding.TASK_NANOSECONDS / nanoseconds))

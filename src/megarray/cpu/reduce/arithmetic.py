@@ -72,6 +72,11 @@ class Arithmetic(NamedTuple):
         return self.dtype.kind == "b" and self.mode in ("min", "max")
 
     @property
+    def takes_pairs(self) -> bool:
+        """Whether two vectors of elements at a time share the search for NaN."""
+        return self.dtype.kind == "f" and self.mode in ("min", "max")
+
+    @property
     def depth(self) -> int:
         """How many terms one lane of a partial total takes.
 

@@ -164,14 +164,15 @@ class Runs(Loop):
                 start.value += piece
 
     def _partial(self, run: Spaced, start: Value, stop: Value) -> Value:
-        xp, totals, lanes, wide = self.xp, self.totals, self.lanes, UNROLL * self.lanes
+        xp, totals, lanes, pairs = self.xp, self.totals, self.lanes, self.totals.how.takes_pairs
+        wide, plus = (1 + pairs) * UNROLL * lanes, totals.plus_pair if pairs else totals.plus
         partial = xp.variable(totals.nothing(lanes))
         with xp.when(start < stop & -wide):
-            several = xp.variable(totals.nothing(wide))
+            several = xp.variable(totals.nothing(UNROLL * lanes))
             with xp.loop(start, stop & -wide, wide) as at:
                 with xp.when(self.ahead != 0, likely=False):
                     run.prefetch(at, wide, self.ahead)
-                several.value = totals.plus(several.value, run.load(at, wide))
+                several.value = plus(several.value, run.load(at, wide))
             partial.value = halved(several.value, totals.combine, lanes)
             totals.watch(partial.value, several.value)
         with xp.loop(stop & -wide, stop & -lanes, lanes) as at:

@@ -32,7 +32,7 @@ from megarray.sizes import ceil_div, even_part, floor_power, round_up
 SHORTEST_VECTOR = 5  # a shorter axis wastes too many lanes
 TOTALS_BYTES = 32 << 10  # of one tile
 WIDE_ROW_BYTES = 2 << 10
-RUN_AHEAD_BYTES, ROW_AHEAD_BYTES = 8 << 10, 512
+RUN_AHEAD_BYTES, ROW_AHEAD_BYTES = 16 << 10, 512
 STREAMS = 16  # distant rows that are read together, which prefetchers can follow
 BLOCK_BYTES = 32 << 10
 # Work is counted in the bytes that could be read in its time.
@@ -158,7 +158,8 @@ def _tiling(axes: list[Axis], how: Arithmetic) -> Tiling:
 
 def _ahead(plan: ReducePlan, loop: type[Loop], rows: Axis, block: int) -> int:
     """The bytes from what is read to what is prefetched, or 0 for an array that may be cached."""
-    if math.prod(plan.shape) * plan.dtype.itemsize <= CACHED_BYTES:
+    pauses = loop is Runs and len(plan.sides) > 1  # while a block is taken again
+    if math.prod(plan.shape) * plan.dtype.itemsize <= CACHED_BYTES and not pauses:
         return 0
     if loop is not Columns:
         return RUN_AHEAD_BYTES

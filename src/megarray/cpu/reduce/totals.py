@@ -4,6 +4,7 @@ from functools import partial
 
 from megarray.arrays import FLOAT32, FLOAT64, UINT64
 from megarray.cpu.reduce.arithmetic import SUMS, Arithmetic, stored
+from megarray.cpu.reduce.combining import combined
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import concatenate
 from megarray.cpu.simd.squares import halved
@@ -64,6 +65,11 @@ class Totals:
         if count is None:
             return more
         return xp.where(xp.lanes_between(0, count, more.size), more, partial)
+
+    def plus_pair(self, partial: Value, elements: Value) -> Value:
+        """``plus`` for twice as many elements, where the arithmetic ``takes_pairs``."""
+        terms, lanes = self.xp.astype(elements, self.how.partial), partial.size
+        return combined(self.xp, self.how.mode, [partial, terms[:lanes], terms[lanes:]])
 
     def watch(self, total: Value, *partials: Value) -> None:
         """Report if ``total``, the sum of ``partials``, may have overflowed. A NaN is no cause."""

@@ -1,0 +1,24 @@
+"""Combining several vectors at once, for reductions and pooling."""
+
+import operator
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from megarray.cpu.simd import Lanes, Value
+from megarray.formulas.reduction import combine
+
+
+def combined(xp: Lanes, mode: str, values: Sequence[Value]) -> Value:
+    """``combine`` over all ``values``."""
+    first, *others = values
+    if mode in ("min", "max") and first.dtype.kind == "f" and xp.target.is_x86 and len(others) > 1:
+        # One instruction keeps a NaN of its first operand, and one finds those of two more.
+        beats = operator.gt if mode == "max" else operator.lt
+        rival = reduce(lambda a, b: xp.where(beats(b, a), b, a), others)
+        best = xp.where(beats(rival, first), rival, first)
+        nan = xp.constant(-1, np.dtype(f"i{first.dtype.itemsize}")).view(first.dtype)
+        return xp.where(reduce(operator.or_, map(xp.isnan, others)), nan, best)
+    with xp.contracting():
+        return reduce(partial(combine, xp, mode), values)
