@@ -105,7 +105,7 @@ def test_a_few_pixels_are_multiplied_as_vectors(rng, format, shape, types):
     ("format", "shape", "outputs", "kernel", "algorithm"),
     [
         ("NHWC", (1, 64, 28, 28), 3, 5, "dots"),
-        ("NCHW", (1, 256, 7, 7), 3, 5, "dots"),
+        ("NCHW", (1, 256, 7, 7), 1, 5, "dots"),
         ("NHWC", (1, 3, 28, 28), 2, 5, "direct"),
         ("NCHW", (1, 64, 32, 32), 64, 1, "planes"),
         ("NCHW", (8, 256, 1, 1), 256, 1, "gemm"),

@@ -41,15 +41,16 @@ def _suits_dots(plan: MatmulPlan) -> bool:
 
 def _suits_tiles(plan: MatmulPlan) -> bool:
     m, depth, elements = plan.m, plan.depth, plan.depth * plan.n
-    if depth >= LONG_DOT if plan.transpose_right else (m <= 2 or depth > tiles.MAX_DEPTH):
+    if plan.transpose_right and depth >= LONG_DOT:
+        return False
+    if depth > tiles.MAX_DEPTH or (m <= 2 and not plan.transpose_right):
         return False
     if plan.left.dtype != Operands.of(plan).lane:
         return (elements <= CACHED and m * depth <= FEW_CONVERSIONS) or depth <= FEW // 2
     if m <= rows.MAX_ROWS:
         return elements <= CACHED or depth <= FEW
-    return (
-        m <= FEW_TILES or depth <= SHORT_SUM or elements * plan.right.dtype.itemsize <= NEAR_BYTES
-    )
+    is_near = elements * plan.right.dtype.itemsize <= NEAR_BYTES
+    return m <= FEW_TILES or depth <= SHORT_SUM or is_near
 
 
 def _is_plain_floats(plan: MatmulPlan) -> bool:
@@ -62,8 +63,8 @@ def _suits_blas(plan: MatmulPlan) -> bool:
         return True
     is_staged = plan.transpose_left and plan.m * plan.depth > CACHED
     is_large = min(plan.m, plan.n, plan.depth) >= BLAS_SIDE
-    is_behind = plan.accumulator == FLOAT64 and current_target().vector_bytes == 64  # OpenBLAS is
-    return _is_plain_floats(plan) and (is_staged or is_large) and not is_behind
+    ours_is_faster = plan.accumulator == FLOAT64 and current_target().vector_bytes == 64
+    return _is_plain_floats(plan) and (is_staged or is_large) and not ours_is_faster
 
 
 def choose(plan: MatmulPlan) -> Algorithm | None:

@@ -49,7 +49,8 @@ class Panel:
     def copy_if(self, condition: Value, scratch: Pointer) -> None:
         """Read from a dense, aligned copy, where rows would evict each other from the cache."""
         xp, span = self.xp, len(self.columns) * self.lanes
-        source, step, last = map(xp.variable, (self.source, self.step, self.offsets[-1]))
+        source = xp.variable(self.source)
+        step, last = xp.variable(self.step), xp.variable(self.offsets[-1])
         with xp.when(condition):
             with xp.loop(0, self.part.depth) as k:
                 for j, values in enumerate(self._stored(k * self.step)):
