@@ -9,9 +9,10 @@ import numpy as np
 from megarray.arrays import INT64, UINT64, Array, DType, Shape
 from megarray.cpu.reduce.arithmetic import Arithmetic
 from megarray.cpu.reduce.kernel import reduce_blocks, reduce_directly
-from megarray.cpu.reduce.schedule import schedule
+from megarray.cpu.reduce.schedule import Schedule, schedule
 from megarray.cpu.reduce.totals import ARRIVALS, DOES_NOT_FIT, STATUS
 from megarray.cpu.results import allocator
+from megarray.cpu.simd import Launch
 from megarray.cpu.strided import Run, by_strides
 from megarray.cpu.transposed import in_source_order
 from megarray.formulas.reduction import Numbers, convert_digits
@@ -35,11 +36,13 @@ def _for_view(plan: ReducePlan, strides: Shape, threads: int) -> Run:
     return lambda x: run(x).reshape(plan.out_shape)
 
 
-def _in_one_pass(plan: ReducePlan, strides: Shape, threads: int, careful: bool = False) -> Run:
+def _bound(
+    plan: ReducePlan, strides: Shape, threads: int, careful: bool
+) -> tuple[Schedule, Launch]:
     how, *_ = hows = tuple(Arithmetic.of(side, careful) for side in plan.sides)
     work = schedule(plan, strides, how)
     kernel = partial(reduce_directly, how) if work.direct else partial(reduce_blocks, hows)
-    launch = kernel(work.loop, work.step).bind(
+    return work, kernel(work.loop, work.step).bind(
         tasks=work.tasks,
         nanoseconds=work.cost * NANOSECONDS_PER_BYTE,
         threads=1 if how.in_order and work.shared_tiles else threads,
@@ -47,6 +50,10 @@ def _in_one_pass(plan: ReducePlan, strides: Shape, threads: int, careful: bool =
         **work.parameters,
         **Numbers.of(plan)._asdict(),
     )
+
+
+def _in_one_pass(plan: ReducePlan, strides: Shape, threads: int, careful: bool = False) -> Run:
+    work, launch = _bound(plan, strides, threads, careful)
     empty, kept, reduced = allocator(plan.out_shape, plan.out_dtype), work.kept, work.reduced
     words, partial_bytes = ARRIVALS + work.shared_tiles, work.partial_bytes
 
