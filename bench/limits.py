@@ -9,7 +9,7 @@ import numpy as np
 from bench.case import Array, Work
 from bench.timing import best_time, settle, wall_timer
 from megarray.arrays import FLOAT32, INT32
-from megarray.cpu.buffers import aligned_empty
+from megarray.cpu.common.buffers import aligned_empty
 from megarray.cpu.simd import Call, Lanes, Program, current_target, traced
 
 STREAMS = 4  # a memory loop advances in so many places at once

@@ -2,7 +2,7 @@
 
 import pytest
 
-from megarray.cpu import transposed
+from megarray.cpu.common import transposed
 
 
 @pytest.fixture

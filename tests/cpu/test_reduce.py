@@ -10,8 +10,8 @@ import pytest
 
 import megarray
 from megarray.cpu import reduce as tuned
+from megarray.cpu.common.strided import ANY_STEP
 from megarray.cpu.reduce.loops import Columns, Runs, ShortRuns
-from megarray.cpu.strided import ANY_STEP
 from tests import reference
 from tests.cpu.boxes import small_boxes  # noqa: F401
 from tests.support.arrays import awkward, guarded, random

@@ -5,7 +5,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import megarray
-from megarray.cpu import fold, results
+from megarray.cpu import fold
+from megarray.cpu.common import results
 from megarray.cpu.windows import layout
 from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.support.arrays import AWKWARD, awkward, guarded, random

@@ -1,7 +1,10 @@
 """``idct_channel_select``: the steps of ``dct`` backwards."""
 
 from megarray.arrays import INT64, Array, DType
-from megarray.cpu.contiguous import contiguous
+from megarray.cpu.common.contiguous import contiguous
+from megarray.cpu.common.phases import write_phases
+from megarray.cpu.common.results import allocator
+from megarray.cpu.common.runs import PREFETCH_BYTES, vectors
 from megarray.cpu.dct import large_blocks
 from megarray.cpu.dct.strips import (
     MAX_UNROLLED_BLOCK,
@@ -11,9 +14,6 @@ from megarray.cpu.dct.strips import (
     strip_parameters,
     suits_strips,
 )
-from megarray.cpu.phases import write_phases
-from megarray.cpu.results import allocator
-from megarray.cpu.runs import PREFETCH_BYTES, vectors
 from megarray.cpu.simd import Call, Lanes, Pointer, traced_quickly
 from megarray.formulas.dct import dct_basis, inverse_dct
 from megarray.plans.base import Kernel

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.arrays import INT32, INT64, Array
-from megarray.cpu import runs
-from megarray.cpu.boxes import box_parameters, spans
-from megarray.cpu.contiguous import contiguous
+from megarray.cpu.common import runs
+from megarray.cpu.common.boxes import box_parameters, spans
+from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv.gemm import images_of, in_whole_words
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
 from megarray.cpu.gemm.arithmetic import INT8, PAIRS, Arithmetic, arithmetic_of

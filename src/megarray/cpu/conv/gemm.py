@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from megarray.arrays import Array
-from megarray.cpu.contiguous import contiguous
+from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.gemm import blocked
 from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.panels import Matrices

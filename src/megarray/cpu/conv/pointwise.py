@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 import numpy as np
 
 from megarray.arrays import Array
-from megarray.cpu.contiguous import contiguous
+from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.gemm.pairing import ONE_PAIR, Loop, Pairing
 from megarray.cpu.matmul import dots, rows, tiles
 from megarray.cpu.matmul.unpacked import RowsAsChannels

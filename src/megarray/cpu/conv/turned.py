@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from megarray.arrays import Array
-from megarray.cpu.contiguous import contiguous
+from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.gemm.patches import pointwise
 from megarray.cpu.simd import current_target
 from megarray.plans.base import Kernel

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from megarray.arrays import FLOAT32, Array, Shape
-from megarray.cpu.buffers import CACHE_LINE, aligned_empty
-from megarray.cpu.convert.kernel import BIAS, FRACTION_BITS, KINDS, convert_rows
-from megarray.cpu.results import allocator
-from megarray.cpu.strided import (
+from megarray.cpu.common.buffers import CACHE_LINE, aligned_empty
+from megarray.cpu.common.results import allocator
+from megarray.cpu.common.strided import (
     ANY_STEP,
     Axis,
     Run,
@@ -20,7 +19,8 @@ from megarray.cpu.strided import (
     share_out,
     step_of,
 )
-from megarray.cpu.transposed import in_source_order
+from megarray.cpu.common.transposed import in_source_order
+from megarray.cpu.convert.kernel import BIAS, FRACTION_BITS, KINDS, convert_rows
 from megarray.plans.base import Kernel
 from megarray.plans.convert import ConvertPlan
 from megarray.plans.encoding import Encoding

@@ -5,14 +5,13 @@ import operator
 import numpy as np
 
 from megarray.arrays import FLOAT32, DType
-from megarray.cpu.simd import Call, Lanes, Value, traced_quickly
-from megarray.cpu.simd.opaque import opaque
-from megarray.cpu.simd.shuffles import concatenate
-from megarray.cpu.simd.squares import halved
-from megarray.cpu.strided import (
+from megarray.cpu.common.strided import (
     Spaced,
     walk_tasks,
 )
+from megarray.cpu.simd import Call, Lanes, Value, traced_quickly
+from megarray.cpu.simd.opaque import opaque
+from megarray.cpu.simd.shuffles import concatenate, folded_to
 from megarray.formulas.rounding import clamp, decode, encode
 from megarray.plans.encoding import Encoding
 
@@ -32,8 +31,8 @@ def _estimated(
     """
     fixed = xp.fma(x, inverse, offset)
     bits, lanes = fixed.view(xp.int32), xp.lanes(FLOAT32)
-    nearest = halved(bits & (1 << FRACTION_BITS) - 4, xp.minimum, lanes)
-    doubtful = xp.isnan(halved(fixed, operator.add, lanes)) | (nearest == 0)
+    nearest = folded_to(bits & (1 << FRACTION_BITS) - 4, xp.minimum, lanes)
+    doubtful = xp.isnan(folded_to(fixed, operator.add, lanes)) | (nearest == 0)
     # Out of range the bits are no longer fixed point, but still on the right side of the levels.
     levels = (bits >> FRACTION_BITS) - (int(np.float32(BIAS).view("i4")) >> FRACTION_BITS)
     # LLVM would move the subtraction past the clamp, and then miss the saturating instructions.

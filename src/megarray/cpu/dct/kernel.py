@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from functools import reduce
 
 from megarray.arrays import INT64, DType
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common.buffers import CACHE_LINE
+from megarray.cpu.common.phases import read_phases
+from megarray.cpu.common.runs import PREFETCH_BYTES, copiers, vectors
 from megarray.cpu.dct import large_blocks
 from megarray.cpu.dct.strips import (
     MAX_UNROLLED_BLOCK,
     Layout,
     Strip,
 )
-from megarray.cpu.phases import read_phases
-from megarray.cpu.runs import PREFETCH_BYTES, copiers, vectors
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
 from megarray.cpu.simd.shuffles import interleave
 from megarray.formulas.dct import dct

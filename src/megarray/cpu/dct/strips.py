@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from megarray.arrays import DType
-from megarray.cpu.boxes import box_parameters, spans
-from megarray.cpu.buffers import CACHE_LINE, odd_lines
-from megarray.cpu.phases import phase_lanes
-from megarray.cpu.results import is_uncached
-from megarray.cpu.runs import copiers
+from megarray.cpu.common.boxes import box_parameters, spans
+from megarray.cpu.common.buffers import CACHE_LINE, odd_lines
+from megarray.cpu.common.phases import phase_lanes
+from megarray.cpu.common.results import is_uncached
+from megarray.cpu.common.runs import copiers
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.opaque import opaque
 from megarray.formulas.dct import Basis, dct_basis

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from megarray.arrays import FLOAT32, Array
-from megarray.cpu.contiguous import contiguous
+from megarray.cpu.common.contiguous import contiguous
+from megarray.cpu.common.results import allocator
 from megarray.cpu.epilogue.ending import Ending
 from megarray.cpu.epilogue.store import BIAS_TOO_LARGE, OVERFLOWED, store_numbers
-from megarray.cpu.results import allocator
 from megarray.cpu.simd import Launch
 from megarray.plans.products import ProductPlan
 

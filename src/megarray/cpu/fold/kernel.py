@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from megarray.arrays import INT64, DType
-from megarray.cpu.boxes import Span, spans
-from megarray.cpu.phases import phase_lanes, write_phases
-from megarray.cpu.runs import vectors
+from megarray.cpu.common.boxes import Span, spans
+from megarray.cpu.common.phases import phase_lanes, write_phases
+from megarray.cpu.common.runs import vectors
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
 
 PLANE, ROW, COLUMN = range(3)

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from megarray.arrays import INT32, Array, DType
-from megarray.cpu.boxes import box_parameters, spans
+from megarray.cpu.common.boxes import box_parameters, spans
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
 from megarray.cpu.gemm.arithmetic import INT8, UINT8, Arithmetic, shift
 from megarray.cpu.gemm.blocks import Blocks

@@ -1,7 +1,7 @@
 """The traced side of ``Patches``: finding the words of a block's patches, and staging them."""
 
 from megarray.arrays import INT64
-from megarray.cpu.boxes import Span
+from megarray.cpu.common.boxes import Span
 from megarray.cpu.gemm.numbers import Numbers, buffer
 from megarray.cpu.gemm.staging import stage
 from megarray.cpu.simd import Call, Lanes, Pointer, Value

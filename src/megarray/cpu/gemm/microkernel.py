@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from megarray.arrays import INT32, INT64
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.gemm.arithmetic import Arithmetic, panel_registers
 from megarray.cpu.simd import Lanes, Pointer, Target, Value
 from megarray.cpu.simd.routines import Routine

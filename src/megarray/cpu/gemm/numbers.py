@@ -1,6 +1,6 @@
 """The many sizes that a product kernel is bound to."""
 
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.sizes import round_up
 

@@ -1,7 +1,7 @@
 """Routines that copy part of the right operand into a panel: one row of words for each depth."""
 
 from megarray.arrays import INT32, DType
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.gemm.arithmetic import (
     INT16,
     Arithmetic,
@@ -11,7 +11,6 @@ from megarray.cpu.gemm.arithmetic import (
 )
 from megarray.cpu.simd import Lanes, Pointer, Value, shuffles
 from megarray.cpu.simd.routines import Routine
-from megarray.cpu.simd.squares import transposed_squares
 
 AHEAD = 16  # rows
 
@@ -29,17 +28,6 @@ def _zeros(
     if not has_zero_point(dtype):
         return xp.constant(0, dtype, lanes)
     return zeros.view(dtype).load(column, lanes)
-
-
-def _transposed(square: list[Value]) -> list[Value]:
-    """Within each 16 bytes first, as those shuffles are the cheapest."""
-    lanes, side = len(square), 16 // square[0].dtype.itemsize
-    rows = [row for i in range(0, lanes, side) for row in transposed_squares(square[i : i + side])]
-    even = [x // side * 2 * side + x % side for x in range(lanes)]
-    for _ in range((lanes // side).bit_length() - 1):
-        pairs = [(rows[i], rows[i + side]) for i in even[: lanes // 2]]
-        rows = [a.shuffle(b, [x + odd for x in even]) for odd in (0, side) for a, b in pairs]
-    return rows
 
 
 def _write_first_row(
@@ -139,7 +127,7 @@ def pack_columns(
             stored = line.load(0, lanes * word, count=count, fill=zero)
             square.append(converted(xp, stored, arithmetic.right, zero).view(arithmetic.lane))
         out = body + k // word * pitch + first * arithmetic.total.itemsize
-        for words in _transposed(square):
+        for words in shuffles.transposed(square):
             for i, limb in enumerate(_limbs(arithmetic, words)):
                 (out + i * size).view(arithmetic.lane).store(0, limb)
             out += pitch

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.arrays import Array, DType
-from megarray.cpu.buffers import CACHE_LINE, aligned_empty
+from megarray.cpu.common.buffers import CACHE_LINE, aligned_empty
 from megarray.cpu.gemm.arithmetic import UINT8, Arithmetic, panel_registers
 from megarray.cpu.gemm.microkernel import multiply
 from megarray.cpu.gemm.numbers import Numbers

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from megarray.cpu.buffers import odd_lines
+from megarray.cpu.common.buffers import odd_lines
 from megarray.cpu.gemm.arithmetic import Arithmetic
 from megarray.cpu.gemm.microkernel import WHOLE_TILES
 from megarray.cpu.gemm.staging import stage

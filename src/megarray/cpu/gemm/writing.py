@@ -1,8 +1,8 @@
 """From a block of sums, with a row for each pixel, to the result in either layout."""
 
 from megarray.arrays import FLOAT32, FLOAT64, DType
-from megarray.cpu import runs
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common import runs
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.epilogue import Store
 from megarray.cpu.gemm.arithmetic import SINGLES
 from megarray.cpu.gemm.numbers import Numbers

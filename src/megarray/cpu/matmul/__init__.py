@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from megarray.arrays import FLOAT64, Array
-from megarray.cpu.contiguous import contiguous
+from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.matmul import dots, gemm, rows, tiles, tiny
 from megarray.cpu.matmul.unpacked import Operands

@@ -1,7 +1,7 @@
 """Products as dot products along the depth, for a few rows or a few columns. Nothing is packed."""
 
 from megarray.arrays import Array
-from megarray.cpu import runs
+from megarray.cpu.common import runs
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner, turned

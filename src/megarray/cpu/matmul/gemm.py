@@ -2,7 +2,7 @@
 
 import math
 
-from megarray.cpu.contiguous import contiguous
+from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.gemm import blocked
 from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.pairing import Pairing

@@ -1,6 +1,6 @@
 """A few rows times a large matrix, as weighted sums of its rows, which are read once, in order."""
 
-from megarray.cpu import runs
+from megarray.cpu.common import runs
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner

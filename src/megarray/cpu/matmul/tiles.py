@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.arithmetic import panel_registers
 from megarray.cpu.gemm.microkernel import each_tile, tile_heights

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from megarray.arrays import INT32, Array, DType
-from megarray.cpu import boxes
-from megarray.cpu.contiguous import contiguous
+from megarray.cpu.common import boxes
+from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
 from megarray.cpu.gemm.arithmetic import PAIRS, SINGLES, Arithmetic, has_short_levels, single_lane
 from megarray.cpu.gemm.microkernel import TALLEST_TILE, WHOLE_TILES

@@ -8,11 +8,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from megarray.arrays import Array, DType, Shape
-from megarray.cpu.buffers import CACHE_LINE
-from megarray.cpu.permute import kernels
-from megarray.cpu.results import CACHED_BYTES, allocator
-from megarray.cpu.simd import Program, current_target
-from megarray.cpu.strided import (
+from megarray.cpu.common.buffers import CACHE_LINE
+from megarray.cpu.common.results import CACHED_BYTES, allocator
+from megarray.cpu.common.strided import (
     NO_AXIS,
     Axis,
     Run,
@@ -25,6 +23,8 @@ from megarray.cpu.strided import (
     share_out,
     step_of,
 )
+from megarray.cpu.permute import kernels
+from megarray.cpu.simd import Program, current_target
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
 from megarray.sizes import even_part, floor_power

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.cpu.buffers import CACHE_LINE
-from megarray.cpu.runs import copiers
+from megarray.cpu.common.buffers import CACHE_LINE
+from megarray.cpu.common.runs import copiers
+from megarray.cpu.common.strided import Spaced, walk_tasks
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
-from megarray.cpu.simd.shuffles import concatenate, deinterleave, interleave
-from megarray.cpu.simd.squares import transposed_squares
-from megarray.cpu.strided import Spaced, walk_tasks
+from megarray.cpu.simd.shuffles import concatenate, deinterleave, interleave, transposed_squares
 
 SOURCE, RESULT, NEST = range(3)
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from megarray.cpu import sliding
+from megarray.cpu.common import sliding
 from megarray.cpu.pool.arithmetic import Arithmetic, Types
 from megarray.cpu.simd import Call, Lanes, Pointer, Program, Value, current_target, traced
 from megarray.plans.windows import PoolPlan
@@ -52,10 +52,8 @@ def _pool_window(
 @traced
 def pool_pixels(xp: Lanes, call: Call, types: Types, lanes: int) -> None:
     """A pixel has at least ``lanes`` channels. Its last vector overlaps the one before."""
-    how, (images, out) = (
-        Arithmetic(xp, call, types),
-        (call.array(k, types.encoding.dtype) for k in range(2)),
-    )
+    how = Arithmetic(xp, call, types)
+    images, out = (call.array(k, types.encoding.dtype) for k in range(2))
     pixel, row_length, image_height = call.integers("pixel row_length row_size")
     out_height, out_width = call.integers("out_height out_width")
     with sliding.tiles(xp, call, 3) as (image, row, columns):

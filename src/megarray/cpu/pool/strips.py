@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import NamedTuple
 
+from megarray.cpu.common.sliding import PaddedPlanes, Pattern, each_width, runs, strips, tiles
 from megarray.cpu.pool.arithmetic import Arithmetic, Types
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
 from megarray.cpu.simd.opaque import opaque
-from megarray.cpu.sliding import PaddedPlanes, Pattern, each_width, runs, strips, tiles
 
 
 class Method(NamedTuple):

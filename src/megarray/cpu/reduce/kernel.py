@@ -1,6 +1,7 @@
 """The kernel of a reduction: tasks, tiles and blocks, as ``schedule`` describes them."""
 
 from megarray.arrays import INT64
+from megarray.cpu.common.strided import Spaced, walk, walk_tasks
 from megarray.cpu.reduce.arithmetic import Arithmetic, stored
 from megarray.cpu.reduce.loops import Loop
 from megarray.cpu.reduce.totals import (
@@ -14,7 +15,6 @@ from megarray.cpu.reduce.totals import (
     Totals,
 )
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
-from megarray.cpu.strided import Spaced, walk, walk_tasks
 
 
 def _partials(call: Call, totals: Totals, tile: Value) -> Pointer:

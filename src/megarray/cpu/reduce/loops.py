@@ -6,12 +6,11 @@
 from collections.abc import Callable, Sequence
 
 from megarray.arrays import FLOAT64
+from megarray.cpu.common.strided import AHEAD_BYTES, Spaced
 from megarray.cpu.reduce.arithmetic import SUMS, UNROLL
 from megarray.cpu.reduce.totals import Totals
 from megarray.cpu.simd import Call, Lanes, Value
-from megarray.cpu.simd.shuffles import concatenate
-from megarray.cpu.simd.squares import halved
-from megarray.cpu.strided import AHEAD_BYTES, Spaced
+from megarray.cpu.simd.shuffles import concatenate, folded_to
 
 TOGETHER = 8  # short runs that are summed at the same time
 EARLY_END_BYTES = 512  # of a run, between looks at whether its result is decided
@@ -109,10 +108,8 @@ class ShortRuns(Loop):
     def add_block(self, source: Spaced, first_row: Value, first: Value) -> None:
         xp, rows = self.xp, self.xp.minimum(self.rows - first_row, self.block)
         with xp.loop(0, rows) as row, xp.loop(0, self.width, TOGETHER) as result:
-            start, left = (
-                source.skip(row * self.row_stride + result * self.pitch),
-                self.width - result,
-            )
+            start = source.skip(row * self.row_stride + result * self.pitch)
+            left = self.width - result
             # Beyond the tile's end, its last run is read again.
             offsets = [
                 xp.minimum(k * self.pitch, (left - 1) * self.pitch) for k in range(1, TOGETHER)
@@ -159,7 +156,7 @@ class Runs(Loop):
             start, at = xp.variable(0), result * self.each
             with xp.repeat(lambda: (start.value < length) & totals.is_open(at, self.each)):
                 partial = self._partial(run, start.value, xp.minimum(start.value + piece, length))
-                total = halved(xp.astype(partial, totals.how.total), totals.combine, self.each)
+                total = folded_to(xp.astype(partial, totals.how.total), totals.combine, self.each)
                 self.sink(at, total, None)
                 start.value += piece
 
@@ -173,7 +170,7 @@ class Runs(Loop):
                 with xp.when(self.ahead != 0, likely=False):
                     run.prefetch(at, wide, self.ahead)
                 several.value = plus(several.value, run.load(at, wide))
-            partial.value = halved(several.value, totals.combine, lanes)
+            partial.value = folded_to(several.value, totals.combine, lanes)
             totals.watch(partial.value, several.value)
         with xp.loop(stop & -wide, stop & -lanes, lanes) as at:
             partial.value = totals.plus(partial.value, run.load(at, lanes))

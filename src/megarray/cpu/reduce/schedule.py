@@ -10,12 +10,9 @@ import math
 from typing import NamedTuple
 
 from megarray.arrays import Array, Shape
-from megarray.cpu.buffers import CACHE_LINE
-from megarray.cpu.reduce.arithmetic import INT16, UNROLL, Arithmetic
-from megarray.cpu.reduce.loops import TOGETHER, Columns, Loop, Runs, ShortRuns
-from megarray.cpu.results import CACHED_BYTES
-from megarray.cpu.simd import current_target
-from megarray.cpu.strided import (
+from megarray.cpu.common.buffers import CACHE_LINE
+from megarray.cpu.common.results import CACHED_BYTES
+from megarray.cpu.common.strided import (
     ANY_STEP,
     NO_AXIS,
     Axis,
@@ -26,6 +23,9 @@ from megarray.cpu.strided import (
     nest_table,
     step_of,
 )
+from megarray.cpu.reduce.arithmetic import INT16, UNROLL, Arithmetic
+from megarray.cpu.reduce.loops import TOGETHER, Columns, Loop, Runs, ShortRuns
+from megarray.cpu.simd import current_target
 from megarray.plans.reduce import ReducePlan
 from megarray.sizes import ceil_div, even_part, floor_power, round_up
 

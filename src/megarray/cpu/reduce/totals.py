@@ -6,8 +6,7 @@ from megarray.arrays import FLOAT32, FLOAT64, UINT64
 from megarray.cpu.reduce.arithmetic import SUMS, Arithmetic, stored
 from megarray.cpu.reduce.combining import combined
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
-from megarray.cpu.simd.shuffles import concatenate
-from megarray.cpu.simd.squares import halved
+from megarray.cpu.simd.shuffles import concatenate, folded_to
 from megarray.formulas.reduction import Numbers, combine, convert, lift
 from megarray.formulas.rounding import outside_int32
 
@@ -75,7 +74,7 @@ class Totals:
         """Report if ``total``, the sum of ``partials``, may have overflowed. A NaN is no cause."""
         xp, how = self.xp, self.how
         if how.dtype == how.partial == FLOAT32 and how.mode in SUMS:
-            probe = halved(total, self.combine, xp.lanes(FLOAT32))
+            probe = folded_to(total, self.combine, xp.lanes(FLOAT32))
             with xp.when(~xp.all(xp.isfinite(probe)), likely=False):
                 self._report(xp.abs(concatenate(partials)) > NEAR_OVERFLOW, NEEDS_CARE)
 

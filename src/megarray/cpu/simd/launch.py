@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec
 import numpy as np
 
 from megarray.arrays import Array
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.simd.call import JOB_PARAMETERS, Call
 from megarray.cpu.simd.compiler import Code
 from megarray.cpu.simd.lanes import Lanes

@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 
 from megarray.arrays import INT32, INT64, DType
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.simd.values import ADDRESS, BOOL, Value, ir_type, mangled
 
 

@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from megarray.arrays import INT32, INT64
 from megarray.config import MAX_THREADS
-from megarray.cpu.buffers import aligned_empty
+from megarray.cpu.common.buffers import aligned_empty
 from megarray.cpu.simd.compiler import Code
 from megarray.cpu.simd.lanes import Lanes
 from megarray.cpu.simd.memory import Pointer

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from megarray.cpu.simd.squares import halved
 from megarray.cpu.simd.values import Value
 
 
@@ -58,6 +57,28 @@ def deinterleave(vectors: Sequence[Value]) -> list[Value]:
     return [picked(vectors, range(k, count * width, count)) for k in range(count)]
 
 
+def transposed_squares(rows: Sequence[Value]) -> Sequence[Value]:
+    """Cut ``rows``, a power of two of them, into squares side by side, and transpose each."""
+    side, lanes = len(rows), rows[0].size
+    low = [x // side * side + x % side // 2 + x % 2 * lanes for x in range(lanes)]
+    orders = low, [x + side // 2 for x in low]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(rows[: side // 2], rows[side // 2 :], strict=True)
+        rows = [a.shuffle(b, order) for a, b in pairs for order in orders]
+    return rows
+
+
+def transposed(square: list[Value]) -> list[Value]:
+    """As many vectors as lanes. It works within each 16 bytes first, which is the cheapest."""
+    lanes, side = len(square), 16 // square[0].dtype.itemsize
+    rows = [row for i in range(0, lanes, side) for row in transposed_squares(square[i : i + side])]
+    even = [x // side * 2 * side + x % side for x in range(lanes)]
+    for _ in range((lanes // side).bit_length() - 1):
+        pairs = [(rows[i], rows[i + side]) for i in even[: lanes // 2]]
+        rows = [a.shuffle(b, [x + odd for x in even]) for odd in (0, side) for a, b in pairs]
+    return rows
+
+
 def lane_sums(vectors: Sequence[Value]) -> Value:
     """A lane for the sum of each vector's lanes. Idle lanes may follow."""
     size = vectors[0].size
@@ -70,6 +91,13 @@ def lane_sums(vectors: Sequence[Value]) -> Value:
     return concatenate(vectors)
 
 
+def folded_to(x: Value, combine: Callable[[Value, Value], Value], lanes: int) -> Value:
+    """The halves of ``x`` combined, again and again, until ``lanes`` are left."""
+    while x.size > lanes:
+        x = combine(x[: x.size // 2], x[x.size // 2 :])
+    return x
+
+
 def folded(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
     """All lanes combined into a scalar, by halving. The width must be a power of two."""
-    return halved(x, combine, 1)[0]
+    return folded_to(x, combine, 1)[0]

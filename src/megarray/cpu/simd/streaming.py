@@ -1,7 +1,7 @@
 """Stores that go past the caches."""
 
 from megarray.arrays import INT32
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.simd.lanes import Lanes
 from megarray.cpu.simd.memory import Pointer
 from megarray.cpu.simd.values import Value, ir_type

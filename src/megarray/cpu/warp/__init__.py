@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array
-from megarray.cpu.results import allocator
+from megarray.cpu.common.results import allocator
 from megarray.cpu.simd import Launch, current_target
 from megarray.cpu.warp.records import record_bytes, spare_bytes
 from megarray.cpu.warp.slanted import warp_slanted

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from megarray.arrays import INT32, INT64, DType
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.simd import Lanes, Pointer, Value
 from megarray.cpu.warp.variant import Variant
 from megarray.sizes import round_up

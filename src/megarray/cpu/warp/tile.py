@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import product
 
 from megarray.arrays import FLOAT32, FLOAT64, INT64
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import concatenate, interleave
 from megarray.cpu.simd.values import BOOL

@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from megarray.arrays import Array
-from megarray.cpu.boxes import MAX_INDEX, box_parameters
+from megarray.cpu.common.boxes import MAX_INDEX, box_parameters
+from megarray.cpu.common.phases import SHUFFLED_STEP, phases_at_once
+from megarray.cpu.common.planar import planar
+from megarray.cpu.common.results import allocator, is_uncached
 from megarray.cpu.permute import mover
-from megarray.cpu.phases import SHUFFLED_STEP, phases_at_once
-from megarray.cpu.planar import planar
-from megarray.cpu.results import allocator, is_uncached
 from megarray.cpu.simd import Launch
 from megarray.cpu.windows.kernel import windows
 from megarray.cpu.windows.layout import LONG_RUN, SCRATCH_BYTES, Axis, D, Layout

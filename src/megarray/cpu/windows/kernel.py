@@ -1,10 +1,10 @@
 """The traced kernel: list a box's rows, pad them, split them, and write the result in order."""
 
 from megarray.arrays import INT64, DType
-from megarray.cpu.boxes import spans
-from megarray.cpu.buffers import CACHE_LINE
-from megarray.cpu.phases import phase_lanes, read_phases
-from megarray.cpu.runs import PREFETCH_BYTES, copiers
+from megarray.cpu.common.boxes import spans
+from megarray.cpu.common.buffers import CACHE_LINE
+from megarray.cpu.common.phases import phase_lanes, read_phases
+from megarray.cpu.common.runs import PREFETCH_BYTES, copiers
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
 from megarray.cpu.windows.layout import Method
 from megarray.cpu.windows.rows import NO_MARGINS, Rows

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from megarray.arrays import INT64, DType
-from megarray.cpu.boxes import Span
-from megarray.cpu.phases import UNIT, phase_lanes, read_phases
-from megarray.cpu.runs import copiers
+from megarray.cpu.common.boxes import Span
+from megarray.cpu.common.phases import UNIT, phase_lanes, read_phases
+from megarray.cpu.common.runs import copiers
 from megarray.cpu.simd import Call, Lanes, Pointer, Value, Variable
 
 NO_MARGINS = 0  # in place of where the rows lie within filled lines

@@ -11,8 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from megarray.arrays import FLOAT32, Array
-from megarray.cpu.buffers import odd_lines
-from megarray.cpu.contiguous import contiguous
+from megarray.cpu.common.buffers import odd_lines
+from megarray.cpu.common.contiguous import contiguous
+from megarray.cpu.common.sliding import is_countable
 from megarray.cpu.conv.direct.kernel import convolve
 from megarray.cpu.conv.direct.method import Sizes, choose
 from megarray.cpu.conv.direct.tiling import lay_out
@@ -21,7 +22,6 @@ from megarray.cpu.conv.direct.words import Words
 from megarray.cpu.epilogue import finisher
 from megarray.cpu.simd import current_target
 from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
-from megarray.cpu.sliding import is_countable
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import derived

@@ -1,11 +1,11 @@
 """The outer loops of direct convolution: tiles, their planes and rows, and strips of those."""
 
+from megarray.cpu.common.sliding import tiles
 from megarray.cpu.conv.direct.method import Method
 from megarray.cpu.conv.direct.sources import Columns, InPlace, Staged, Tile
 from megarray.cpu.conv.direct.sums import Blocked, Outputs, Streamed
 from megarray.cpu.epilogue import Ending
 from megarray.cpu.simd import Call, Lanes, traced
-from megarray.cpu.sliding import tiles
 
 
 def _convolve_tile(tile: Tile, source: InPlace | Staged, sums: Blocked | Streamed) -> None:

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
+from megarray.cpu.common.sliding import Pattern
 from megarray.cpu.conv.direct.words import Words
 from megarray.cpu.simd import current_target
-from megarray.cpu.sliding import Pattern
 from megarray.plans.products import ConvPlan
 from megarray.sizes import ceil_div, even_part
 

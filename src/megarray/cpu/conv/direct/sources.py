@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from typing import NamedTuple
 
+from megarray.cpu.common.sliding import PaddedPlanes, prefetch, runs, strips
 from megarray.cpu.conv.direct.method import Method
 from megarray.cpu.epilogue import FIRST_ARRAY
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.opaque import opaque
-from megarray.cpu.sliding import PaddedPlanes, prefetch, runs, strips
 from megarray.sizes import ceil_div
 
 IMAGES, WEIGHTS, TAPS = range(FIRST_ARRAY, FIRST_ARRAY + 3)

@@ -6,12 +6,12 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from megarray.arrays import INT64
+from megarray.cpu.common.sliding import each_width, prefetch
 from megarray.cpu.conv.direct.method import Method
 from megarray.cpu.conv.direct.sources import TAPS, WEIGHTS, Reader, Strip
 from megarray.cpu.epilogue import Channels, Ending, Store
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.opaque import opaque
-from megarray.cpu.sliding import each_width, prefetch
 
 
 class Outputs(NamedTuple):

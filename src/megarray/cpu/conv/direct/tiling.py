@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megarray.arrays import INT64, Array
-from megarray.cpu import sliding
-from megarray.cpu.buffers import odd_lines
+from megarray.cpu.common import sliding
+from megarray.cpu.common.buffers import odd_lines
 from megarray.cpu.conv.direct.method import Method, Sizes
 from megarray.plans.products import ConvPlan
 from megarray.sizes import ceil_div, even_part, round_up

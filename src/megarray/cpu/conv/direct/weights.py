@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from megarray.arrays import INT32, Array, DType
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.conv.direct.method import Sizes
 from megarray.cpu.conv.direct.words import Words
 from megarray.cpu.simd import Call, Lanes, Value, traced_quickly

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from megarray.arrays import FLOAT32, Array
-from megarray.cpu.contiguous import contiguous
+from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv import gemm
 from megarray.cpu.conv.winograd.filters import ARITHMETIC, SIZE, filter_numbers, transformer
 from megarray.cpu.conv.winograd.kernel import block_numbers, convolve, memory, tile_counts

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import cache
 
 from megarray.arrays import FLOAT32, Array
-from megarray.cpu.buffers import aligned_empty, odd_lines
-from megarray.cpu.contiguous import contiguous
+from megarray.cpu.common.buffers import aligned_empty, odd_lines
+from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv.winograd.transforms import transform_filters
 from megarray.cpu.gemm.arithmetic import SINGLES, UINT8
 from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from megarray.arrays import FLOAT32
-from megarray.cpu.buffers import odd_lines
+from megarray.cpu.common.buffers import odd_lines
 from megarray.cpu.conv.winograd.filters import ARITHMETIC, SIZE, transform_chunk
 from megarray.cpu.conv.winograd.transforms import transform_inputs, transform_outputs
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store

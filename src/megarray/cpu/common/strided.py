@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megarray.arrays import INT64, Array, Shape
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import concatenate, picked
 from megarray.sizes import ceil_div

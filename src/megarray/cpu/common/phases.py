@@ -6,8 +6,7 @@ import numpy as np
 
 from megarray.arrays import DType
 from megarray.cpu.simd import Lanes, Pointer, Target, Value
-from megarray.cpu.simd.shuffles import concatenate, deinterleave, interleave
-from megarray.cpu.simd.squares import transposed_squares
+from megarray.cpu.simd.shuffles import concatenate, deinterleave, interleave, transposed_squares
 
 SHUFFLED_STEP = 4  # up to here, whole vectors are shuffled; beyond, each lane is loaded by itself
 UNIT = 16  # bytes. Every target shuffles quickly within so many.

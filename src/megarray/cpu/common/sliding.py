@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megarray.arrays import DType
-from megarray.cpu.boxes import Span, box_parameters, spans
-from megarray.cpu.buffers import CACHE_LINE
+from megarray.cpu.common.boxes import Span, box_parameters, spans
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.simd import Call, Lanes, Pointer, Value
 from megarray.cpu.simd.shuffles import picked
 from megarray.plans.windows import Sweep

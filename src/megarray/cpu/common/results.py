@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from megarray.arrays import Array, DType, Shape
-from megarray.cpu.buffers import aligned_empty
+from megarray.cpu.common.buffers import aligned_empty
 from megarray.plans.base import Plan
 
 ALIGNED_FROM = 256 << 10  # bytes. Below this, aligning costs more than it saves.

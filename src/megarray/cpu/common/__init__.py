@@ -1,0 +1,1 @@
+"""What several families of kernels share: memory, views, loops and the cutting of work."""
