@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from megarray.tensors import StreamHandle
 from tests.cuda.emulator import cublas, standin
 from tests.cuda.tools import need_cupy
 
@@ -51,3 +52,7 @@ def test_the_runtime_constants_are_cupys():
     runtime = need_cupy().cuda.runtime
     for name in ("memoryTypeHost", "streamPerThread"):
         assert getattr(standin.cupy.cuda.runtime, name) == getattr(runtime, name)
+
+
+def test_cupy_takes_pytorchs_stream_as_it_is_described():
+    assert need_cupy().cuda.Stream.from_external(StreamHandle(0x5EED)).ptr == 0x5EED

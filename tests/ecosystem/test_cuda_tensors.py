@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray import backends, devices, tensors
+from megarray import backends, devices
 from megarray.ops import dispatch
 from megarray.plans.base import Kernel
 from megarray.prepacked import unpacked
@@ -149,8 +149,3 @@ def test_a_missing_cupy_or_a_torch_without_cuda_is_a_device_error(machine, monke
     monkeypatch.setattr(devices, "cuda_problem", lambda index=0: "CuPy cannot be imported")
     with pytest.raises(megarray.DeviceError, match=r"CuPy cannot be imported.*pip install"):
         megarray.sum(on_gpu(3))
-
-
-def test_the_real_cupy_takes_the_stream_as_it_is_described():
-    cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
-    assert cupy.cuda.Stream.from_external(tensors.StreamHandle(0x5EED)).ptr == 0x5EED
