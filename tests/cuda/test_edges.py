@@ -58,6 +58,12 @@ def test_nearest_picks_the_pixel_of_the_array_api_path_at_round_off_ties(gpu):
     assert_matches(call.run(gpu), call.run(GenericPath()))
 
 
+def test_a_border_value_within_round_off_of_a_tie_is_stored_as_on_the_cpu(gpu):
+    options = {"border_val": 18080.4991, "interp_mode": "nearest", "out_dtype": np.dtype("int16")}
+    call = Call("warp_affine", [np.ones((2, 2), "uint16"), shift(1), 2, "constant"], options)
+    assert_matches(call.check(gpu), call.check(GenericPath()))
+
+
 def test_complex_numbers_are_moved_whole(gpu, rng):
     image = random(rng, (1, 1, 4, 5), "float64") * (1 + 2j)
     out = gpu.call("warp_affine", image, shift(1), (4, 5), "constant", 3j, "NCHW", "nearest")

@@ -142,7 +142,10 @@ def warp_affine(
     largest = max(
         np.abs(np.nan_to_num(np.float64(v), posinf=0, neginf=0)).max() for v in [fill, *images]
     )
-    error = 0 if interp_mode == "nearest" else 8 * RADIUS[interp_mode] * eps * largest
+    if interp_mode == "nearest":  # pixels are exact, but border_val is held in the working type
+        error = eps * np.where((tries[0] == fill) & np.isfinite(fill), np.abs(fill), 0)
+    else:
+        error = 8 * RADIUS[interp_mode] * eps * largest
     if normalised:
         shift, divisor = (
             per_channel(0 if mean is None else mean),
