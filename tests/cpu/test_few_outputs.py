@@ -76,6 +76,12 @@ def test_planes_around_a_tile(rng, types):
         check("conv2d", "planes", inp, weight, random(rng, (outputs,), types[1]))
 
 
+@pytest.mark.parametrize("outputs", [2, 11])
+def test_each_group_of_planes_has_its_own_filters_and_bias(rng, outputs):
+    inp, weight = layer(rng, "NCHW", (3, 5 * 6, 13, 9), 5 * outputs, (1, 1), groups=5)
+    check("conv2d", "planes", inp, weight, random(rng, (5 * outputs,), "float32"), groups=5)
+
+
 @pytest.mark.parametrize("outputs", [2, 50])
 def test_planes_add_a_full_bias_and_a_residual(rng, outputs):
     inp, weight = layer(rng, "NCHW", (3, 20, 31, 29), outputs, (1, 1))

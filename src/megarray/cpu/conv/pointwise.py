@@ -21,7 +21,7 @@ TRANSPOSING = 12  # moving an element to or from NHWC takes as long as so many m
 
 
 def _is_a_product(plan: ConvPlan) -> bool:
-    return plan.is_pointwise and plan.groups == 1 and not plan.is_exact
+    return plan.is_pointwise and not plan.is_exact
 
 
 def _as_product(kind: type[MatmulPlan], plan: ConvPlan, m: int, n: int) -> MatmulPlan:
@@ -42,7 +42,8 @@ def _as_product(kind: type[MatmulPlan], plan: ConvPlan, m: int, n: int) -> Matmu
 def has_few_pixels(plan: ConvPlan) -> bool:
     """Whether ``as_vectors`` applies, and reading the filters is all the work."""
     is_channels_last = plan.format == "NHWC" or plan.out_pixels == plan.batch
-    return _is_a_product(plan) and is_channels_last and plan.out_pixels <= FEW_PIXELS
+    is_few = plan.groups == 1 and plan.out_pixels <= FEW_PIXELS
+    return _is_a_product(plan) and is_channels_last and is_few
 
 
 def as_vectors(plan: ConvPlan, threads: int) -> Kernel:
@@ -60,23 +61,28 @@ def as_vectors(plan: ConvPlan, threads: int) -> Kernel:
 
 def suits_planes(plan: ConvPlan) -> bool:
     """Whether ``as_planes`` applies, and beats the product whose lanes are output channels."""
-    if plan.format != "NCHW" or not _is_a_product(plan):
+    if plan.format != "NCHW" or not _is_a_product(plan) or plan.in_channels == plan.groups > 1:
         return False
     lanes = current_target().vector_bytes // plan.accumulator.itemsize
-    pixels, depth, outputs = plan.rows.size * plan.cols.size, plan.depth, plan.out_channels
+    pixels, depth = plan.rows.size * plan.cols.size, plan.depth
+    outputs = plan.out_channels // plan.groups
     usual = pixels * (round_up(outputs, lanes) * depth + TRANSPOSING * (depth + outputs))
     return depth <= tiles.MAX_DEPTH and round_up(pixels, lanes) * outputs * depth < usual
 
 
 def as_planes(plan: ConvPlan, threads: int) -> Kernel:
     """The filters times each image's planes, so that NCHW needs no transposing."""
-    product = _as_product(RowsAsChannels, plan, plan.out_channels, plan.out_pixels // plan.batch)
-    left, batch = plan.right._replace(dtype=plan.accumulator), (plan.batch,)
+    batch, groups = plan.batch, plan.groups
     product = replace(
-        product, left=left, right=plan.left, batch=batch, left_batch=(1,), right_batch=batch
+        _as_product(RowsAsChannels, plan, plan.out_channels // groups, plan.out_pixels // batch),
+        left=plan.right._replace(dtype=plan.accumulator),
+        right=plan.left,
+        batch=(batch, groups),
+        left_batch=(1, groups),
+        right_batch=(batch, groups),
     )
-    algorithm = tiles if product.m > FEW_OUTPUTS else rows
-    multiply = algorithm.prepare(product, Pairing(Loop(plan.batch, 0, 1)), threads).run
+    pairing = Pairing(inner=Loop(groups, 1, 1), outer=Loop(batch, 0, groups))
+    multiply = (tiles if product.m > FEW_OUTPUTS else rows).prepare(product, pairing, threads).run
 
     def widened(weight: Array) -> Array:
         return np.ascontiguousarray(weight, plan.accumulator)

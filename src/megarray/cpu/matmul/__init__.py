@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from megarray.arrays import FLOAT64, Array
-from megarray.cpu.common.contiguous import contiguous
+from megarray.cpu.common.contiguous import FEW_ELEMENTS, contiguous
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.matmul import dots, gemm, rows, tiles, tiny
 from megarray.cpu.matmul.unpacked import Operands
@@ -140,8 +140,8 @@ def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:
         turns = _is_turned(left), _is_turned(right)
         kernel = for_views(*turns)
         a, b = (x.mT if turned else x for x, turned in zip((left, right), turns, strict=True))
-        if kernel and _is_dense(a) and _is_dense(b):
-            return kernel.run(a, b)
+        if kernel and all(_is_dense(x) or x.size <= FEW_ELEMENTS for x in (a, b)):
+            return kernel.run(_dense(a), _dense(b))
         if _is_plain_floats(plan):  # BLAS reads rows at any stride
             with np.errstate(all="ignore"):
                 product = plan.left_matrices(np, left) @ plan.right_matrices(np, unpacked(right))

@@ -26,7 +26,7 @@ TASK_PRODUCTS = 1 << 23
 
 
 class RowsAsChannels(MatmulPlan):
-    """A product whose bias has a value for each row, not for each column."""
+    """A product whose output channels are the rows of the inner loop's matrices."""
 
 
 class Operands(NamedTuple):
@@ -77,6 +77,7 @@ class Part:
     left: Pointer
     right: Pointer
     out: Value
+    turn: Value  # of the inner loop
     rows: boxes.Span
     columns: boxes.Span
 
@@ -107,8 +108,11 @@ class Part:
         self, store: Store, row: Value, column: Value, sums: Value, *, whole: bool = False
     ) -> None:
         """Finish the lanes of ``sums`` that are within the row, or all if it is ``whole``."""
-        count, by_row = None if whole else self.n - column, self.operands.channel_rows
-        channels = store.channels(row) if by_row else store.channels(column, sums.size, count)
+        count = None if whole else self.n - column
+        if self.operands.channel_rows:
+            channels = store.channels(self.turn * self.m + row)
+        else:
+            channels = store.channels(column, sums.size, count)
         store(self.out + row * self.n + column, sums, channels, count)
 
 
@@ -125,7 +129,7 @@ def parts(xp: Lanes, call: Call, operands: Operands) -> Iterator[Part]:
         with xp.loop(outer.start, outer.start + outer.count) as turn:
             matrices = paired(n, turn, inner.start)
             offsets = [xp.variable(i * size) for i, size in zip(matrices, sizes, strict=True)]
-            with xp.loop(0, inner.count):
+            with xp.loop(inner.start, inner.start + inner.count) as part.turn:
                 a, b, part.out = (offset.value for offset in offsets)
                 part.left, part.right = left + a, right + b
                 yield part
