@@ -37,7 +37,8 @@ def _peers(setup: Setup, a: Array, b: Array, packed: bool) -> Iterator[Peer]:
     yield _through_blas(a, b, packed)
     if a.dtype.kind == "f":
         yield Peer("torch", partial(torch.matmul, left, right))
-    elif a.ndim == 2 and b.dtype == np.int8 and len(b) > 1:  # it is wrong at a depth of 1
+    elif a.ndim == 2 and b.dtype == np.int8 and len(b) > 1 and a.strides != (1, 1):
+        # It is wrong at a depth of 1, and on a transposed vector.
         yield Peer("torch", partial(torch._int_mm, left, right))
     if a.dtype.kind == "f" or (a.itemsize == 1 and (a.dtype, b.dtype) != (np.int8, np.uint8)):
         graph = Graph()

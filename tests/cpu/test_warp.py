@@ -98,10 +98,10 @@ VIEWS = {
 @KERNELS
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 @pytest.mark.parametrize("view", VIEWS)
-def test_views_are_read_in_place(rng, matrices, mode, view):
-    for side in "before", "after":
+def test_views_are_read_in_place_or_gathered(rng, matrices, mode, view):
+    for side, size in ("before", (33, 50)), ("after", (33, 50)), ("after", (9, 40)):
         image = VIEWS[view](guarded(random(rng, (40, 90, 3), "uint8"), side))
-        check(image, np.array(matrices), (33, 50), "constant", [1, 2, 3], "NHWC", mode)
+        check(image, np.array(matrices), size, "constant", [1, 2, 3], "NHWC", mode)
 
 
 @KERNELS

@@ -1,5 +1,6 @@
-"""``warp_affine`` on the CPU. Images are read in place, whatever their strides."""
+"""``warp_affine`` on the CPU. Images of any strides can be read in place."""
 
+import math
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -7,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array
+from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.common.results import allocator
+from megarray.cpu.permute import WORD_SIZES
 from megarray.cpu.simd import Launch, current_target
 from megarray.cpu.warp.records import record_bytes, spare_bytes
 from megarray.cpu.warp.slanted import warp_slanted
@@ -21,7 +24,8 @@ from megarray.sizes import ceil_div, even_part
 
 MAX_SIDE = 2**28  # positions in a mirrored image stay within int32
 MAX_BUNDLE = 4
-MAX_COPIED_BYTES = 256
+MAX_PIXEL_BYTES = 256
+MAX_GATHERED_BYTES = 32 << 20
 MAX_JOBS = 8  # kinds of strides and matrices that one plan remembers
 TILE_SIDE = 64
 UPRIGHT_TILE_BYTES = 24 << 10  # of records, as is the next: both suit a first-level cache
@@ -51,7 +55,7 @@ def _variant(plan: WarpPlan, strides: list[Strides], upright: bool) -> Variant:
     channels, planar, size = plan.channels, plan.out_format == "NCHW", plan.dtype.itemsize
     steps = {own["C"] for own in strides}
     if plan.copies:  # only an element's size matters
-        bundle = min(channels, MAX_COPIED_BYTES // size) if steps == {size} and not planar else 1
+        bundle = min(channels, MAX_PIXEL_BYTES // size) if steps == {size} and not planar else 1
         dtype, real, encoding = np.dtype(f"V{size}"), FLOAT32, Encoding(np.dtype(f"V{size}"))
     else:
         bundle = min(channels, MAX_BUNDLE) if steps in ({size}, {-size}) else 1
@@ -167,6 +171,15 @@ def _job(plan: WarpPlan, images: tuple[Array, ...], upright: bool, threads: int)
     )
 
 
+def _is_scattered(plan: WarpPlan, images: tuple[Array, ...]) -> bool:
+    """Whether channels lie apart, and copying them together beats a pass for each."""
+    size, read = plan.dtype.itemsize, sum(image.size for image in images)
+    if plan.channels == 1 or {plan.format, plan.out_format} != {"NHWC"} or size not in WORD_SIZES:
+        return False
+    is_cheap = read <= 2 * math.prod(plan.out_shape) and read * size <= MAX_GATHERED_BYTES
+    return is_cheap and any(abs(image.strides[-1]) != size for image in images)
+
+
 def prepare(plan: WarpPlan, threads: int) -> Kernel | None:
     if any(max(source.height, source.width) > MAX_SIDE for source in plan.sources):
         return None
@@ -181,6 +194,8 @@ def prepare(plan: WarpPlan, threads: int) -> Kernel | None:
         key = (upright, *map(_strides_of, images))
         job = jobs.get(key)
         if job is None:
+            if _is_scattered(plan, images):
+                return run(matrices, indices, *map(contiguous, images))
             if len(jobs) >= MAX_JOBS:
                 jobs.clear()
             job = jobs[key] = _job(plan, images, upright, threads)
