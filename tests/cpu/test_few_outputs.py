@@ -6,8 +6,9 @@ import pytest
 import megarray
 from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.products import check, forced, layer, per_channel
-from tests.support.arrays import make_type, random
+from tests.support.arrays import guarded, make_type, random
 from tests.support.kernels import ran
+from tests.support.paths import Path
 
 pytestmark = pytest.mark.usefixtures("guarded_writes")
 
@@ -74,6 +75,16 @@ def test_planes_around_a_tile(rng, types):
     for outputs, width in (1, 130), (2, 9), (3, 16), (7, 17), (13, 5), (31, 65), (70, 1100):
         inp, weight = layer(rng, "NCHW", (2, 11, 1, width), outputs, (1, 1), types)
         check("conv2d", "planes", inp, weight, random(rng, (outputs,), types[1]))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "padding", "name"), [(1, 0, "planes"), (1, 1, "gemm"), (3, 1, "gemm")]
+)
+def test_pixels_that_a_stride_skips_are_left_out_first(rng, kernel, padding, name):
+    inp, weight = layer(rng, "NCHW", (2, 5, 31, 47), 40, (kernel, 1))
+    with ran() as names:
+        Path().check("conv2d", guarded(inp, "after"), weight, stride=(2, 3), padding=(padding, 0))
+    assert names == [f"cpu.conv.{name}"]
 
 
 @pytest.mark.parametrize("outputs", [2, 11])

@@ -40,6 +40,9 @@ def _direct(plan: ConvPlan) -> Algorithm:
 
 def _algorithms(plan: ConvPlan) -> Iterator[Algorithm]:
     """The fastest first."""
+    has_planes = plan.format == "NCHW" and plan.in_channels > plan.groups
+    if has_planes and turned.skips_pixels(plan.cols) and turned.cost(plan) < math.inf:
+        yield partial(turned.subsampled, prepare)
     suits_dots = _suits_dots(plan)
     if pointwise.has_few_pixels(plan):
         yield pointwise.as_vectors

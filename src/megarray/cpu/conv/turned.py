@@ -1,4 +1,4 @@
-"""A layer on a kernel for NHWC: between transpositions, or with each row as an image."""
+"""A layer as an equal one on rearranged operands, which a kernel is quicker at."""
 
 import math
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from megarray.cpu.gemm.patches import pointwise
 from megarray.cpu.simd import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
+from megarray.plans.windows import Sweep
 from megarray.prepacked import Prepacked, derived
 
 Algorithm = Callable[[ConvPlan, int], Kernel | None]
@@ -76,3 +77,17 @@ def in_columns(algorithm: Algorithm, plan: ConvPlan, threads: int) -> Kernel | N
     columns = replace(plan, batch=batch, rows=plan.cols, cols=pointwise(1))
     kernel = algorithm(channels_last(columns), threads)
     return kernel and _viewed(plan, kernel, _as_columns, lambda out: out.reshape(shape))
+
+
+def skips_pixels(sweep: Sweep) -> bool:
+    """Whether a window of one pixel only picks from the image along an axis."""
+    return sweep.kernel == 1 < sweep.stride and not sweep.padding
+
+
+def subsampled(algorithm: Algorithm, plan: ConvPlan, threads: int) -> Kernel | None:
+    """``algorithm`` on just the rows and columns that an NCHW layer reads."""
+    sweeps = plan.rows, plan.cols
+    rows, cols = (pointwise(sweep.outputs) if skips_pixels(sweep) else sweep for sweep in sweeps)
+    picks = (..., *(slice(None, None, x.stride if skips_pixels(x) else 1) for x in sweeps))
+    kernel = algorithm(replace(plan, rows=rows, cols=cols), threads)
+    return kernel and kernel._replace(run=lambda images, *rest: kernel.run(images[picks], *rest))
