@@ -143,6 +143,7 @@ def test_views_give_the_same_product(rng, size, types):
         ((2, 300, 300), "float32", (False, True), "cpu.matmul.dots"),
         ((16, 16, 16), "float32", (False, False), "cpu.matmul.tiles"),
         pytest.param((3, 3, 3), "float32", (False, False), "cpu.matmul.tiny", marks=has_masks),
+        ((900, 100, 3), "float32", (True, False), "generic.matmul"),
         ((600, 600, 600), "float16", (False, False), "cpu.matmul.gemm"),
         ((600, 600, 600), "float32", (False, False), "generic.matmul"),
         ((200, 200, 200), "int64", (False, True), "cpu.matmul.gemm"),

@@ -11,6 +11,7 @@ from megarray.cpu.simd import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 
+MANY_STRIDED_INPUTS = 6
 FEW_ROWS, WIDE_FILTER = 4, 7  # of an NCHW layer that pays for its transposition
 
 
@@ -19,6 +20,8 @@ def _has_many_inputs(plan: ConvPlan) -> bool:
     size, inputs = current_target().vector_bytes, plan.in_channels // plan.groups
     if plan.format == "NCHW":
         return inputs * FLOAT32.itemsize >= 2 * size
+    if plan.cols.stride > 1 and plan.groups == 1:  # pixels would have to be picked apart
+        return inputs >= MANY_STRIDED_INPUTS
     return inputs * plan.left.dtype.itemsize >= size
 
 

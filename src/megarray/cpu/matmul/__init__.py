@@ -27,6 +27,8 @@ CACHED = 4096  # elements of a right operand that stay in the first-level cache
 FEW_CONVERSIONS = 128  # elements of a left operand that may be converted one by one
 FEW_TILES, SHORT_SUM, NEAR_BYTES = 24, 128, 256 << 10  # within any of these, packing does not pay
 BLAS_SIDE, BLAS_DEPTH = 192, 8192
+WORTH_BLAS = 1 << 18  # products that repay the slower road to it
+BLAS_SMALL = 10**6  # products of one matrix, up to which OpenBLAS packs nothing on AVX-512
 
 
 def _suits_dots(plan: MatmulPlan) -> bool:
@@ -67,10 +69,27 @@ def _suits_blas(plan: MatmulPlan) -> bool:
     return _is_plain_floats(plan) and (is_staged or is_large) and not ours_is_faster
 
 
+def _runs_along_rows(plan: MatmulPlan) -> bool:
+    """Whether BLAS wins by spreading its lanes over the rows, which no kernel here does."""
+    products, size = plan.m * plan.n * plan.depth, current_target().vector_bytes
+    is_matrix = plan.n > 1 and plan.m > rows.MAX_ROWS and plan.depth > FEW
+    if not (_is_plain_floats(plan) and is_matrix) or products * math.prod(plan.batch) < WORTH_BLAS:
+        return False
+    if plan.transpose_left and plan.n <= FEW:
+        return True
+    if size < 64 or products > BLAS_SMALL:
+        return False
+    if plan.transpose_right:
+        return plan.transpose_left
+    return 4 <= plan.n < size // plan.accumulator.itemsize
+
+
 def choose(plan: MatmulPlan) -> Algorithm | None:
     """The fastest algorithm, or None where that is BLAS."""
     if tiny.accepts(plan):
         return tiny.prepare
+    if _runs_along_rows(plan):
+        return None
     if _suits_dots(plan):
         return dots.prepare
     if _suits_tiles(plan):
