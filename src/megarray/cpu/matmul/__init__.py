@@ -72,7 +72,7 @@ def _suits_blas(plan: MatmulPlan) -> bool:
 def _runs_along_rows(plan: MatmulPlan) -> bool:
     """Whether BLAS wins by spreading its lanes over the rows, which no kernel here does."""
     products, size = plan.m * plan.n * plan.depth, current_target().vector_bytes
-    is_matrix = plan.n > 1 and plan.m > rows.MAX_ROWS and plan.depth > FEW
+    is_matrix = plan.n > 1 and min(plan.m, plan.depth) > FEW // 2
     if not (_is_plain_floats(plan) and is_matrix) or products * math.prod(plan.batch) < WORTH_BLAS:
         return False
     if plan.transpose_left and plan.n <= FEW:
