@@ -31,10 +31,8 @@ def through_nchw(run: Callable[[Array], Any], x: Array, format: str) -> Array:
     return np.ascontiguousarray(from_nchw(np.asarray(run(to_nchw(x, format))), format))
 
 
-def to_levels(x: Array, dtype: str, scale: Any = 1.0, zero_point: int = 0) -> Array:
+def to_levels(x: Array, dtype: str, scale: Any = 1.0) -> Array:
     """Quantize as a NumPy user would, with ties to even."""
     levels = x / np.float32(scale)
     np.rint(levels, out=levels)
-    if zero_point:
-        levels += zero_point
     return np.clip(levels, np.iinfo(dtype).min, np.iinfo(dtype).max, out=levels).astype(dtype)

@@ -10,6 +10,7 @@ import numpy as np
 import megarray
 from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case
 from bench.draw import Draw
+from bench.elements import operand
 from bench.layouts import from_nchw, to_levels
 from bench.peers import load_opencv, without_kernels
 
@@ -80,9 +81,7 @@ def warp(
         yield Peer("opencv", run)
         yield Peer("opencv approx", partial(run, hint=cv2.ALGO_HINT_APPROX))
 
-    given = setup.give(images)
-    if quantized:
-        given = megarray.QuantizedArray(given, megarray.quint8(0.1, 128))
+    given = operand(setup, images, "quint8" if quantized else dtype, scale=0.1)
     ours = partial(megarray.warp_affine, given, mats, (h, w), border, 0.0, format, interp)
     work = Work(int(images.nbytes / max(1, scale) ** 2), images.nbytes)
     # OpenCV 5.1's cubic misplaces taps that lie more than a whole image outside.

@@ -44,14 +44,11 @@ def prepare(plan: MatmulPlan) -> Callable[..., Array]:
     channel_shape = (*[1] * (len(shape) - 1), plan.n)
     finisher = Finisher(plan, channel_shape)
     right_zero = Constant(plan.right.zero_point, FLOAT32, channel_shape)
-    needs_no_scratch = not plan.is_exact and (
-        plan.left.dtype == plan.right.dtype == plan.accumulator == plan.out_dtype
-    )
 
     def run(left: Array, right: Array) -> Array:
         xp = namespace(left)
         left, right = plan.left_matrices(xp, left), plan.right_matrices(xp, unpacked(right))
-        if needs_no_scratch:
+        if plan.is_plain_floats:
             return xp.reshape(_float_product(plan, left, right), plan.out_shape)
         out, limit = empty_beside(left, shape, plan.out_dtype), budget(left)
         m, n, depth = _tile_sides(plan, limit)

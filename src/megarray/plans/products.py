@@ -79,6 +79,12 @@ class ProductPlan(Plan):
         return self.accumulator not in (FLOAT32, FLOAT64)
 
     @property
+    def is_plain_floats(self) -> bool:
+        """Whether both operands and the result have the float type of the sums."""
+        dtypes = {self.left.dtype, self.right.dtype, self.out_dtype}
+        return not self.is_exact and dtypes == {self.accumulator}
+
+    @property
     def largest_sum(self) -> int:
         """A bound on every integer sum, before the bias."""
         return self.depth * self.left.magnitude * self.right.magnitude

@@ -11,6 +11,7 @@ from megarray.cpu import permute
 from megarray.plans.convert import PermutePlan
 
 FEW_ELEMENTS = 1 << 14  # NumPy copies these sooner than a kernel would start
+MAX_COPIED_BYTES = 32 << 20  # of a copy that is made only for speed
 MAX_SHAPES = 64
 
 

@@ -1,9 +1,7 @@
 """NCHW views of NHWC memory, for kernels that would read them one element at a time."""
 
 from megarray.arrays import Array
-from megarray.cpu.common.contiguous import FEW_ELEMENTS, contiguous
-
-MAX_COPIED_BYTES = 32 << 20
+from megarray.cpu.common.contiguous import FEW_ELEMENTS, MAX_COPIED_BYTES, contiguous
 
 
 def planar(images: Array) -> Array:

@@ -13,6 +13,7 @@ from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv.gemm import images_of, in_whole_words
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
 from megarray.cpu.gemm.arithmetic import INT8, PAIRS, Arithmetic, arithmetic_of
+from megarray.cpu.gemm.blocked import TASKS_PER_THREAD
 from megarray.cpu.gemm.blocks import Blocks
 from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
 from megarray.cpu.gemm.patches import Patches
@@ -28,7 +29,6 @@ from megarray.sizes import ceil_div, even_part
 IMAGES, FILTERS, STARTS = range(FIRST_ARRAY, FIRST_ARRAY + 3)
 MAX_PIXELS = 8  # of a tile: each takes a pointer
 MAX_VECTORS = 4096  # of a filter, as each lane's round-off grows with them
-TASKS_PER_THREAD = 6
 
 
 class Tile(NamedTuple):
@@ -129,9 +129,9 @@ def _arithmetic(plan: ConvPlan) -> Arithmetic:
 
 
 def cost(plan: ConvPlan) -> float:
-    """The time for one output pixel, in the units of ``gemm.cost``. Infinite if it cannot run."""
+    """``gemm.cost`` for an NHWC layer on this kernel. Infinite if it cannot run."""
     arithmetic, run = _arithmetic(plan), images_of(plan).run()
-    if plan.format != "NHWC" or arithmetic.limbs > 1:
+    if arithmetic.limbs > 1:
         return math.inf
     tile, size = Tile.of(plan), current_target().vector_bytes
     vectors = plan.depth // run * ceil_div(run * arithmetic.left.itemsize, size)

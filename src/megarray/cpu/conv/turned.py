@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from megarray.arrays import Array
-from megarray.cpu.common.contiguous import contiguous
+from megarray.cpu.common.contiguous import MAX_COPIED_BYTES, contiguous
 from megarray.cpu.gemm.patches import pointwise
 from megarray.cpu.simd import current_target
 from megarray.plans.base import Kernel
@@ -15,7 +15,6 @@ from megarray.prepacked import Prepacked, derived
 
 Algorithm = Callable[[ConvPlan, int], Kernel | None]
 
-MAX_COPIED_BYTES = 32 << 20
 MOVE = 4  # transposing a register takes as long as so many multiply-adds
 
 

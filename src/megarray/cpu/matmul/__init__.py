@@ -55,25 +55,20 @@ def _suits_tiles(plan: MatmulPlan) -> bool:
     return m <= FEW_TILES or depth <= SHORT_SUM or is_near
 
 
-def _is_plain_floats(plan: MatmulPlan) -> bool:
-    dtypes = {plan.left.dtype, plan.right.dtype, plan.out_dtype}
-    return not plan.is_exact and dtypes == {plan.accumulator}
-
-
 def _suits_blas(plan: MatmulPlan) -> bool:
-    if plan.depth > (BLAS_DEPTH if _is_plain_floats(plan) else MAX_DEPTH):
+    if plan.depth > (BLAS_DEPTH if plan.is_plain_floats else MAX_DEPTH):
         return True
     is_staged = plan.transpose_left and plan.m * plan.depth > CACHED
     is_large = min(plan.m, plan.n, plan.depth) >= BLAS_SIDE
     ours_is_faster = plan.accumulator == FLOAT64 and current_target().vector_bytes == 64
-    return _is_plain_floats(plan) and (is_staged or is_large) and not ours_is_faster
+    return plan.is_plain_floats and (is_staged or is_large) and not ours_is_faster
 
 
 def _runs_along_rows(plan: MatmulPlan) -> bool:
     """Whether BLAS wins by spreading its lanes over the rows, which no kernel here does."""
     products, size = plan.m * plan.n * plan.depth, current_target().vector_bytes
     is_matrix = plan.n > 1 and min(plan.m, plan.depth) > FEW // 2
-    if not (_is_plain_floats(plan) and is_matrix) or products * math.prod(plan.batch) < WORTH_BLAS:
+    if not (plan.is_plain_floats and is_matrix) or products * math.prod(plan.batch) < WORTH_BLAS:
         return False
     if plan.transpose_left and plan.n <= FEW:
         return True
@@ -161,7 +156,7 @@ def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:
         a, b = (x.mT if turned else x for x, turned in zip((left, right), turns, strict=True))
         if kernel and all(_is_dense(x) or x.size <= FEW_ELEMENTS for x in (a, b)):
             return kernel.run(_dense(a), _dense(b))
-        if _is_plain_floats(plan):  # BLAS reads rows at any stride
+        if plan.is_plain_floats:  # BLAS reads rows at any stride
             with np.errstate(all="ignore"):
                 product = plan.left_matrices(np, left) @ plan.right_matrices(np, unpacked(right))
             return product.reshape(plan.out_shape)

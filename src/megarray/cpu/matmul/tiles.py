@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from megarray.cpu.common.buffers import CACHE_LINE
+from megarray.cpu.common.strided import is_crowded
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.arithmetic import panel_registers
 from megarray.cpu.gemm.microkernel import each_tile, tile_heights
@@ -17,7 +18,7 @@ from megarray.sizes import ceil_div
 MAX_DEPTH = 1024  # each sum has one accumulator, so its round-off grows with this
 LONG_ROW = 1024  # elements. No processor foresees reads that are so far apart.
 MANY_ROWS = 48  # fewer wait for memory, and do not pay for a copy of a panel
-CROWDED_ROW, CROWDED_DEPTH = 1024, 32  # rows of a multiple of so many bytes share few cache sets
+CROWDED_DEPTH = 32  # fewer rows stay cached even if they share few sets
 
 
 class Method(NamedTuple):
@@ -140,8 +141,8 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
         prefetches=plan.n > LONG_ROW and plan.m < MANY_ROWS,
     )
     box = cut(plan, pairing, threads, max(1, TASK_PRODUCTS // (plan.depth * plan.m)))
-    is_crowded = plan.depth > CROWDED_DEPTH and plan.n * operands.right.itemsize % CROWDED_ROW == 0
-    copies = plan.m >= MANY_ROWS and (is_crowded or target.vector_bytes < CACHE_LINE)
+    evicts = plan.depth > CROWDED_DEPTH and is_crowded(plan.n * operands.right.itemsize)
+    copies = plan.m >= MANY_ROWS and (evicts or target.vector_bytes < CACHE_LINE)
     numbers = {"copies": copies, "scratch": copies * plan.depth * widest * target.vector_bytes}
     run = runner(
         plan, pairing, threads, lambda e: multiply_tiles(e, operands, method), box, **numbers

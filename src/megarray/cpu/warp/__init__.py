@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array
-from megarray.cpu.common.contiguous import contiguous
+from megarray.cpu.common.contiguous import MAX_COPIED_BYTES, contiguous
 from megarray.cpu.common.results import allocator
 from megarray.cpu.permute import WORD_SIZES
 from megarray.cpu.simd import Launch, current_target
@@ -25,7 +25,6 @@ from megarray.sizes import ceil_div, even_part
 MAX_SIDE = 2**28  # positions in a mirrored image stay within int32
 MAX_BUNDLE = 4
 MAX_PIXEL_BYTES = 256
-MAX_GATHERED_BYTES = 32 << 20
 MAX_JOBS = 8  # kinds of strides and matrices that one plan remembers
 TILE_SIDE = 64
 UPRIGHT_TILE_BYTES = 24 << 10  # of records, as is the next: both suit a first-level cache
@@ -176,7 +175,7 @@ def _is_scattered(plan: WarpPlan, images: tuple[Array, ...]) -> bool:
     size, read = plan.dtype.itemsize, sum(image.size for image in images)
     if plan.channels == 1 or {plan.format, plan.out_format} != {"NHWC"} or size not in WORD_SIZES:
         return False
-    is_cheap = read <= 2 * math.prod(plan.out_shape) and read * size <= MAX_GATHERED_BYTES
+    is_cheap = read <= 2 * math.prod(plan.out_shape) and read * size <= MAX_COPIED_BYTES
     return is_cheap and any(abs(image.strides[-1]) != size for image in images)
 
 

@@ -180,10 +180,8 @@ class Tile:
         """The first of some blank tiles side by side fills them all: long rows are quicker."""
         xp, first = self.xp, self._column
         with xp.when((first % MAX_SPAN == 0) | ~self._is_blank(first - 1)):
-            end, limit = (
-                xp.variable(first + 1),
-                xp.minimum((first | MAX_SPAN - 1) + 1, self._across),
-            )
+            end = xp.variable(first + 1)
+            limit = xp.minimum((first | MAX_SPAN - 1) + 1, self._across)
             with xp.repeat(lambda: (end.value < limit) & self._is_blank(end.value)):
                 end.value += 1
             last, step = self._edge(end.value) - self.lanes, self._pixel_step
