@@ -1,6 +1,7 @@
 """Recorded calls with their results from MegEngine, OpenCV, SciPy and PyTorch.
 
-They are kept outside the repository, so tests skip where the folder is absent.
+The tables from MegEngine's own tests are not ours to publish. They are read from beside the
+repository, where they are present.
 """
 
 import json
@@ -8,15 +9,14 @@ import pathlib
 from typing import Any, NamedTuple
 
 import numpy as np
-import pytest
 
 import megarray
 from tests.support.compare import assert_matches, stored
 
-FOLDER = pathlib.Path(__file__).parents[2].parent / "shared" / "vectors"
-NAMES = sorted(file.stem for file in FOLDER.glob("*.npz")) or [
-    pytest.param(None, marks=pytest.mark.skip(reason=f"no reference vectors in {FOLDER}"))
-]
+TESTS = pathlib.Path(__file__).parents[1]
+TABLES = TESTS.parents[1] / "shared" / "vectors"
+FILES = {file.stem: file for file in (*TESTS.glob("vectors/*.npz"), *TABLES.glob("*_table_*.npz"))}
+NAMES = sorted(FILES)
 
 
 class Vector(NamedTuple):
@@ -50,7 +50,7 @@ def decode(item, arrays):
 
 
 def load(name):
-    with np.load(FOLDER / f"{name}.npz", allow_pickle=False) as arrays:
+    with np.load(FILES[name], allow_pickle=False) as arrays:
         case = json.loads(str(arrays["case"]))
         return Vector(
             case["op"],
