@@ -10,7 +10,9 @@ from bench.case import Array, Work
 from bench.timing import best_time, settle, wall_timer
 from megarray.arrays import FLOAT32, INT32
 from megarray.cpu.common.buffers import aligned_empty
-from megarray.cpu.simd import Call, Lanes, Program, current_target, traced
+from megarray.cpu.jit import Lanes
+from megarray.cpu.runtime import Call, Program, traced
+from megarray.cpu.targets import current_target
 
 STREAMS = 4  # a memory loop advances in so many places at once
 CHAINS = 12  # independent sums: enough to hide latency, and few enough for 16 registers

@@ -7,8 +7,8 @@ import pytest
 
 import megarray
 from megarray import QuantizedArray, qint8, quint8
+from megarray.dispatch.calls import prepared
 from megarray.generic import tiling
-from megarray.ops.dispatch import prepared
 from tests.support.calls import case, cases_of
 from tests.support.compare import stored
 

@@ -25,7 +25,7 @@ def show_config() -> None:
     with SETUP_LOCK:
         from importlib.metadata import version
 
-        from megarray.cpu.simd.targets import current_target
+        from megarray.cpu.targets import current_target
 
     settings = config.current()
     rows = {

@@ -6,9 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from megarray.cpu.common import results
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.simd import launch
+from megarray.cpu.runtime import launch, results
 from tests.support.arrays import guarded
 
 

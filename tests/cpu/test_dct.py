@@ -5,8 +5,7 @@ import pytest
 import scipy.fft
 
 import megarray
-from megarray.cpu.common import results
-from megarray.cpu.simd import launch
+from megarray.cpu.runtime import launch, results
 from megarray.formulas.dct import dct, dct_basis, inverse_dct
 from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.support.arrays import AWKWARD, awkward, guarded, make_type, random

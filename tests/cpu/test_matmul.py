@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray.cpu.simd import current_target
+from megarray.cpu.targets import current_target
 from tests import reference
 from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.products import check, forced, per_channel

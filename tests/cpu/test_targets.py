@@ -19,7 +19,7 @@ LESSER = pytest.mark.parametrize(("cpu", "nbytes"), [("haswell", 32), ("x86-64",
 def test_every_family_on_a_lesser_target(cpu, nbytes):
     code = """
         from functools import partial
-        from megarray.cpu.simd import current_target
+        from megarray.cpu.targets import current_target
         from tests.support.arrays import guarded
         from tests.support.calls import case, cases_of
         from tests.support.compare import map_values
@@ -53,7 +53,9 @@ def test_every_family_compiles_for_aarch64():
     code = """
         import llvmlite.binding as llvm
         import megarray
-        from megarray.cpu.simd import compiler, launch, targets
+        from megarray.cpu.runtime import launch
+        from megarray.cpu.targets import detection as targets
+        from megarray.cpu.jit import compiler
         from tests.support.calls import case, cases_of
 
         llvm.initialize_all_targets()

@@ -5,7 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from megarray.cpu.simd import shuffles, traced
+from megarray.cpu.jit import shuffles
+from megarray.cpu.runtime import traced
 from tests.support.arrays import guarded
 from tests.support.process import run_python
 

@@ -11,7 +11,7 @@ import pytest
 
 import megarray
 from megarray import DeviceError, QuantizedArray, config_context, prepack, qint8, to_device
-from megarray.ops import dispatch
+from megarray.dispatch import calls as dispatch
 from tests.support.arrays import random
 from tests.support.calls import case, cases_of
 from tests.support.calls.warp import shift

@@ -182,7 +182,7 @@ def impossible_sizes(cap):
         "relayout": lambda: megarray.relayout(huge, "NCHW", "NHWC"),
     }
     errors, start = {}, time.process_time()
-    with mock.patch("megarray.backends.select", side_effect=AssertionError("chose a kernel")):
+    with mock.patch("megarray.dispatch.backends.select", side_effect=AssertionError("ran")):
         for op, call in calls.items():
             try:
                 call()
@@ -193,7 +193,7 @@ def impossible_sizes(cap):
 
 def changing_shapes(count, *names):
     """Kernels compiled and memory in use, after each fifth of `count` calls."""
-    from megarray.cpu.simd import compiler
+    from megarray.cpu.jit import compiler
 
     rng, names, stages = random.Random(0), names or list(CALLS), []
     with mock.patch.object(compiler, "translate", mock.Mock(wraps=compiler.translate)) as translate:

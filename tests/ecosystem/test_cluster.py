@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray import backends, config
+from megarray import config
+from megarray.dispatch import backends
 from tests.ecosystem.dask_path import DaskPath, da, dask
 from tests.support.calls import case, cases_of
 from tests.support.compare import assert_matches

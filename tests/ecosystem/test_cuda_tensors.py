@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray import backends, devices
-from megarray.ops import dispatch
+from megarray import devices
+from megarray.dispatch import backends
+from megarray.dispatch import calls as dispatch
 from megarray.plans.base import Kernel
 from megarray.prepacked import unpacked
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray import backends
+from megarray.dispatch import backends
 from tests.ecosystem.dask_path import DaskPath, da, dask, never
 from tests.support.arrays import random
 from tests.support.calls import CASES, case, cases_of

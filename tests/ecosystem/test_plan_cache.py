@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray.ops import dispatch
+from megarray.dispatch import calls as dispatch
 from tests.support.calls.warp import shift
 
 IMAGE = np.ones((2, 2, 3), "float32")

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray import backends
-from megarray.ops import dispatch
+from megarray.dispatch import backends
+from megarray.dispatch import calls as dispatch
 from megarray.plans.base import Kernel
 from tests.support.calls import case, cases_of
 from tests.support.calls.warp import shift

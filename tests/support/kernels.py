@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 from unittest import mock
 
-from megarray import backends
-from megarray.ops import dispatch
+from megarray.dispatch import backends
+from megarray.dispatch import calls as dispatch
 
 
 @contextmanager

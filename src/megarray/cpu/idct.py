@@ -3,7 +3,6 @@
 from megarray.arrays import INT64, Array, DType
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.common.phases import write_phases
-from megarray.cpu.common.results import allocator
 from megarray.cpu.common.runs import PREFETCH_BYTES, vectors
 from megarray.cpu.dct import large_blocks
 from megarray.cpu.dct.strips import (
@@ -14,7 +13,9 @@ from megarray.cpu.dct.strips import (
     strip_parameters,
     suits_strips,
 )
-from megarray.cpu.simd import Call, Lanes, Pointer, traced_quickly
+from megarray.cpu.jit import Lanes, Pointer
+from megarray.cpu.runtime import Call, traced_quickly
+from megarray.cpu.runtime.results import allocator
 from megarray.formulas.dct import dct_basis, inverse_dct
 from megarray.plans.base import Kernel
 from megarray.plans.dct import InverseDctPlan

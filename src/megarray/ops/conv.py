@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from megarray.arrays import Array, Shape
-from megarray.ops import checks
-from megarray.ops.dispatch import Operator, call
+from megarray.dispatch import Operator, as_operand, call
 from megarray.ops.layouts import LAYOUTS, PLAIN, permuted, relaid
-from megarray.ops.operands import as_operand
-from megarray.ops.products import COMPUTE_MODES, check_factors, product_fields
 from megarray.ops.windows import Pair
 from megarray.plans.base import Spec
 from megarray.plans.products import ACTIVATIONS, ConvPlan
+from megarray.validation import checks
+from megarray.validation.products import COMPUTE_MODES, check_factors, product_fields
 
 OP = "conv2d"
 FORMATS = [format for format in LAYOUTS if format != "NHWCD4"]

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, Array
-from megarray.ops import checks
-from megarray.ops.dispatch import Operator, call
+from megarray.dispatch import Operator, call
 from megarray.ops.layouts import relaid
 from megarray.ops.quantization import dequantize
 from megarray.plans.base import Spec
 from megarray.plans.dct import DctPlan, InverseDctPlan
 from megarray.quantized import QuantizedArray, QuantizedType
+from megarray.validation import checks
 
 PACKS = {"NCHW": 1, "NCHW4": 4}
 MAX_BLOCK = 4096

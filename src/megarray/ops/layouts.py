@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from megarray.arrays import Array, Shape
-from megarray.ops import checks
-from megarray.ops.dispatch import Operator, call
-from megarray.ops.operands import mapped
+from megarray.dispatch import Operator, call, mapped
 from megarray.plans.base import Spec
 from megarray.plans.convert import PermutePlan
 from megarray.quantized import ElementType
+from megarray.validation import checks
 
 # Each layout's axes, with "C" for packs of channels and "p" for the channels of a pack.
 LAYOUTS = {

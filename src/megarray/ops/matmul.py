@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from megarray.arrays import Array
-from megarray.ops import checks
-from megarray.ops.dispatch import Operator, call
+from megarray.dispatch import Operator, as_operand, call
 from megarray.ops.layouts import permuted
-from megarray.ops.operands import as_operand
-from megarray.ops.products import COMPUTE_MODES, check_factors, product_fields
 from megarray.plans.base import Spec
 from megarray.plans.products import MatmulPlan
+from megarray.validation import checks
+from megarray.validation.products import COMPUTE_MODES, check_factors, product_fields
 
 OP = "matmul"
 PACKS = {"default": 1, "MK4": 4, "MK8": 8, "MK4_DOT": 4}

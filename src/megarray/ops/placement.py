@@ -9,8 +9,8 @@ from megarray import guests, tensors
 from megarray.arrays import Array, namespace
 from megarray.config import checked_device, current
 from megarray.devices import HOST, activated, move, place_of, resolve
-from megarray.ops.operands import as_operand, mapped, values_of
-from megarray.ops.routing import brought
+from megarray.dispatch import as_operand, mapped, values_of
+from megarray.dispatch.routing import brought
 from megarray.pickles import pickle_as
 from megarray.prepacked import Prepacked
 from megarray.quantized import typed

@@ -5,13 +5,12 @@ from typing import Any
 from array_api_compat import is_dask_array
 
 from megarray.arrays import Array
-from megarray.ops import checks
-from megarray.ops.dispatch import Operator, call
+from megarray.dispatch import Operator, call, mapped, values_of
 from megarray.ops.layouts import LAYOUTS, PLAIN, layout_sizes, relaid
-from megarray.ops.operands import mapped, values_of
 from megarray.ops.windows import Pair
 from megarray.plans.base import Spec
 from megarray.plans.windows import PoolPlan
+from megarray.validation import checks
 
 AVERAGES = ("average_count_exclude_padding", "average")
 

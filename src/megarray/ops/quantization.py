@@ -6,15 +6,14 @@ import numpy as np
 from array_api_compat import is_dask_array
 
 from megarray.arrays import FLOAT32, Array
+from megarray.dispatch import Operator, call, on_host
 from megarray.formulas.rounding import round_nearest
-from megarray.ops import checks
-from megarray.ops.dispatch import Operator, call
-from megarray.ops.operands import on_host
 from megarray.ops.reduce import plan_extremes
 from megarray.plans.base import Spec
 from megarray.plans.convert import ConvertPlan
 from megarray.plans.reduce import ExtremesPlan
 from megarray.quantized import STORAGE, QuantizedArray, QuantizedType, make_qtype
+from megarray.validation import checks
 
 
 def _plan_quantize(qtype: Any, inp: Spec) -> ConvertPlan:

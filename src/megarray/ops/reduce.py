@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 from megarray.arrays import FLOAT64, INT64, UINT64, Array, DType
-from megarray.ops import checks
-from megarray.ops.dispatch import Operator, call
+from megarray.dispatch import Operator, call
 from megarray.plans.base import Spec
 from megarray.plans.products import Factor
 from megarray.plans.reduce import MODES, ExtremesPlan, ReducePlan
 from megarray.quantized import ElementType, QuantizedType, qint32
+from megarray.validation import checks
 
 Axis = int | tuple[int, ...] | None
 

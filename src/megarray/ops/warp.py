@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT64, Array, DType
+from megarray.dispatch import Operator, as_operand, call, mapped, on_host
 from megarray.formulas.rounding import encode
-from megarray.ops import checks
-from megarray.ops.dispatch import Operator, call
 from megarray.ops.layouts import LAYOUTS, PLAIN, relaid
-from megarray.ops.operands import as_operand, mapped, on_host
 from megarray.plans.base import Spec
 from megarray.plans.encoding import Encoding
 from megarray.plans.warp import BORDERS, TAPS, Source, WarpPlan
 from megarray.quantized import ElementType, QuantizedType, same_type
+from megarray.validation import checks
 
 OP = "warp_affine"
 INTERPOLATED = ("uint8", "int8", "uint16", "int16", "int32", "float16", "float32", "float64")

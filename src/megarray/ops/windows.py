@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 from megarray.arrays import INT64, UINT64, Array
-from megarray.ops import checks
-from megarray.ops.dispatch import Operator, call
+from megarray.dispatch import Operator, call
 from megarray.plans.base import Spec
 from megarray.plans.windows import FoldPlan, WindowsPlan
+from megarray.validation import checks
 
 Pair = int | tuple[int, int]
 

@@ -13,7 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 import megarray
 from megarray import devices
-from megarray.ops import dispatch
+from megarray.dispatch import calls as dispatch
 from tests.cuda.emulator.cublas import HANDLE, Cublas
 
 machine = None  # set by `install`

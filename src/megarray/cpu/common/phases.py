@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from megarray.arrays import DType
-from megarray.cpu.simd import Lanes, Pointer, Target, Value
-from megarray.cpu.simd.shuffles import concatenate, deinterleave, interleave, transposed_squares
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import concatenate, deinterleave, interleave, transposed_squares
+from megarray.cpu.targets import Target
 
 SHUFFLED_STEP = 4  # up to here, whole vectors are shuffled; beyond, each lane is loaded by itself
 UNIT = 16  # bytes. Every target shuffles quickly within so many.

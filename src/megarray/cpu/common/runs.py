@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from megarray.arrays import DType
-from megarray.cpu.simd import Lanes, Pointer, Value
-from megarray.cpu.simd.streaming import stream
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.streaming import stream
 
 Copier = Callable[[Pointer, Pointer], None]
 

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megarray.arrays import DType
-from megarray.cpu.common.boxes import Span, box_parameters, spans
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.simd import Call, Lanes, Pointer, Value
-from megarray.cpu.simd.shuffles import picked
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import picked
+from megarray.cpu.runtime import Call
+from megarray.cpu.runtime.boxes import Span, box_parameters, spans
 from megarray.plans.windows import Sweep
 from megarray.sizes import ceil_div, even_part
 

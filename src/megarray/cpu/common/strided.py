@@ -10,8 +10,9 @@ import numpy as np
 
 from megarray.arrays import INT64, Array, Shape
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.simd import Call, Lanes, Pointer, Value
-from megarray.cpu.simd.shuffles import concatenate, picked
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import concatenate, picked
+from megarray.cpu.runtime import Call
 from megarray.sizes import ceil_div
 
 MAX_VIEWS = 4  # how many sets of strides one plan keeps its loops for

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from megarray.arrays import Array, DType, Shape
 from megarray.cpu import permute
-from megarray.cpu.common.boxes import halved
-from megarray.cpu.common.results import allocator
 from megarray.cpu.common.strided import Run, dense_strides
+from megarray.cpu.runtime.boxes import halved
+from megarray.cpu.runtime.results import allocator
 from megarray.sizes import ceil_div
 
 FEWEST_RESULTS = 1 << 12  # fewer are quicker to scatter than to move

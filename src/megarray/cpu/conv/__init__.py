@@ -7,7 +7,7 @@ from functools import partial
 from megarray.arrays import FLOAT32
 from megarray.cpu.conv import direct, dots, gemm, pointwise, turned, winograd
 from megarray.cpu.conv.turned import Algorithm
-from megarray.cpu.simd import current_target
+from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from megarray.arrays import INT32, INT64, Array
 from megarray.cpu.common import runs
-from megarray.cpu.common.boxes import box_parameters, spans
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv.gemm import images_of, in_whole_words
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
@@ -17,10 +16,13 @@ from megarray.cpu.gemm.blocked import TASKS_PER_THREAD
 from megarray.cpu.gemm.blocks import Blocks
 from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
 from megarray.cpu.gemm.patches import Patches
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced_quickly
-from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
-from megarray.cpu.simd.opaque import opaque
-from megarray.cpu.simd.shuffles import lane_sums
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.opaque import opaque
+from megarray.cpu.jit.shuffles import lane_sums
+from megarray.cpu.runtime import Call, traced_quickly
+from megarray.cpu.runtime.boxes import box_parameters, spans
+from megarray.cpu.runtime.launch import MAX_SCRATCH_BYTES
+from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import derived

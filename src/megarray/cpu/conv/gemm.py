@@ -10,7 +10,7 @@ from megarray.cpu.gemm import blocked
 from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.panels import Matrices
 from megarray.cpu.gemm.patches import Images, pointwise
-from megarray.cpu.simd import current_target
+from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.sizes import ceil_div, round_up

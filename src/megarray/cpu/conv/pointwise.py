@@ -9,7 +9,7 @@ from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.gemm.pairing import ONE_PAIR, Loop, Pairing
 from megarray.cpu.matmul import dots, rows, tiles
 from megarray.cpu.matmul.unpacked import RowsAsChannels
-from megarray.cpu.simd import current_target
+from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan, MatmulPlan, ProductPlan
 from megarray.prepacked import derived

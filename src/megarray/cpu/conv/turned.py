@@ -7,7 +7,7 @@ from dataclasses import replace
 from megarray.arrays import Array
 from megarray.cpu.common.contiguous import MAX_COPIED_BYTES, contiguous
 from megarray.cpu.gemm.patches import pointwise
-from megarray.cpu.simd import current_target
+from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.plans.windows import Sweep

@@ -7,7 +7,6 @@ import numpy as np
 
 from megarray.arrays import FLOAT32, Array, Shape
 from megarray.cpu.common.buffers import CACHE_LINE, aligned_empty
-from megarray.cpu.common.results import allocator
 from megarray.cpu.common.strided import (
     ANY_STEP,
     Axis,
@@ -21,6 +20,7 @@ from megarray.cpu.common.strided import (
 )
 from megarray.cpu.common.transposed import in_source_order
 from megarray.cpu.convert.kernel import BIAS, FRACTION_BITS, KINDS, convert_rows
+from megarray.cpu.runtime.results import allocator
 from megarray.plans.base import Kernel
 from megarray.plans.convert import ConvertPlan
 from megarray.plans.encoding import Encoding

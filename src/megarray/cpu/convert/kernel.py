@@ -9,9 +9,10 @@ from megarray.cpu.common.strided import (
     Spaced,
     walk_tasks,
 )
-from megarray.cpu.simd import Call, Lanes, Value, traced_quickly
-from megarray.cpu.simd.opaque import opaque
-from megarray.cpu.simd.shuffles import concatenate, folded_to
+from megarray.cpu.jit import Lanes, Value
+from megarray.cpu.jit.opaque import opaque
+from megarray.cpu.jit.shuffles import concatenate, folded_to
+from megarray.cpu.runtime import Call, traced_quickly
 from megarray.formulas.rounding import clamp, decode, encode
 from megarray.plans.encoding import Encoding
 

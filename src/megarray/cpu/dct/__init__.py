@@ -10,10 +10,10 @@ import numpy as np
 
 from megarray.arrays import INT64, Array
 from megarray.cpu.common.planar import planar
-from megarray.cpu.common.results import allocator
 from megarray.cpu.dct import large_blocks
 from megarray.cpu.dct.kernel import dct_strips
 from megarray.cpu.dct.strips import Layout, Masks, channel_masks, strip_parameters, suits_strips
+from megarray.cpu.runtime.results import allocator
 from megarray.formulas.dct import dct_basis
 from megarray.plans.base import Kernel
 from megarray.plans.dct import DctPlan

@@ -16,8 +16,9 @@ from megarray.cpu.dct.strips import (
     Layout,
     Strip,
 )
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
-from megarray.cpu.simd.shuffles import interleave
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import interleave
+from megarray.cpu.runtime import Call, traced_quickly
 from megarray.formulas.dct import dct
 from megarray.formulas.rounding import encode
 from megarray.plans.encoding import Encoding

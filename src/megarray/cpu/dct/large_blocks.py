@@ -5,7 +5,7 @@ import numpy as np
 from megarray.arrays import Array, DType
 from megarray.cpu.common.phases import UNIT, read_phases, write_phases
 from megarray.cpu.dct.strips import Strip
-from megarray.cpu.simd import Pointer, Value
+from megarray.cpu.jit import Pointer, Value
 from megarray.formulas.dct import Basis
 
 SUMS = 8  # at once, in registers

@@ -11,13 +11,14 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from megarray.arrays import DType
-from megarray.cpu.common.boxes import box_parameters, spans
 from megarray.cpu.common.buffers import CACHE_LINE, odd_lines
 from megarray.cpu.common.phases import phase_lanes
-from megarray.cpu.common.results import is_uncached
 from megarray.cpu.common.runs import copiers
-from megarray.cpu.simd import Call, Lanes, Pointer, Value
-from megarray.cpu.simd.opaque import opaque
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.opaque import opaque
+from megarray.cpu.runtime import Call
+from megarray.cpu.runtime.boxes import box_parameters, spans
+from megarray.cpu.runtime.results import is_uncached
 from megarray.formulas.dct import Basis, dct_basis
 from megarray.plans.dct import BlockPlan
 from megarray.sizes import even_part, round_up

@@ -8,10 +8,10 @@ import numpy as np
 
 from megarray.arrays import FLOAT32, Array
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.common.results import allocator
 from megarray.cpu.epilogue.ending import Ending
 from megarray.cpu.epilogue.store import BIAS_TOO_LARGE, OVERFLOWED, store_numbers
-from megarray.cpu.simd import Launch
+from megarray.cpu.runtime import Launch
+from megarray.cpu.runtime.results import allocator
 from megarray.plans.products import ProductPlan
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, INT32
-from megarray.cpu.simd import Call, Lanes, Value
+from megarray.cpu.jit import Lanes, Value
+from megarray.cpu.runtime import Call
 from megarray.formulas import epilogue as steps
 from megarray.formulas.epilogue import Scales
 from megarray.formulas.rounding import before_truncation

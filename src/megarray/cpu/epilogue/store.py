@@ -8,7 +8,8 @@ import numpy as np
 from megarray.arrays import FLOAT32, INT32, INT64, DType
 from megarray.cpu.epilogue.ending import Ending
 from megarray.cpu.epilogue.requantize import Line, Requantizer
-from megarray.cpu.simd import Call, Lanes, Pointer, Value
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.runtime import Call
 from megarray.formulas import epilogue as steps
 from megarray.formulas.epilogue import Scales
 from megarray.plans.products import Epilogue, ProductPlan

@@ -10,14 +10,15 @@ from functools import partial
 from typing import NamedTuple
 
 from megarray.arrays import INT64, Array, DType
-from megarray.cpu.common.boxes import MAX_INDEX, box_parameters, halved
 from megarray.cpu.common.buffers import CACHE_LINE, odd_lines
 from megarray.cpu.common.phases import SHUFFLED_STEP, phase_lanes, phases_at_once
-from megarray.cpu.common.results import allocator
 from megarray.cpu.common.runs import PREFETCH_BYTES
 from megarray.cpu.fold.kernel import COLUMN, ENTRY, PLANE, ROW, fold, scatter
 from megarray.cpu.permute import mover
-from megarray.cpu.simd import Launch, current_target
+from megarray.cpu.runtime import Launch
+from megarray.cpu.runtime.boxes import MAX_INDEX, box_parameters, halved
+from megarray.cpu.runtime.results import allocator
+from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
 from megarray.plans.encoding import real_dtype

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from megarray.arrays import INT64, DType
-from megarray.cpu.common.boxes import Span, spans
 from megarray.cpu.common.phases import phase_lanes, write_phases
 from megarray.cpu.common.runs import vectors
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.runtime import Call, traced
+from megarray.cpu.runtime.boxes import Span, spans
 
 PLANE, ROW, COLUMN = range(3)
 # An entry in a list of taps: offsets into the operand and the sums, and how many windows there are.

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, DType
-from megarray.cpu.simd import Lanes, Target, Value, current_target
-from megarray.cpu.simd.dots import dot_bytes, dot_pairs, has_byte_dot
+from megarray.cpu.jit import Lanes, Value
+from megarray.cpu.targets import Target, current_target
+from megarray.cpu.targets.dots import dot_bytes, dot_pairs, has_byte_dot
 from megarray.plans.products import Factor, ProductPlan
 
 INT8, UINT8, INT16 = map(np.dtype, ("i1", "u1", "i2"))

@@ -7,7 +7,6 @@ from functools import cache
 import numpy as np
 
 from megarray.arrays import INT32, Array, DType
-from megarray.cpu.common.boxes import box_parameters, spans
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
 from megarray.cpu.gemm.arithmetic import INT8, UINT8, Arithmetic, shift
 from megarray.cpu.gemm.blocks import Blocks
@@ -17,8 +16,11 @@ from megarray.cpu.gemm.pairing import ONE_PAIR, Pairing, paired
 from megarray.cpu.gemm.panels import Matrices, Packer, Panel, pack_chunk, zero_points
 from megarray.cpu.gemm.patches import Images, Patches
 from megarray.cpu.gemm.writing import TURNED_PIXELS, write, writing_numbers
-from megarray.cpu.simd import Call, Lanes, Pointer, Program, Value, current_target, traced_quickly
-from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.runtime import Call, Program, traced_quickly
+from megarray.cpu.runtime.boxes import box_parameters, spans
+from megarray.cpu.runtime.launch import MAX_SCRATCH_BYTES
+from megarray.cpu.targets import current_target
 from megarray.plans.products import ProductPlan
 from megarray.prepacked import Prepacked, derived
 

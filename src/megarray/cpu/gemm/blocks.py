@@ -1,10 +1,11 @@
 """The traced side of ``Patches``: finding the words of a block's patches, and staging them."""
 
 from megarray.arrays import INT64
-from megarray.cpu.common.boxes import Span
 from megarray.cpu.gemm.numbers import Numbers, buffer
 from megarray.cpu.gemm.staging import stage
-from megarray.cpu.simd import Call, Lanes, Pointer, Value
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.runtime import Call
+from megarray.cpu.runtime.boxes import Span
 
 
 class Blocks:

@@ -6,8 +6,9 @@ from itertools import pairwise
 from megarray.arrays import INT32, INT64
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.gemm.arithmetic import Arithmetic, panel_registers
-from megarray.cpu.simd import Lanes, Pointer, Target, Value
-from megarray.cpu.simd.routines import Routine
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.routines import Routine
+from megarray.cpu.targets import Target
 
 TALLEST_TILE = 8
 WHOLE_TILES = 24  # a number of rows that tiles of every height divide

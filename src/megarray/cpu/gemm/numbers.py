@@ -1,7 +1,8 @@
 """The many sizes that a product kernel is bound to."""
 
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.simd import Call, Lanes, Pointer, Value
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.runtime import Call
 from megarray.sizes import round_up
 
 

@@ -9,8 +9,8 @@ from megarray.cpu.gemm.arithmetic import (
     has_zero_point,
     panel_registers,
 )
-from megarray.cpu.simd import Lanes, Pointer, Value, shuffles
-from megarray.cpu.simd.routines import Routine
+from megarray.cpu.jit import Lanes, Pointer, Value, shuffles
+from megarray.cpu.jit.routines import Routine
 
 AHEAD = 16  # rows
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from megarray.arrays import Shape
 from megarray.cpu.gemm.numbers import Numbers
-from megarray.cpu.simd import Value
+from megarray.cpu.jit import Value
 
 
 class Loop(NamedTuple):

@@ -12,7 +12,9 @@ from megarray.cpu.gemm.arithmetic import UINT8, Arithmetic, panel_registers
 from megarray.cpu.gemm.microkernel import multiply
 from megarray.cpu.gemm.numbers import Numbers
 from megarray.cpu.gemm.packing import pack_columns, pack_rows
-from megarray.cpu.simd import Call, Lanes, Launch, Pointer, Value, current_target, traced_quickly
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.runtime import Call, Launch, traced_quickly
+from megarray.cpu.targets import current_target
 from megarray.plans.products import Factor, ProductPlan
 from megarray.sizes import ceil_div, even_part
 

@@ -2,8 +2,8 @@
 
 from megarray.arrays import DType
 from megarray.cpu.gemm.arithmetic import Arithmetic, converted
-from megarray.cpu.simd import Lanes, Pointer, Value, shuffles
-from megarray.cpu.simd.routines import Routine
+from megarray.cpu.jit import Lanes, Pointer, Value, shuffles
+from megarray.cpu.jit.routines import Routine
 from megarray.formulas.rounding import clamp
 
 

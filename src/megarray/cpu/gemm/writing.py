@@ -8,7 +8,7 @@ from megarray.cpu.gemm.arithmetic import SINGLES
 from megarray.cpu.gemm.numbers import Numbers
 from megarray.cpu.gemm.packing import pack_columns, transpose
 from megarray.cpu.gemm.panels import Panel
-from megarray.cpu.simd import Lanes, Pointer, Value
+from megarray.cpu.jit import Lanes, Pointer, Value
 
 TURNED_PIXELS = 240  # transposed at a time: whole tiles, and whole registers
 

@@ -12,7 +12,7 @@ from megarray.cpu.common.contiguous import FEW_ELEMENTS, contiguous
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.matmul import dots, gemm, rows, tiles, tiny
 from megarray.cpu.matmul.unpacked import Operands
-from megarray.cpu.simd import current_target
+from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 from megarray.prepacked import Prepacked, unpacked

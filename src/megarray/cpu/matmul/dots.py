@@ -4,9 +4,11 @@ from megarray.arrays import Array
 from megarray.cpu.common import runs
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.pairing import Pairing
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import lane_sums
 from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner, turned
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced
-from megarray.cpu.simd.shuffles import lane_sums
+from megarray.cpu.runtime import Call, traced
+from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 

@@ -3,9 +3,10 @@
 from megarray.cpu.common import runs
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.pairing import Pairing
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import interleave
 from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
-from megarray.cpu.simd.shuffles import interleave
+from megarray.cpu.runtime import Call, traced
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 

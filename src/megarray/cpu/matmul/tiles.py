@@ -8,9 +8,11 @@ from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.arithmetic import panel_registers
 from megarray.cpu.gemm.microkernel import each_tile, tile_heights
 from megarray.cpu.gemm.pairing import Pairing
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.matmul.unpacked import TASK_PRODUCTS, Operands, Part, cut, parts, runner, turned
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced_quickly
-from megarray.cpu.simd.opaque import opaque
+from megarray.cpu.runtime import Call, traced_quickly
+from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 from megarray.sizes import ceil_div

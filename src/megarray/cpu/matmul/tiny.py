@@ -6,9 +6,11 @@ Each lane is one element of the result, and picks its factors from loads of whol
 from megarray.arrays import INT32, INT64
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.pairing import Pairing
+from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.matmul.unpacked import AHEAD, Operands, cut, parts, runner
-from megarray.cpu.simd import Call, Lanes, Value, current_target, traced
-from megarray.cpu.simd.permutes import can_permute, permuted
+from megarray.cpu.runtime import Call, traced
+from megarray.cpu.targets import current_target
+from megarray.cpu.targets.permutes import can_permute, permuted
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from megarray.arrays import INT32, Array, DType
-from megarray.cpu.common import boxes
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
 from megarray.cpu.gemm.arithmetic import PAIRS, SINGLES, Arithmetic, has_short_levels, single_lane
@@ -14,8 +13,9 @@ from megarray.cpu.gemm.microkernel import TALLEST_TILE, WHOLE_TILES
 from megarray.cpu.gemm.numbers import Numbers
 from megarray.cpu.gemm.pairing import Pairing, paired
 from megarray.cpu.gemm.panels import WIDEST_PANEL, zero_points
-from megarray.cpu.simd import Call, Lanes, Pointer, Program, Value
-from megarray.cpu.simd.dots import dot_pairs
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.runtime import Call, Program, boxes
+from megarray.cpu.targets.dots import dot_pairs
 from megarray.plans.products import MatmulPlan
 from megarray.prepacked import Prepacked, derived
 from megarray.sizes import even_part, round_up

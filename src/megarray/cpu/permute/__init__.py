@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 
 from megarray.arrays import Array, DType, Shape
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.common.results import CACHED_BYTES, allocator
 from megarray.cpu.common.strided import (
     NO_AXIS,
     Axis,
@@ -24,7 +23,9 @@ from megarray.cpu.common.strided import (
     step_of,
 )
 from megarray.cpu.permute import kernels
-from megarray.cpu.simd import Program, current_target
+from megarray.cpu.runtime import Program
+from megarray.cpu.runtime.results import CACHED_BYTES, allocator
+from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
 from megarray.sizes import even_part, floor_power

@@ -9,8 +9,9 @@ import numpy as np
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.runs import copiers
 from megarray.cpu.common.strided import Spaced, walk_tasks
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
-from megarray.cpu.simd.shuffles import concatenate, deinterleave, interleave, transposed_squares
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import concatenate, deinterleave, interleave, transposed_squares
+from megarray.cpu.runtime import Call, traced_quickly
 
 SOURCE, RESULT, NEST = range(3)
 

@@ -8,11 +8,11 @@ from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from megarray.cpu import reduce
 from megarray.cpu.common import sliding
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.common.results import allocator
 from megarray.cpu.pool.arithmetic import Types
 from megarray.cpu.pool.pixels import by_pixels
 from megarray.cpu.pool.tiling import by_strips
-from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
+from megarray.cpu.runtime.launch import MAX_SCRATCH_BYTES
+from megarray.cpu.runtime.results import allocator
 from megarray.plans.base import Kernel
 from megarray.plans.encoding import Encoding
 from megarray.plans.reduce import ReducePlan

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from megarray.arrays import DType
+from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.reduce.combining import combined
-from megarray.cpu.simd import Call, Lanes, Value
+from megarray.cpu.runtime import Call
 from megarray.formulas.rounding import encode
 from megarray.plans.encoding import Encoding
 

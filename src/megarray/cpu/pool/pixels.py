@@ -4,8 +4,10 @@ import math
 from typing import Any
 
 from megarray.cpu.common import sliding
+from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.pool.arithmetic import Arithmetic, Types
-from megarray.cpu.simd import Call, Lanes, Pointer, Program, Value, current_target, traced
+from megarray.cpu.runtime import Call, Program, traced
+from megarray.cpu.targets import current_target
 from megarray.plans.windows import PoolPlan
 from megarray.sizes import even_part, floor_power
 

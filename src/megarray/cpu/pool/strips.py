@@ -11,9 +11,10 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from megarray.cpu.common.sliding import PaddedPlanes, Pattern, each_width, runs, strips, tiles
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.pool.arithmetic import Arithmetic, Types
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
-from megarray.cpu.simd.opaque import opaque
+from megarray.cpu.runtime import Call, traced
 
 
 class Method(NamedTuple):

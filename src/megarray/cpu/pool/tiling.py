@@ -7,7 +7,8 @@ from megarray.cpu.common.buffers import odd_lines
 from megarray.cpu.common.sliding import Pattern
 from megarray.cpu.pool.arithmetic import Types
 from megarray.cpu.pool.strips import Method, pool_strips
-from megarray.cpu.simd import Program, current_target
+from megarray.cpu.runtime import Program
+from megarray.cpu.targets import current_target
 from megarray.plans.windows import PoolPlan, Sweep
 from megarray.sizes import ceil_div, even_part
 

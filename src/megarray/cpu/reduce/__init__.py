@@ -7,14 +7,14 @@ from functools import cache, partial
 import numpy as np
 
 from megarray.arrays import INT64, UINT64, Array, DType, Shape
-from megarray.cpu.common.results import allocator
 from megarray.cpu.common.strided import Run, by_strides
 from megarray.cpu.common.transposed import in_source_order
 from megarray.cpu.reduce.arithmetic import Arithmetic
 from megarray.cpu.reduce.kernel import reduce_blocks, reduce_directly
 from megarray.cpu.reduce.schedule import Schedule, schedule
 from megarray.cpu.reduce.totals import ARRIVALS, DOES_NOT_FIT, STATUS
-from megarray.cpu.simd import Launch
+from megarray.cpu.runtime import Launch
+from megarray.cpu.runtime.results import allocator
 from megarray.formulas.reduction import Numbers, convert_digits
 from megarray.generic.reduce import behind
 from megarray.generic.tiling import assemble

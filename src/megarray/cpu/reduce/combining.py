@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from megarray.cpu.simd import Lanes, Value
+from megarray.cpu.jit import Lanes, Value
 from megarray.formulas.reduction import combine
 
 

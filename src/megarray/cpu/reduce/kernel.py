@@ -2,6 +2,7 @@
 
 from megarray.arrays import INT64
 from megarray.cpu.common.strided import Spaced, walk, walk_tasks
+from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.reduce.arithmetic import Arithmetic, stored
 from megarray.cpu.reduce.loops import Loop
 from megarray.cpu.reduce.totals import (
@@ -14,7 +15,7 @@ from megarray.cpu.reduce.totals import (
     SOURCE,
     Totals,
 )
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
+from megarray.cpu.runtime import Call, traced
 
 
 def _partials(call: Call, totals: Totals, tile: Value) -> Pointer:

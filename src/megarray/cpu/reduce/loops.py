@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 
 from megarray.arrays import FLOAT64
 from megarray.cpu.common.strided import AHEAD_BYTES, Spaced
+from megarray.cpu.jit import Lanes, Value
+from megarray.cpu.jit.shuffles import concatenate, folded_to
 from megarray.cpu.reduce.arithmetic import SUMS, UNROLL
 from megarray.cpu.reduce.totals import Totals
-from megarray.cpu.simd import Call, Lanes, Value
-from megarray.cpu.simd.shuffles import concatenate, folded_to
+from megarray.cpu.runtime import Call
 
 TOGETHER = 8  # short runs that are summed at the same time
 EARLY_END_BYTES = 512  # of a run, between looks at whether its result is decided

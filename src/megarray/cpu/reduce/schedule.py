@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from megarray.arrays import Array, Shape
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.common.results import CACHED_BYTES
 from megarray.cpu.common.strided import (
     ANY_STEP,
     NO_AXIS,
@@ -25,7 +24,8 @@ from megarray.cpu.common.strided import (
 )
 from megarray.cpu.reduce.arithmetic import INT16, UNROLL, Arithmetic
 from megarray.cpu.reduce.loops import TOGETHER, Columns, Loop, Runs, ShortRuns
-from megarray.cpu.simd import current_target
+from megarray.cpu.runtime.results import CACHED_BYTES
+from megarray.cpu.targets import current_target
 from megarray.plans.reduce import ReducePlan
 from megarray.sizes import ceil_div, even_part, floor_power, round_up
 

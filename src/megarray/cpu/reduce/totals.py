@@ -3,10 +3,11 @@
 from functools import partial
 
 from megarray.arrays import FLOAT32, FLOAT64, UINT64
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import concatenate, folded_to
 from megarray.cpu.reduce.arithmetic import SUMS, Arithmetic, stored
 from megarray.cpu.reduce.combining import combined
-from megarray.cpu.simd import Call, Lanes, Pointer, Value
-from megarray.cpu.simd.shuffles import concatenate, folded_to
+from megarray.cpu.runtime import Call
 from megarray.formulas.reduction import Numbers, combine, convert, lift
 from megarray.formulas.rounding import outside_int32
 

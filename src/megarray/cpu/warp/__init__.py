@@ -9,9 +9,10 @@ import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array
 from megarray.cpu.common.contiguous import MAX_COPIED_BYTES, contiguous
-from megarray.cpu.common.results import allocator
 from megarray.cpu.permute import WORD_SIZES
-from megarray.cpu.simd import Launch, current_target
+from megarray.cpu.runtime import Launch
+from megarray.cpu.runtime.results import allocator
+from megarray.cpu.targets import current_target
 from megarray.cpu.warp.records import record_bytes, spare_bytes
 from megarray.cpu.warp.slanted import warp_slanted
 from megarray.cpu.warp.upright import warp_upright

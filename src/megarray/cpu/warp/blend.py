@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from megarray.arrays import INT32, DType
-from megarray.cpu.simd import Lanes, Pointer, Value
-from megarray.cpu.simd.shuffles import deinterleave
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import deinterleave
 from megarray.cpu.warp.records import Record
 from megarray.cpu.warp.variant import Variant
 from megarray.formulas import interpolation

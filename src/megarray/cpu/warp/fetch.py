@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from megarray.cpu.simd import Lanes, Pointer, Value
+from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.warp.records import (
     EXACT,
     INTERIOR,

@@ -6,8 +6,8 @@ from functools import reduce
 from typing import NamedTuple
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64
-from megarray.cpu.simd import Lanes, Value
-from megarray.cpu.simd.shuffles import concatenate
+from megarray.cpu.jit import Lanes, Value
+from megarray.cpu.jit.shuffles import concatenate
 from megarray.cpu.warp.records import Image
 from megarray.cpu.warp.variant import Variant
 from megarray.formulas import borders, interpolation

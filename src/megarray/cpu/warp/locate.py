@@ -5,8 +5,8 @@ from contextlib import nullcontext
 from functools import partial, reduce
 
 from megarray.arrays import INT32
-from megarray.cpu.simd import Lanes, Pointer, Value
-from megarray.cpu.simd.shuffles import folded
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import folded
 from megarray.cpu.warp.grid import Positions, Walk
 from megarray.cpu.warp.records import (
     EXACT,

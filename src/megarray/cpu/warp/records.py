@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from megarray.arrays import INT32, INT64, DType
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.simd import Lanes, Pointer, Value
+from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.warp.variant import Variant
 from megarray.sizes import round_up
 

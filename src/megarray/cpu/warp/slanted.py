@@ -3,7 +3,8 @@
 from contextlib import nullcontext
 
 from megarray.arrays import FLOAT64, INT64
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.runtime import Call, traced_quickly
 from megarray.cpu.warp.blend import interpolated
 from megarray.cpu.warp.fetch import Fetcher
 from megarray.cpu.warp.grid import Grid, walk_far

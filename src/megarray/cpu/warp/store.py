@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from megarray.arrays import INT32, DType
-from megarray.cpu.simd import Lanes, Pointer, Value
-from megarray.cpu.simd.shuffles import interleave, picked
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import interleave, picked
 from megarray.cpu.warp.records import Record
 from megarray.cpu.warp.variant import Variant
 from megarray.formulas.rounding import encode

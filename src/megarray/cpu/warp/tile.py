@@ -6,9 +6,10 @@ from itertools import product
 
 from megarray.arrays import FLOAT32, FLOAT64, INT64
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.simd import Call, Lanes, Pointer, Value
-from megarray.cpu.simd.shuffles import concatenate, interleave
-from megarray.cpu.simd.values import BOOL
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import concatenate, interleave
+from megarray.cpu.jit.values import BOOL
+from megarray.cpu.runtime import Call
 from megarray.cpu.warp.grid import is_near, is_outside
 from megarray.cpu.warp.records import INTERIOR, Block, Image, Record
 from megarray.cpu.warp.store import Destination, Writer, repeater, writer

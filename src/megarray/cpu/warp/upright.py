@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from megarray.arrays import INT32, INT64
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced_quickly
-from megarray.cpu.simd.shuffles import interleave
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import interleave
+from megarray.cpu.runtime import Call, traced_quickly
 from megarray.cpu.warp import blend
 from megarray.cpu.warp.fetch import Fetcher
 from megarray.cpu.warp.grid import Positions, exact_positions

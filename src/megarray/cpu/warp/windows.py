@@ -1,9 +1,9 @@
 """Fetching by byte permutation, where a register's lanes read from 128 bytes of one row."""
 
 from megarray.arrays import INT32
-from megarray.cpu.simd import Lanes, Pointer, Value
-from megarray.cpu.simd.permutes import can_pick_bytes, picked_bytes
-from megarray.cpu.simd.shuffles import deinterleave, folded
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import deinterleave, folded
+from megarray.cpu.targets.permutes import can_pick_bytes, picked_bytes
 from megarray.cpu.warp import blend
 from megarray.cpu.warp.records import SCATTERED, Block, Image, Record
 from megarray.cpu.warp.store import Destination, packed, write

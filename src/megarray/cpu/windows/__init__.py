@@ -11,12 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from megarray.arrays import Array
-from megarray.cpu.common.boxes import MAX_INDEX, box_parameters
 from megarray.cpu.common.phases import SHUFFLED_STEP, phases_at_once
 from megarray.cpu.common.planar import planar
-from megarray.cpu.common.results import allocator, is_uncached
 from megarray.cpu.permute import mover
-from megarray.cpu.simd import Launch
+from megarray.cpu.runtime import Launch
+from megarray.cpu.runtime.boxes import MAX_INDEX, box_parameters
+from megarray.cpu.runtime.results import allocator, is_uncached
 from megarray.cpu.windows.kernel import windows
 from megarray.cpu.windows.layout import LONG_RUN, SCRATCH_BYTES, Axis, D, Layout
 from megarray.plans.base import Kernel

@@ -1,11 +1,12 @@
 """The traced kernel: list a box's rows, pad them, split them, and write the result in order."""
 
 from megarray.arrays import INT64, DType
-from megarray.cpu.common.boxes import spans
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.phases import phase_lanes, read_phases
 from megarray.cpu.common.runs import PREFETCH_BYTES, copiers
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, traced
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.runtime import Call, traced
+from megarray.cpu.runtime.boxes import spans
 from megarray.cpu.windows.layout import Method
 from megarray.cpu.windows.rows import NO_MARGINS, Rows
 

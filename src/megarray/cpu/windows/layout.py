@@ -6,10 +6,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from megarray.arrays import INT64, DType
-from megarray.cpu.common.boxes import halved
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.phases import UNIT, phase_lanes, phases_at_once
-from megarray.cpu.simd import current_target
+from megarray.cpu.runtime.boxes import halved
+from megarray.cpu.targets import current_target
 from megarray.plans.windows import Sweep
 from megarray.sizes import ceil_div, round_up
 

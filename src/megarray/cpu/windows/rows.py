@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from megarray.arrays import INT64, DType
-from megarray.cpu.common.boxes import Span
 from megarray.cpu.common.phases import UNIT, phase_lanes, read_phases
 from megarray.cpu.common.runs import copiers
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, Variable
+from megarray.cpu.jit import Lanes, Pointer, Value, Variable
+from megarray.cpu.runtime import Call
+from megarray.cpu.runtime.boxes import Span
 
 NO_MARGINS = 0  # in place of where the rows lie within filled lines
 

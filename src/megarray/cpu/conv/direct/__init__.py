@@ -20,8 +20,8 @@ from megarray.cpu.conv.direct.tiling import lay_out
 from megarray.cpu.conv.direct.weights import packer
 from megarray.cpu.conv.direct.words import Words
 from megarray.cpu.epilogue import finisher
-from megarray.cpu.simd import current_target
-from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
+from megarray.cpu.runtime.launch import MAX_SCRATCH_BYTES
+from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import derived

@@ -5,7 +5,8 @@ from megarray.cpu.conv.direct.method import Method
 from megarray.cpu.conv.direct.sources import Columns, InPlace, Staged, Tile
 from megarray.cpu.conv.direct.sums import Blocked, Outputs, Streamed
 from megarray.cpu.epilogue import Ending
-from megarray.cpu.simd import Call, Lanes, traced
+from megarray.cpu.jit import Lanes
+from megarray.cpu.runtime import Call, traced
 
 
 def _convolve_tile(tile: Tile, source: InPlace | Staged, sums: Blocked | Streamed) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from megarray.cpu.common.sliding import Pattern
 from megarray.cpu.conv.direct.words import Words
-from megarray.cpu.simd import current_target
+from megarray.cpu.targets import current_target
 from megarray.plans.products import ConvPlan
 from megarray.sizes import ceil_div, even_part
 

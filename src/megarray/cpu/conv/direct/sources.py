@@ -8,8 +8,9 @@ from typing import NamedTuple
 from megarray.cpu.common.sliding import PaddedPlanes, prefetch, runs, strips
 from megarray.cpu.conv.direct.method import Method
 from megarray.cpu.epilogue import FIRST_ARRAY
-from megarray.cpu.simd import Call, Lanes, Pointer, Value
-from megarray.cpu.simd.opaque import opaque
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.opaque import opaque
+from megarray.cpu.runtime import Call
 from megarray.sizes import ceil_div
 
 IMAGES, WEIGHTS, TAPS = range(FIRST_ARRAY, FIRST_ARRAY + 3)

@@ -10,8 +10,9 @@ from megarray.cpu.common.sliding import each_width, prefetch
 from megarray.cpu.conv.direct.method import Method
 from megarray.cpu.conv.direct.sources import TAPS, WEIGHTS, Reader, Strip
 from megarray.cpu.epilogue import Channels, Ending, Store
-from megarray.cpu.simd import Call, Lanes, Pointer, Value
-from megarray.cpu.simd.opaque import opaque
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.opaque import opaque
+from megarray.cpu.runtime import Call
 
 
 class Outputs(NamedTuple):

@@ -14,7 +14,8 @@ from megarray.arrays import INT32, Array, DType
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.conv.direct.method import Sizes
 from megarray.cpu.conv.direct.words import Words
-from megarray.cpu.simd import Call, Lanes, Value, traced_quickly
+from megarray.cpu.jit import Lanes, Value
+from megarray.cpu.runtime import Call, traced_quickly
 from megarray.plans.products import ConvPlan
 
 FILTERS, PACKED, CHANNELS, ZEROS = range(4)

@@ -10,9 +10,10 @@ import numpy as np
 
 from megarray.arrays import INT32, DType
 from megarray.cpu.gemm.arithmetic import single_lane
-from megarray.cpu.simd import Lanes, Value, current_target
-from megarray.cpu.simd.dots import dot_bytes, dot_pairs, has_byte_dot
-from megarray.cpu.simd.opaque import opaque
+from megarray.cpu.jit import Lanes, Value
+from megarray.cpu.jit.opaque import opaque
+from megarray.cpu.targets import current_target
+from megarray.cpu.targets.dots import dot_bytes, dot_pairs, has_byte_dot
 from megarray.plans.products import ConvPlan
 
 

@@ -17,8 +17,8 @@ from megarray.cpu.conv.winograd.filters import ARITHMETIC, SIZE, filter_numbers,
 from megarray.cpu.conv.winograd.kernel import block_numbers, convolve, memory, tile_counts
 from megarray.cpu.gemm.blocked import LARGEST_COPY, by_packing
 from megarray.cpu.gemm.writing import writing_numbers
-from megarray.cpu.simd import current_target
-from megarray.cpu.simd.launch import MAX_SCRATCH_BYTES
+from megarray.cpu.runtime.launch import MAX_SCRATCH_BYTES
+from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import Prepacked, derived

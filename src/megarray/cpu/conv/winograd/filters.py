@@ -11,7 +11,9 @@ from megarray.cpu.gemm.arithmetic import SINGLES, UINT8
 from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
 from megarray.cpu.gemm.packing import pack_columns, transpose
 from megarray.cpu.gemm.panels import Panel, panel_numbers
-from megarray.cpu.simd import Call, Lanes, Launch, Pointer, Value, current_target, traced_quickly
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.runtime import Call, Launch, traced_quickly
+from megarray.cpu.targets import current_target
 from megarray.plans.products import ConvPlan
 from megarray.sizes import ceil_div, even_part
 

@@ -17,7 +17,9 @@ from megarray.cpu.gemm.packing import transpose
 from megarray.cpu.gemm.panels import Panel
 from megarray.cpu.gemm.staging import stage
 from megarray.cpu.gemm.writing import write
-from megarray.cpu.simd import Call, Lanes, Pointer, Value, current_target, traced_quickly
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.runtime import Call, traced_quickly
+from megarray.cpu.targets import current_target
 from megarray.formulas.rounding import clamp
 from megarray.plans.products import ConvPlan
 from megarray.sizes import ceil_div, even_part, round_up

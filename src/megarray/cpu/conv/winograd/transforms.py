@@ -3,8 +3,8 @@
 from itertools import chain
 
 from megarray.arrays import FLOAT32
-from megarray.cpu.simd import Lanes, Pointer, Value
-from megarray.cpu.simd.routines import Routine
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.routines import Routine
 from megarray.formulas import winograd
 
 

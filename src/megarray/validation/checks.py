@@ -20,6 +20,13 @@ def option(op: str, name: str, value: Any, choices: Collection[str]) -> str:
     raise ValueError(f"{op}: {name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
 
 
+def flag(op: str, name: str, value: Any) -> bool:
+    """A switch. 0 and 1 count: the plan cache cannot tell them from False and True."""
+    if value is not None and not (isinstance(value, Real) and value in (0, 1)):
+        raise TypeError(f"{op}: {name} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def is_whole(value: Any) -> bool:
     """Whether ``value`` is a whole number. 2.0 counts: the plan cache cannot tell it from 2."""
     return isinstance(value, Real) and -MAX_SIZE < float(value) < MAX_SIZE and value % 1 == 0

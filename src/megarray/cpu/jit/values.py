@@ -8,7 +8,7 @@ import numpy as np
 from llvmlite import ir
 
 from megarray.arrays import INT32, DType
-from megarray.cpu.simd.targets import Target
+from megarray.cpu.targets import Target
 
 BOOL = np.dtype(bool)
 ADDRESS = ir.PointerType()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from megarray.ops.operands import on_host
+from megarray.dispatch.operands import on_host
 
 _FROZEN_TYPES = frozenset([int, str, bool, type(None), type])
 

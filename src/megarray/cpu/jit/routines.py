@@ -15,10 +15,10 @@ from collections.abc import Callable, Hashable
 from llvmlite import ir
 
 from megarray.arrays import INT64
-from megarray.cpu.simd.compiler import Code
-from megarray.cpu.simd.lanes import Lanes
-from megarray.cpu.simd.memory import Pointer
-from megarray.cpu.simd.values import ADDRESS, Value, ir_type
+from megarray.cpu.jit.compiler import Code
+from megarray.cpu.jit.lanes import Lanes
+from megarray.cpu.jit.memory import Pointer
+from megarray.cpu.jit.values import ADDRESS, Value, ir_type
 from megarray.locks import SETUP_LOCK
 
 

@@ -14,10 +14,10 @@ from llvmlite import ir
 from megarray.arrays import INT32, INT64
 from megarray.config import MAX_THREADS
 from megarray.cpu.common.buffers import aligned_empty
-from megarray.cpu.simd.compiler import Code
-from megarray.cpu.simd.lanes import Lanes
-from megarray.cpu.simd.memory import Pointer
-from megarray.cpu.simd.values import ADDRESS, Value, ir_type
+from megarray.cpu.jit.compiler import Code
+from megarray.cpu.jit.lanes import Lanes
+from megarray.cpu.jit.memory import Pointer
+from megarray.cpu.jit.values import ADDRESS, Value, ir_type
 from megarray.locks import SETUP_LOCK
 
 # A kernel takes its job, its arrays, the scratch array, the task counters and a thread number.

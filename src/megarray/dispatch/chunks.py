@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_cupy_array, is_dask_array
 
-from megarray import backends, config
+from megarray import config
 from megarray.arrays import Array, DType, Shape, numpy_dtype
 from megarray.devices import HOST, Place, activated, move
+from megarray.dispatch import backends
+from megarray.dispatch.operands import as_array, values_of
+from megarray.dispatch.routing import brought, settled
 from megarray.locks import SETUP_LOCK
-from megarray.ops.operands import as_array, values_of
-from megarray.ops.routing import brought, settled
 from megarray.plans.base import Plan
 from megarray.quantized import QuantizedArray, QuantizedType, make_qtype
 

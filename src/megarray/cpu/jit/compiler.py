@@ -8,9 +8,9 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from megarray.cpu.simd.interrupts import uninterrupted
-from megarray.cpu.simd.lanes import Lanes
-from megarray.cpu.simd.targets import Target, current_target, machine
+from megarray.cpu.interrupts import uninterrupted
+from megarray.cpu.jit.lanes import Lanes
+from megarray.cpu.targets.detection import Target, current_target, machine
 
 ENTRY = "entry"
 QUICK_PASSES = (

@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
-from megarray.cpu.simd.values import BOOL, Emitter, Value, ir_type, mangled
+from megarray.cpu.jit.values import BOOL, Emitter, Value, ir_type, mangled
 
 # ln 2 in two parts, the first of so few bits that its products with exponents are exact.
 LN2_HEAD, LN2_TAIL = 0.693359375, -2.1219444005469058e-4

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from megarray.cpu.simd.interrupts import uninterrupted
+from megarray.cpu.interrupts import uninterrupted
 from megarray.locks import SETUP_LOCK
 
 # LLVM does not say what a named processor can do. Compiling these shows most of it.

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, DType
-from megarray.ops import checks
 from megarray.plans.base import Spec
 from megarray.plans.encoding import Encoding, real_dtype
 from megarray.plans.products import Epilogue, Factor
 from megarray.quantized import ElementType, QuantizedType, make_qtype, storage_dtype, zero_point
+from megarray.validation import checks
 
 COMPUTE_MODES = ("default", "float32")
 SCALE_TOLERANCE = 1e-5

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from megarray.arrays import FLOAT64, INT64, DType
-from megarray.cpu.simd.lanes import Lanes
-from megarray.cpu.simd.memory import Pointer
-from megarray.cpu.simd.pool import JOB_THREADS, ROW
-from megarray.cpu.simd.values import Value
+from megarray.cpu.jit.lanes import Lanes
+from megarray.cpu.jit.memory import Pointer
+from megarray.cpu.jit.values import Value
+from megarray.cpu.runtime.workers import JOB_THREADS, ROW
 
 JOB_FIRST_TASK, JOB_END_TASK, JOB_SCRATCH_BYTES, JOB_PARAMETERS = range(2, 6)
 # The words of NumPy's C array object after its head. Its ABI fixes them.

@@ -1,9 +1,9 @@
 """Exact integer dot products within each 32-bit lane."""
 
 from megarray.arrays import INT32
-from megarray.cpu.simd.lanes import Lanes
-from megarray.cpu.simd.targets import Target
-from megarray.cpu.simd.values import Value
+from megarray.cpu.jit.lanes import Lanes
+from megarray.cpu.jit.values import Value
+from megarray.cpu.targets.detection import Target
 
 _PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
 

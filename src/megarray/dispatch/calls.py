@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_dask_array
 
-from megarray import backends, config, guests, tensors
+from megarray import config, guests, tensors
 from megarray.arrays import Array, numpy_dtype
 from megarray.devices import HOST, Place
+from megarray.dispatch import backends
+from megarray.dispatch.chunks import deferred
+from megarray.dispatch.operands import as_operand, values_of
+from megarray.dispatch.options import frozen
+from megarray.dispatch.routing import SMALL, brought, guest_of, settled
 from megarray.locks import SETUP_LOCK
-from megarray.ops.chunks import deferred
-from megarray.ops.operands import as_operand, values_of
-from megarray.ops.options import frozen
-from megarray.ops.routing import SMALL, brought, guest_of, settled
 from megarray.plans.base import Plan, Spec
 from megarray.prepacked import Prepacked
 from megarray.quantized import QuantizedArray, QuantizedType, typed

@@ -12,10 +12,10 @@ import numpy as np
 
 from megarray.arrays import Array
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.simd.call import JOB_PARAMETERS, Call
-from megarray.cpu.simd.compiler import Code
-from megarray.cpu.simd.lanes import Lanes
-from megarray.cpu.simd.pool import KERNEL_PARAMETERS, shared_pool
+from megarray.cpu.jit.compiler import Code
+from megarray.cpu.jit.lanes import Lanes
+from megarray.cpu.runtime.call import JOB_PARAMETERS, Call
+from megarray.cpu.runtime.workers import KERNEL_PARAMETERS, shared_pool
 from megarray.locks import SETUP_LOCK
 
 Spec = ParamSpec("Spec")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from megarray.cpu.simd.values import Value
+from megarray.cpu.jit.values import Value
 
 
 def concatenate(parts: Sequence[Value]) -> Value:

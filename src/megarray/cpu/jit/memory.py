@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from megarray.arrays import INT32, INT64, DType
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.simd.values import ADDRESS, BOOL, Value, ir_type, mangled
+from megarray.cpu.jit.values import ADDRESS, BOOL, Value, ir_type, mangled
 
 
 class Pointer:

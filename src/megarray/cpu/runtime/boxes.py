@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from megarray.cpu.simd import Call, Lanes, Value
+from megarray.cpu.jit import Lanes, Value
+from megarray.cpu.runtime import Call
 from megarray.sizes import ceil_div
 
 MAX_INDEX = 1 << 48  # sums of a few sizes and steps up to this cannot overflow in a kernel

@@ -1,9 +1,9 @@
 """Picking lanes by numbers that are known only at run time."""
 
 from megarray.arrays import INT32
-from megarray.cpu.simd.lanes import Lanes
-from megarray.cpu.simd.targets import Target
-from megarray.cpu.simd.values import Value
+from megarray.cpu.jit.lanes import Lanes
+from megarray.cpu.jit.values import Value
+from megarray.cpu.targets.detection import Target
 
 _NAMES = {32: "llvm.x86.avx2.permd", 64: "llvm.x86.avx512.permvar.si.512"}
 

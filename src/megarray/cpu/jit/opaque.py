@@ -4,8 +4,8 @@ from typing import TypeVar
 
 from llvmlite import ir
 
-from megarray.cpu.simd.memory import Pointer
-from megarray.cpu.simd.values import Value
+from megarray.cpu.jit.memory import Pointer
+from megarray.cpu.jit.values import Value
 
 Held = TypeVar("Held", Value, Pointer)
 

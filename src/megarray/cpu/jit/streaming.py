@@ -2,9 +2,9 @@
 
 from megarray.arrays import INT32
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.simd.lanes import Lanes
-from megarray.cpu.simd.memory import Pointer
-from megarray.cpu.simd.values import Value, ir_type
+from megarray.cpu.jit.lanes import Lanes
+from megarray.cpu.jit.memory import Pointer
+from megarray.cpu.jit.values import Value, ir_type
 
 
 def stream(xp: Lanes, target: Pointer, source: Pointer, count: Value) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 from llvmlite import ir
 
 from megarray.arrays import INT32, INT64, DType
-from megarray.cpu.simd.functions import Functions
-from megarray.cpu.simd.memory import Pointer
-from megarray.cpu.simd.values import ADDRESS, BOOL, Value, ir_type
+from megarray.cpu.jit.functions import Functions
+from megarray.cpu.jit.memory import Pointer
+from megarray.cpu.jit.values import ADDRESS, BOOL, Value, ir_type
 
 
 class Variable:

@@ -1,4 +1,4 @@
-"""The tracer: Python functions that become SIMD machine code, and the threads that run them.
+"""Running traced kernels: their parameters, their tasks, and the threads that take those.
 
 A kernel is a function of a namespace ``xp``, its ``Call``, and whatever it is specialised on::
 
@@ -15,23 +15,7 @@ A kernel is a function of a namespace ``xp``, its ``Call``, and whatever it is s
     launch(image, out)
 """
 
-from megarray.cpu.simd.call import Call
-from megarray.cpu.simd.lanes import Lanes, Variable
-from megarray.cpu.simd.launch import Launch, Program, traced, traced_quickly
-from megarray.cpu.simd.memory import Pointer
-from megarray.cpu.simd.targets import Target, current_target
-from megarray.cpu.simd.values import Value
+from megarray.cpu.runtime.call import Call
+from megarray.cpu.runtime.launch import Launch, Program, traced, traced_quickly
 
-__all__ = [
-    "Call",
-    "Lanes",
-    "Launch",
-    "Pointer",
-    "Program",
-    "Target",
-    "Value",
-    "Variable",
-    "current_target",
-    "traced",
-    "traced_quickly",
-]
+__all__ = ["Call", "Launch", "Program", "traced", "traced_quickly"]

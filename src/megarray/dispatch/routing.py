@@ -8,7 +8,7 @@ import numpy as np
 from megarray import guests
 from megarray.arrays import Array
 from megarray.devices import HOST, Place, move, place_of, stream_key
-from megarray.ops.operands import mapped, values_of
+from megarray.dispatch.operands import mapped, values_of
 from megarray.prepacked import Prepacked
 
 # Operands that may stay on the host whichever device runs the call.

@@ -1,0 +1,1 @@
+"""The checks and type rules that several operators share."""
