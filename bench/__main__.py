@@ -85,8 +85,14 @@ def load_platform(device: str) -> Platform:
     return importlib.import_module("bench.suites" if device == "cpu" else "bench.cuda").PLATFORM
 
 
-def write_json(results: dict[str, list[Result]], args: argparse.Namespace) -> None:
-    rows = {name: [asdict(r) | {"ratio": r.ratio} for r in run] for name, run in results.items()}
+def write_json(
+    results: dict[str, list[Result]], suites: dict[str, Suite], args: argparse.Namespace
+) -> None:
+    def row(result: Result, suite: Suite) -> dict[str, object]:
+        groups = [t.label for t in suite.targets if t.label and t.covers(result.name)]
+        return asdict(result) | {"ratio": result.ratio, "groups": groups}
+
+    rows = {name: [row(result, suites[name]) for result in run] for name, run in results.items()}
     run = {"device": args.device, "threads": args.threads, "seed": args.seed, "suites": rows}
     args.json.write_text(json.dumps(run, indent=1))
 
@@ -114,7 +120,7 @@ def main(argv: list[str] | None = None) -> int:
     with threadpool_limits(args.threads):
         results = {name: run_suite(name, suite, platform, args) for name, suite in suites.items()}
     if args.json:
-        write_json(results, args)
+        write_json(results, suites, args)
     return int(any(result.faults for run in results.values() for result in run))
 
 

@@ -58,6 +58,8 @@ class Peer:
     run: Call
     # Brings the result into our order of axes for the check. It is not timed.
     view: Callable[[Any], Any] = lambda result: result
+    # Replaces the contest's tolerance, and has this peer checked even if there is an ``expected``.
+    tolerance: float | None = None
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,9 @@ class Target:
     label: str = ""
     only: Sequence[Case] | None = None
 
+    def covers(self, name: str) -> bool:
+        return self.only is None or any(case.name == name for case in self.only)
+
 
 @dataclass(frozen=True)
 class Suite:
@@ -128,6 +133,22 @@ class Suite:
     cases: Sequence[Case]
     more: Sequence[Case] = ()
     targets: Sequence[Target] = (Target(),)
+
+
+Groups = Mapping[str, Sequence[Case]]
+
+
+def grouped(groups: Groups, *targets: Target, more: Groups | None = None) -> Suite:
+    """A suite with a summary for each group, since one mean over unlike cases says little.
+
+    ``more`` adds cases and groups that a quick run leaves out.
+    """
+    more = more or {}
+    joined = {label: [*groups.get(label, ()), *more.get(label, ())] for label in [*groups, *more]}
+    quick = {case.name: case for cases in groups.values() for case in cases}
+    left = {case.name: case for cases in more.values() for case in cases if case.name not in quick}
+    lines = [Target(label=label, only=cases) for label, cases in joined.items()]
+    return Suite([*quick.values()], [*left.values()], [*lines, *targets])
 
 
 # Runs a call so many times and returns the seconds that took in all.

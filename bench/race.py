@@ -75,11 +75,13 @@ def check(contest: Contest, peers: list[Peer], to_host: Callable[[Any], Array]) 
     """How our result fails to match the peers' or the expected one."""
     ours = contest.ours()
     ours = to_host(ours.values if isinstance(ours, megarray.QuantizedArray) else ours)
-    judges = [Peer("the reference", contest.expected)] if contest.expected else peers
+    judges = [peer for peer in peers if not contest.expected or peer.tolerance is not None]
+    if contest.expected:
+        judges.insert(0, Peer("the reference", contest.expected))
     faults = []
     for judge in judges:
         error = difference(ours, to_host(judge.view(judge.run())))
-        if not error <= contest.tolerance:
+        if not error <= (contest.tolerance if judge.tolerance is None else judge.tolerance):
             faults.append(f"differs from {judge.name} by {error:.2g} of the norm")
     return faults
 

@@ -10,7 +10,13 @@ import pytest
 import megarray
 from bench import __main__ as command
 from bench import limits, race, report, suites, sweep
-from bench.case import Case, Contest, Peer, Platform, Setup, Suite, Target, Work
+from bench.case import Case, Contest, Peer, Platform, Setup, Suite, Target, Work, grouped
+from bench.suites.conv import conv
+from bench.suites.crops import STD, crops
+from bench.suites.dct import idct
+from bench.suites.matmul import matmul
+from bench.suites.pool import pool
+from bench.suites.reduce import reduce
 
 NEEDS_PEERS = pytest.mark.skipif(
     not all(map(find_spec, ["torch", "onnx", "onnxruntime"])), reason="needs the bench extra"
@@ -38,6 +44,13 @@ FAKE = Platform(
             [fake_case("wins", Costing(1e-3), slow=Costing(0.1), fast=Costing(8e-3))],
             more=[fake_case("loses", Costing(4e-3), only=Costing(2e-3))],
             targets=[Target(1.5, 0.9)],
+        ),
+        "groups": grouped(
+            {"common": [fake_case("a", Costing(1), **{"one way": Costing(4), "two": Costing(5)})]},
+            more={
+                "common": [fake_case("b", Costing(1), one=Costing(1))],
+                "rare": [fake_case("c", Costing(1), one=Costing(50))],
+            },
         ),
         "wrong": Suite([fake_case("off", Costing(1e-3, (1, 2.1)), right=Costing(1e-3))]),
     },
@@ -79,7 +92,7 @@ def test_options_narrow_the_cases(fake, capsys, option, left):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["fak"], "choose from fake, wrong"),
+        (["fak"], "choose from fake, groups, wrong"),
         (["--filter", "nothing"], "no case matches"),
         (["--filter", "("], "not a regular expression"),
         (["--threads", "-1"], "--threads must"),
@@ -111,7 +124,7 @@ def test_the_sweep_follows_its_seed_and_reaches_every_kind_of_case():
 
     assert names(1) == names(1) != names(2)
     kinds = "warp crops im2col col2im conv pool matmul reduce dct idct quantize dequantize relayout"
-    assert {name.split()[0] for name in names(1)} == {*kinds.split(), "choose_qtype"}
+    assert {name.split()[0] for name in names(1)} == {*kinds.split(), "choose_qtype", "resize"}
     assert {name.split()[-1] for name in names(1)} == {
         "contiguous",
         "strided",
@@ -135,7 +148,68 @@ def test_drawn_cases_agree_with_their_peers(case, rng):
     assert race.check(contest, list(contest.peers()), np.asarray) == []
 
 
+def test_each_group_has_a_summary_and_is_named_in_the_file(fake, capsys, tmp_path):
+    command.main(["groups", "--json", str(tmp_path / "run.json")])
+    printed = capsys.readouterr().out
+    assert "groups common (2 cases, against one, two): geometric mean 2.00x" in printed
+    assert "groups rare (1 cases, against one): geometric mean 50.00x" in printed
+    rows = json.loads((tmp_path / "run.json").read_text())["suites"]["groups"]
+    assert [row["groups"] for row in rows] == [["common"], ["common"], ["rare"]]
+
+
+def test_a_peer_with_a_tolerance_is_checked_even_beside_a_reference():
+    right, off = Costing(0), Costing(0, (1, 2.1))
+    peers = [Peer("timed", off), Peer("loose", off, tolerance=0.1), Peer("off", off, tolerance=0)]
+    (fault,) = race.check(Contest(right, expected=right), peers, np.asarray)
+    assert fault.startswith("differs from off")
+
+
+@pytest.mark.parametrize(
+    ("case", "names"),
+    [
+        (reduce("sum", (999,), "uint8"), "opencv"),
+        (reduce("max", (3, 99), "int8", axis=(1,)), "opencv rows, opencv reduce, onnxruntime"),
+        (reduce("mean", (6, 8, 3), "uint8", axis=(0, 1)), "opencv channels, numpy folded"),
+        (reduce("sum_sqr", (48, 3), "float32", axis=(0,)), "opencv channels"),
+        (reduce("mean", (2, 3, 9), "float32", axis=(0, 2)), "opencv reduce, numpy blas"),
+        (reduce("min", (48, 3), "uint8", axis=(1,)), "opencv split, numpy columns"),
+        (crops(2, 64), "opencv resize+split, opencv blob, opencv warp+split"),
+        (idct((1, 2, 16, 24), "float32", keep=(3, 9)), "numpy gemm, numpy two gemms"),
+        (conv((1, 1, 9, 9), "float32", "NHWC", out=1, kernel=5), "opencv"),
+        (pool("average", (1, 3, 8, 8), "uint8", "NHWC", kernel=2, stride=2), "opencv, onnxruntime"),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+@NEEDS_PEERS
+def test_the_obvious_peers_race_and_agree(case, names, rng):
+    contest = case.build(Setup(1, rng))
+    peers = list(contest.peers())
+    assert {*names.split(", ")} <= {peer.name for peer in peers}
+    assert all(peer.tolerance is not None for peer in peers) or not contest.expected
+    assert race.check(contest, peers, np.asarray) == []
+
+
+@NEEDS_PEERS
+def test_a_resized_slice_is_our_crop_but_for_its_rim(rng):
+    contest = crops(8, 32).build(Setup(1, rng))
+    (resized,) = (peer.run() for peer in contest.peers() if peer.name == "opencv resize+numpy")
+    assert np.abs(resized - contest.ours())[..., 1:-1, 1:-1].max() < 1 / min(STD)  # one level
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_products_of_wide_integers_fit(dtype, rng):
+    a, b = matmul((2, 500, 2), dtype).build(Setup(1, rng)).ours.args
+    assert 2**53 < (abs(a).astype(object) @ abs(b).astype(object)).max() < 2**63
+
+
+def test_sums_fit_a_narrow_result(rng):
+    contest = reduce("sum_sqr", (5000,), "uint32", out_dtype="int32").build(Setup(1, rng))
+    assert 2**24 < (contest.ours.args[0].astype(object) ** 2).sum() < 2**31
+
+
 @NEEDS_PEERS
 def test_a_real_suite_runs_from_end_to_end(capsys):
     assert command.main(["small", "--quick"]) == 0
-    assert "small (3 cases): geometric mean" in capsys.readouterr().out
+    assert (
+        "small (3 cases, against numpy, onnxruntime, opencv, torch): geo" in capsys.readouterr().out
+    )

@@ -1,4 +1,4 @@
-"""conv2d with bias and activation against PyTorch and ONNX Runtime. Shapes are (N, C, H, W)."""
+"""conv2d with bias and activation against PyTorch, ONNX Runtime and OpenCV. Shapes are NCHW."""
 
 import math
 from functools import partial
@@ -178,8 +178,18 @@ def _suite(
     def cases(layers: Layers) -> list[Case]:
         return [conv(x, dtype, f, **layer, **options) for x, layer in layers for f in formats]
 
+    def kind(shape: Shape, layer: dict[str, Any]) -> str:
+        is_dense = layer.get("groups", 1) == 1 and shape[1] > 1
+        return "other dense" if is_dense else "depthwise, grouped"
+
+    others = [
+        Target(label=label, only=cases([x for x in OTHERS + MORE_OTHERS if kind(*x) == label]))
+        for label in ("other dense", "depthwise, grouped")
+    ]
     dense = Target(dense_mean, label="3x3 stride 1", only=cases(DENSE_3X3 + MORE_DENSE_3X3))
-    return Suite(cases(DENSE_3X3 + OTHERS), cases(MORE_DENSE_3X3 + MORE_OTHERS), [target, dense])
+    return Suite(
+        cases(DENSE_3X3 + OTHERS), cases(MORE_DENSE_3X3 + MORE_OTHERS), [dense, *others, target]
+    )
 
 
 SUITES = {

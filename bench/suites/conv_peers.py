@@ -1,4 +1,4 @@
-"""One convolution layer in PyTorch and ONNX Runtime, fused and packed as far as they allow."""
+"""One convolution layer in each peer, fused and packed as far as it allows."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench.case import Array, Peer, Setup
-from bench.layouts import PACK, through_nchw, to_nchw
-from bench.peers import Graph, load_torch
+from bench.layouts import PACK, from_nchw, through_nchw, to_nchw
+from bench.peers import Graph, load_opencv, load_torch
 
 SCALE, ZERO_POINT = np.float32(0.02), 120  # of quantized inputs
 TORCH_NAMES = {"identity": "none", "relu": "relu", "sigmoid": "sigmoid", "h_swish": "hardswish"}
@@ -87,6 +87,29 @@ def float_peers(setup: Setup, layer: Layer) -> Iterator[Peer]:
         yield torch_peer("torch fused", setup, layer.x, layer.format, run)
     if layer.format not in PACK:
         yield from _float_graph(layer).peers(setup)
+        yield from _image_filter(setup, layer)
+
+
+def _image_filter(setup: Setup, layer: Layer) -> Iterator[Peer]:
+    """OpenCV's filter2D on each plane, for a depthwise layer that keeps the image's size."""
+    planes, (outputs, _, *sides) = to_nchw(layer.x, layer.format), layer.weight.shape
+    stride, padding, dilation, groups = layer.window
+    keeps_size = {*stride, *dilation} == {1} and sides == [2 * pad + 1 for pad in padding]
+    is_plain = layer.residual is None and layer.activation in ("identity", "relu")
+    if not (keeps_size and is_plain and planes.shape[1] == outputs == groups):
+        return
+    cv2, bias = load_opencv(setup), layer.bias.tolist()
+
+    def run() -> Array:
+        out = np.empty(planes.shape, np.float32)
+        for n, c in np.ndindex(planes.shape[:2]):
+            place, taps = out[n, c], layer.weight[c, 0]
+            cv2.filter2D(planes[n, c], -1, taps, place, (-1, -1), bias[c], cv2.BORDER_CONSTANT)
+            if layer.activation == "relu":
+                cv2.threshold(place, 0, 0, cv2.THRESH_TOZERO, place)
+        return np.ascontiguousarray(from_nchw(out, layer.format))
+
+    yield Peer("opencv", run)
 
 
 def onednn_conv(

@@ -1,4 +1,4 @@
-"""The block DCT against NumPy, SciPy and PyTorch, and its inverse against SciPy."""
+"""The block DCT and its inverse against matrix products in NumPy, and against SciPy and PyTorch."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import megarray
-from bench.case import Array, Call, Case, Contest, Peer, Setup, Suite, Target, Work, case
+from bench.case import Array, Call, Case, Contest, Peer, Setup, Target, Work, case, grouped
 from bench.draw import Draw
 from bench.elements import (
     FLOATS,
@@ -42,14 +42,25 @@ def _mask_arguments(keep: Keep, block: int) -> tuple[Any, Any]:
     return np.cumsum([0, *keep]), np.concatenate(_masks(keep, block))
 
 
+def _basis(block: int, real: Any) -> Array:
+    import scipy.fft
+
+    return scipy.fft.dct(np.eye(block), axis=0, norm="ortho").astype(real)
+
+
+def _swap_rows(x: Array, outer: int, inner: int, block: int) -> Array:
+    """Transpose (outer, inner) matrices whose elements are rows of a block, a row at a time."""
+    rows = np.ascontiguousarray(x).reshape(-1, block).view(f"V{block * x.itemsize}")
+    return rows.reshape(-1, outer, inner).mT.copy().view(x.dtype)
+
+
 def _forward_peers(setup: Setup, x: Array, keep: Keep, block: int) -> Iterator[tuple[str, Call]]:
     import scipy.fft
 
     torch = load_torch(setup)
     n, c, h, w = x.shape
     real = np.float64 if x.dtype == np.float64 else np.float32
-    basis = scipy.fft.dct(np.eye(block), axis=0, norm="ortho")
-    basis, masks = basis.astype(real), _masks(keep, block)
+    basis, masks = _basis(block, real), _masks(keep, block)
     blocks = x.reshape(n, c, h // block, block, w // block, block)
 
     def planes(blocks: Array) -> Array:
@@ -66,18 +77,20 @@ def _forward_peers(setup: Setup, x: Array, keep: Keep, block: int) -> Iterator[t
         return selected(planes(scipy.fft.dctn(blocks.astype(real), axes=(3, 5), **options)))
 
     def with_two_gemms() -> Array:
-        rows = (blocks.astype(real).reshape(-1, block) @ basis.T).reshape(-1, block, w)
-        return selected(planes((basis @ rows).reshape(blocks.shape)))
+        columns = basis @ x.astype(real, order="C", copy=False).reshape(n * c, -1, block, w)
+        rows = columns.transpose(0, 2, 1, 3).reshape(n * c, block, -1, block)
+        return selected((basis @ rows.mT).reshape(n, c, block * block, -1))
 
+    yield from {"numpy two gemms": with_two_gemms, "scipy": with_scipy}.items()
     if block > MAX_KRONECKER_BLOCK:
-        yield from {"numpy": with_two_gemms, "scipy": with_scipy}.items()
         return
     whole = np.kron(basis, basis)
     bases = [whole[mask] for mask in masks] or [whole]
     filters = [torch.from_numpy(rows).reshape(-1, 1, block, block) for rows in bases]
 
     def with_gemm() -> Array:
-        columns = planes(blocks)
+        flat = _swap_rows(x, block, w // block, block).astype(real, copy=False)
+        columns = flat.reshape(n, c, -1, block * block).mT
         if not keep:
             return whole @ columns
         return np.concatenate([rows @ columns[:, i] for i, rows in enumerate(bases)], axis=1)
@@ -89,7 +102,50 @@ def _forward_peers(setup: Setup, x: Array, keep: Keep, block: int) -> Iterator[t
             return conv(image.reshape(n * c, 1, h, w), filters[0]).contiguous().numpy()
         return torch.cat([conv(image[:, i : i + 1], f) for i, f in enumerate(filters)], 1).numpy()
 
-    yield from {"numpy": with_gemm, "torch": with_torch, "scipy": with_scipy}.items()
+    yield from {"numpy gemm": with_gemm, "torch": with_torch}.items()
+
+
+def _inverse_peers(
+    setup: Setup, load: Call, shape: Shape, real: Any, keep: Keep, block: int
+) -> Iterator[Peer]:
+    """``load`` gives the coefficients as real numbers, in NCHW."""
+    import scipy.fft
+
+    n, c, h, w = shape
+    grid, basis, masks = (h // block, w // block), _basis(block, real), _masks(keep, block)
+
+    def every_coefficient() -> Array:
+        if not keep:
+            return load().reshape(n * c, block, block, -1)
+        full = np.zeros((n, c, block**2, *grid), real)
+        full[:, np.repeat(range(c), keep), np.concatenate(masks)] = load()
+        return full.reshape(n * c, block, block, -1)
+
+    def with_scipy() -> Array:
+        blocks = every_coefficient().reshape(-1, block, block, *grid).transpose(0, 3, 1, 4, 2)
+        return scipy.fft.idctn(blocks, axes=(2, 4), norm="ortho", workers=setup.threads)
+
+    def with_two_gemms() -> Array:
+        """BLAS reads each operand where it lies, so nothing is transposed in memory."""
+        rows = (every_coefficient().mT @ basis).reshape(n * c, block, -1, w)
+        return basis.T @ rows.transpose(0, 2, 1, 3)
+
+    yield from (Peer("numpy two gemms", with_two_gemms), Peer("scipy", with_scipy))
+    if block > MAX_KRONECKER_BLOCK:
+        return
+    whole, starts = np.kron(basis, basis), np.cumsum([0, *keep])
+    bases = [whole[mask] for mask in masks]
+
+    def with_gemm() -> Array:
+        given = load().reshape(n, -1, math.prod(grid))
+        flat = np.empty((n, c, math.prod(grid), block**2), real)
+        if not keep:
+            np.matmul(given.reshape(n, c, block**2, -1).mT, whole, out=flat)
+        for i, rows in enumerate(bases):
+            np.matmul(given[:, starts[i] : starts[i + 1]].mT, rows, out=flat[:, i])
+        return _swap_rows(flat, grid[1], block, block)
+
+    yield Peer("numpy gemm", with_gemm)
 
 
 @case
@@ -134,22 +190,11 @@ def idct(
     x = setup.store(from_nchw(noise(setup, (n, sum(keep) or c * block**2, *grid), dtype), format))
     offsets, values = _mask_arguments(keep, block)
 
-    def peers() -> Iterator[Peer]:
-        import scipy.fft
+    def load() -> Array:
+        given = to_nchw(x, format).astype(real, copy=False)
+        return given - real.type(zero_point(dtype)) if zero_point(dtype) else given
 
-        def with_scipy() -> Array:
-            given = full = to_nchw(x, format).astype(real, copy=False)
-            if zero_point(dtype):
-                given -= zero_point(dtype)
-            if keep:
-                full = np.zeros((n, c, block**2, *grid), real)
-                full[:, np.repeat(range(c), keep), values] = given
-            blocks = full.reshape(n, c, block, block, *grid).transpose(0, 1, 4, 2, 5, 3)
-            image = scipy.fft.idctn(blocks, axes=(3, 5), norm="ortho", workers=setup.threads)
-            return image.reshape(shape)
-
-        yield Peer("scipy", with_scipy)
-
+    peers = partial(_inverse_peers, setup, load, shape, real, keep, block)
     ours = partial(megarray.idct_channel_select, operand(setup, x, dtype), offsets, values, block)
     return Contest(ours, peers, Work(x.nbytes, math.prod(shape) * real.itemsize), 1e-5)
 
@@ -169,30 +214,25 @@ def draw_case(draw: Draw) -> Case:
 
 
 FRAME, THUMBNAILS = (1, 3, 1080, 1920), (256, 3, 32, 32)
-SUITES = {
-    "dct": Suite(
-        [
-            dct(FRAME, "uint8"),
-            dct(FRAME, "uint8", keep=(16, 8, 8)),
-            dct(FRAME, "uint8", keep=(16, 8, 8), format="NCHW4", out_dtype="qint8"),
-            dct((8, 3, 224, 224), "uint8"),
-            dct((8, 3, 224, 224), "float32", keep=(44, 10, 10)),
-            dct(THUMBNAILS, "uint8"),
-            dct(THUMBNAILS, "uint8", keep=(6, 3, 3)),
-            dct((1, 1, 720, 1280), "uint8", block=4),
-            dct((1, 1, 720, 1280), "uint8", block=16),
-        ],
-        more=[dct(FRAME, "float32"), dct(FRAME, "uint8", keep=(1, 1, 1))],
-        targets=[Target(3, 2)],
-    ),
-    "idct": Suite(
-        [
-            idct(FRAME, "float32"),
-            idct((8, 3, 224, 224), "float32", keep=(16, 8, 8)),
-            idct(THUMBNAILS, "float32"),
-            idct((1, 1, 720, 1280), "float32", block=4),
-            idct((1, 1, 720, 1280), "float32", block=16),
-        ],
-        targets=[Target(2, 2)],
-    ),
+SAMPLES, HD = (8, 3, 224, 224), (1, 1, 720, 1280)
+FORWARD = {
+    "8 x 8": [dct(x, t) for x in (FRAME, SAMPLES, THUMBNAILS) for t in ("uint8", "float32")],
+    "masks, other blocks": [
+        dct(FRAME, "uint8", keep=(16, 8, 8)),
+        dct(FRAME, "uint8", keep=(16, 8, 8), format="NCHW4", out_dtype="qint8"),
+        dct(FRAME, "uint8", keep=(1, 1, 1)),
+        dct(SAMPLES, "float32", keep=(44, 10, 10)),
+        dct(THUMBNAILS, "uint8", keep=(6, 3, 3)),
+        dct(HD, "uint8", block=4),
+        dct(HD, "uint8", block=16),
+    ],
 }
+INVERSE = {
+    "8 x 8": [idct(x, "float32") for x in (FRAME, SAMPLES, THUMBNAILS)],
+    "masks, other blocks": [
+        idct(SAMPLES, "float32", keep=(16, 8, 8)),
+        idct(HD, "float32", block=4),
+        idct(HD, "float32", block=16),
+    ],
+}
+SUITES = {"dct": grouped(FORWARD, Target(3, 2)), "idct": grouped(INVERSE, Target(2, 2))}

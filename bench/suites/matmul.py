@@ -1,5 +1,6 @@
 """matmul against PyTorch, ONNX Runtime and NumPy's BLAS. Sizes are (M, K, N)."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import megarray
-from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case
+from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case, grouped
 from bench.draw import Draw
 from bench.peers import Graph, load_torch
 
@@ -35,6 +36,9 @@ def _peers(setup: Setup, a: Array, b: Array, packed: bool) -> Iterator[Peer]:
     torch = load_torch(setup)
     left, right = torch.from_numpy(a), torch.from_numpy(b)
     yield _through_blas(a, b, packed)
+    if a.dtype == np.float16:  # NumPy converts it slowly
+        wide = right.float() if packed else right
+        yield Peer("torch float32", lambda: (left.float() @ wide.float()).half())
     if a.dtype.kind == "f":
         yield Peer("torch", partial(torch.matmul, left, right))
     elif a.ndim == 2 and b.dtype == np.int8 and len(b) > 1 and a.strides != (1, 1):
@@ -105,9 +109,11 @@ def matmul(
         stored = setup.store(setup.random((*stack, *shape), dtype, bound))
         return [stored, stored.mT if name in transpose else stored]
 
+    # Wide integers stay small enough for their sums to fit int64.
+    wide = math.isqrt((2**63 - 1) // max(k, 4)) if dtype in ("int32", "int64") else None
     # Seven bits on one side, because the peers' AVX2 kernels saturate on eight.
-    our_a, a = operand("a", m, k, dtype, None)
-    our_b, b = operand("b", k, n, other, 63 if other.endswith("int8") else None)
+    our_a, a = operand("a", m, k, dtype, wide)
+    our_b, b = operand("b", k, n, other, 63 if other.endswith("int8") else wide)
     options: dict[str, Any] = {f"transpose_{name}": True for name in transpose}
     peers = partial(_quantized_peers if quantized else _peers, setup, a, b, packed)
     if format != "default":
@@ -160,37 +166,44 @@ def draw_case(draw: Draw) -> Case:
     )
 
 
+QUICK = {
+    "float32": [
+        matmul((64, 64, 64), "float32"),
+        matmul((768, 768, 768), "float32"),
+        matmul((4, 1024, 1024), "float32", transpose="b"),
+    ],
+    "8-bit": [
+        matmul((256, 256, 256), "int8"),
+        matmul((1024, 1024, 1024), "uint8", "int8"),
+        matmul((16, 1024, 1024), "int8"),
+        matmul((3136, 64, 24), "uint8", "int8"),
+        matmul((1, 2048, 1000), "uint8", "int8", transpose="b"),
+        matmul((2048, 2048, 1), "int8"),
+    ],
+    "float16": [matmul((512, 512, 512), "float16"), matmul((1, 2048, 2048), "float16")],
+    "int16": [matmul((500, 500, 500), "int16")],
+    "tiny matrices": [
+        matmul((3, 3, 3), "float32", batch=10000),
+        matmul((16, 16, 16), "float32", batch=1000),
+    ],
+}
+MORE = {
+    "float32": [matmul((1, 512, 1000), "float32"), matmul((197, 768, 3072), "float32")],
+    "8-bit": [
+        matmul((2048, 2048, 2048), "int8"),
+        matmul((333, 777, 555), "int8", transpose="b"),
+        matmul((1, 4096, 4096), "int8"),
+    ],
+    "float16": [matmul((197, 768, 3072), "float16", transpose="b")],
+    "int16": [matmul((8, 2048, 512), "int16")],
+    "tiny matrices": [
+        matmul((100000, 3, 3), "float32"),
+        matmul((4, 4, 4), "float32", batch=100000),
+        matmul((8, 8, 8), "int8", batch=5000),
+    ],
+}
 SUITES = {
-    "matmul": Suite(
-        [
-            matmul((256, 256, 256), "int8"),
-            matmul((1024, 1024, 1024), "uint8", "int8"),
-            matmul((16, 1024, 1024), "int8"),
-            matmul((3136, 64, 24), "uint8", "int8"),
-            matmul((1, 2048, 1000), "uint8", "int8", transpose="b"),
-            matmul((2048, 2048, 1), "int8"),
-            matmul((500, 500, 500), "int16"),
-            matmul((512, 512, 512), "float16"),
-            matmul((1, 2048, 2048), "float16"),
-            matmul((64, 64, 64), "float32"),
-            matmul((768, 768, 768), "float32"),
-            matmul((4, 1024, 1024), "float32", transpose="b"),
-            matmul((3, 3, 3), "float32", batch=10000),
-            matmul((16, 16, 16), "float32", batch=1000),
-        ],
-        more=[
-            matmul((2048, 2048, 2048), "int8"),
-            matmul((333, 777, 555), "int8", transpose="b"),
-            matmul((1, 4096, 4096), "int8"),
-            matmul((8, 2048, 512), "int16"),
-            matmul((197, 768, 3072), "float16", transpose="b"),
-            matmul((1, 512, 1000), "float32"),
-            matmul((100000, 3, 3), "float32"),
-            matmul((4, 4, 4), "float32", batch=100000),
-            matmul((8, 8, 8), "int8", batch=5000),
-        ],
-        targets=[Target(1.8, 0.9)],
-    ),
+    "matmul": grouped(QUICK, Target(1.8, 0.9), more=MORE),
     "matmul-packed": Suite(
         [
             matmul((m, 1024, 1024), *dtypes, packed=True)

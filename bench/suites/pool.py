@@ -1,18 +1,69 @@
-"""Pooling against PyTorch and ONNX Runtime. Shapes are (N, C, H, W)."""
+"""Pooling against PyTorch, ONNX Runtime and OpenCV. Shapes are (N, C, H, W)."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import megarray
-from bench.case import Case, Contest, Peer, Setup, Suite, Work, case
+from bench.case import Array, Case, Contest, Peer, Setup, Work, case, grouped
 from bench.draw import Draw
 from bench.elements import FLOATS, INTEGERS, QUANTIZED, noise, operand, zero_point
-from bench.layouts import PACK, from_nchw
-from bench.peers import Graph, load_torch, window_attributes
+from bench.layouts import PACK, from_nchw, to_nchw
+from bench.peers import Graph, load_opencv, load_torch, window_attributes
 from bench.suites.conv_peers import torch_peer
 from bench.suites.windows import Shape, out_size
+
+Window = tuple[int, int, int]  # kernel, stride and padding
+
+
+def _byte_peers(
+    setup: Setup, x: Array, mode: str, window: Window, counts_padding: bool
+) -> Iterator[Peer]:
+    """The kernels of quantized networks, on contiguous uint8 NHWC."""
+    torch = load_torch(setup)
+    with warnings.catch_warnings(action="ignore"):  # quantized tensors are deprecated, but fast
+        levels = torch._make_per_tensor_quantized_tensor(torch.from_numpy(x), 1.0, 0)
+    functional = torch.nn.functional
+    average = partial(functional.avg_pool2d, count_include_pad=counts_padding)
+    run = functional.max_pool2d if mode == "max" else average
+    yield Peer(
+        "torch quantized",
+        partial(run, levels.permute(0, 3, 1, 2), *window),
+        view=lambda result: result.int_repr().permute(0, 2, 3, 1),
+    )
+    if mode != "max":
+        graph = Graph()
+        qtype = graph.value(np.array(1, np.float32)), graph.value(np.array(0, np.uint8))
+        graph.node(
+            "QLinearAveragePool",
+            *(graph.value(x, constant=False), *qtype, *qtype),
+            domain="com.microsoft",
+            channels_last=1,
+            count_include_pad=int(counts_padding),
+            **window_attributes(*window),
+        )
+        yield from graph.peers(setup)
+
+
+def _tile_averages(setup: Setup, x: Array, format: str, kernel: int) -> Iterator[Peer]:
+    """Windows that tile the image are an area resize, and a single one is a mean."""
+    _, c, h, w = to_nchw(x, format).shape
+    if h == w == kernel and x.dtype == np.float32:
+        yield torch_peer("torch mean", setup, x, format, lambda x: x.mean((2, 3), keepdim=True))
+    is_image = format == "NCHW" or (format == "NHWC" and c <= 4)
+    if is_image and h % kernel == w % kernel == 0 and x.dtype in (np.uint8, np.float32):
+        cv2, pixel = load_opencv(setup), (c,) if format == "NHWC" else ()
+
+        def run() -> Array:
+            rows = x.reshape(-1, w, *pixel)  # no window straddles two images or planes
+            size = (w // kernel, len(rows) // kernel)
+            return cv2.resize(rows, size, interpolation=cv2.INTER_AREA)
+
+        yield Peer("opencv", run)
 
 
 @case
@@ -54,6 +105,15 @@ def pool(
             out = graph.node(kind, graph.image(x, format), **window_attributes(*window), **counting)
             graph.finish_image(out, format)
             yield from graph.peers(setup)
+        # Making a quantized tensor would copy a strided array, untimed.
+        if dtype == "uint8" and format == "NHWC" and x.flags.c_contiguous:
+            yield from _byte_peers(setup, x, mode, window, counts_padding)
+        if mode != "max" and (stride, padding) == (kernel, 0):
+            yield from _tile_averages(setup, x, format, kernel)
+        if dtype == "float32" and format == "NCHW" and torch.backends.mkldnn.is_available():
+            yield torch_peer(
+                "torch onednn", setup, x, format, lambda x: run(x.to_mkldnn()).to_dense()
+            )
 
     operator = megarray.max_pool2d if mode == "max" else megarray.avg_pool2d
     ours = partial(operator, operand(setup, x, dtype, rounding=rounding), *window, format=format)
@@ -101,8 +161,5 @@ def _cases(dtype: str, format: str) -> list[Case]:
     ]
 
 
-SUITES = {
-    "pool": Suite(
-        [*_cases("float32", "NHWC"), *_cases("float32", "NCHW"), *_cases("uint8", "NHWC")]
-    )
-}
+KINDS = [("float32", "NHWC"), ("float32", "NCHW"), ("uint8", "NHWC")]
+SUITES = {"pool": grouped({" ".join(kind): _cases(*kind) for kind in KINDS})}

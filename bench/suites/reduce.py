@@ -1,13 +1,14 @@
-"""reduce against NumPy and PyTorch."""
+"""reduce against OpenCV, NumPy, PyTorch and ONNX Runtime."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 
 import megarray
-from bench.case import Array, Call, Case, Contest, Peer, Setup, Suite, Target, Work, case
+from bench.case import Array, Call, Case, Contest, Peer, Setup, Target, Work, case, grouped
 from bench.draw import Draw
 from bench.elements import (
     FLOATS,
@@ -20,48 +21,34 @@ from bench.elements import (
     stored,
     zero_point,
 )
-from bench.peers import load_torch
+from bench.suites.reduce_peers import Axes, numpy_call, peer_calls
 
-Axes = tuple[int, ...]
-
-
-def _numpy_call(x: Array, mode: str, axes: Axes) -> partial[Array]:
-    if mode != "sum_sqr":
-        return partial(getattr(x, "prod" if mode == "product" else mode), axes)
-    every = list(range(x.ndim))
-    kept = [axis for axis in every if axis not in axes]
-    wide = x.dtype if x.dtype.kind == "f" else np.dtype("u8" if x.dtype.kind == "u" else "i8")
-    return partial(np.einsum, x, every, x, every, kept, dtype=wide)
+PEER_DRIFT = 0.02  # of the peers' float sums, some of which are taken one term after another
 
 
-def _torch_peers(setup: Setup, x: Array, mode: str, axes: Axes) -> Iterator[Peer]:
-    torch = load_torch(setup)
-    tensor, floating = torch.from_numpy(x), x.dtype.kind == "f"
-    if x.dtype.kind == "u" and x.itemsize > 1:
-        return  # torch has few operators for these
-    if mode == "sum_sqr" and floating:
-        yield Peer("torch", lambda: torch.linalg.vector_norm(tensor, dim=axes).square_())
-    elif mode == "product" and len(axes) == 1:
-        yield Peer("torch", partial(tensor.prod, axes[0]))
-    elif mode == "mean":
-        yield Peer("torch", partial(tensor.mean, axes, dtype=None if floating else torch.float64))
-    elif mode in ("sum", "min", "max"):
-        yield Peer("torch", partial(getattr(tensor, mode if mode == "sum" else f"a{mode}"), axes))
-
-
-def _values(setup: Setup, mode: str, shape: Axes, dtype: str, count: int) -> Array:
+def _values(
+    setup: Setup, mode: str, shape: Axes, dtype: str, count: int, out_dtype: str | None
+) -> Array:
+    """Noise whose result fits its type."""
     if mode == "product" and dtype != "bool":  # factors that neither overflow nor vanish
         return np.where(noise(setup, shape, "bool"), 1 if dtype[0] == "u" else -1, 1).astype(dtype)
     if dtype in FLOATS:  # small enough for a float16 sum
         return setup.random(shape, dtype, min(1, 100 / count**0.5))
-    return noise(setup, shape, dtype, None if dtype.endswith("8") else 30000)
+    bound = min(np.iinfo(stored(dtype)).max, 30000) if dtype != "bool" else 1
+    if mode.startswith("sum"):
+        narrow = out_dtype == "int32" or (dtype == "qint32" and not out_dtype)
+        room = (2 ** (31 if narrow else 63) - 1) // count
+        bound = min(bound, math.isqrt(room) if mode == "sum_sqr" else room)
+    return noise(setup, shape, dtype, bound)
 
 
-def _finished(run: Call, mode: str, dtype: str, count: int, out_dtype: str | None) -> Array:
-    """A peer's reduction of stored values, brought to the type of ours. Scales are 1."""
-    total = np.asarray(run())
+def _converted(total: Array, mode: str, dtype: str, count: int, out_dtype: str | None) -> Array:
+    """A reduction of stored values, in the type of ours. Scales are 1. A mean comes as a sum."""
+    total = np.asarray(total)
     if zero_point(dtype):
-        total = total - np.float64(zero_point(dtype) * (count if mode == "sum" else 1))
+        total = total - np.float64(zero_point(dtype) * (count if mode in ("sum", "mean") else 1))
+    if mode == "mean":
+        total = np.divide(total, count, dtype=np.float64)
     out = out_dtype or ("qint32" if mode == "sum" else dtype)
     return rounded(total.astype(np.float64), out) if out in QUANTIZED else total.astype(out)
 
@@ -79,25 +66,33 @@ def reduce(
 ) -> Contest:
     axes = axis or tuple(range(len(shape)))
     count = math.prod(shape[a] for a in axes)
-    x = setup.store(_values(setup, mode, shape, dtype, count))
+    x = setup.store(_values(setup, mode, shape, dtype, count, out_dtype))
+    converts = out_dtype or dtype in QUANTIZED
+    peer_mode = "sum" if converts and mode == "mean" else mode
 
     def finished(run: Call) -> Call:
-        converts = out_dtype or dtype in QUANTIZED
-        return partial(_finished, run, mode, dtype, count, out_dtype) if converts else run
+        return (lambda: _converted(run(), mode, dtype, count, out_dtype)) if converts else run
+
+    def as_ours(result: Array) -> Array:
+        """The peers may keep a wider float type."""
+        return np.asarray(result, dtype if dtype in FLOATS and not out_dtype else None)
+
+    def peer(name: str, run: Call, view: Callable[[Array], Array]) -> Peer:
+        # A peer's drift could change a rounded float, so such a peer only sets a time.
+        rounds = dtype in FLOATS and out_dtype and out_dtype not in FLOATS
+        drift = PEER_DRIFT if dtype in FLOATS and mode not in ("min", "max") else 1e-6
+        return Peer(name, finished(run), lambda r: as_ours(view(r)), None if rounds else drift)
 
     def peers() -> Iterator[Peer]:
-        for peer in *_torch_peers(setup, x, mode, axes), Peer("numpy", _numpy_call(x, mode, axes)):
-            yield Peer(peer.name, finished(peer.run))
+        return starmap(peer, peer_calls(setup, x, peer_mode, axes))
 
     def expected() -> Array:
-        """The peers' float sums drift, so they cannot be the judge."""
         wide = x.astype(np.float64) if dtype in FLOATS else x
-        total = np.asarray(finished(_numpy_call(wide, mode, axes))())
-        return total.astype(dtype) if dtype in FLOATS and not out_dtype else total
+        return as_ours(finished(numpy_call(wide, peer_mode, axes))())
 
     out_type = out_dtype and element_type(out_dtype, rounding="even")
     given = operand(setup, x, dtype, rounding="even")
-    ours = partial(megarray.reduce, given, mode, axis, keepdims)
+    ours = partial(megarray.reduce, given, mode, axis, keepdims=keepdims)
     if out_dtype:
         ours = partial(ours, out_dtype=out_type)
     widened = x.dtype.kind != "f" and mode not in ("min", "max")
@@ -132,30 +127,37 @@ PATTERNS: list[tuple[tuple[int, ...], Axes | None]] = [
     ((4000, 250), (1,)),
     ((8, 64, 56, 56), (0, 2, 3)),
     ((8, 56, 56, 64), (0, 1, 2)),
-    ((350_000, 3), (0,)),
-    ((350_000, 3), (1,)),
+    ((480, 720, 3), (0, 1)),
+    ((480, 720, 3), (2,)),
 ]
-MODES = ("sum", "max", "mean", "sum", "min", "sum_sqr")
-DTYPES = ("float32", "float16", "uint8", "int8")
+DTYPES = ("uint8", "int8", "uint16", "float16", "float32")
 
-SUITES = {
-    "reduce": Suite(
-        [
-            reduce(MODES[(i + j) % len(MODES)], shape, dtype, axis=axis)
-            for i, (shape, axis) in enumerate(PATTERNS)
-            for j, dtype in enumerate(DTYPES)
-        ],
-        more=[
-            reduce("max", (10_000_000,), "float32"),
-            reduce("product", (2000, 2000), "float32", axis=(1,)),
-            reduce("mean", (32, 3, 224, 224), "float32", axis=(0, 2, 3)),
-            reduce("mean", (32, 224, 224, 3), "uint8", axis=(0, 1, 2)),
-            reduce("sum", (3000, 3000), "float16", axis=(1,)),
-            reduce("min", (5000, 5000), "int8", axis=(0,)),
-            reduce("sum", (100_000_000,), "float32"),
-            reduce("sum", (10_000, 10_000), "float32", axis=(0,)),
-            reduce("sum", (100_000_000,), "uint8"),
-        ],
-        targets=[Target(3, 0.8)],
-    )
+
+def _cases(dtype: str, mode: str) -> list[Case]:
+    """About a million elements, which the last level of cache holds."""
+    return [reduce(mode, shape, dtype, axis=axis) for shape, axis in PATTERNS]
+
+
+def _large(dtype: str) -> list[Case]:
+    return [
+        reduce("sum", (100_000_000,), dtype),
+        reduce("sum", (10_000, 10_000), dtype, axis=(0,)),
+        reduce("mean", (16, 1080, 1920, 3), dtype, axis=(0, 1, 2)),
+        reduce("mean", (16, 3, 1080, 1920), dtype, axis=(0, 2, 3)),
+    ]
+
+
+QUICK = {
+    **{f"{dtype} sum, mean": _cases(dtype, "sum") for dtype in DTYPES},
+    **{f"{dtype} max": _cases(dtype, "max") for dtype in DTYPES},
 }
+MORE = {
+    **{f"{dtype} sum, mean": _cases(dtype, "mean") for dtype in DTYPES},
+    **{f"{dtype} large": _large(dtype) for dtype in ("uint8", "float32")},
+    "sum_sqr, product": [
+        *_cases("uint8", "sum_sqr"),
+        *_cases("float32", "sum_sqr"),
+        reduce("product", (2000, 2000), "float32", axis=(1,)),
+    ],
+}
+SUITES = {"reduce": grouped(QUICK, Target(3, 0.8), more=MORE)}

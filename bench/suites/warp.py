@@ -1,14 +1,14 @@
 """warp_affine on whole images, against OpenCV."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import megarray
-from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case
+from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case, grouped
 from bench.draw import Draw
 from bench.elements import operand
 from bench.layouts import from_nchw, to_levels
@@ -123,19 +123,51 @@ def _every_mode() -> Iterator[Case]:
         )
 
 
-SUITES = {
-    "warp": Suite(
-        [warp((1, 1080, 1920, 3), "uint8", "linear", "replicate"), *_every_mode()],
-        more=[
-            warp((1, 1080, 1920, 3), "uint8", "linear", "constant", angle=0, scale=1.5),
-            warp((1, 1080, 1920, 3), "uint8", "cubic", "constant"),
-            warp((1, 1080, 1920, 3), "float32", "linear", "reflect_101", angle=60),
-            warp((64, 112, 112, 3), "uint8", "linear", "constant", angle=10, scale=0.9),
-            warp((8, 256, 256, 3), "float32", "linear", "constant", format="NCHW"),
-            warp((1, 4000, 4000, 1), "uint8", "nearest", "constant", angle=45),
-            warp((1, 4000, 4000, 3), "uint8", "linear", "reflect", angle=80, scale=0.7),
-            warp((1, 2048, 2048, 1), "uint16", "lanczos4", "replicate", angle=3),
-        ],
-        targets=[Target(2.5, 1.0)],
-    ),
-}
+# Batch, height and width, then angle and magnification.
+GEOMETRIES = [
+    ((1, 224, 224), 10, 1.1),
+    ((1, 480, 640), 30, 1),
+    ((1, 720, 1280), 135, 0.8),
+    ((16, 112, 112), 20, 0.9),
+    ((1, 1080, 1920), 17, 1),
+    ((1, 2160, 3840), 3, 1),
+]
+
+
+def _grid(interp: str, border: str, dtypes: Sequence[str], count: int) -> list[Case]:
+    """The first ``count`` geometries in grey, RGB and RGBA, so that lines can be compared."""
+    return [
+        warp((*size, channels), dtype, interp, border, angle=angle, scale=scale)
+        for size, angle, scale in GEOMETRIES[:count]
+        for dtype in dtypes
+        for channels in (1, 3, 4)
+    ]
+
+
+def _groups(linear: int, others: int) -> dict[str, list[Case]]:
+    """The constant border is OpenCV's default and its fastest. Ours is replicate."""
+    dtypes = ("uint8", "float32")
+    return {
+        f"linear, {border}, {dtype}": _grid("linear", border, [dtype], linear)
+        for border in ("constant", "replicate")
+        for dtype in dtypes
+    } | {
+        f"{interp}, constant": _grid(interp, "constant", dtypes, others)
+        for interp in INTERPOLATIONS
+        if interp != "linear"
+    }
+
+
+def _suite() -> Suite:
+    groups = _groups(len(GEOMETRIES), 3)
+    groups["mixed modes"] = [
+        *_every_mode(),
+        warp((1, 1080, 1920, 3), "uint8", "cubic", "constant"),
+        warp((8, 256, 256, 3), "float32", "linear", "constant", format="NCHW"),
+        warp((1, 4000, 4000, 1), "uint8", "nearest", "constant", angle=45),
+        warp((1, 4000, 4000, 3), "uint8", "linear", "reflect", angle=80, scale=0.7),
+    ]
+    return grouped(_groups(3, 1), Target(2.5, 1.0), more=groups)
+
+
+SUITES = {"warp": _suite()}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 import megarray
-from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case
+from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case, grouped
 from bench.draw import Draw
 from bench.elements import FLOATS, INTEGERS, QUANTIZED, noise, operand, zero_point
 from bench.peers import load_torch
@@ -27,7 +27,9 @@ def _window_view(
         x = np.pad(
             x, [(0, 0), (0, 0), (padding, padding), (padding, padding)], constant_values=fill
         )
-    windows = sliding_window_view(x, (dilation * (kernel - 1) + 1,) * 2, axis=(2, 3))
+    windows = sliding_window_view(
+        x, (dilation * (kernel - 1) + 1,) * 2, axis=(2, 3), writeable=True
+    )
     return windows[:, :, ::stride, ::stride, ::dilation, ::dilation]
 
 
@@ -50,8 +52,10 @@ def im2col(
 
     def peers() -> Iterator[Peer]:
         yield Peer("numpy", lambda: view().transpose(order).copy())
+        torch = load_torch(setup)
+        copy = partial(torch.clone, memory_format=torch.contiguous_format)
+        yield Peer("torch view", lambda: copy(torch.from_numpy(view().transpose(order))))
         if x.dtype.kind == "f" and not windows_last:  # unfold takes no integers
-            torch = load_torch(setup)
             unfold = torch.nn.functional.unfold
             yield Peer(
                 "torch", partial(unfold, torch.from_numpy(x), kernel, dilation, padding, stride)
@@ -88,7 +92,22 @@ def col2im(
     )
     options: dict[str, Any] = {"padding": padding, "stride": stride, "dilation": dilation}
 
+    def with_numpy() -> Array:
+        """One strided addition for each tap, or one copy if windows do not overlap."""
+        total = dtype if dtype in FLOATS else np.int64
+        out = np.zeros((n, c, h + 2 * padding, w + 2 * padding), total)
+        windows = _window_view(out, kernel, stride, 0, dilation, 0).transpose(0, 1, 4, 5, 2, 3)
+        taps = cols.reshape(windows.shape)
+        if stride > dilation * (kernel - 1):
+            windows[...] = taps
+        else:
+            for i, j in np.ndindex(kernel, kernel):
+                place = windows[:, :, i, j]
+                np.add(place, taps[:, :, i, j], out=place, dtype=total)
+        return np.ascontiguousarray(out[:, :, padding : padding + h, padding : padding + w])
+
     def peers() -> Iterator[Peer]:
+        yield Peer("numpy", with_numpy)
         torch = load_torch(setup)
         fold = partial(torch.nn.functional.fold, output_size=(h, w), kernel_size=kernel, **options)
         tensor = torch.from_numpy(cols)
@@ -138,22 +157,24 @@ WINDOWS = [
     ((4, 3, 224, 224), 14, 14, 0),
 ]
 
+QUICK = {
+    "float32": [im2col(x, "float32", kernel=k, stride=s, padding=p) for x, k, s, p in WINDOWS],
+    "narrow types, sliding_window": [
+        *(im2col(x, "uint8", kernel=k, stride=s, padding=p) for x, k, s, p in WINDOWS[::3]),
+        im2col((1, 16, 64, 64), "float16", kernel=3, padding=2, dilation=2),
+        im2col((1, 32, 56, 56), "float32", kernel=3, padding=1, windows_last=True),
+        im2col((4, 3, 224, 224), "uint8", kernel=16, stride=16, windows_last=True),
+    ],
+}
+MORE = {
+    "float32": [
+        im2col((8, 64, 56, 56), "float32", kernel=3, padding=1),
+        im2col((1, 1, 300, 300), "float32", kernel=16),
+    ],
+    "narrow types, sliding_window": [im2col((1, 3, 1080, 1920), "uint8", kernel=4, stride=3)],
+}
 SUITES = {
-    "im2col": Suite(
-        [
-            *(im2col(x, "float32", kernel=k, stride=s, padding=p) for x, k, s, p in WINDOWS),
-            *(im2col(x, "uint8", kernel=k, stride=s, padding=p) for x, k, s, p in WINDOWS[::3]),
-            im2col((1, 16, 64, 64), "float16", kernel=3, padding=2, dilation=2),
-            im2col((1, 32, 56, 56), "float32", kernel=3, padding=1, windows_last=True),
-            im2col((4, 3, 224, 224), "uint8", kernel=16, stride=16, windows_last=True),
-        ],
-        more=[
-            im2col((8, 64, 56, 56), "float32", kernel=3, padding=1),
-            im2col((1, 3, 1080, 1920), "uint8", kernel=4, stride=3),
-            im2col((1, 1, 300, 300), "float32", kernel=16),
-        ],
-        targets=[Target(2, 1.0)],
-    ),
+    "im2col": grouped(QUICK, Target(2, 1.0), more=MORE),
     "col2im": Suite(
         [col2im(x, "float32", kernel=k, stride=s, padding=p) for x, k, s, p in WINDOWS],
         targets=[Target(2, 2)],
