@@ -1,3 +1,4 @@
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray.config import current
+from megarray.config import cores, current
 from tests.support.calls import case, cases_of
 from tests.support.calls.warp import shift
 from tests.support.kernels import ran
@@ -102,11 +103,55 @@ def test_the_environment_sets_the_default_thread_count(variables, threads):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs processor affinity")
-def test_the_default_thread_count_is_that_of_the_usable_cores():
+def test_the_default_thread_count_follows_later_pinning():
     code = """
-        import os
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        import os, time, numpy as np, megarray
         from megarray.config import current
+        megarray.sum(np.ones(9))
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        time.sleep(0.01)
+        print(current().threads)
+        with megarray.config_context(kernels=False):
+            print(current().threads)
+        megarray.set_config(threads=3)
         print(current().threads)
     """
-    assert run_python(code) == "1"
+    assert run_python(code).split() == ["1", "1", "3"]
+
+
+V1 = {"cpu,cpuacct/cpu.cfs_period_us": "100000"}
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "quota"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 1.5),
+        ("0::/", {"cpu.max": "max 100000"}, math.inf),
+        ("0::/pod/box", {"pod/cpu.max": "50000 100000", "pod/box/cpu.max": "3000 1000"}, 0.5),
+        ("4:memory:/\n3:cpu,cpuacct:/hidden", V1 | {"cpu,cpuacct/cpu.cfs_quota_us": "200000"}, 2),
+        ("3:cpu,cpuacct:/", V1 | {"cpu,cpuacct/cpu.cfs_quota_us": "-1"}, math.inf),
+        ("garbled", {}, math.inf),
+    ],
+)
+def test_the_quota_is_the_least_of_the_control_groups(tmp_path, groups, files, quota):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cores.cpu_quota(tmp_path) == quota
+
+
+@pytest.mark.parametrize(("quota", "count"), [(0.5, 1), (2.5, 3), (math.inf, 8)])
+def test_a_quota_limits_the_usable_cores(monkeypatch, quota, count):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(cores, "cpu_quota", lambda: quota)
+    assert cores.usable_cores() == count
+
+
+def test_the_configuration_prints_without_an_installation():
+    code = """
+        import importlib.metadata, runpy
+        importlib.metadata.Distribution.discover = lambda **_: iter([])
+        runpy.run_module("megarray")
+    """
+    assert run_python(code).split()[:2] == ["megarray", megarray.__version__]

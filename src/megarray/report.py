@@ -1,6 +1,7 @@
 """``show_config``."""
 
 import platform
+from importlib import import_module
 
 from megarray import config, devices
 from megarray.locks import SETUP_LOCK
@@ -23,13 +24,12 @@ def _cuda() -> str:
 def show_config() -> None:
     """Print versions, the CPU target, the settings in force, and why CUDA is or is not usable."""
     with SETUP_LOCK:
-        from importlib.metadata import version
-
+        versions = {name: import_module(name.replace("-", "_")).__version__ for name in PACKAGES}
         from megarray.cpu.targets import current_target
 
     settings = config.current()
     rows = {
-        **{package: version(package) for package in PACKAGES},
+        **versions,
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "cpu target": current_target().description,
         "threads": settings.threads,

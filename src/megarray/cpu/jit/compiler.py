@@ -1,6 +1,7 @@
 """From a traced function to code that ctypes can call."""
 
 import itertools
+import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -8,8 +9,8 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from megarray.cpu.interrupts import uninterrupted
 from megarray.cpu.jit.lanes import Lanes
+from megarray.cpu.llvm_thread import on_llvm_thread
 from megarray.cpu.targets.detection import Target, current_target, machine
 
 ENTRY = "entry"
@@ -22,6 +23,7 @@ QUICK_PASSES = (
     "simplify_cfg",
 )
 _library_numbers = itertools.count()
+_retired: list[llvm.ResourceTracker] = []  # Only the LLVM thread may free these.
 
 
 def trace(body: Callable[..., None], parameters: Sequence[ir.Type], target: Target) -> str:
@@ -69,15 +71,21 @@ def _linker() -> llvm.LLJIT:
 
 
 class Code:
-    """Machine code at ``address``, for as long as this object lives. Make it under SETUP_LOCK."""
+    """Machine code at ``address``, for as long as this object lives."""
+
+    address: int
 
     def __init__(
         self, body: Callable[..., None], parameters: Sequence[ir.Type], quick: bool = False
     ) -> None:
         target = current_target()
-        source, name = trace(body, parameters, target), f"k{next(_library_numbers)}"
-        with uninterrupted():
-            image = translate(source, target, quick)
-            library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-            self._library = library.export_symbol(ENTRY).link(_linker(), name)
-        self.address: int = self._library[ENTRY]
+        on_llvm_thread(
+            lambda: self._load(translate(trace(body, parameters, target), target, quick))
+        )
+
+    def _load(self, image: bytes) -> None:
+        _retired.clear()
+        builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+        library = builder.export_symbol(ENTRY).link(_linker(), f"k{next(_library_numbers)}")
+        self.address = library[ENTRY]
+        weakref.finalize(self, _retired.append, library).atexit = False

@@ -59,7 +59,9 @@ class Functions(Emitter):
             return Value(self, self.builder.fpext(half, ir_type(FLOAT32, x.size)), FLOAT32)
         bits = self.astype(x.view(self.uint16), self.uint32)
         moved = (bits & 0x7FFF) << 13
-        finite = (moved.view(FLOAT32) * 2.0**112).view(self.uint32)  # corrects the exponent's bias
+        # No step makes a subnormal float32, which the thread may be set to flush.
+        subnormal = ((moved + (113 << 23)).view(FLOAT32) - 2.0**-14).view(self.uint32)
+        finite = self.where(moved < 1 << 23, subnormal, moved + (112 << 23))
         magnitude = self.where(moved >= 0x7C00 << 13, moved | 0x7F800000, finite)
         return (magnitude | (bits & 0x8000) << 16).view(FLOAT32)
 

@@ -18,7 +18,8 @@ from megarray.cpu.jit.compiler import Code
 from megarray.cpu.jit.lanes import Lanes
 from megarray.cpu.jit.memory import Pointer
 from megarray.cpu.jit.values import ADDRESS, Value, ir_type
-from megarray.locks import SETUP_LOCK
+from megarray.cpu.llvm_thread import with_large_stacks
+from megarray.cpu.targets.control import float_mode, pause, set_float_mode
 
 # A kernel takes its job, its arrays, the scratch array, the task counters and a thread number.
 KERNEL_PARAMETERS = [ADDRESS] * 4 + [ir_type(INT64)]
@@ -28,7 +29,7 @@ JOB_CODE, JOB_THREADS = 0, 1  # the first words of a job
 # each worker, then one task counter for each thread.
 ROW = 16
 BUSY, NEVER_RELEASED = range(2)
-STATE, WAKE, NUMBER, COUNTERS, JOB, ARRAYS, SCRATCH = range(7)
+STATE, WAKE, NUMBER, COUNTERS, JOB, ARRAYS, SCRATCH, FLOAT_MODE = range(8)
 IDLE, OFFERED, RUNNING, ASLEEP = range(4)
 
 SPINS = 6000  # 0.1 to 0.3 ms: longer than the Python between two calls
@@ -54,10 +55,7 @@ def _spin_while(xp: Lanes, state: Pointer, value: int) -> None:
     spins = xp.variable(0)
     with xp.repeat(lambda: (state.load_shared() == value) & (spins.value < SPINS)):
         spins.value += 1
-        if xp.target.is_x86:
-            xp.call("llvm.x86.sse2.pause", ir.VoidType())
-        elif xp.target.triple.startswith(("aarch64", "arm64")):
-            xp.call("llvm.aarch64.isb", ir.VoidType(), ir_type(INT32)(15))
+        pause(xp)
 
 
 def work(xp: Lanes, row_address: ir.Value) -> None:
@@ -69,6 +67,7 @@ def work(xp: Lanes, row_address: ir.Value) -> None:
         with xp.when(state.replace(IDLE, ASLEEP)):
             _call_python(xp, "PyThread_acquire_lock", row.load(WAKE), xp.constant(1, INT32))
         with xp.when(state.replace(OFFERED, RUNNING)):
+            set_float_mode(xp, row.load(FLOAT_MODE))
             job, *rest = (row.follow(word, INT64) for word in (JOB, ARRAYS, SCRATCH, COUNTERS))
             arguments = (job.ir, *(pointer.ir for pointer in rest), row.load(NUMBER).ir)
             _call_address(xp, job.load(JOB_CODE), *arguments)
@@ -94,6 +93,7 @@ def share(xp: Lanes, *addresses: ir.Value) -> None:
                 row = head + ROW * thread
                 for word, pointer in (JOB, job), (ARRAYS, arrays), (SCRATCH, scratch):
                     row.store(word, pointer.address)
+                row.store(FLOAT_MODE, float_mode(xp))  # A task's result must not show who ran it.
                 with xp.when((row + STATE).atomic("xchg", OFFERED) == ASLEEP):
                     _call_python(xp, "PyThread_release_lock", row.load(WAKE))
             run(counters.ir)
@@ -138,19 +138,18 @@ class Pool:
 
     def _start_workers(self, threads: int) -> None:
         start = _python("PyThread_start_new_thread", ctypes.c_long, *[ctypes.c_void_p] * 2)
-        with SETUP_LOCK:
-            while (number := self._threads) < threads:
-                row = self._rows[number]
-                row[[WAKE, NUMBER]] = _held_lock(), number
-                row[COUNTERS] = self._rows[MAX_THREADS].ctypes.data
-                self._threads += 1
-                # A worker that the system refuses to start just never takes an offer.
-                start(self._work.address, row.ctypes.data)
+        while (number := self._threads) < threads:
+            row = self._rows[number]
+            row[[WAKE, NUMBER]] = _held_lock(), number
+            row[COUNTERS] = self._rows[MAX_THREADS].ctypes.data
+            self._threads += 1
+            # A worker that the system refuses to start just never takes an offer.
+            start(self._work.address, row.ctypes.data)
 
     def run(self, threads: int, job: bytes, arrays: tuple[Any, ...], scratch: Any) -> None:
         """Run ``job``, which asks for ``threads``, and return when all of it is done."""
         if threads > self._threads:
-            self._start_workers(threads)
+            with_large_stacks(lambda: self._start_workers(threads))
         self._run(self._address, job, arrays, scratch)
 
 

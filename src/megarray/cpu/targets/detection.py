@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from megarray.cpu.interrupts import uninterrupted
-from megarray.locks import SETUP_LOCK
+from megarray.cpu.llvm_thread import on_llvm_thread
 
 # LLVM does not say what a named processor can do. Compiling these shows most of it.
 _PROBE = """
@@ -47,6 +46,10 @@ class Target(NamedTuple):
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
 
     @property
     def vector_bytes(self) -> int:
@@ -110,5 +113,4 @@ def _detected_target() -> Target:
 @cache
 def current_target() -> Target:
     """This processor, or the lesser one that ``MEGARRAY_CPU`` names."""
-    with SETUP_LOCK, uninterrupted():
-        return _detected_target()
+    return on_llvm_thread(_detected_target)

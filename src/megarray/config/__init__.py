@@ -5,11 +5,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from megarray.config.cores import usable_cores
+
 MAX_THREADS = 256
+ALL_CORES = 0  # This count is stored for the default, and ``current`` replaces it.
+RECOUNT_SECONDS = 0.001  # A process may be pinned at any time, but asking takes a system call.
 _KEEP: Any = object()
 
 
@@ -34,15 +39,12 @@ def _checked_threads(op: str, threads: Any) -> int:
     return min(int(threads), MAX_THREADS)
 
 
-def _default_threads() -> int:
+def _threads_from_environment() -> int | None:
     if own := os.environ.get("MEGARRAY_THREADS", "").strip():
         return _checked_threads("MEGARRAY_THREADS", int(own) if own.isdecimal() else own)
     # OpenMP's variable may list a count for each nesting level, and is not ours to reject.
     shared = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    if shared.isdecimal() and int(shared):
-        return min(int(shared), MAX_THREADS)
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, MAX_THREADS)
+    return min(int(shared), MAX_THREADS) if shared.isdecimal() and int(shared) else None
 
 
 def _default_device() -> str | None:
@@ -56,9 +58,8 @@ def _changes(op: str, device: Any, threads: Any, kernels: Any) -> dict[str, Any]
         changes["device"] = _default_device() if device is None else checked_device(op, device)
     if threads is not _KEEP:
         changes["threads_chosen"] = threads is not None
-        changes["threads"] = (
-            _default_threads() if threads is None else _checked_threads(op, threads)
-        )
+        count = _threads_from_environment() if threads is None else _checked_threads(op, threads)
+        changes["threads"] = count or ALL_CORES
     if kernels is not _KEEP:
         if kernels is not None and not isinstance(kernels, bool | np.bool_):
             raise ValueError(f"{op}: kernels must be True or False, got {kernels!r}")
@@ -66,16 +67,25 @@ def _changes(op: str, device: Any, threads: Any, kernels: Any) -> dict[str, Any]
     return changes
 
 
-_process = Settings(_default_device(), _default_threads(), True)
+_process = Settings(_default_device(), _threads_from_environment() or ALL_CORES, True)
 _overrides: ContextVar[dict[str, Any] | None] = ContextVar("megarray_config", default=None)
+# These are the settings last seen with ALL_CORES, the same with a count, and when that expires.
+_counted = _process, _process, 0.0
 
 
 def current() -> Settings:
     """The settings for a call made here and now."""
-    overrides = _overrides.get()
-    if overrides is None:
-        return _process
-    return Settings._make(map(overrides.get, Settings._fields, _process))
+    global _counted
+    settings, overrides = _process, _overrides.get()
+    if overrides is not None:
+        settings = Settings._make(map(overrides.get, Settings._fields, settings))
+    if settings.threads != ALL_CORES:
+        return settings
+    seen, counted, expiry = _counted
+    if monotonic() > expiry or (settings is not seen and settings != seen):
+        counted = settings._replace(threads=min(usable_cores(), MAX_THREADS))
+        _counted = settings, counted, monotonic() + RECOUNT_SECONDS
+    return counted
 
 
 def set_config(
