@@ -6,7 +6,7 @@ NO_HANGS = -o faulthandler_timeout=300 -o faulthandler_exit_on_timeout=true
 # Passed through the environment, so that a path may hold any character.
 export IMAGE DEVICE
 
-.PHONY: demo test test-all lint bench pictures gpu-check
+.PHONY: demo test test-all lint bench pictures gpu-wheels gpu-check
 .PRECIOUS: $(VENV)/%.installed
 
 demo: $(VENV)/demo.installed
@@ -29,9 +29,12 @@ bench: $(VENV)/bench.installed
 pictures: $(VENV)/dev.installed
 	$(BIN)/python docs/draw_pictures.py
 
-# This one installs nothing: a GPU machine may have no network. See docs/cuda.md.
+# These two install nothing: a GPU machine may have no network. See docs/cuda.md.
+gpu-wheels:
+	$(PYTHON) -m tests.cuda.gpu_check.wheels
+
 gpu-check:
-	PYTHON=$(PYTHON) tests/cuda/gpu-check $(ARGS)
+	$(PYTHON) -m tests.cuda.gpu_check $(ARGS)
 
 $(VENV)/%.installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

@@ -5,15 +5,16 @@ import importlib
 import json
 import re
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import megarray
-from bench import report, sweep
-from bench.case import Case, Platform, Setup, Suite
+from bench import report
+from bench.case import Case, Lacking, Platform, Setup, Suite
 from bench.race import BRIEF_BUDGET, FULL_BUDGET, Result, race
 
 
@@ -44,26 +45,59 @@ def choose_cases(suite: Suite, args: argparse.Namespace) -> list[Case]:
     return [case for case in cases if re.search(args.filter, case.name)]
 
 
+class Record:
+    """Every result so far. The file is rewritten after each case, so that a crash loses none."""
+
+    def __init__(self, hardware: str, args: argparse.Namespace) -> None:
+        self.file, self.is_wrong = args.json, False
+        self.run: dict[str, Any] = {"device": args.device, "hardware": hardware}
+        self.run |= {"threads": args.threads, "seed": args.seed, "suites": {}, "skipped": {}}
+
+    def add(self, name: str, suite: Suite, result: Result) -> None:
+        groups = [t.label for t in suite.targets if t.label and t.covers(result.name)]
+        row = asdict(result) | {"ratio": result.ratio, "groups": groups}
+        self.run["suites"].setdefault(name, []).append(row)
+        self.is_wrong |= bool(result.faults)
+        self._publish(report.row(result))
+
+    def skip(self, case: Case, reason: str) -> None:
+        self.run["skipped"][case.name] = reason
+        self._publish(f"skipped {case.name}: {reason}")
+
+    def _publish(self, line: str) -> None:
+        print(line, flush=True)
+        if self.file:
+            self.file.write_text(json.dumps(self.run, indent=1))
+
+
+def load_sweep() -> Any:
+    """It needs the CPU suites, and so packages that a GPU machine may lack."""
+    return importlib.import_module("bench.sweep")
+
+
 def run_suite(
-    name: str, suite: Suite, platform: Platform, args: argparse.Namespace
-) -> list[Result]:
-    print(f"\n{name}: {args.device}, threads={args.threads}\n{report.HEADER}")
+    name: str, suite: Suite, platform: Platform, args: argparse.Namespace, record: Record
+) -> None:
+    print(f"\n{name}: {record.run['hardware']}, threads={args.threads}\n{report.HEADER}")
     results, budget = [], BRIEF_BUDGET if args.quick else FULL_BUDGET
 
     def setup() -> Setup:
         return Setup(args.threads, np.random.default_rng(args.seed))
 
     for case in choose_cases(suite, args):
-        if name == "sweep":
-            results.append(sweep.screen(case, setup, platform))
+        try:
+            if name == "sweep":
+                results.append(load_sweep().screen(case, setup, platform))
+            else:
+                results.append(race(case, setup(), platform, budget))
+        except Lacking as reason:
+            record.skip(case, str(reason))
         else:
-            results.append(race(case, setup(), platform, budget))
-        print(report.row(results[-1]), flush=True)
+            record.add(name, suite, results[-1])
     lines = [report.summary(name, target, results) for target in suite.targets]
     if name == "sweep":
-        lines += sweep.findings(results)
+        lines += load_sweep().findings(results)
     print(*filter(None, lines), sep="\n")
-    return results
 
 
 def choose_suites(platform: Platform, args: argparse.Namespace) -> dict[str, Suite]:
@@ -72,7 +106,8 @@ def choose_suites(platform: Platform, args: argparse.Namespace) -> dict[str, Sui
     names = args.suites or list(suites)
     if args.device == "cpu" and "sweep" in names:
         reach = 0.3 if args.quick else 10
-        suites["sweep"] = Suite(list(sweep.draw_cases(args.seed, reach, args.filter, args.count)))
+        drawn = load_sweep().draw_cases(args.seed, reach, args.filter, args.count)
+        suites["sweep"] = Suite(list(drawn))
     if unknown := [name for name in names if name not in suites]:
         raise ValueError(f"no suite {unknown[0]!r}; choose from {', '.join(suites)}")
     if chosen := {name: suites[name] for name in names if choose_cases(suites[name], args)}:
@@ -85,16 +120,12 @@ def load_platform(device: str) -> Platform:
     return importlib.import_module("bench.suites" if device == "cpu" else "bench.cuda").PLATFORM
 
 
-def write_json(
-    results: dict[str, list[Result]], suites: dict[str, Suite], args: argparse.Namespace
-) -> None:
-    def row(result: Result, suite: Suite) -> dict[str, object]:
-        groups = [t.label for t in suite.targets if t.label and t.covers(result.name)]
-        return asdict(result) | {"ratio": result.ratio, "groups": groups}
+def limited_blas(args: argparse.Namespace) -> AbstractContextManager[Any]:
+    if args.device != "cpu":
+        return nullcontext()
+    from threadpoolctl import threadpool_limits
 
-    rows = {name: [row(result, suites[name]) for result in run] for name, run in results.items()}
-    run = {"device": args.device, "threads": args.threads, "seed": args.seed, "suites": rows}
-    args.json.write_text(json.dumps(run, indent=1))
+    return threadpool_limits(args.threads)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -117,11 +148,11 @@ def main(argv: list[str] | None = None) -> int:
     # Otherwise a contender's page faults would depend on what ran before it.
     np.empty(30 << 20, np.uint8)
     megarray.set_config(threads=args.threads, device=None if args.device == "cpu" else args.device)
-    with threadpool_limits(args.threads):
-        results = {name: run_suite(name, suite, platform, args) for name, suite in suites.items()}
-    if args.json:
-        write_json(results, suites, args)
-    return int(any(result.faults for run in results.values() for result in run))
+    record = Record(platform.hardware(), args)
+    with limited_blas(args):
+        for name, suite in suites.items():
+            run_suite(name, suite, platform, args, record)
+    return int(record.is_wrong)
 
 
 if __name__ == "__main__":

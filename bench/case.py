@@ -11,6 +11,10 @@ Call = Callable[[], Any]
 P = ParamSpec("P")
 
 
+class Lacking(Exception):
+    """This machine lacks a peer. A case is skipped only if that leaves it nothing to race."""
+
+
 @dataclass(frozen=True)
 class Setup:
     """The conditions of one case, and the source of its data."""
@@ -164,3 +168,4 @@ class Platform:
     # The least seconds for some work on so many threads, and the name of the limit that binds.
     limit: Callable[[Work, int], tuple[float, str]]
     to_host: Callable[[Any], Array] = np.asarray
+    hardware: Callable[[], str] = lambda: "cpu"

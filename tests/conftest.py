@@ -1,9 +1,39 @@
+import os
+
 import numpy as np
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.paths import PATHS  # noqa: E402
+# What a machine may lack. A module of tests that needs one is skipped there, except in CI.
+OPTIONAL = {
+    *("array_api_compat", "array_api_strict", "llvmlite", "hypothesis", "psutil", "threadpoolctl"),
+    *("cv2", "PIL", "scipy", "skimage", "dask", "distributed", "torch", "huggingface_hub"),
+}
+
+
+class Module(pytest.Module):
+    def collect(self):
+        try:
+            return super().collect()
+        except (self.CollectError, ModuleNotFoundError) as error:
+            cause = error if isinstance(error, ImportError) else error.__cause__
+            is_missing = isinstance(cause, ModuleNotFoundError)
+            package = (cause.name or "").partition(".")[0] if is_missing else None
+            if package not in OPTIONAL or os.environ.get("CI") == "true":
+                raise
+        pytest.skip(f"{package} is not installed", allow_module_level=True)
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return Module.from_parent(parent, path=module_path)
+
+
+def paths():
+    """Imported late, so that a missing package stops only the tests that need it."""
+    from tests.support.paths import PATHS
+
+    return PATHS
 
 
 def pytest_addoption(parser):
@@ -17,17 +47,18 @@ def pytest_generate_tests(metafunc):
     if "path" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("paths")
         on_gpu = metafunc.config.getoption("--device") == "cuda"
-        names = [name for name in (mark.args if mark else PATHS) if on_gpu or name != "cuda"]
+        names = [name for name in (mark.args if mark else paths()) if on_gpu or name != "cuda"]
         metafunc.parametrize("path", names, indirect=True)
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "paths(*names): the only paths that a test runs on")
+    config.addinivalue_line("markers", "xdist_group(name): tests that share one process")
 
 
 @pytest.fixture
 def path(request):
-    return PATHS[request.param]()
+    return paths()[request.param]()
 
 
 @pytest.fixture

@@ -14,7 +14,14 @@ permissions:
 jobs:
   gpu:
     runs-on: [self-hosted, "${{ inputs.runner }}"]
-    timeout-minutes: 20
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
-      - run: make gpu-check
+      - run: python3 -m tests.cuda.gpu_check.wheels
+      # A skip fails the job too, with status 77: this runner should lack nothing.
+      - run: python3 -m tests.cuda.gpu_check
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: gpu-results
+          path: gpu-results/

@@ -2,11 +2,12 @@
 
 from bench.case import Platform
 from bench.cuda import products, streaming, warp
-from bench.cuda.gpu import event_timer, least_time, to_host
+from bench.cuda.gpu import event_timer, hardware, least_time, to_host
 
 PLATFORM = Platform(
     suites=warp.SUITES | streaming.SUITES | products.SUITES,
     timer=event_timer,
     limit=least_time,
     to_host=to_host,
+    hardware=hardware,
 )

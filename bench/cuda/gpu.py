@@ -1,21 +1,43 @@
 """Data on the GPU, and time on its clock. CuPy and PyTorch share the default stream."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import cupy
-import torch
-from torch.utils import dlpack
+import numpy as np
 
 import megarray
-from bench.case import Array, Call, Contest, Work
+from bench.case import Array, Call, Contest, Lacking, Peer, Work
+from bench.peers import without_kernels
 from bench.timing import best_time
 
 COPIED_BYTES = 1 << 29  # far more than any L2 cache holds
 
-torch.backends.cudnn.allow_tf32 = False
-torch.backends.cudnn.benchmark = True
+
+def hardware() -> str:
+    """The name of the GPU that is measured."""
+    return cupy.cuda.runtime.getDeviceProperties(put(np.zeros(1)).device.id)["name"].decode()
+
+
+def _has_cuda(torch: Any) -> bool:
+    return torch.cuda.is_available()
+
+
+def _view(torch: Any, array: Array) -> Any:
+    return torch.from_dlpack(array)
+
+
+def load_torch() -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise Lacking("PyTorch is not installed") from None
+    if not _has_cuda(torch):
+        raise Lacking("this PyTorch has no CUDA")
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    return torch
 
 
 def put(values: Array) -> Array:
@@ -27,13 +49,11 @@ def put(values: Array) -> Array:
 
 def tensor(array: Array) -> Any:
     """The same memory, for PyTorch."""
-    return dlpack.from_dlpack(array)
+    return _view(load_torch(), array)
 
 
 def to_host(result: Any) -> Array:
-    if isinstance(result, torch.Tensor):
-        return result.cpu().numpy()
-    return megarray.to_device(result, "cpu")
+    return result.get() if isinstance(result, cupy.ndarray) else result.cpu().numpy()
 
 
 def event_timer(call: Call, count: int) -> float:
@@ -66,6 +86,9 @@ def least_time(work: Work, threads: int = 1) -> tuple[float, str]:
 
 def within(seconds: float, contest: Contest) -> Contest:
     """``contest`` against a time in place of its peers, of which the first still checks it."""
-    judge = next(iter(contest.peers()))
+    try:
+        judge = next(iter(contest.peers()))
+    except Lacking:
+        judge = Peer("kernels=False", partial(without_kernels, contest.ours))
     expected = contest.expected or (lambda: judge.view(judge.run()))
     return replace(contest, peers=tuple, expected=expected, allowed=seconds)

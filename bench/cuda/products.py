@@ -1,26 +1,32 @@
 """int8 matmul, and float32 conv2d without TF32 on either side."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import cupy
-import torch
-from torch.nn import functional
 
 import megarray
-from bench.case import Contest, Peer, Setup, Suite, Target, Work, case
-from bench.cuda.gpu import put, tensor
+from bench.case import Array, Contest, Peer, Setup, Suite, Target, Work, case
+from bench.cuda.gpu import load_torch, put, tensor
 
 
 @case
 def matmul_int8(setup: Setup, side: int, peer: str, *, transpose_b: bool = False) -> Contest:
     a, b = (put(setup.random((side, side), "int8")) for _ in range(2))
-    right = tensor(b).T if transpose_b else tensor(b)
-    exact = partial(torch._int_mm, tensor(a), right)
-    # CuPy's result wraps in int8, so only its time counts.
-    run = exact if peer == "torch" else partial(cupy.matmul, a, b)
-    ours = partial(megarray.matmul, a, b, transpose_b=transpose_b)
-    return Contest(ours, lambda: [Peer(peer, run)], expected=exact)
+
+    def peers() -> Iterator[Peer]:
+        if peer == "cupy":  # its result wraps in int8, so only its time counts
+            yield Peer(peer, partial(cupy.matmul, a, b))
+        else:
+            right = tensor(b).T if transpose_b else tensor(b)
+            yield Peer(peer, partial(load_torch()._int_mm, tensor(a), right), tolerance=0)
+
+    def exact() -> Array:
+        left, right = (x.get().astype("float64") for x in (a, b))
+        return cupy.matmul(put(left), put(right.T if transpose_b else right))
+
+    return Contest(partial(megarray.matmul, a, b, transpose_b=transpose_b), peers, expected=exact)
 
 
 @case
@@ -32,7 +38,8 @@ def conv(
     images, weight, bias = (put(setup.random(own, "float32")) for own in shapes)
     options: dict[str, Any] = {"stride": stride, "padding": kernel // 2, "groups": groups}
     ours = partial(megarray.conv2d, images, weight, bias, **options)
-    cudnn = partial(functional.conv2d, tensor(images), tensor(weight), tensor(bias), **options)
+    tensors = map(tensor, (images, weight, bias))
+    cudnn = partial(load_torch().nn.functional.conv2d, *tensors, **options)
     work = Work(images.nbytes, ours().nbytes) if groups > 1 else Work()
     return Contest(ours, lambda: [Peer("torch", cudnn)], work, 1e-4)
 

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
-from torch.nn import functional
 
 import megarray
-from bench.case import Case, Contest, Peer, Setup, Suite, Target, Work, case
-from bench.cuda.gpu import least_time, put, tensor, within
+from bench.case import Case, Contest, Lacking, Peer, Setup, Suite, Target, Work, case
+from bench.cuda.gpu import least_time, load_torch, put, tensor, within
 from megarray.formulas.dct import dct_basis
 
 SHARE_OF_COPY = 0.7
@@ -23,8 +22,12 @@ def im2col(setup: Setup, shape: tuple[int, ...], kernel: int, *, stride: int = 1
     images = put(setup.random(shape, "float32"))
     options: dict[str, Any] = {"padding": kernel // 2 * (stride < kernel), "stride": stride}
     ours = partial(megarray.im2col, images, kernel, **options)
-    unfold = partial(functional.unfold, tensor(images), kernel, **options)
-    return Contest(ours, lambda: [Peer("torch", unfold)], Work(images.nbytes, ours().nbytes))
+
+    def peers() -> Iterator[Peer]:
+        unfold = load_torch().nn.functional.unfold
+        yield Peer("torch", partial(unfold, tensor(images), kernel, **options))
+
+    return Contest(ours, peers, Work(images.nbytes, ours().nbytes))
 
 
 @case
@@ -36,6 +39,7 @@ def dct(setup: Setup, shape: tuple[int, ...], dtype: str, *, masked: bool = Fals
     ours = partial(megarray.dct_channel_select, images, *mask)
 
     def peers() -> Iterator[Peer]:
+        functional = load_torch().nn.functional
         filters = np.kron(np.eye(3), np.kron(dct_basis(8), dct_basis(8))).astype("float32")
         if masked:
             filters = filters[np.repeat([0, 64, 128], np.diff(offsets)) + numbers]
@@ -48,13 +52,14 @@ def dct(setup: Setup, shape: tuple[int, ...], dtype: str, *, masked: bool = Fals
 @case
 def reduce(setup: Setup, shape: tuple[int, ...], dtype: str, axis: tuple[int, ...]) -> Contest:
     x = put(setup.random(shape, dtype))
-    wide = torch.float64 if dtype.startswith("float") else torch.int64
+    wide = "float64" if dtype.startswith("float") else "int64"
 
     def peers() -> Iterator[Peer]:
-        yield Peer("torch", partial(torch.sum, tensor(x), axis))
         yield Peer("cupy", lambda: x.sum(axis))
+        with suppress(Lacking):
+            yield Peer("torch", partial(load_torch().sum, tensor(x), axis))
 
-    exact = partial(torch.sum, tensor(x), axis, dtype=wide)
+    exact = partial(x.sum, axis, dtype=wide)
     work = Work(x.nbytes, x.nbytes // math.prod(shape[a] for a in axis))
     return Contest(partial(megarray.sum, x, axis), peers, work, 1e-3, exact)
 

@@ -1,17 +1,15 @@
 """warp_affine against CuPy's ndimage and PyTorch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import cupy
 import numpy as np
-from cupyx.scipy.ndimage import affine_transform
-from torch.nn import functional
 
 import megarray
-from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case
-from bench.cuda.gpu import put, tensor, within
-from bench.suites.warp import turn_and_zoom
+from bench.case import Array, Case, Contest, Lacking, Peer, Setup, Suite, Target, Work, case
+from bench.cuda.gpu import load_torch, put, tensor, within
+from bench.geometry import turn_and_zoom
 
 TOLERANCE = 0.01  # the peers' coordinates are float32
 
@@ -28,15 +26,22 @@ def warp_uint8(setup: Setup, shape: tuple[int, int, int, int], *, angle: float =
     by_rows[:2, [0, 1, 3]] = mat[::-1, [1, 0, 2]]
     volume = put(by_rows)
 
-    def ndimage() -> Array:
+    def ndimage(affine_transform: Callable[..., Array]) -> Array:
         out = cupy.empty(shape, "uint8")
         for k in range(shape[0]):
             affine_transform(images[k], volume, output=out[k], order=1, mode="nearest")
         return out
 
+    def peers() -> Iterator[Peer]:
+        try:
+            from cupyx.scipy.ndimage import affine_transform
+        except ImportError as error:
+            raise Lacking(f"cupyx.scipy.ndimage cannot be imported ({error})") from None
+        yield Peer("ndimage", partial(ndimage, affine_transform))
+
     ours = partial(megarray.warp_affine, images, mat, shape[1:3])
     work = Work(images.nbytes, images.nbytes)
-    return Contest(ours, lambda: [Peer("ndimage", ndimage)], work, TOLERANCE)
+    return Contest(ours, peers, work, TOLERANCE)
 
 
 @case
@@ -46,6 +51,7 @@ def warp_float32(setup: Setup, shape: tuple[int, int, int, int], *, angle: float
     images, mat = put(setup.random(shape, "float32")), _turn(height, width, angle)
 
     def peers() -> Iterator[Peer]:
+        functional = load_torch().nn.functional
         # PyTorch counts from -1 to 1 across an image.
         x, y = (width - 1) / 2, (height - 1) / 2
         to_pixels = np.array([[x, 0, x], [0, y, y], [0, 0, 1]])

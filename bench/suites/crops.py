@@ -10,9 +10,10 @@ import numpy as np
 import megarray
 from bench.case import Array, Call, Case, Contest, Peer, Setup, Target, Work, case, grouped
 from bench.draw import Draw
+from bench.geometry import turn_and_zoom
 from bench.layouts import from_nchw, to_levels, to_nchw
 from bench.peers import load_opencv, load_torch
-from bench.suites.warp import TOLERANCE, turn_and_zoom
+from bench.suites.warp import TOLERANCE
 
 MEAN, STD = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)
 SCALE = 0.02  # of quantized output

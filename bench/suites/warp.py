@@ -11,6 +11,7 @@ import megarray
 from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case, grouped
 from bench.draw import Draw
 from bench.elements import operand
+from bench.geometry import turn_and_zoom
 from bench.layouts import from_nchw, to_levels
 from bench.peers import load_opencv, without_kernels
 
@@ -18,14 +19,6 @@ INTERPOLATIONS = ("nearest", "linear", "cubic", "lanczos4")
 BORDERS = ("replicate", "reflect", "reflect_101", "wrap", "constant")
 # OpenCV's coordinates are coarser than ours, and on noise every small shift shows.
 TOLERANCE = 0.05
-
-
-def turn_and_zoom(source: Array, size: tuple[int, int], angle: float, scale: float) -> Array:
-    """Turn and magnify about ``source`` (x, y), which lands in the middle of the output."""
-    cos, sin = math.cos(math.radians(angle)) / scale, math.sin(math.radians(angle)) / scale
-    linear = np.array([[cos, -sin], [sin, cos]])
-    # The odd offset keeps coordinates off the ties of nearest, which libraries break differently.
-    return np.column_stack([linear, source - linear @ np.array(size[::-1]) / 2 + 0.123])
 
 
 def _opencv_warp(cv2: Any, images: Array, mats: Array, format: str, **options: Any) -> Array:

@@ -1,9 +1,8 @@
+"""The fixtures import what they need, so that a missing package cannot stop the collection."""
+
 import pytest
 
-from tests.cuda.emulator.machine import Machine
-from tests.cuda.emulator.standin import install
-from tests.cuda.gpu import Gpu
-from tests.cuda.tools import need_emulator
+from tests.cuda.tools import FOR_THE_STAND_IN, need_emulator
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -12,13 +11,17 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if config.getoption("--device") == "cpu" and {"gpu", "machine"} & {*item.fixturenames}:
             item.add_marker(pytest.mark.xdist_group("emulator"))
+        elif "huge" in item.fixturenames:  # each worker would take its gigabytes of a real GPU
+            item.add_marker(pytest.mark.xdist_group("huge"))
 
 
 @pytest.fixture(scope="session")
 def machine(request, tmp_path_factory):
     if request.config.getoption("--device") == "cuda":
-        pytest.skip("a check for machines without a GPU")
+        pytest.skip(FOR_THE_STAND_IN)
     need_emulator()
+    from tests.cuda.emulator.machine import Machine
+
     machine = Machine(tmp_path_factory.mktemp("kernels"))
     yield machine
     machine.stop()
@@ -26,6 +29,9 @@ def machine(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def emulated(machine):
+    from tests.cuda.emulator.standin import install
+    from tests.cuda.gpu import Gpu
+
     with install(machine):
         yield Gpu(machine)
 
@@ -37,6 +43,13 @@ def gpu(request):
         yield request.getfixturevalue("emulated")
         return
     import cupy
+
+    from tests.cuda.emulator import standin
+    from tests.cuda.gpu import Gpu
+
+    if cupy is standin.cupy:  # a rehearsal of the GPU check
+        yield Gpu(standin.machine)
+        return
 
     # Without the pool, compute-sanitizer sees where each array ends.
     with cupy.cuda.using_allocator(None):

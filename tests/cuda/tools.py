@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+FOR_THE_STAND_IN = "a check for machines without a GPU"
+
 
 def missing(reason):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
