@@ -58,8 +58,11 @@ template <int N, class T> DEVICE void store(T* at, const Vec<T, N>& values) {
 constexpr int UNIT_FLOAT_BITS = 0x4B400000;
 constexpr float UNIT_FLOAT = 0x1.8p23f;
 
-template <class To, class From> DEVICE To cast(From x) {
-  if constexpr (is_same<To, From>) {
+template <class To, class From> DEVICE To cast(const From& x) {
+  if constexpr (is_same<From, bool>) {
+    // Any byte but 0 is true in an array, but C++ takes a bool to be 0 or 1.
+    return cast<To>(uint8(reinterpret_cast<const uint8&>(x) != 0));
+  } else if constexpr (is_same<To, From>) {
     return x;
   } else if constexpr (is_same<From, float16>) {
     return To(__half2float(x));
@@ -89,6 +92,10 @@ template <class To, int N, class From> DEVICE Vec<To, N> load_as(const From* at)
       if constexpr (is_float<To>) values[i] = raised_byte(words[i / 4], i % 4) - UNIT_FLOAT;
       else values[i] = __byte_perm(words[i / 4], 0, 0x4440 + i % 4);
     }
+  } else if constexpr (is_same<From, bool>) {
+    const auto bytes = load<N>(reinterpret_cast<const uint8*>(at));
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = cast<To>(uint8(bytes[i] != 0));
   } else {
     const auto stored = load<N>(at);
 #pragma unroll

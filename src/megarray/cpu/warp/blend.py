@@ -20,6 +20,8 @@ def element(xp: Lanes, words: Sequence[Value], number: int, dtype: DType) -> Val
     word, place = divmod(number * bits, 32)
     if dtype.kind == "f":
         return xp.astype(words[word] >> place, xp.uint16).view(dtype)
+    if dtype.kind == "b":  # any byte but 0 is true
+        return xp.minimum(element(xp, words, number, xp.uint8), 1)
     if dtype.kind == "i":
         return (words[word] << 32 - bits - place).view(INT32) >> 32 - bits
     if 0 < place < 32 - bits and xp.target.vector_bytes > 16:  # one shuffle, not shift and mask
