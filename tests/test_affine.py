@@ -104,7 +104,7 @@ def test_tensors_and_small_integers_give_the_same_float64_matrix():
     box = [100, 120, 250, 255]
     for given in torch.tensor(box), np.array(box, np.uint8), np.array(box, ">f2"):
         assert_array_equal(affine.crop(given, (3, 7)), affine.crop(box, (3, 7)), strict=True)
-    with pytest.raises(TypeError, match=r"affine\.crop: box .*detach"):
+    with pytest.raises(ValueError, match=r"affine\.crop: box .*detach"):
         affine.crop(torch.ones(4, requires_grad=True), 8)
 
 
@@ -118,10 +118,10 @@ EYE, SQUARE = np.eye(2, 3), np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
         ("rotation", (1, 0), ValueError, r"center must have shape"),
         ("rotation", ((1, 2), 0, [1, 0]), ValueError, r"scale must be positive; got 0.0 at index"),
         ("rotation", ((1, 2), np.nan), ValueError, "degrees must be finite"),
-        ("rotation", ((1, 2), "90"), TypeError, "degrees must be real numbers"),
+        ("rotation", ((1, 2), "90"), TypeError, "degrees must be an array of numbers"),
         ("rotation", ((1, 2), [1, 2], [1, 2, 3]), ValueError, r"\(2,\) for degrees, \(3,\) for"),
         ("crop", ([5, 5, 2, 9], 8), ValueError, "left < right"),
-        ("crop", ([[0, 0, 1, 1], [0, 0]], 8), ValueError, "box must have rows of equal length"),
+        ("crop", ([[0, 0, 1, 1], [0, 0]], 8), ValueError, "box must be an array or a regular list"),
         ("resize", ((4, 4, 3), 8), ValueError, r"in_shape \(height, width\) must have shape"),
         ("resize", (4, (0, 8)), ValueError, "out_shape must be positive"),
         ("similarity", (SQUARE, SQUARE[:3]), ValueError, "the same number of points"),

@@ -1,25 +1,32 @@
 """Matrices for ``warp_affine``, which map output pixels to input pixels.
 
 Points are (x, y) with pixel centres at integers, and shapes are (height, width). Arguments may be
-numbers, lists or arrays on the host, and their leading axes broadcast into a batch. Results are
+numbers, lists or arrays, and their leading axes broadcast into a batch. Results are
 float64 NumPy arrays; matrices have shape (..., 2, 3).
 """
 
+from typing import Any
+
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+
+from megarray.arrays import Array
+from megarray.dispatch.options import frozen
+from megarray.interop import on_host
+from megarray.validation import checks
 
 __all__ = ["compose", "crop", "invert", "map_points", "resize", "rotation", "similarity"]
 
-Floats = NDArray[np.float64]
+Floats = np.ndarray[Any, np.dtype[np.float64]]
+Complexes = np.ndarray[Any, np.dtype[np.complex128]]
 _ROUND_OFF = 8 * np.finfo(np.float64).eps
 
 
 def rotation(
-    center: ArrayLike,
-    degrees: ArrayLike,
-    scale: ArrayLike = 1.0,
+    center: Array,
+    degrees: Array,
+    scale: Array = 1.0,
     *,
-    out_center: ArrayLike | None = None,
+    out_center: Array | None = None,
 ) -> Floats:
     """Turn the picture counter-clockwise about ``center`` and magnify it ``scale`` times.
 
@@ -47,7 +54,7 @@ def rotation(
     return _from_complex(np.asarray(turn / zoom, complex), _complex(source), _complex(target))
 
 
-def crop(box: ArrayLike, out_shape: ArrayLike, *, letterbox: bool = False) -> Floats:
+def crop(box: Array, out_shape: Array, *, letterbox: bool = False) -> Floats:
     """Stretch ``box``, which is (left, top, right, bottom), over an output of ``out_shape``.
 
     A box is measured between pixel edges, like a slice: the whole image is (0, 0, width, height).
@@ -64,10 +71,10 @@ def crop(box: ArrayLike, out_shape: ArrayLike, *, letterbox: bool = False) -> Fl
     rule = "be (left, top, right, bottom) with left < right and top < bottom"
     _require(op, "box", edges, (size > 0).all(-1), rule)
     _check_batch(op, box=edges.shape[:-1], out_shape=out_size.shape[:-1])
-    return _fit(corner, size, out_size, letterbox)
+    return _fit(corner, size, out_size, _switch(op, letterbox))
 
 
-def resize(in_shape: ArrayLike, out_shape: ArrayLike, *, letterbox: bool = False) -> Floats:
+def resize(in_shape: Array, out_shape: Array, *, letterbox: bool = False) -> Floats:
     """Stretch a whole image so that its outer pixel edges meet the output's, as OpenCV does.
 
     With ``letterbox`` the image keeps its proportions; a constant border fills the bars.
@@ -79,10 +86,10 @@ def resize(in_shape: ArrayLike, out_shape: ArrayLike, *, letterbox: bool = False
     op = "affine.resize"
     size, out_size = _size(op, "in_shape", in_shape), _size(op, "out_shape", out_shape)
     _check_batch(op, in_shape=size.shape[:-1], out_shape=out_size.shape[:-1])
-    return _fit(np.zeros(2), size, out_size, letterbox)
+    return _fit(np.zeros(2), size, out_size, _switch(op, letterbox))
 
 
-def similarity(landmarks: ArrayLike, template: ArrayLike) -> Floats:
+def similarity(landmarks: Array, template: Array) -> Floats:
     """Turn, scale and shift so that ``landmarks`` in the image land on ``template`` in the output.
 
     Both have shape (..., P, 2). The fit has the least squared error in output pixels, and never
@@ -113,7 +120,7 @@ def similarity(landmarks: ArrayLike, template: ArrayLike) -> Floats:
     return _from_complex((abs(spokes) ** 2).sum(-1) / agreement, source, target)
 
 
-def compose(first: ArrayLike, *others: ArrayLike) -> Floats:
+def compose(first: Array, *others: Array) -> Floats:
     """One matrix that warps as ``first`` would, followed by each of the ``others``.
 
     >>> compose(crop([10, 20, 14, 24], (4, 4)), resize((4, 4), (2, 2)))
@@ -130,7 +137,7 @@ def compose(first: ArrayLike, *others: ArrayLike) -> Floats:
     return result
 
 
-def invert(mat: ArrayLike) -> Floats:
+def invert(mat: Array) -> Floats:
     """The opposite mapping. It converts matrices from and to OpenCV's input-to-output ones.
 
     >>> invert([[2, 0, 4], [0, 2, 6]])
@@ -146,7 +153,7 @@ def invert(mat: ArrayLike) -> Floats:
     return np.concatenate([linear, -linear @ full[..., 2:]], axis=-1) + 0.0  # no negative zeros
 
 
-def map_points(mat: ArrayLike, points: ArrayLike) -> Floats:
+def map_points(mat: Array, points: Array) -> Floats:
     """Where ``points`` of a warp's output lie in its input. For the other way, ``invert`` first.
 
     ``points`` is one (x, y), or has shape (..., P, 2): P points for each matrix.
@@ -161,6 +168,10 @@ def map_points(mat: ArrayLike, points: ArrayLike) -> Floats:
     return xy @ full[..., :2].mT + (full[..., 2] if xy.ndim == 1 else full[..., None, :, 2])
 
 
+def _switch(op: str, letterbox: bool) -> bool:
+    return checks.flag(op, "letterbox", frozen(op, letterbox))
+
+
 def _fit(corner: Floats, size: Floats, out_size: Floats, letterbox: bool) -> Floats:
     step = size / out_size
     if letterbox:
@@ -169,26 +180,19 @@ def _fit(corner: Floats, size: Floats, out_size: Floats, letterbox: bool) -> Flo
     return np.concatenate([step[..., None] * np.eye(2), offset[..., None]], axis=-1)
 
 
-def _complex(points: Floats) -> NDArray[np.complex128]:
+def _complex(points: Floats) -> Complexes:
     return np.asarray(points[..., 0] + 1j * points[..., 1])
 
 
-def _from_complex(
-    factor: NDArray[np.complex128], source: NDArray[np.complex128], target: NDArray[np.complex128]
-) -> Floats:
+def _from_complex(factor: Complexes, source: Complexes, target: Complexes) -> Floats:
     """The matrix of ``z -> factor * (z - target) + source``."""
     columns = np.stack(np.broadcast_arrays(factor, 1j * factor, source - factor * target), axis=-1)
     return np.stack([columns.real, columns.imag], axis=-2) + 0.0  # no negative zeros
 
 
-def _numbers(op: str, name: str, value: ArrayLike, *tail: int, finite: bool = True) -> Floats:
+def _numbers(op: str, name: str, value: Array, *tail: int, finite: bool = True) -> Floats:
     """``value`` as float64, with a shape that ends in ``tail``."""
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{op}: {name} must have rows of equal length, got {value!r}") from error
-    except (TypeError, RuntimeError) as error:  # on a GPU, or part of an autograd graph
-        raise TypeError(f"{op}: {name} must be plain numbers on the host: {error}") from error
+    array = on_host(op, name, value)
     if array.dtype.kind not in "fiu":
         raise TypeError(f"{op}: {name} must be real numbers, got {value!r}")
     batch = array.ndim - len(tail)
@@ -201,7 +205,7 @@ def _numbers(op: str, name: str, value: ArrayLike, *tail: int, finite: bool = Tr
     return array.astype(np.float64)
 
 
-def _size(op: str, name: str, shape: ArrayLike) -> Floats:
+def _size(op: str, name: str, shape: Array) -> Floats:
     """(width, height) from a shape, which may be one number for a square."""
     sides = _numbers(op, name, shape)
     sides = _numbers(op, f"{name} (height, width)", sides if sides.ndim else [sides, sides], 2)
@@ -209,7 +213,7 @@ def _size(op: str, name: str, shape: ArrayLike) -> Floats:
     return sides[..., ::-1]
 
 
-def _require(op: str, name: str, values: Floats, good: ArrayLike, rule: str) -> None:
+def _require(op: str, name: str, values: Floats, good: Array, rule: str) -> None:
     """Raise for the first member of the batch that is not ``good``."""
     if not np.all(good):
         index = np.argwhere(np.logical_not(good))[0].tolist()

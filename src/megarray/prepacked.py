@@ -3,7 +3,10 @@
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from megarray.arrays import Array, Shape
+from megarray.interop import adapter_of
 from megarray.quantized import QuantizedType
 
 Form = TypeVar("Form")
@@ -11,26 +14,44 @@ MAX_FORMS = 8
 
 
 class Prepacked:
-    """The result of ``prepack``: a private copy of a weight, and its packed forms."""
+    """The result of ``prepack``: a private copy of a weight, and its packed forms.
 
-    __slots__ = ("forms", "qtype", "values")
+    It cannot be changed, since the forms would go stale. ``stored`` is for kernels alone.
+    """
 
-    def __init__(self, values: Array, qtype: QuantizedType | None) -> None:
-        self.values, self.qtype = values, qtype
-        self.forms: dict[Hashable, Any] = {}
+    __slots__ = ("forms", "qtype", "stored")
+    stored: Array
+    qtype: QuantizedType | None
+    forms: dict[Hashable, Any]
+
+    def __init__(self, stored: Array, qtype: QuantizedType | None) -> None:
+        for name, value in ("stored", stored), ("qtype", qtype), ("forms", {}):
+            object.__setattr__(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"prepack: a prepacked weight's {name} is fixed; prepack the new one")
 
     def __repr__(self) -> str:
-        return f"<prepacked {self.qtype or self.values.dtype} weight of shape {self.shape}>"
+        return f"<prepacked {self.qtype or self.stored.dtype} weight of shape {self.shape}>"
 
     @property
     def shape(self) -> Shape:
         """The shape of the weight as it was given."""
-        return tuple(self.values.shape)
+        return tuple(self.stored.shape)
+
+    @property
+    def values(self) -> Array:
+        """The stored values: a read-only view if NumPy holds them, and else a copy."""
+        if not isinstance(self.stored, np.ndarray):
+            return adapter_of(self.stored).copy("prepack", "weight", self.stored)
+        view = self.stored.view()
+        view.flags.writeable = False
+        return view
 
 
 def unpacked(weight: Array | Prepacked) -> Array:
     """The stored values of a weight as it was given."""
-    return weight.values if isinstance(weight, Prepacked) else weight
+    return weight.stored if isinstance(weight, Prepacked) else weight
 
 
 def derived(weight: Array | Prepacked, key: Hashable, make: Callable[[Array], Form]) -> Form:
@@ -42,7 +63,8 @@ def derived(weight: Array | Prepacked, key: Hashable, make: Callable[[Array], Fo
         return make(weight)
     form = weight.forms.get(key)
     if form is None:
-        form = make(weight.values)
+        form = make(weight.stored)
         # A new dict, so that other threads never see one change.
-        weight.forms = dict([*list(weight.forms.items())[1 - MAX_FORMS :], (key, form)])
+        forms = dict([*list(weight.forms.items())[1 - MAX_FORMS :], (key, form)])
+        object.__setattr__(weight, "forms", forms)
     return form

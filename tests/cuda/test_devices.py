@@ -5,6 +5,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import pytest
 import megarray
 from megarray import DeviceError, QuantizedArray, config_context, prepack, qint8, to_device
 from megarray.dispatch import calls as dispatch
+from tests.cuda.emulator import standin
 from tests.support.arrays import random
 from tests.support.calls import case, cases_of
 from tests.support.calls.warp import shift
@@ -24,6 +26,12 @@ X = np.arange(6, dtype="float32")
 def cupy(emulated):
     emulated.machine.events.clear()
     return sys.modules["cupy"]
+
+
+@pytest.fixture
+def fresh(emulated):
+    with standin.fresh_process() as machine:
+        yield machine
 
 
 def logged(machine, action):
@@ -59,8 +67,7 @@ def test_a_context_is_for_its_own_thread(cupy):
     assert isinstance(results[0], np.ndarray)
 
 
-def test_plain_cuda_is_the_current_gpu_and_touches_no_other(cupy, machine):
-    megarray.devices.cuda_problem.cache_clear()
+def test_plain_cuda_is_the_current_gpu_and_touches_no_other(cupy, machine, fresh):
     with cupy.cuda.Device(1):
         events = logged(machine, lambda: megarray.sum(X, device="cuda"))
     assert {event.device for event in events} == {1}
@@ -87,12 +94,68 @@ def test_a_strided_array_moves_between_gpus_in_stream_order(cupy, machine):
     assert to_device(x, "cuda:0") is x
     events = logged(machine, lambda: to_device(x, "cuda:1"))
     assert [event[:3] for event in events] == [
-        ("wait", "for device 0", 1),
-        ("wait", "for device 1", 0),
+        ("wait", "0 for 0 of device 0", 1),
+        ("wait", "0 for 0 of device 1", 0),
     ]
     moved = to_device(x, "cuda:1")
     assert moved.device.id == 1
     assert_matches(moved, X[::2])
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+def test_work_on_one_gpu_opens_no_context_on_another(cupy, fresh, kernels):
+    with config_context(kernels=kernels):
+        x = to_device(X, "cuda:1")
+        assert to_device(megarray.sum(X, device="cuda:1"), "cpu") == 15
+        fresh.current.device = 0  # as in a new thread
+        assert megarray.sum(x[::2], device="cpu") == 6
+        fresh.current.device = 0
+        QuantizedArray(to_device(np.ones(3, "int8"), "cuda:1"), megarray.qint4(1))
+        prepack(x)
+    assert fresh.contexts == {1}
+
+
+def test_a_gpu_that_is_in_use_stays_the_current_one(cupy, fresh):
+    to_device(X, "cuda:0")
+
+    def work():
+        return megarray.sum(X, device="cuda:1").device.id, cupy.cuda.runtime.getDevice()
+
+    with ThreadPoolExecutor() as pool:
+        assert work() == pool.submit(work).result() == (1, 0)
+
+
+def test_a_download_waits_for_the_stream_of_its_own_gpu_and_leaves_it_in_use(cupy, fresh):
+    x = to_device(X, "cuda:1")[::2]
+    streams = []
+    for device in 1, 0:
+        cupy.cuda.runtime.setDevice(device)
+        streams.append(cupy.cuda.Stream().use())
+    assert logged(fresh, lambda: to_device(x, "cpu")) == [("sync", "", 1, streams[0].ptr)]
+    assert [cupy.cuda.get_current_stream(device) for device in (1, 0)] == streams
+
+
+def test_a_gpu_that_was_full_at_first_works_once_it_has_room(cupy, fresh):
+    fresh.full = True
+    with pytest.raises(DeviceError, match=r"sum: device='cuda' .*Out of memory") as caught:
+        megarray.sum(X, device="cuda")
+    assert "pip install" not in str(caught.value)
+    assert type(megarray.sum(X, device="auto")) is np.ndarray
+    fresh.full = False
+    assert [megarray.sum(X, device=name).get() for name in ("cuda", "auto")] == [15, 15]
+
+
+def test_a_broken_installation_is_probed_once(cupy, fresh, monkeypatch):
+    monkeypatch.setattr(cupy, "arange", mock.Mock(side_effect=RuntimeError("no libnvrtc")))
+    assert {type(to_device(X, "auto")) for _ in range(3)} == {np.ndarray}
+    assert cupy.arange.call_count == 1
+
+
+def test_a_dask_chunk_does_not_lose_its_mask_on_the_way_to_a_gpu(cupy):
+    da = pytest.importorskip("dask.array")
+    hidden = da.ones(4, chunks=2).map_blocks(np.ma.masked_equal, 1, meta=np.empty(0))
+    with pytest.raises(TypeError, match="to_device: x is a masked array"):
+        to_device(hidden, "cuda").compute(scheduler="synchronous")
 
 
 def test_kernels_false_launches_none_of_ours(cupy, machine):

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from megarray.tensors import StreamHandle
+from megarray.interop.pytorch import StreamHandle
 from tests.cuda.emulator import cublas, standin
 from tests.cuda.tools import need_cupy
 
@@ -24,7 +24,7 @@ def test_every_name_is_cupys():
         (standin.ndarray, cupy.ndarray),
         (standin.RawModule, cupy.RawModule),
         (standin.MemoryPointer, cupy.cuda.MemoryPointer),
-        (standin.CurrentStream, cupy.cuda.Stream),
+        (standin.Stream, cupy.cuda.Stream),
     ]
     for own, real in pairs:
         assert public(own) - {*dir(real), "cublas"} == set()  # CuPy loads cuBLAS at first use
@@ -50,7 +50,7 @@ def test_the_type_codes_are_cupys():
 
 def test_the_runtime_constants_are_cupys():
     runtime = need_cupy().cuda.runtime
-    for name in ("memoryTypeHost", "streamPerThread"):
+    for name in ("memoryTypeHost", "streamLegacy", "streamPerThread"):
         assert getattr(standin.cupy.cuda.runtime, name) == getattr(runtime, name)
 
 

@@ -15,18 +15,27 @@ LAYERS = [
     ["__main__"],
     ["__init__"],
     ["ops", "report", "affine"],
+    ["layouts"],
     ["dispatch", "validation"],
-    ["guests", "lazy"],
-    ["cpu", "cuda", "tensors"],
+    ["lazy"],
+    ["cpu", "cuda"],
     ["generic"],
     ["formulas"],
     ["pickles", "plans", "prepacked"],
-    ["quantized", "devices", "config"],
+    ["quantized"],
+    ["axes"],
+    ["interop"],
+    ["devices", "config"],
     ["arrays", "locks", "kernels", "sizes"],
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 # Only these parts may import each library that `import megarray` must not load.
-USERS = {"llvmlite": {"cpu"}, "dask": {"lazy"}, "cupy": {"cuda", "devices", "report"}, "torch": {}}
+USERS = {
+    "llvmlite": {"cpu"},
+    "dask": {"lazy"},
+    "cupy": {"cuda", "devices", "interop", "report"},
+    "torch": {},
+}
 
 
 def name_of(file):

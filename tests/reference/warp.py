@@ -94,8 +94,8 @@ def warp_affine(
     inp,
     mat,
     out_shape,
-    border_mode="replicate",
-    border_val=0.0,
+    border_mode=None,
+    border_val=None,
     format="NHWC",
     interp_mode="linear",
     *,
@@ -105,6 +105,9 @@ def warp_affine(
     out_dtype=None,
     out_format=None,
 ):
+    if border_val is None:
+        border_mode, border_val = border_mode or "replicate", 0.0
+    border_mode = border_mode or "constant"
     keeps_channel_axis = out_format is not None
     format, out_format = format.upper(), (out_format or format).upper()
     border_mode, interp_mode, out_shape = border_mode.lower(), interp_mode.lower(), pair(out_shape)

@@ -1,6 +1,8 @@
 """The road of a call, from what a user passes to the kernel that runs."""
 
-from megarray.dispatch.calls import Operator, call
-from megarray.dispatch.operands import as_operand, mapped, on_host, values_of
+from megarray.dispatch.calls import call
+from megarray.dispatch.operands import as_operand, mapped, shape_of, values_of
+from megarray.dispatch.operators import Operator, Role
+from megarray.interop import on_host
 
-__all__ = ["Operator", "as_operand", "call", "mapped", "on_host", "values_of"]
+__all__ = ["Operator", "Role", "as_operand", "call", "mapped", "on_host", "shape_of", "values_of"]

@@ -2,21 +2,25 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_dask_array
 
-from megarray import config, guests, tensors
-from megarray.arrays import Array, numpy_dtype
+from megarray import config, devices, interop
+from megarray.arrays import REAL_DTYPES, Array
 from megarray.devices import HOST, Place
 from megarray.dispatch import backends
-from megarray.dispatch.chunks import deferred
-from megarray.dispatch.operands import as_operand, values_of
+from megarray.dispatch.operands import Operand
+from megarray.dispatch.operators import Operator
 from megarray.dispatch.options import frozen
-from megarray.dispatch.routing import SMALL, brought, guest_of, settled
+from megarray.dispatch.placement import (
+    foreign_streams,
+    leading_operand,
+    move_operand,
+    resolve_place,
+)
+from megarray.interop import pytorch
 from megarray.locks import SETUP_LOCK
 from megarray.plans.base import Plan, Spec
 from megarray.prepacked import Prepacked
@@ -25,37 +29,28 @@ from megarray.quantized import QuantizedArray, QuantizedType, typed
 MAX_PLANS = 1024
 MAX_RESULT_BYTES = 2**46
 TRIAL_BYTES = 2**26  # room for a larger result is tried before a kernel is prepared for it
-WEIGHTS = ("weight", "inp2")
-OPTIONAL = ("bias", "residual", "mat_idx")
-NATIVE_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
 
 # For each operand: its shape, dtype and quantized type, and whether it is prepacked.
 Signature = tuple[tuple[Any, ...] | None, ...]
 Prepared = tuple[Callable[..., Array], QuantizedType | None]
 
 
-@dataclass(frozen=True, eq=False)
-class Operator:
-    """A public function's name, its operands' names, and its validation.
-
-    The last of ``operands`` stands for all further ones. ``planner`` takes a ``Spec`` (or None)
-    for each operand, after the options.
-    """
-
-    name: str
-    operands: tuple[str, ...]
-    planner: Callable[..., Plan]
+def _check_roles(operator: Operator, signature: Signature) -> None:
+    op = operator.name
+    for role, entry in zip(operator.roles_of(len(signature)), signature, strict=True):
+        if entry is None:
+            if not role.optional:
+                raise TypeError(f"{op}: {role.name} must be an array, got None")
+            continue
+        shape, dtype, qtype, is_prepacked = entry
+        if is_prepacked and not role.weight:
+            raise TypeError(f"{op}: {role.name} must not be prepacked; only a weight may be")
+        if qtype is not None:  # its values may have been reshaped or retyped in place
+            qtype.check_values(op, f"{role.name}.values", shape, dtype)
 
 
 def _planned(operator: Operator, options: tuple[Any, ...], signature: Signature) -> Plan:
-    op = operator.name
-    for name, entry in zip(_names(operator, len(signature)), signature, strict=True):
-        if entry is None and name not in OPTIONAL:
-            raise TypeError(f"{op}: {name} must be an array, got None")
-        if entry is not None and entry[3] and name not in WEIGHTS:
-            raise TypeError(
-                f"{op}: {name} must not be prepacked; only conv2d's weight and inp2 may"
-            )
+    _check_roles(operator, signature)
     return operator.planner(*options, *[entry and Spec(*entry[:3]) for entry in signature])
 
 
@@ -115,7 +110,11 @@ def _lookup(
 
 
 def call(operator: Operator, options: tuple[Any, ...], operands: Sequence[Any], device: Any) -> Any:
-    """Run ``operator``. This is the whole cost of a small call on the CPU, so it is flat."""
+    """Run ``operator``.
+
+    This is the whole cost of a small call on the CPU, so it is a flat shortcut for NumPy arrays,
+    lists and ordinary CPU tensors. It leaves all else to ``_call_anywhere``.
+    """
     settings = config.current()
     if device is None:
         device = settings.device
@@ -126,66 +125,67 @@ def call(operator: Operator, options: tuple[Any, ...], operands: Sequence[Any], 
     gives_tensor = False
     for operand in operands:
         kind = type(operand)
-        if kind is np.ndarray and (dtype := operand.dtype) in NATIVE_DTYPES:
+        if kind is np.ndarray and (dtype := operand.dtype) in REAL_DTYPES:
             signature.append((operand.shape, dtype, None, False))
         elif operand is None:
             signature.append(None)
         else:
             packed = kind is Prepacked
             values, qtype = operand, None
-            if packed or kind is QuantizedArray:
+            if packed:
+                values, qtype = operand.stored, operand.qtype
+            elif kind is QuantizedArray:
                 values, qtype = operand.values, operand.qtype
             if type(values) is not np.ndarray and not packed:
-                name = operator.operands[min(len(arrays), len(operator.operands) - 1)]
+                roles, index = operator.roles, len(arrays)
+                role = roles[index if index < len(roles) else -1]
                 if kind is list:
-                    values = as_operand(operator.name, name, values)
-                elif (values := tensors.host_view(values)) is not None and name not in SMALL:
+                    values = interop.from_sequence(operator.name, role.name, values)
+                elif (values := pytorch.host_view(values)) is not None and not role.small:
                     gives_tensor = True
-            if type(values) is not np.ndarray or values.dtype not in NATIVE_DTYPES:
+            if type(values) is not np.ndarray or (dtype := values.dtype) not in REAL_DTYPES:
                 return _call_anywhere(operator, options, operands, device, settings)
-            signature.append((values.shape, values.dtype, qtype, packed))
+            signature.append((values.shape, dtype, qtype, packed))
             operand = operand if packed else values
         arrays.append(operand)
     run, qtype = _lookup(operator, options, tuple(signature), HOST, settings)
-    result = tensors.wrapped(run(*arrays), HOST) if gives_tensor else run(*arrays)
+    result = pytorch.from_host(run(*arrays)) if gives_tensor else run(*arrays)
     return result if qtype is None else typed(result, qtype)
-
-
-def _names(operator: Operator, count: int) -> tuple[str, ...]:
-    return operator.operands + operator.operands[-1:] * (count - len(operator.operands))
-
-
-def _described(operand: Any) -> tuple[Any, ...] | None:
-    if operand is None:
-        return None
-    values = values_of(operand)
-    dtype, qtype = values.dtype, None if values is operand else operand.qtype
-    if not (isinstance(dtype, np.dtype) and dtype.isnative):
-        dtype = numpy_dtype(dtype)
-    return tuple(values.shape), dtype, qtype, isinstance(operand, Prepacked)
 
 
 def _call_anywhere(
     operator: Operator,
     options: tuple[Any, ...],
-    operands: Sequence[Any],
+    arguments: Sequence[Any],
     device: Any,
     settings: config.Settings,
 ) -> Any:
-    if tensors.is_compiling():
-        return tensors.uncompiled(call)(operator, options, operands, device)
-    op, names = operator.name, _names(operator, len(operands))
+    """Run ``operator`` on arrays of any kind, on any device."""
+    if pytorch.is_compiling():
+        return pytorch.uncompiled(call)(operator, options, arguments, device)
+    op, roles = operator.name, operator.roles_of(len(arguments))
     device = None if device is None else config.checked_device(op, device)
-    operands = [as_operand(op, name, x) for name, x in zip(names, operands, strict=True)]
-    signature = tuple(map(_described, operands))
-    if any(is_dask_array(values_of(x)) for x in operands):
+    operands = [
+        None if x is None else Operand.of(op, role, x)
+        for role, x in zip(roles, arguments, strict=True)
+    ]
+    signature = tuple([x and x.signature for x in operands])
+    if any(x is None and not role.optional for role, x in zip(roles, operands, strict=True)):
+        _check_roles(operator, signature)  # raises, as no place can be found without that operand
+    if any(x and x.adapter.lazy for x in operands):
+        with SETUP_LOCK:
+            from megarray.dispatch.chunks import deferred
+
         plan = _planned(operator, frozen(op, options), signature)
-        result = deferred(op, names, plan, operands, settings._replace(device=device))
+        result = deferred(op, roles, plan, operands, settings._replace(device=device))
         return typed(result, plan.out_type)
-    guest = guest_of(names, operands)
-    place = settled(op, names, operands, device, guest)
-    with guests.entered(place, guest):
-        operands = [brought(op, name, x, place) for name, x in zip(names, operands, strict=True)]
+
+    leader = leading_operand(operands)
+    place = resolve_place(op, operands, leader.adapter, device)
+    streams = foreign_streams(operands, leader.adapter, place)
+    with leader.adapter.context(op, place):
+        arrays = [move_operand(op, x, place) for x in operands]
         run, qtype = _lookup(operator, options, signature, place, settings)
-        result = run(*[x.values if isinstance(x, QuantizedArray) else x for x in operands])
-        return typed(guests.returned(op, result, place, guest), qtype)
+        with devices.ordered_with(streams):
+            result = leader.adapter.produce(op, partial(run, *arrays), place, leader.values)
+    return typed(result, qtype)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from megarray.dispatch.operands import on_host
+from megarray.interop import on_host
 
 _FROZEN_TYPES = frozenset([int, str, bool, type(None), type])
 
@@ -22,7 +22,8 @@ def frozen(op: str, value: Any) -> Any:
         return value + 0.0 if value == value else np.nan
     if type(value) is complex:
         return complex(value.real + 0.0, value.imag + 0.0) if value == value else value
-    if isinstance(value, (type, np.dtype)) or not hasattr(value, "shape"):
+    is_array = hasattr(value, "shape") or hasattr(value, "__array__")
+    if isinstance(value, (type, np.dtype)) or not is_array:
         return value if type(value).__hash__ is not None else repr(value)
     if isinstance(value, np.generic):  # which may be a string
         builtin = {"f": float, "c": complex}.get(value.dtype.kind, np.generic.item)

@@ -1,15 +1,14 @@
 """``conv2d``."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from megarray.arrays import Array, Shape
-from megarray.dispatch import Operator, as_operand, call
-from megarray.ops.layouts import LAYOUTS, PLAIN, permuted, relaid
+from megarray.dispatch import Operator, Role, as_operand, call
+from megarray.layouts import LAYOUTS, PLAIN, plain_filters, relaid
 from megarray.ops.windows import Pair
 from megarray.plans.base import Spec
 from megarray.plans.products import ACTIVATIONS, ConvPlan
@@ -118,45 +117,29 @@ def _plan(
     )
 
 
-CONV = Operator(OP, ("inp", "weight", "bias", "residual"), _plan)
-
-
-def _plain_weight(weight: Array, format: str, groups: Any) -> Array:
-    """A weight of a packed format, in NHWC's layout."""
-    shape, p = np.shape(weight), LAYOUTS[format][1]
-    packs_outputs = format in ("NCHW44", "NCHW88")
-    if not packs_outputs and len(shape) in (5, 6) and shape[-1] == p:
-        *lead, packs, height, width, _ = shape
-        c = len(lead)
-        axes = (*range(c), c + 1, c + 2, c, c + 3)
-        plain = permuted(weight, axes, (*lead, height, width, packs * p))
-        if (qtype := getattr(weight, "qtype", None)) and qtype.axis is not None:
-            plain.qtype = replace(qtype, axis=qtype.axis % len(shape))
-        return plain
-    checks.per_tensor(OP, "weight", weight)
-    if packs_outputs and len(shape) == 6 and groups != 1 and (*shape[1:3], shape[5]) == (1, 1, p):
-        return permuted(weight, (0, 5, 1, 3, 4, 2), (shape[0] * p, 1, *shape[3:5], 1))
-    if packs_outputs and len(shape) in (6, 7) and shape[-2:] == (p, p):
-        *lead, outputs, packs, height, width, _, _ = shape
-        o = len(lead)
-        axes = (*range(o + 1), o + 5, o + 2, o + 3, o + 1, o + 4)
-        return permuted(weight, axes, (*lead, outputs * p, height, width, packs * p))
-    wanted = f"OC/{p}, IC/{p}, KH, KW, {p}, {p}" if packs_outputs else f"OC, IC/{p}, KH, KW, {p}"
-    raise ValueError(
-        f"{OP}: weight must have shape ({wanted}) for format {format}, after an axis for any "
-        f"groups; got {shape}"
-    )
+CONV = Operator(
+    OP,
+    (
+        "inp",
+        Role("weight", weight=True),
+        Role("bias", small=True, optional=True),
+        Role("residual", optional=True),
+    ),
+    _plan,
+)
 
 
 def _packed(operands: list[Array], options: tuple[Any, ...], format: str, device: Any) -> Array:
     """The packed formats, as an NHWC convolution between permutations."""
-    inp, weight, bias, residual = map(as_operand, [OP] * 4, CONV.operands, operands)
+    inp, weight, bias, residual = (
+        as_operand(OP, role.name, x) for role, x in zip(CONV.roles, operands, strict=True)
+    )
     inp = relaid(OP, "inp", inp, format, "NHWC", device)
-    if bias is not None and bias.ndim != 1:
+    if bias is not None and len(bias.shape) != 1:
         bias = relaid(OP, "bias", bias, format, "NHWC")
     if residual is not None:
         residual = relaid(OP, "residual", residual, format, "NHWC", device)
-    weight = _plain_weight(weight, format, groups=options[3])
+    weight = plain_filters(OP, weight, format, groups=options[3])
     out = call(CONV, (*options, "NHWC"), (inp, weight, bias, residual), device)
     checks.per_tensor(OP, f"without out_dtype, a result in format {format}", out)
     return relaid(OP, "the result", out, "NHWC", format, device)

@@ -3,11 +3,9 @@
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
 from megarray.arrays import FLOAT32, FLOAT64, Array
-from megarray.dispatch import Operator, call
-from megarray.ops.layouts import relaid
+from megarray.dispatch import Operator, call, shape_of
+from megarray.layouts import relaid
 from megarray.ops.quantization import dequantize
 from megarray.plans.base import Spec
 from megarray.plans.dct import DctPlan, InverseDctPlan
@@ -53,6 +51,19 @@ def _selection(op: str, offsets: Any, numbers: Any, block: int, channels: int | 
             f"got {min(numbers)} to {max(numbers)}"
         )
     return tuple(numbers[start:stop] for start, stop in pairwise(offsets))
+
+
+def _is_bool(dtype: Any) -> bool:
+    return dtype.kind == "b" if hasattr(dtype, "kind") else str(dtype).endswith(".bool")
+
+
+def _refuse_switches(op: str, mask_val: Any) -> None:
+    """Refuse booleans, which the planner cannot: the plan cache takes them for 0 and 1."""
+    first = mask_val[0] if isinstance(mask_val, (list, tuple)) and mask_val else mask_val
+    if type(first) is bool or (hasattr(first, "dtype") and _is_bool(first.dtype)):
+        raise ValueError(
+            f"{op}: mask_val must list coefficient numbers, got booleans; pass np.flatnonzero of it"
+        )
 
 
 def _plan(
@@ -127,6 +138,8 @@ def dct_channel_select(
     >>> dct_channel_select(np.ones((1, 1, 8, 16), np.uint8), [0, 1], [0]).round(4)
     array([[[[8., 8.]]]], dtype=float32)
     """
+    if mask_val is not None:
+        _refuse_switches(DCT.name, mask_val)
     return call(DCT, (mask_offset, mask_val, block_size, format, out_dtype), (inp,), device)
 
 
@@ -147,8 +160,10 @@ def idct_channel_select(
     array([[1., 1.],
            [1., 1.]])
     """
+    if mask_val is not None:
+        _refuse_switches(IDCT.name, mask_val)
     if isinstance(coefficients, QuantizedArray):
         coefficients = dequantize(coefficients, device=device)
-    if len(np.shape(coefficients)) == 5:
+    if len(shape_of(IDCT.name, "coefficients", coefficients)) == 5:
         coefficients = relaid(IDCT.name, "coefficients", coefficients, "NCHW4", "NCHW", device)
     return call(IDCT, (mask_offset, mask_val, block_size), (coefficients,), device)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from megarray.arrays import Array
-from megarray.dispatch import Operator, as_operand, call
-from megarray.ops.layouts import permuted
+from megarray.dispatch import Operator, Role, as_operand, call, shape_of
+from megarray.dispatch.options import frozen
+from megarray.layouts import permuted
 from megarray.plans.base import Spec
 from megarray.plans.products import MatmulPlan
 from megarray.validation import checks
@@ -24,8 +25,8 @@ def _plan(
     for name, spec in ("inp1", a), ("inp2", b):
         if not spec.shape:
             raise ValueError(f"{OP}: {name} must have at least one axis, got a scalar")
-    transpose_a = bool(transpose_a) and len(a.shape) > 1
-    transpose_b = bool(transpose_b) and len(b.shape) > 1
+    transpose_a = checks.flag(OP, "transpose_a", transpose_a) and len(a.shape) > 1
+    transpose_b = checks.flag(OP, "transpose_b", transpose_b) and len(b.shape) > 1
     *a_batch, m, depth = a.shape if len(a.shape) > 1 else (1, *a.shape)
     *b_batch, b_depth, n = b.shape if len(b.shape) > 1 else (*b.shape, 1)
     m, depth = (depth, m) if transpose_a else (m, depth)
@@ -63,19 +64,21 @@ def _plan(
     )
 
 
-MATMUL = Operator(OP, ("inp1", "inp2"), _plan)
+MATMUL = Operator(OP, ("inp1", Role("inp2", weight=True)), _plan)
 
 
 def _packed(
     a: Array, b: Array, transpose_a: Any, transpose_b: Any, format: str, rest: Any, device: Any
 ) -> Array:
     """The MK formats, as a plain product between permutations."""
+    transpose_a = checks.flag(OP, "transpose_a", frozen(OP, transpose_a))
+    transpose_b = checks.flag(OP, "transpose_b", frozen(OP, transpose_b))
     a, b, p = as_operand(OP, "inp1", a), as_operand(OP, "inp2", b), PACKS[format]
     for name, x, inner in ("inp1", a, (p, p)), ("inp2", b, (p,)):
-        if np.shape(x)[2:] != inner:
+        if (shape := tuple(shape_of(OP, name, x)))[2:] != inner:
             raise ValueError(
                 f"{OP}: {name} must have two axes and then {inner} for format {format}, "
-                f"got shape {np.shape(x)}"
+                f"got shape {shape}"
             )
         checks.per_tensor(OP, name, x)
     m_outer, k_outer = (1, 0) if transpose_a else (0, 1)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from array_api_compat import is_dask_array
-
 from megarray.arrays import Array
 from megarray.dispatch import Operator, call, mapped, values_of
-from megarray.ops.layouts import LAYOUTS, PLAIN, layout_sizes, relaid
+from megarray.interop import adapter_of
+from megarray.layouts import LAYOUTS, PLAIN, layout_sizes, relaid
 from megarray.ops.windows import Pair
 from megarray.plans.base import Spec
 from megarray.plans.windows import PoolPlan
@@ -42,7 +41,7 @@ AVG_POOL = Operator("avg_pool2d", ("inp",), _plan)
 
 
 def _can_reshape(values: Any) -> bool:
-    return hasattr(values, "reshape") and not is_dask_array(values)
+    return hasattr(values, "reshape") and not adapter_of(values).lazy
 
 
 def _pool(

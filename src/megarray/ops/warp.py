@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, INT64, Array, DType
-from megarray.dispatch import Operator, as_operand, call, mapped, on_host
+from megarray.arrays import FLOAT32, FLOAT64, INT64, REAL_DTYPES, Array, DType
+from megarray.dispatch import Operator, Role, call, on_host, shape_of
 from megarray.formulas.rounding import encode
-from megarray.ops.layouts import LAYOUTS, PLAIN, relaid
+from megarray.interop import SEQUENCES
+from megarray.layouts import LAYOUTS, PLAIN, relaid_images
 from megarray.plans.base import Spec
 from megarray.plans.encoding import Encoding
 from megarray.plans.warp import BORDERS, TAPS, Source, WarpPlan
@@ -121,6 +122,8 @@ def _plan(
     *images: Spec,
 ) -> WarpPlan:
     interpolation = checks.option(OP, "interp_mode", interp_mode, TAPS)
+    if border_mode is None:
+        border_mode = "replicate" if border_val is None else "constant"
     border = checks.option(OP, "border_mode", border_mode, BORDERS)
     out_size = checks.pair(OP, "out_shape", out_shape, 0)
     sources, channels = _sources(images, format, listed)
@@ -136,16 +139,18 @@ def _plan(
     shift, gain = _normalisation(mean, std, first.qtype, out_type, channels)
     keeps_type = shift is None and same_type(out_type, first.element)
     copies = interpolation == "nearest" and keeps_type
-    converts = interpolation == "nearest" and first.dtype.kind != "c"
+    converts = interpolation == "nearest" and first.dtype in REAL_DTYPES
     if not (copies or converts or first.dtype.name in INTERPOLATED):
         raise TypeError(
             f"{OP}: inp must be {', '.join(INTERPOLATED)} or quantized, got {first.dtype}; "
-            f"interp_mode='nearest' copies any dtype"
+            f"interp_mode='nearest' copies it if the type is kept"
         )
     encoding = Encoding.of(out_type)._replace(scaled=False) if keeps_type else Encoding.of(out_type)
 
     kind = Number if first.dtype.kind == "c" else Real
-    border_value = _per_channel("border_val", border_val, channels, kind)
+    border_value = _per_channel(
+        "border_val", 0 if border_val is None else border_val, channels, kind
+    )
     if first.dtype.kind not in "fc" and not all(map(math.isfinite, border_value)):
         raise ValueError(f"{OP}: border_val must be finite for {first.dtype}, got {border_val!r}")
 
@@ -175,7 +180,15 @@ def _plan(
     )
 
 
-WARP = Operator(OP, ("mat", "mat_idx", "inp"), _plan)
+WARP = Operator(
+    OP,
+    (
+        Role("mat", small=True),
+        Role("mat_idx", small=True, optional=True),
+        Role("inp", repeated=True),
+    ),
+    _plan,
+)
 
 
 def _indices(mat_idx: Any, images: int) -> Array:
@@ -193,27 +206,21 @@ def _indices(mat_idx: Any, images: int) -> Array:
     return indices.astype(INT64)
 
 
-def _relaid(name: str, images: Array, source: str, target: str, device: Any) -> Array:
-    """Change the layout of a batch, or of one image without the batch axis."""
-    images = as_operand(OP, "inp", images)
-    shape = np.shape(images)
-    # Four channels lie alike in NHWC and NHWCD4.
-    if source == "NHWCD4" and len(shape) in (4, 5) and (shape[-3], shape[-1]) == (1, 4):
-        return mapped(images, lambda x: x[..., 0, :, :], "first pack")
-    if target == "NHWCD4" and shape[-1] == 4:
-        return mapped(images, lambda x: x[..., None, :, :], None)
-    if len(shape) != len(LAYOUTS[source][0]) - 1:
-        return relaid(OP, name, images, source, target, device)
-    batch = mapped(images, lambda x: x[None, ...], None)
-    return mapped(relaid(OP, name, batch, source, target, device), lambda x: x[0, ...], None)
+def _is_image_list(inp: Any) -> bool:
+    """Whether ``inp`` lists images, and is not one array, even one written as nested numbers."""
+    if not isinstance(inp, SEQUENCES):
+        return False
+    if not inp or hasattr(inp[0], "shape"):
+        return True
+    return not all(isinstance(entry, (*SEQUENCES, range, Number)) for entry in inp)
 
 
 def warp_affine(
     inp: Array,
     mat: Array,
     out_shape: int | tuple[int, int],
-    border_mode: str = "replicate",
-    border_val: Any = 0.0,
+    border_mode: str | None = None,
+    border_val: Any = None,
     format: str = "NHWC",
     interp_mode: str = "linear",
     *,
@@ -233,7 +240,8 @@ def warp_affine(
     default image k, or the one image given.
 
     ``interp_mode`` is "nearest", "linear", "cubic" or "lanczos4". ``border_mode`` is "replicate",
-    "reflect", "reflect_101", "wrap" or "constant", which reads ``border_val``.
+    "reflect", "reflect_101", "wrap" or "constant", which reads ``border_val`` (by default 0). The
+    default mode is "constant" if ``border_val`` is given, and "replicate" if it is not.
 
     Each interpolated value becomes ``(value - mean) / std``, is converted once to ``out_dtype``
     (by default the input's type, or float32 with ``mean`` or ``std``) and is stored in
@@ -244,7 +252,7 @@ def warp_affine(
     >>> warp_affine(row, [[1, 0, 0.5], [0, 1, 0]], (1, 4))
     array([[ 5, 15, 25, 30]], dtype=uint8)
     """
-    listed = isinstance(inp, (list, tuple)) and (not inp or hasattr(inp[0], "shape"))
+    listed = type(inp) is not np.ndarray and _is_image_list(inp)
     if listed and not inp:
         raise ValueError(f"{OP}: inp must hold at least one image, got an empty list")
     packed = None
@@ -255,14 +263,20 @@ def warp_affine(
         if (out_format or format) not in PLAIN:
             packed, out_format = out_format or format, "NHWC"
         if format not in PLAIN:
-            plain = [_relaid("inp", x, format, "NHWC", device) for x in (inp if listed else [inp])]
+            plain = [
+                relaid_images(OP, "inp", x, format, "NHWC", device)
+                for x in (inp if listed else [inp])
+            ]
             inp, format = plain if listed else plain[0], "NHWC"
     if mat_idx is not None:
-        images = len(inp) if listed else np.shape(inp)[0] if np.ndim(inp) == 4 else 1
+        if listed:
+            images = len(inp)
+        else:
+            images = shape[0] if len(shape := shape_of(OP, "inp", inp)) == 4 else 1
         mat_idx = _indices(mat_idx, images)
     sampling = (listed, out_shape, border_mode, border_val, format, interp_mode)
     operands = (mat, mat_idx, *inp) if listed else (mat, mat_idx, inp)
     out = call(WARP, (*sampling, mean, std, out_dtype, out_format), operands, device)
-    return (
-        out if packed is None else _relaid("the result for out_format", out, "NHWC", packed, device)
-    )
+    if packed is None:
+        return out
+    return relaid_images(OP, "the result for out_format", out, "NHWC", packed, device)

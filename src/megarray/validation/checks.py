@@ -1,10 +1,11 @@
 """Validation that several operators share. Each error names the operator and the argument."""
 
+import reprlib
 from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
-from megarray.arrays import DType, numpy_dtype
+from megarray.arrays import REAL_DTYPES, DType, numpy_dtype
 from megarray.plans.base import Spec
 from megarray.plans.windows import Sweep
 from megarray.quantized import ElementType, QuantizedType
@@ -23,7 +24,7 @@ def option(op: str, name: str, value: Any, choices: Collection[str]) -> str:
 def flag(op: str, name: str, value: Any) -> bool:
     """A switch. 0 and 1 count: the plan cache cannot tell them from False and True."""
     if value is not None and not (isinstance(value, Real) and value in (0, 1)):
-        raise TypeError(f"{op}: {name} must be True or False, got {value!r}")
+        raise TypeError(f"{op}: {name} must be True or False, got {reprlib.repr(value)}")
     return bool(value)
 
 
@@ -104,7 +105,7 @@ def result_type(op: str, out_dtype: Any) -> ElementType:
 
 
 def is_number(dtype: DType) -> bool:
-    return dtype.kind in "iuf" and dtype.itemsize <= 8
+    return dtype in REAL_DTYPES and dtype.kind != "b"
 
 
 def numeric(op: str, name: str, spec: Spec) -> None:

@@ -13,6 +13,7 @@ from tests.cuda.emulator.compiler import Compiler
 
 MAX_ARGUMENT_BYTES = 4096
 FAR_GAP = 1 << 20  # poisoned past the last array
+LEGACY, PER_THREAD = 1, 2  # cudaStreamLegacy, cudaStreamPerThread
 
 
 class KernelError(RuntimeError):
@@ -27,8 +28,12 @@ class Event(NamedTuple):
 
 
 class Current(threading.local):
-    device = 0
-    stream = 0
+    """What CUDA and CuPy keep for each thread. None stands for a GPU's default stream."""
+
+    def __init__(self):
+        self.device, self.allocator = 0, None
+        self.streams = [None] * Machine.devices
+        self.entered = [[None] for _ in self.streams]  # by `with`; `Stream.use` is not among them
 
 
 class Machine:
@@ -39,6 +44,9 @@ class Machine:
         self.events = []
         self.signatures = {}  # (source, name): the sizes of the arguments that it was given
         self.pinned = []  # host arrays that count as page-locked
+        self.contexts = {0}  # the GPUs on which the process has a context
+        self.per_thread = False  # as with CUPY_CUDA_PER_THREAD_DEFAULT_STREAM=1
+        self.full = False  # whether every allocation fails
         self.dry = False
         self.reversed = False  # run blocks and threads last to first
         self.start()
@@ -67,11 +75,27 @@ class Machine:
         finally:
             self.dry = False
 
+    def set_device(self, device):
+        """cudaSetDevice, which since CUDA 12 opens a context at once."""
+        assert device < self.devices
+        self.current.device = device
+        self.contexts.add(device)
+
+    @property
+    def stream(self):
+        """Where CuPy's launches now go. The legacy default stream, which has two handles, is 0."""
+        stream = self.current.streams[self.current.device]
+        handle = (stream.ptr if stream else 0) or (PER_THREAD if self.per_thread else LEGACY)
+        return 0 if handle == LEGACY else handle
+
     def allocate(self, size):
+        self.contexts.add(self.current.device)
+        if self.full:
+            raise MemoryError(f"Out of memory allocating {size:,} bytes")
         return self.memory.allocate(size, rubbish=0 if self.dry else 0xFB)
 
     def log(self, kind, name=""):
-        self.events.append(Event(kind, name, self.current.device, self.current.stream))
+        self.events.append(Event(kind, name, self.current.device, self.stream))
 
     def packed(self, argument):
         """An argument's kind, size and bytes, by the rules of CuPy's `function.pyx`."""

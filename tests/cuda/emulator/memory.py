@@ -48,6 +48,10 @@ class Memory:
     def holds(self, array):
         return 0 <= self.offset(array) < SIZE
 
+    def start_of(self, offset):
+        """The offset of the allocation that `offset` is in."""
+        return max(start for start in self.sizes.copy() if start <= offset)
+
     def view(self, offset, shape, dtype, strides=None):
         """An array over bytes that must all be in one allocation."""
         array = np.ndarray(shape, dtype, self.map, offset, strides)

@@ -1,5 +1,6 @@
 """The part of CuPy's interface that megarray uses, on the emulated machine."""
 
+import ctypes
 import math
 import sys
 from contextlib import contextmanager, nullcontext
@@ -15,9 +16,10 @@ import megarray
 from megarray import devices
 from megarray.dispatch import calls as dispatch
 from tests.cuda.emulator.cublas import HANDLE, Cublas
+from tests.cuda.emulator.machine import LEGACY, PER_THREAD, Current
 
 machine = None  # set by `install`
-PER_THREAD, PINNED = 2, 1  # cudaStreamPerThread, cudaMemoryTypeHost
+PINNED = 1  # cudaMemoryTypeHost
 
 
 class Device:
@@ -28,40 +30,95 @@ class Device:
         return self.id == other.id
 
     def __enter__(self):
-        assert self.id < machine.devices
         self.before.append(machine.current.device)
-        machine.current.device = self.id
+        if self.id != machine.current.device:
+            machine.set_device(self.id)
 
     def __exit__(self, *error):
-        machine.current.device = self.before.pop()
+        machine.set_device(self.before.pop())
 
 
 class Stream:
-    def __init__(self, non_blocking=False, ptds=False):
-        self.ptr = PER_THREAD if ptds else id(self)
+    def __init__(self, null=False, non_blocking=False, ptds=False):
+        self.ptr = 0 if null else PER_THREAD if ptds else id(self)
+        self.device_id = -1 if null or ptds else machine.current.device
+
+    @classmethod
+    def from_external(cls, other):
+        stream = cls(null=True)
+        version, stream.ptr = other.__cuda_stream__()
+        assert version == 0
+        return stream
+
+    def use(self):
+        assert self.device_id in (-1, machine.current.device), "the stream is another device's"
+        machine.current.streams[machine.current.device] = self
+        return self
 
     def __enter__(self):
-        self.before, machine.current.stream = machine.current.stream, self.ptr
+        machine.current.entered[machine.current.device].append(self.use())
         return self
 
     def __exit__(self, *error):
-        machine.current.stream = self.before
-
-
-class CurrentStream:
-    def __init__(self, device_id=-1):
-        self.ptr = machine.current.stream
+        """Goes back to the stream of the enclosing `with`, not to one that was set by `use`."""
+        entered = machine.current.entered[machine.current.device]
+        assert entered.pop() is self
+        machine.current.streams[machine.current.device] = entered[-1]
 
     def record(self):
-        return machine.current.device
+        return machine.current.device, self._handle
 
     def wait_event(self, event):
-        machine.log("wait", f"for device {event}")
+        machine.log("wait", f"{self._handle} for {event[1]} of device {event[0]}")
+
+    @property
+    def _handle(self):
+        return 0 if self.ptr == LEGACY else self.ptr
+
+
+def get_current_stream(device_id=-1):
+    stream = machine.current.streams[machine.current.device if device_id < 0 else device_id]
+    return stream or Stream(null=not machine.per_thread, ptds=machine.per_thread)
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        assert ptr or device_id >= 0, "a null pointer needs a device"
+        self.ptr, self.size, self._owner = ptr, size, owner
+
+    def _as_array(self):
+        """The bytes, which keep this object alive as CuPy's arrays do."""
+        if not self.size:
+            return machine.allocate(0)
+        buffer = (ctypes.c_char * self.size).from_buffer(
+            machine.memory.map, self.ptr - machine.base
+        )
+        buffer.memory = self
+        return np.frombuffer(buffer, np.uint8)
+
+
+@contextmanager
+def using_allocator(allocator):
+    before, machine.current.allocator = machine.current.allocator, allocator
+    try:
+        yield
+    finally:
+        machine.current.allocator = before
+
+
+def alloc(size):
+    allocator = machine.current.allocator
+    return allocator(size) if allocator else MemoryPointer(machine.allocate(size))
 
 
 class MemoryPointer:
-    def __init__(self, owner, shift=0):
-        self.owner, self.offset = owner, machine.memory.offset(owner) + shift
+    def __init__(self, mem, offset=0):
+        self.owner = mem._as_array() if isinstance(mem, UnownedMemory) else mem
+        self.offset = machine.memory.offset(self.owner) + offset
+
+    @property
+    def mem(self):
+        return SimpleNamespace(ptr=machine.base + machine.memory.start_of(self.offset))
 
     @property
     def ptr(self):
@@ -81,7 +138,7 @@ class ndarray(NDArrayOperatorsMixin):
     def __init__(self, shape, dtype=float, memptr=None, strides=None):
         shape, dtype = tuple(np.atleast_1d(shape).astype(int).tolist()), np.dtype(dtype)
         assert dtype.isnative and dtype.kind in "biufc"
-        memptr = memptr or MemoryPointer(machine.allocate(math.prod(shape) * dtype.itemsize))
+        memptr = memptr or alloc(math.prod(shape) * dtype.itemsize)
         shift = memptr.offset - machine.memory.offset(memptr.owner)
         self.host = np.ndarray(shape, dtype, memptr.owner, shift, strides)
         self.device = Device(machine.current.device)
@@ -96,7 +153,12 @@ class ndarray(NDArrayOperatorsMixin):
         return MemoryPointer(self.host)
 
     def get(self):
-        machine.log("sync")
+        """On the current device's stream, even for an array of another."""
+        stream = get_current_stream()
+        with self.device:
+            assert stream.device_id in (-1, self.device.id), "the stream is another device's"
+            with nullcontext() if self.flags.c_contiguous else stream:
+                machine.log("sync")
         return self.host.copy()
 
     def copy(self):
@@ -119,11 +181,12 @@ class ndarray(NDArrayOperatorsMixin):
     def __getitem__(self, key):
         key = indices(key)
         picks = any(isinstance(x, ndarray) for x in key)
-        with nullcontext() if picks else self.device:  # a view needs no kernel
+        with nullcontext() if picks else viewing(self.device.id):
             return on_host(np.ndarray.__getitem__)(self, key)
 
     def __setitem__(self, key, value):
-        on_host(np.ndarray.__setitem__)(self, key, value)
+        assert self.device.id == machine.current.device, "an array is on another device"
+        self.host[unwrapped(key)] = unwrapped(value)
 
     def sum(self):
         return on_host(np.sum)(self)
@@ -131,8 +194,33 @@ class ndarray(NDArrayOperatorsMixin):
     def reshape(self, *shape):
         return wrapped(self.host.reshape(*shape))
 
+    def view(self, dtype):
+        with viewing(self.device.id):
+            return wrapped(self.host.view(dtype))
+
     def astype(self, dtype, order="K", copy=True):
+        if dtype == self.dtype == bool:  # bytes that are only moved
+            return self.view(np.uint8).astype(np.uint8, order, copy).view(bool)
         return on_host(np.ndarray.astype)(self, dtype, order=order, copy=copy)
+
+
+@contextmanager
+def viewing(device):
+    """A view needs no kernel, so it is of its array's device whichever is current."""
+    before, machine.current.device = machine.current.device, device
+    try:
+        yield
+    finally:
+        machine.current.device = before
+
+
+def from_dlpack(x):
+    """Takes a capsule as it is, and tells any other source on which stream it will be read."""
+    if hasattr(x, "__dlpack_device__"):
+        with Device(x.__dlpack_device__()[1]):
+            x = x.__dlpack__(stream=machine.stream or LEGACY)
+    with viewing(x.device):
+        return wrapped(x.host)
 
 
 def indices(key):
@@ -145,6 +233,8 @@ def unwrapped(x):
     assert not isinstance(x, np.ndarray), "CuPy refuses NumPy arrays as operands"
     if isinstance(x, ndarray):
         assert x.device.id == machine.current.device, "an array is on another device"
+        if x.dtype == bool and not machine.dry:
+            assert x.host.view(np.uint8).max(initial=0) < 2, "C++ takes a bool to be 0 or 1"
         return x.host
     return type(x)(map(unwrapped, x)) if isinstance(x, list | tuple) else x
 
@@ -190,7 +280,7 @@ def asarray(x, dtype=None, *, device=None, copy=None, blocking=False):
 
 
 def squeeze(x, axis):
-    with x.device:
+    with viewing(x.device.id):
         return on_host(np.squeeze)(x, axis)
 
 
@@ -230,32 +320,60 @@ vars(cupy).update(
     zeros=on_host(np.zeros),
     arange=lambda stop: asarray(np.arange(stop)),
     asarray=asarray,
+    from_dlpack=from_dlpack,
     array=lambda x: asarray(x, copy=True),
     cuda=SimpleNamespace(
         Device=Device,
         Stream=Stream,
-        get_current_stream=CurrentStream,
+        MemoryPointer=MemoryPointer,
+        UnownedMemory=UnownedMemory,
+        using_allocator=using_allocator,
+        get_current_stream=get_current_stream,
         get_cublas_handle=lambda: HANDLE,
         runtime=SimpleNamespace(
             getDevice=lambda: machine.current.device,
+            setDevice=lambda device: machine.set_device(device),
             getDeviceCount=lambda: machine.devices,
             getDeviceProperties=lambda index: {"name": b"Emulated GPU"},
             pointerGetAttributes=pointer_attributes,
             memoryTypeHost=PINNED,
+            streamLegacy=LEGACY,
             streamPerThread=PER_THREAD,
         ),
     ),
 )
 
 
+def primary_context_state(device, flags, active):
+    active.contents.value = device in machine.contexts
+    return 0
+
+
+driver = SimpleNamespace(cuDevicePrimaryCtxGetState=primary_context_state)
+
+
 def forget_cupy():
     """Drop everything in megarray that may hold on to CuPy, real or not."""
     dispatch.prepared.cache_clear()
-    devices.cuda_problem.cache_clear()
+    devices.forget_gpus()
     for name in [name for name in sys.modules if name.startswith("megarray.cuda.")]:
         del sys.modules[name]
     sys.modules.pop("megarray.cuda", None)
     vars(megarray).pop("cuda", None)
+
+
+@contextmanager
+def fresh_process():
+    """The machine as a process finds it that has not used a GPU. It is put back afterwards."""
+    with pytest.MonkeyPatch.context() as patch:
+        state = {"contexts": set(), "current": Current(), "full": False, "per_thread": False}
+        for name, value in state.items():
+            patch.setattr(machine, name, value)
+        devices.forget_gpus()
+        try:
+            yield machine
+        finally:
+            devices.forget_gpus()
 
 
 @contextmanager
@@ -267,6 +385,7 @@ def install(own_machine):
         patch.setitem(sys.modules, "cupy", cupy)
         patch.setitem(sys.modules, namespace.__name__, namespace)
         patch.setattr(array_api_compat, "cupy", namespace, raising=False)
+        patch.setattr(devices, "_driver", lambda: driver)
         forget_cupy()
         try:
             yield cupy

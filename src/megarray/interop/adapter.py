@@ -1,0 +1,65 @@
+"""What a call asks of a kind of array."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, Protocol
+
+from megarray import devices
+from megarray.arrays import Array, namespace, supported_dtype
+from megarray.devices import Place
+
+
+class Adapter(Protocol):
+    """A call uses these methods in the order that they stand in, up to ``produce``.
+
+    The bodies here suit a library whose arrays kernels take as they are. ``op`` and ``name``, the
+    operator and the argument, are for error messages.
+    """
+
+    # Whether kernels only borrow such an array's memory, so that ``produce`` converts results.
+    lends: ClassVar[bool] = False
+    # Whether such an array has no values yet, so that a call builds a graph.
+    lazy: ClassVar[bool] = False
+
+    def accept(self, op: str, name: str, x: Any) -> Array:
+        """``x`` as an array that the other methods take. Raises if no kernel could read it."""
+        supported_dtype(op, name, x.dtype)
+        if any(size is None or size != size for size in x.shape):
+            raise ValueError(
+                f"{op}: {name} must have a known shape, got {x.shape}; "
+                f"a Dask array finds it with .compute_chunk_sizes()"
+            )
+        return x
+
+    def home(self, x: Array) -> Place:
+        """Where work on ``x`` runs unless a device is named."""
+        ...
+
+    def resolve(self, op: str, device: str) -> Place:
+        """The place that a checked device name stands for, when the result is of this kind."""
+        return devices.resolve(op, device)
+
+    def stream(self, place: Place) -> Any:
+        """The CuPy stream on which this library now queues its work for the GPU ``place``."""
+        return devices.current_stream(place)
+
+    def context(self, op: str, place: Place) -> AbstractContextManager[Any]:
+        """The context of work at ``place`` whose result is of this kind."""
+        return devices.activated(place)
+
+    def borrow(self, op: str, name: str, x: Array, place: Place) -> Array:
+        """``x`` as kernels at ``place`` take it: its own memory if that is there, else a copy."""
+        return x if self.home(x) == place else devices.move(x, place)
+
+    def produce(self, op: str, run: Callable[[], Array], place: Place, like: Array) -> Array:
+        """The new array of ``place`` that ``run`` makes, in the kind of ``like``."""
+        return run()
+
+    def transfer(self, op: str, name: str, x: Array, place: Place) -> Array:
+        """``x`` at ``place``, and still of its kind if that exists there."""
+        return self.borrow(op, name, x, place)
+
+    def copy(self, op: str, name: str, x: Array) -> Array:
+        """An array at the home of ``x`` that later changes to ``x`` do not reach."""
+        with devices.activated(self.home(x)):
+            return namespace(x).asarray(x, copy=True)

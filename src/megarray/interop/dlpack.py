@@ -1,0 +1,57 @@
+"""JAX, and other libraries on which the array API path cannot run. They lend through DLPack."""
+
+from collections.abc import Callable
+
+import array_api_compat
+import numpy as np
+
+from megarray.arrays import Array, beside, namespace
+from megarray.devices import HOST, Place, move
+from megarray.interop.adapter import Adapter
+
+
+def _has_wide_types(x: Array) -> bool:
+    """This is asked on every call, since a library may switch its 64-bit types on and off."""
+    dtypes = namespace(x).__array_namespace_info__().dtypes(device=array_api_compat.device(x))
+    return {"float64", "int64", "uint64"}.issubset(dtypes)
+
+
+def must_lend(x: Array) -> bool:
+    """Whether ``x`` is immutable, or on a device without 64-bit types."""
+    return not (array_api_compat.is_writeable_array(x) and _has_wide_types(x))
+
+
+def unreadable(op: str, name: str, x: Array) -> TypeError:
+    """The error for an array that only stands for values, or will not lend them."""
+    return TypeError(
+        f"{op}: {name} is a {type(x).__name__} whose memory cannot be read on the CPU; "
+        f"pass a NumPy array, outside any jit, vmap or grad"
+    )
+
+
+class DLPackAdapter(Adapter):
+    lends = True
+
+    def home(self, x: Array) -> Place:
+        return HOST
+
+    def borrow(self, op: str, name: str, x: Array, place: Place) -> Array:
+        try:
+            view = np.from_dlpack(x)
+        except (AttributeError, BufferError, RuntimeError, TypeError) as error:
+            raise unreadable(op, name, x) from error
+        return move(view, place)
+
+    def produce(self, op: str, run: Callable[[], Array], place: Place, like: Array) -> Array:
+        result = run()
+        if place != HOST:
+            return result
+        if result.dtype.itemsize < 8 or result.dtype == np.complex64 or _has_wide_types(like):
+            return beside(like, result)
+        raise TypeError(
+            f"{op}: the result is {result.dtype}, which this {type(like).__name__}'s "
+            f"library does not offer; enable its 64-bit types, or ask for a 32-bit out_dtype"
+        )
+
+    def copy(self, op: str, name: str, x: Array) -> Array:
+        return np.array(self.borrow(op, name, x, HOST))

@@ -1,0 +1,221 @@
+"""PyTorch tensors, as NumPy or CuPy views of their memory. PyTorch is never imported here."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+from weakref import WeakValueDictionary
+
+from megarray import devices
+from megarray.arrays import Array, supported_dtype
+from megarray.devices import HOST, DeviceError, Place
+from megarray.interop.adapter import Adapter
+from megarray.interop.dlpack import unreadable
+
+
+def is_tensor(x: Any) -> bool:
+    """Whether ``x`` is a tensor, or stands for one under ``torch.fx.symbolic_trace``."""
+    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())) or _is_proxy(x)
+
+
+def _is_proxy(x: Any) -> bool:
+    return isinstance(x, getattr(sys.modules.get("torch.fx"), "Proxy", ()))
+
+
+def is_compiling() -> bool:
+    """Whether ``torch.compile`` is tracing this code, with its own stand-in for NumPy."""
+    compiler = sys.modules.get("torch.compiler")
+    return compiler is not None and compiler.is_dynamo_compiling()
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """``function``, which ``torch.compile`` is to run as it is."""
+    return sys.modules["torch"].compiler.disable(function)
+
+
+def _is_recording(core: Any) -> bool:
+    """Whether a tracer is recording this thread's tensor operations. ``core`` is ``torch._C``.
+
+    Dispatch modes that only watch, such as ``FlopCounterMode``, do not count.
+    """
+    if core._len_torch_dispatch_stack():
+        keys = core._TorchDispatchModeKey.__members__.values()  # proxy, fake and functional
+        if any(core._get_dispatch_mode(key) is not None for key in keys):
+            return True
+    return core._is_tracing() or (
+        core._len_torch_function_stack() > 0
+        and core._dispatch_tls_is_dispatch_key_included(core.DispatchKey.PreDispatch)
+    )
+
+
+def check_untraced(op: str, name: str, tensor: Array) -> None:
+    """Refuse a tensor that stands for other values than its memory holds, now or in a replay."""
+    if is_compiling():
+        return uncompiled(check_untraced)(op, name, tensor)
+    torch = sys.modules["torch"]
+    if _is_proxy(tensor) or _is_recording(torch._C):
+        raise TypeError(
+            f"{op}: {name} is a tensor that is being traced (by jit.trace, torch.fx, export or a "
+            f"fake mode), and the trace would hold the result as a constant; call megarray "
+            f"outside the traced function, or use torch.compile"
+        )
+    is_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
+    if torch._is_functional_tensor(tensor) or is_wrapper(tensor):
+        raise TypeError(
+            f"{op}: {name} is a tensor of a torch.func transform, such as vmap, grad or "
+            f"functionalize, and has no memory to read; call megarray outside the transform"
+        )
+
+
+def _has_tangent(torch: Any, tensor: Array) -> bool:
+    forward_ad = torch.autograd.forward_ad
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def host_view(x: Any) -> Array | None:
+    """The memory of an ordinary CPU tensor as a NumPy array, or None for anything else.
+
+    This is ``accept`` and ``borrow`` in one, for small calls. It leaves errors to those.
+    """
+    torch = sys.modules.get("torch")
+    if (
+        torch is None
+        or not isinstance(x, torch.Tensor)
+        or torch.compiler.is_dynamo_compiling()
+        or not x.is_cpu
+        or _is_recording(torch._C)
+        or torch._is_functional_tensor(x)
+    ):
+        return None
+    try:
+        return None if _has_tangent(torch, x) else x.numpy()  # a third of DLPack's cost
+    except (TypeError, RuntimeError):
+        return None
+
+
+def from_host(array: Array) -> Array:
+    """A NumPy array as a tensor that shares its memory."""
+    return sys.modules["torch"].from_numpy(array)
+
+
+class StreamHandle:
+    """A stream in the CUDA stream protocol, which only recent releases of PyTorch speak."""
+
+    def __init__(self, address: int) -> None:
+        self.address = address
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.address
+
+
+class TorchAdapter(Adapter):
+    lends = True
+
+    def accept(self, op: str, name: str, x: Any) -> Array:
+        if is_compiling():
+            return uncompiled(self.accept)(op, name, x)
+        torch = sys.modules["torch"]
+        check_untraced(op, name, x)
+        supported_dtype(op, name, x.dtype)
+        if x.layout != torch.strided or x.is_nested:
+            raise TypeError(f"{op}: {name} must be a dense tensor, got a sparse or nested one")
+        if (x.requires_grad and torch.is_grad_enabled()) or _has_tangent(torch, x):
+            raise ValueError(
+                f"{op}: {name} requires grad, but megarray computes no gradients; "
+                f"pass its .detach(), or call under torch.no_grad()"
+            )
+        if type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise TypeError(
+                f"{op}: {name} is a {type(x).__name__}, whose __torch_dispatch__ decides what its "
+                f"values are; pass a plain tensor"
+            )
+        return x.detach().resolve_conj().resolve_neg()
+
+    def home(self, x: Array) -> Place:
+        if x.is_cuda:
+            return Place("cupy", x.device.index)
+        return HOST if x.is_cpu else Place("torch", x.device)
+
+    def resolve(self, op: str, device: str) -> Place:
+        """Plain "cuda" is PyTorch's current GPU."""
+        cuda = sys.modules["torch"].cuda
+        if device == "cpu" or (device == "auto" and not cuda.is_available()):
+            return HOST
+        if not cuda.is_available():
+            raise DeviceError(
+                f"{op}: device={device!r} is not usable for tensors: this PyTorch has no CUDA; "
+                f"install a CUDA build of it, or pass NumPy arrays"
+            )
+        number = devices.gpu_number(device)
+        number = cuda.current_device() if number is None else number
+        with cuda.device(number) if number < cuda.device_count() else nullcontext():
+            return devices.resolve(op, device)
+
+    def stream(self, place: Place) -> Any:
+        import cupy
+
+        # To CuPy, 0 may mean the thread's own default stream. To PyTorch it is the legacy one.
+        address = sys.modules["torch"].cuda.current_stream(place.device).cuda_stream
+        handle = StreamHandle(address or cupy.cuda.runtime.streamLegacy)
+        return cupy.cuda.Stream.from_external(handle)
+
+    def context(self, op: str, place: Place) -> AbstractContextManager[Any]:
+        return self._on_gpu(op, place) if place.library == "cupy" else nullcontext()
+
+    @contextmanager
+    def _on_gpu(self, op: str, place: Place) -> Iterator[None]:
+        # PyTorch's guard switches CuPy's GPU too, and keeps PyTorch's own idea of the current one.
+        with sys.modules["torch"].cuda.device(place.device):
+            devices.resolve(op, str(place))  # a CUDA tensor is no proof that CuPy works
+            with devices.on_stream(self.stream(place)):
+                yield
+
+    def borrow(self, op: str, name: str, x: Array, place: Place) -> Array:
+        if place.library == "cupy":
+            import cupy
+
+            # A capsule involves no stream. The caller orders those of different libraries.
+            to_capsule = sys.modules["torch"].utils.dlpack.to_dlpack
+            return cupy.from_dlpack(to_capsule(self.transfer(op, name, x, place)))
+        if place != HOST:
+            raise ValueError(f"{op}: {name} is on {place}, where no kernel runs; pass device='cpu'")
+        try:
+            return (x if x.is_cpu else x.to("cpu")).numpy()
+        except (RuntimeError, TypeError) as error:
+            raise unreadable(op, name, x) from error
+
+    def produce(self, op: str, run: Callable[[], Array], place: Place, like: Array) -> Array:
+        """On a GPU, all that ``run`` allocates comes from PyTorch.
+
+        ``Tensor.record_stream`` protects no other memory, not even PyTorch's own that has been
+        through DLPack. So the result is a tensor on the storage that was allocated for it.
+        """
+        if place == HOST:
+            return from_host(run())
+        import cupy
+
+        torch, device = sys.modules["torch"], str(place)
+        buffers: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+        def allocate(size: int) -> Any:
+            buffer = torch.empty(size, dtype=torch.uint8, device=device)
+            buffers[address := buffer.data_ptr()] = buffer
+            memory = cupy.cuda.UnownedMemory(address, size, buffer, place.device)
+            return cupy.cuda.MemoryPointer(memory, 0)
+
+        with cupy.cuda.using_allocator(allocate):
+            result = run()
+        dtype = getattr(torch, result.dtype.name)
+        if not result.size:
+            return torch.empty(result.shape, dtype=dtype, device=device)
+        start = result.data.mem.ptr
+        offset = (result.data.ptr - start) // result.dtype.itemsize
+        tensor = torch.empty(0, dtype=dtype, device=device)
+        return tensor.set_(buffers[start].untyped_storage(), offset, result.shape)
+
+    def transfer(self, op: str, name: str, x: Array, place: Place) -> Array:
+        return x.to(str(place))
+
+    def copy(self, op: str, name: str, x: Array) -> Array:
+        """A copy on a GPU stays a tensor, so that work on it follows PyTorch's stream."""
+        return self.borrow(op, name, x, HOST).copy("K") if x.is_cpu else x.clone()
