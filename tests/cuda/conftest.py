@@ -47,10 +47,6 @@ def gpu(request):
     from tests.cuda.emulator import standin
     from tests.cuda.gpu import Gpu
 
-    if cupy is standin.cupy:  # a rehearsal of the GPU check
-        yield Gpu(standin.machine)
-        return
-
     # Without the pool, compute-sanitizer sees where each array ends.
     with cupy.cuda.using_allocator(None):
-        yield Gpu()
+        yield Gpu(standin.machine if cupy is standin.cupy else None)  # the first in a rehearsal

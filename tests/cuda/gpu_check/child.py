@@ -42,7 +42,12 @@ class Child:
     def smoke(self):
         from tests.cuda.gpu_check import smoke
 
-        return smoke.run(self._report)
+        if not (self.is_rehearsal and find_spec("torch")):
+            return smoke.run(self._report)
+        from tests.cuda.emulator import pytorch, standin
+
+        with pytorch.install(standin.machine):
+            return smoke.run(self._report)
 
     def config(self):
         runpy.run_module("megarray", run_name="__main__")

@@ -40,7 +40,7 @@ def check_tensor():
         return "PyTorch is not installed"
     if not torch.cuda.is_available():
         return "this PyTorch has no CUDA"
-    total = megarray.sum(torch.arange(1000, device="cuda"))
+    total = megarray.sum(torch.arange(1000).to("cuda:0"))
     assert total.is_cuda and total.item() == 499500
     return None
 
