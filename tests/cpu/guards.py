@@ -20,5 +20,5 @@ def _soiled(shape, dtype):
 def guarded_writes(monkeypatch):
     """Scratch and small results start full of NaN, and end at a page that cannot be touched."""
     scratch = partial(_soiled, dtype=np.uint8)
-    monkeypatch.setattr(launch, "_scratch", lambda nbytes: scratch(nbytes - CACHE_LINE))
+    monkeypatch.setattr(launch, "borrow_scratch", lambda nbytes: scratch(nbytes - CACHE_LINE))
     monkeypatch.setattr(results, "np", SimpleNamespace(empty=_soiled))

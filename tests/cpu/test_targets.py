@@ -69,7 +69,7 @@ def test_every_family_compiles_for_aarch64():
 
         targets._detected_target = lambda: arm
         compiler.Code.__init__ = compile_only
-        launch.Program.bind = lambda self, **numbers: lambda *arrays: None
+        launch.Launch.run = lambda *arrays: 0
         for call in map(case, cases_of(2)):
             getattr(megarray, call.op)(*call.args, **call.kwargs)
         print(len(assembly), "sdot" in "".join(assembly), "fmla" in "".join(assembly))

@@ -1,39 +1,35 @@
 """NHWC layers with few outputs to a group, as dot products whose lanes are input channels."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import INT32, INT64, Array
+from megarray.arrays import INT32, Array
 from megarray.cpu.common import runs
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv.gemm import images_of, in_whole_words
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
-from megarray.cpu.gemm.arithmetic import INT8, PAIRS, Arithmetic, arithmetic_of
-from megarray.cpu.gemm.blocked import TASKS_PER_THREAD
-from megarray.cpu.gemm.blocks import Blocks
-from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
+from megarray.cpu.gemm.arithmetic import Arithmetic, arithmetic_of, levels_fit_int8
+from megarray.cpu.gemm.blocks import BlockBuffers, Blocks, PatchParams, Steps
+from megarray.cpu.gemm.driver import TASKS_PER_THREAD
 from megarray.cpu.gemm.patches import Patches
-from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.jit.shuffles import lane_sums
-from megarray.cpu.runtime import Call, traced_quickly
-from megarray.cpu.runtime.boxes import box_parameters, spans
-from megarray.cpu.runtime.launch import MAX_SCRATCH_BYTES
-from megarray.cpu.targets import current_target
+from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Call, Work, lay_out, program
+from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import derived
 from megarray.sizes import ceil_div, even_part
 
 IMAGES, FILTERS, STARTS = range(FIRST_ARRAY, FIRST_ARRAY + 3)
-MAX_PIXELS = 8  # of a tile: each takes a pointer
-MAX_VECTORS = 4096  # of a filter, as each lane's round-off grows with them
+MAX_PIXELS = 8  # Each pixel of a tile takes a pointer.
+MAX_VECTORS = 4096  # A lane's round-off grows with the registers of a filter.
 
 
-class Tile(NamedTuple):
+class DotTile(NamedTuple):
     """The sums that are in registers together."""
 
     pixels: int
@@ -41,93 +37,109 @@ class Tile(NamedTuple):
     has_all_outputs: bool
 
     @staticmethod
-    def of(plan: ConvPlan) -> "Tile":
+    def of(plan: ConvPlan) -> "DotTile":
         registers, outputs = current_target().registers, plan.out_channels
         across = even_part(outputs // plan.groups, 4 if registers > 16 else 3)
         pixels = min(MAX_PIXELS, (registers - across - 2) // across)
-        return Tile(pixels, across, across == outputs)
+        return DotTile(pixels, across, across == outputs)
 
 
-def _dots(
-    xp: Lanes, call: Call, arithmetic: Arithmetic, patches: list[Pointer], filters: list[Pointer]
-) -> list[Value]:
-    """A register of partial sums for each patch and filter."""
-    n, lane, lanes = Numbers(call), arithmetic.lane, xp.lanes(arithmetic.lane)
-    totals = [[xp.variable(xp.constant(0, lane, lanes)) for _ in filters] for _ in patches]
-    offsets, length = buffer(xp, call, "words").view(INT64), n.run_words
-    with xp.loop(0, n.runs) as run:
-        offset = offsets.load(run)
-        for k, count in runs.vectors(xp, length, lanes):
-            at, in_filter = opaque(offset + k * lane.itemsize), opaque(run * length + k)
-            weights = [line.load(in_filter, lanes, count=count) for line in filters]
-            for patch, sums in zip(patches, totals, strict=True):
-                words = (patch + at).view(lane).load(0, lanes, count=count)
-                for total, weight in zip(sums, weights, strict=True):
-                    total.value = opaque(arithmetic.multiply_add(xp, total.value, words, weight))
-    return [total.value for sums in totals for total in sums]
+class DotBuffers(NamedTuple, Generic[Int]):
+    blocks: BlockBuffers[Int]
+    sums: Int
 
 
-def _sum_group(
+class DotParams(NamedTuple, Generic[Int]):
+    """A patch is so many ``runs`` of neighbouring words."""
+
+    left: PatchParams[Int]
+    runs: Int
+    run_words: Int
+    outputs: Int
+    groups: Int
+    group_outputs: Int
+    buffers: DotBuffers[Int]
+
+
+class Sums:
+    """A block's sums, in a buffer and in the order of the result."""
+
+    def __init__(self, xp: Lanes, call: Call, p: DotParams[Value], arithmetic: Arithmetic) -> None:
+        self.xp, self.call, self.p, self.arithmetic = xp, call, p, arithmetic
+        self.blocks = Blocks(xp, call, p.left, p.buffers.blocks)
+
+    def _buffer(self) -> Pointer:
+        return self.call.buffer(self.p.buffers.sums).view(self.arithmetic.lane)
+
+    def _dots(self, patches: list[Pointer], filters: list[Pointer]) -> list[Value]:
+        """A register of partial sums for each patch and filter."""
+        xp, lane, multiply_add = self.xp, self.arithmetic.lane, self.arithmetic.multiply_add
+        lanes, offsets, length = xp.lanes(lane), self.blocks.word_offsets, preload(self.p.run_words)
+        totals = [[xp.variable(xp.constant(0, lane, lanes)) for _ in filters] for _ in patches]
+        with xp.loop(0, preload(self.p.runs)) as run:
+            offset = offsets.load(run)
+            for k, count in runs.vectors(xp, length, lanes):
+                at, in_filter = opaque(offset + k * lane.itemsize), opaque(run * length + k)
+                weights = [line.load(in_filter, lanes, count=count) for line in filters]
+                for patch, sums in zip(patches, totals, strict=True):
+                    words = (patch + at).view(lane).load(0, lanes, count=count)
+                    for total, weight in zip(sums, weights, strict=True):
+                        total.value = opaque(multiply_add(xp, total.value, words, weight))
+        return [total.value for sums in totals for total in sums]
+
+    def add_group(self, tile: DotTile, source: Pointer, group: Value, count: Value) -> None:
+        """Make one group's sums for ``count`` pixels."""
+        xp, p, sums, offsets = self.xp, self.p, self._buffer(), self.blocks.patch_offsets
+        weights = self.call.array(FILTERS, self.arithmetic.lane)
+        outputs, filter_words, width = preload(p.outputs), p.runs * p.run_words, tile.outputs
+        start, stop = group * p.group_outputs, (group + 1) * p.group_outputs
+        with xp.loop(0, count, tile.pixels) as first, xp.loop(start, stop, width) as column:
+            pixels = (xp.minimum(first + i, count - 1) for i in range(tile.pixels))
+            patches = [opaque(source + offsets.load(pixel)) for pixel in pixels]
+            channel = xp.minimum(column, stop - width)
+            filters = [opaque(weights + (channel + j) * filter_words) for j in range(width)]
+            totals = lane_sums(self._dots(patches, filters))
+            if tile.has_all_outputs:
+                sums.store(first * outputs, totals)
+            else:
+                for i in range(tile.pixels):
+                    sums.store((first + i) * outputs + channel, totals[i * width : (i + 1) * width])
+
+    def write(self, store: Store, pixel: Value, count: Value) -> None:
+        """Finish ``count`` pixels as one flat run, along which the channels repeat."""
+        xp, sums, outputs = self.xp, self._buffer(), preload(self.p.outputs)
+        lanes, channel = xp.lanes(sums.dtype), xp.variable(0)
+        first, advance = pixel * outputs, xp.index(lanes) % outputs
+        for x, present in runs.vectors(xp, count * outputs, lanes):
+            total = sums.load(x, lanes)
+            if self.arithmetic.keeps_zero_points:
+                total += self.call.array(STARTS, INT32).load(channel.value, lanes)
+            store(first + x, total, store.channels(channel.value, lanes), present)
+            moved = channel.value + advance
+            channel.value = xp.where(moved < outputs, moved, moved - outputs)
+
+
+@program(DotParams[int], quick=True)
+def convolve(
     xp: Lanes,
     call: Call,
+    p: DotParams[Value],
+    ending: Ending,
     arithmetic: Arithmetic,
-    tile: Tile,
-    source: Pointer,
-    group: Value,
-    count: Value,
+    tile: DotTile,
 ) -> None:
-    """Write one group's sums for ``count`` pixels to their buffer, in the order of the result."""
-    n, sums = Numbers(call), buffer(xp, call, "sums").view(arithmetic.lane)
-    offsets, weights = buffer(xp, call, "patches").view(INT64), call.array(FILTERS, arithmetic.lane)
-    outputs, filter_words, width = n.outputs, n.runs * n.run_words, tile.outputs
-    start, stop = group * n.group_outputs, (group + 1) * n.group_outputs
-    with xp.loop(0, count, tile.pixels) as first, xp.loop(start, stop, width) as column:
-        pixels = (xp.minimum(first + i, count - 1) for i in range(tile.pixels))
-        patches = [opaque(source + offsets.load(pixel)) for pixel in pixels]
-        channel = xp.minimum(column, stop - width)
-        filters = [opaque(weights + (channel + j) * filter_words) for j in range(width)]
-        totals = lane_sums(_dots(xp, call, arithmetic, patches, filters))
-        if tile.has_all_outputs:
-            sums.store(first * outputs, totals)
-        else:
-            for i in range(tile.pixels):
-                sums.store((first + i) * outputs + channel, totals[i * width : (i + 1) * width])
-
-
-def _write_block(
-    xp: Lanes, call: Call, arithmetic: Arithmetic, store: Store, first: Value, count: Value
-) -> None:
-    """Finish ``count`` sums as one flat run, along which the channels repeat."""
-    n, lanes, channel = Numbers(call), xp.lanes(arithmetic.lane), xp.variable(0)
-    sums, outputs = buffer(xp, call, "sums").view(arithmetic.lane), n.outputs
-    advance = xp.index(lanes) % outputs
-    for x, present in runs.vectors(xp, count, lanes):
-        total = sums.load(x, lanes)
-        if arithmetic.keeps_zero_points:
-            total += call.array(STARTS, INT32).load(channel.value, lanes)
-        store(first + x, total, store.channels(channel.value, lanes), present)
-        moved = channel.value + advance
-        channel.value = xp.where(moved < outputs, moved, moved - outputs)
-
-
-@traced_quickly
-def convolve(xp: Lanes, call: Call, ending: Ending, arithmetic: Arithmetic, tile: Tile) -> None:
-    n, store, blocks = Numbers(call), Store(xp, call, ending), Blocks(xp, call, IMAGES)
+    store, sums = Store(xp, call, ending), Sums(xp, call, p, arithmetic)
     with call.tasks() as task:
-        images, rows, cols = block = spans(xp, call, task, 3)
+        images, rows, cols = block = call.box(task, 3)
         count = images.count * rows.count * cols.count
-        source = blocks.open(task, xp.index(0), block)
-        with xp.loop(0, n.groups) as group:
-            _sum_group(xp, call, arithmetic, tile, source + group * n.group_step, group, count)
-        pixel = images.start * n.out_pixels + rows.start * n.out_cols + cols.start
-        _write_block(xp, call, arithmetic, store, pixel * n.outputs, count * n.outputs)
+        source = sums.blocks.open(task, call.array(IMAGES, xp.uint8), block)
+        with xp.loop(0, p.groups) as group:
+            sums.add_group(tile, source + group * p.left.group_step, group, count)
+        sums.write(store, sums.blocks.first_pixel(block), count)
 
 
 def _arithmetic(plan: ConvPlan) -> Arithmetic:
-    """Bytes only where the filters have no zero point to remove."""
-    arithmetic = arithmetic_of(plan)
-    is_signed = (plan.right.dtype, plan.right.zero_point) == (INT8, 0)
-    return PAIRS if arithmetic.keeps_zero_points and not is_signed else arithmetic
+    return arithmetic_of(plan, bytes=levels_fit_int8(plan.right))
 
 
 def cost(plan: ConvPlan) -> float:
@@ -135,68 +147,64 @@ def cost(plan: ConvPlan) -> float:
     arithmetic, run = _arithmetic(plan), images_of(plan).run()
     if arithmetic.limbs > 1:
         return math.inf
-    tile, size = Tile.of(plan), current_target().vector_bytes
+    tile, size = DotTile.of(plan), current_target().vector_bytes
     vectors = plan.depth // run * ceil_div(run * arithmetic.left.itemsize, size)
     passes = plan.groups * ceil_div(plan.out_channels // plan.groups, tile.outputs)
-    each_pass = vectors * (tile.outputs + 0.8) + 4 * tile.outputs
+    each_pass = vectors * (tile.outputs + 0.8) + current_tuning().costs.transpose * tile.outputs
     return passes * each_pass if vectors <= MAX_VECTORS else math.inf
 
 
-def _packer(
-    plan: ConvPlan, arithmetic: Arithmetic, run: int, channels: Array
-) -> tuple[str, Callable[[Array], tuple[Array, Array]]]:
-    """A key, and a function for a weight's levels and the sums that cancel the images' zero."""
-    arrange = in_whole_words(plan, run, arithmetic.word)
-    zeros = np.reshape(plan.right.zero_point, (-1, 1, 1))
-    left_zero = arithmetic.kept_zero(plan.left)
+class Dots:
+    """A layer whose ``cost`` is finite."""
 
-    def pack(weight: Array) -> tuple[Array, Array]:
-        levels = arrange(weight)
-        if levels.dtype != arithmetic.right:
+    def __init__(self, plan: ConvPlan, threads: int) -> None:
+        arithmetic, images, outputs = _arithmetic(plan), images_of(plan), plan.out_channels
+        self._plan, self._arithmetic, self._threads, run = plan, arithmetic, threads, images.run()
+        tasks = TASKS_PER_THREAD * (threads - 1) + 1
+        left = Patches(images, plan.left, arithmetic, plan.out_pixels // tasks)
+        pixels = math.prod(left.block) + 2 * MAX_PIXELS
+        sizes = left.buffer_sizes(plan.depth // run, pixels)
+        buffers, self.scratch = lay_out(
+            DotBuffers(sizes, pixels * outputs * arithmetic.lane.itemsize)
+        )
+        down, across, _ = left.params.word_loops  # Only where each run starts is listed.
+        self.params = DotParams(
+            left=left.params._replace(word_loops=(down, across, Steps(1, 0))),
+            runs=plan.depth // run,
+            run_words=ceil_div(run, arithmetic.word),
+            outputs=outputs,
+            groups=plan.groups,
+            group_outputs=outputs // plan.groups,
+            buffers=buffers,
+        )
+        self.work = Work.in_boxes(left.grid, left.block, plan.out_pixels * cost(plan) / 6)
+        self._channels = np.arange(outputs + current_target().lanes(arithmetic.lane) - 1) % outputs
+        self._arrange = in_whole_words(plan, run, arithmetic.word)
+        self._key = f"dots {arithmetic} {run} {arithmetic.kept_zero(plan.left)}"
+        variant, bound = (arithmetic, DotTile.of(plan)), (self.work, threads, self.scratch)
+        self._finish = finisher(
+            plan,
+            lambda e, own: convolve(e, *variant).bind(self.params, *bound, **own).run,
+            self._channels,
+        )
+
+    def _pack(self, weight: Array) -> tuple[Array, Array]:
+        """A weight's levels, and the sums that cancel the images' zero point."""
+        plan, arithmetic, levels = self._plan, self._arithmetic, self._arrange(weight)
+        if levels.dtype != arithmetic.right or plan.right.zero_point != 0:
+            zeros = np.reshape(plan.right.zero_point, (-1, 1, 1))
             levels = np.subtract(levels, zeros, dtype=arithmetic.right, casting="unsafe")
         if not arithmetic.keeps_zero_points:
             return levels, None
-        return levels, (levels.sum((1, 2), INT32) * -left_zero).take(channels)
+        starts = levels.sum((1, 2), INT32) * -arithmetic.kept_zero(plan.left)
+        return levels, starts.take(self._channels)
 
-    return f"dots {arithmetic} {run} {left_zero}", pack
+    def run(self, images: Array, weight: Array, bias: Array, residual: Array) -> Array:
+        return self._finish(
+            bias, residual, contiguous(images), *derived(weight, self._key, self._pack)
+        )
 
 
 def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
-    """For a plan with a finite ``cost``."""
-    arithmetic, images, outputs = _arithmetic(plan), images_of(plan), plan.out_channels
-    run, tile, size = images.run(), Tile.of(plan), arithmetic.lane.itemsize
-    tasks = TASKS_PER_THREAD * (threads - 1) + 1
-    left = Patches(images, plan.left, arithmetic, plan.out_pixels // tasks)
-    block_pixels = math.prod(left.block) + 2 * MAX_PIXELS
-    numbers = {
-        **left.numbers,
-        **box_parameters(left.grid, left.block),
-        **lay_out(
-            words=8 * plan.depth // run,
-            patches=8 * block_pixels,
-            sums=block_pixels * outputs * size,
-            staged=left.nbytes,
-        ),
-        "word_count2": 1,  # only where each run starts is listed
-        "runs": plan.depth // run,
-        "run_words": ceil_div(run, arithmetic.word),
-        "outputs": outputs,
-        "groups": plan.groups,
-        "group_outputs": outputs // plan.groups,
-        "out_pixels": plan.out_pixels // plan.batch,
-        "out_cols": images.cols.outputs,
-        "nanoseconds": int(plan.out_pixels * cost(plan) / 6),
-        "threads": threads,
-    }
-    if numbers["scratch"] > MAX_SCRATCH_BYTES:
-        return None
-    channels = np.arange(outputs + current_target().vector_bytes // size - 1) % outputs
-    key, pack = _packer(plan, arithmetic, run, channels)
-    finish = finisher(
-        plan, lambda e, own: convolve(e, arithmetic, tile).bind(**numbers, **own), channels
-    )
-
-    def run_layer(x: Array, weight: Array, bias: Array, residual: Array) -> Array:
-        return finish(bias, residual, contiguous(x), *derived(weight, key, pack))
-
-    return Kernel("cpu.conv.dots", run_layer)
+    layer = Dots(plan, threads)
+    return Kernel("cpu.conv.dots", layer.run) if layer.scratch <= MAX_SCRATCH_BYTES else None

@@ -6,11 +6,11 @@ import numpy as np
 
 from megarray.arrays import Array
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.gemm import blocked
 from megarray.cpu.gemm.arithmetic import arithmetic_of
+from megarray.cpu.gemm.driver import Gemm
 from megarray.cpu.gemm.panels import Matrices
 from megarray.cpu.gemm.patches import Images, pointwise
-from megarray.cpu.targets import current_target
+from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.sizes import ceil_div, round_up
@@ -44,20 +44,26 @@ def cost(plan: ConvPlan) -> float:
     """The time for one output pixel, in multiply-adds of a register."""
     arithmetic, size = arithmetic_of(plan), current_target().vector_bytes
     registers = ceil_div(plan.out_channels // plan.groups * arithmetic.total.itemsize, size)
-    each_word = 0.85 * registers + 0.2  # a lone register waits for its loads
+    costs = current_tuning().costs
+    each_word = 0.85 * registers + costs.load  # A lone register waits for its loads.
     staged = plan.in_channels * arithmetic.left.itemsize / size * (plan.format == "NCHW")
-    return plan.groups * (plan.depth / arithmetic.word * each_word + 12 * registers) + 3 * staged
+    each_group = plan.depth / arithmetic.word * each_word + costs.store * registers
+    return plan.groups * each_group + 3 * staged
 
 
-def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
+def product(plan: ConvPlan, threads: int, redone_block: tuple[int, int, int] | None = None) -> Gemm:
+    """The layer as a product, which takes C-contiguous images."""
     arithmetic, images = arithmetic_of(plan), images_of(plan)
     run, word, groups = images.run(), arithmetic.word, plan.groups
     depth = plan.depth // run * round_up(run, word)
     filters = Matrices(groups, groups, depth, plan.out_channels // groups, transposed=True)
     arrange = contiguous if word == 1 else in_whole_words(plan, run, word)
-    product = blocked.prepare(
-        plan, arithmetic, images, filters, arrange, threads, planar_out=images.planar
-    )
-    if product is None:
+    operands = arithmetic, images, filters, arrange
+    return Gemm(plan, *operands, threads, planar_out=images.planar, redone_block=redone_block)
+
+
+def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
+    gemm = product(plan, threads)
+    if not gemm.fits:
         return None
-    return Kernel("cpu.conv.gemm", lambda x, *rest: product(contiguous(x), *rest))
+    return Kernel("cpu.conv.gemm", lambda x, *rest: gemm.run(contiguous(x), *rest))

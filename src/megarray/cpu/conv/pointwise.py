@@ -6,7 +6,7 @@ import numpy as np
 
 from megarray.arrays import Array
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.gemm.pairing import ONE_PAIR, Loop, Pairing
+from megarray.cpu.gemm.pairing import ONE_PAIR, BatchLoop, Pairing
 from megarray.cpu.matmul import dots, rows, tiles
 from megarray.cpu.matmul.unpacked import RowsAsChannels
 from megarray.cpu.targets import current_target
@@ -81,7 +81,7 @@ def as_planes(plan: ConvPlan, threads: int) -> Kernel:
         left_batch=(1, groups),
         right_batch=(batch, groups),
     )
-    pairing = Pairing(inner=Loop(groups, 1, 1), outer=Loop(batch, 0, groups))
+    pairing = Pairing(inner=BatchLoop(groups, 1, 1), outer=BatchLoop(batch, 0, groups))
     multiply = (tiles if product.m > FEW_OUTPUTS else rows).prepare(product, pairing, threads).run
 
     def widened(weight: Array) -> Array:

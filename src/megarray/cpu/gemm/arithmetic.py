@@ -6,14 +6,14 @@ import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, DType
 from megarray.cpu.jit import Lanes, Value
-from megarray.cpu.targets import Target, current_target
-from megarray.cpu.targets.dots import dot_bytes, dot_pairs, has_byte_dot
+from megarray.cpu.targets import current_target
+from megarray.cpu.targets.dots import dot_bytes, dot_pairs
 from megarray.plans.products import Factor, ProductPlan
 
 INT8, UINT8, INT16 = map(np.dtype, ("i1", "u1", "i2"))
-# Depth is summed in chunks of this many words, which also keeps float round-off small.
-CHUNK_WORDS = 384
-WIDE_CHUNK_WORDS = 128  # 256 products of an int16 and a byte fit in 32 bits
+# Depth is summed in chunks of KC words. It is the same everywhere, as it bounds float round-off.
+KC = 384
+WIDE_KC = 128  # 256 products of an int16 and a byte fit in 32 bits.
 
 
 class Arithmetic(NamedTuple):
@@ -21,7 +21,7 @@ class Arithmetic(NamedTuple):
 
     left: DType
     right: DType
-    total: DType  # for int16, int64 splits the right operand into bytes, a register for each
+    total: DType  # With int16 words, int64 splits the right operand into a register for each byte.
 
     @property
     def lane(self) -> DType:
@@ -42,8 +42,8 @@ class Arithmetic(NamedTuple):
         return self.word == 4
 
     @property
-    def chunk_words(self) -> int:
-        return CHUNK_WORDS if self.limbs == 1 else WIDE_CHUNK_WORDS
+    def max_kc(self) -> int:
+        return KC if self.limbs == 1 else WIDE_KC
 
     def kept_zero(self, left: Factor) -> int:
         """The zero point that a left operand still has in words."""
@@ -56,37 +56,37 @@ class Arithmetic(NamedTuple):
             return xp.fma(left, right, total)
         return (dot_pairs if self.word == 2 else dot_bytes)(xp, total, left, right)
 
-    def nanoseconds(self, products: int) -> int:
+    def nanoseconds(self, products: float) -> float:
         """Roughly how long so many multiply-adds take."""
-        return products * self.limbs * self.left.itemsize // (6 * current_target().vector_bytes)
+        return products * self.limbs * self.left.itemsize / (6 * current_target().vector_bytes)
 
 
 SINGLES = {dtype: Arithmetic(dtype, dtype, dtype) for dtype in (FLOAT32, FLOAT64, INT64)}
 PAIRS = Arithmetic(INT16, INT16, INT32)
 
 
-def has_short_levels(plan: ProductPlan) -> bool:
-    """Whether both operands are integers that int16 holds."""
-    return all(np.can_cast(factor.dtype, INT16) for factor in (plan.left, plan.right))
-
-
-def single_lane(plan: ProductPlan) -> DType:
+def single_arithmetic(plan: ProductPlan) -> Arithmetic:
     """The quickest type that holds both a product and a sum. Integers are exact up to 2^53."""
     if not plan.is_exact:
-        return plan.accumulator
-    return FLOAT64 if plan.largest_sum <= 2**53 else INT64
+        return SINGLES[plan.accumulator]
+    return SINGLES[FLOAT64 if plan.largest_sum <= 2**53 else INT64]
 
 
-def arithmetic_of(plan: ProductPlan) -> Arithmetic:
-    """The fastest arithmetic that is right for ``plan``."""
-    if not has_short_levels(plan):
-        return SINGLES[single_lane(plan)]
-    dtypes, target = (plan.left.dtype, plan.right.dtype), current_target()
+def arithmetic_of(plan: ProductPlan, *, bytes: bool = True, limbs: bool = True) -> Arithmetic:
+    """The fastest right arithmetic for ``plan``, with ``bytes`` and ``limbs`` if allowed."""
+    dtypes, left_byte = (plan.left.dtype, plan.right.dtype), current_target().byte_dot_left
+    if not all(np.can_cast(dtype, INT16) for dtype in dtypes):
+        return single_arithmetic(plan)
     if not plan.sums_fit_int32:
-        return Arithmetic(INT16, INT16, INT64)
-    if INT16 in dtypes or not has_byte_dot(target):
+        return Arithmetic(INT16, INT16, INT64) if limbs else single_arithmetic(plan)
+    if INT16 in dtypes or left_byte is None or not bytes:
         return PAIRS
-    return Arithmetic(UINT8 if target.is_x86 else INT8, INT8, INT32)
+    return Arithmetic(left_byte, INT8, INT32)
+
+
+def levels_fit_int8(operand: Factor) -> bool:
+    """Whether an operand less its zero points can be packed as bytes, with nothing to correct."""
+    return operand.magnitude < 128 or (operand.dtype, operand.zero_point) == (INT8, 0)
 
 
 def has_zero_point(dtype: DType) -> bool:
@@ -105,8 +105,3 @@ def converted(xp: Lanes, stored: Value, element: DType, zero: Value) -> Value:
 def shift(stored: DType, element: DType) -> int:
     """What ``converted`` adds to bytes, and so to their zero point."""
     return int(np.iinfo(element).min) - int(np.iinfo(stored).min)
-
-
-def panel_registers(target: Target) -> int:
-    """The registers across the widest panel."""
-    return target.registers // 8

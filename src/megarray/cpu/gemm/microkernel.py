@@ -2,22 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from megarray.arrays import INT32, INT64
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.gemm.arithmetic import Arithmetic, panel_registers
+from megarray.cpu.gemm.arithmetic import Arithmetic
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.routines import Routine
 from megarray.cpu.targets import Target
 
-TALLEST_TILE = 8
-WHOLE_TILES = 24  # a number of rows that tiles of every height divide
-BUSY_SUMS = 6  # fewer independent sums than this only wait for each other
+MAX_MR = 8
+WHOLE_TILES = 24  # Tiles of every height divide so many rows.
+BUSY_SUMS = 6  # Fewer independent sums than this only wait for each other.
 
 
 def tile_heights(target: Target, registers: int) -> list[int]:
     """The rows of the usual tile, then those of tiles for what is left over."""
-    usual = 6 if registers == panel_registers(target) else TALLEST_TILE
+    mr, widest = target.register_tile
+    usual = mr if registers == widest else MAX_MR
     return [usual, *(height for height in (4, 2) if height * registers >= BUSY_SUMS)]
 
 
@@ -30,11 +32,15 @@ def each_tile(xp: Lanes, rows: Value, heights: Sequence[int]) -> Iterator[tuple[
             first.value += height
 
 
+class MicrokernelVariant(NamedTuple):
+    arithmetic: Arithmetic
+    registers: int  # A panel is so many wide.
+
+
 @Routine
-def multiply(
+def microkernel(
     xp: Lanes,
-    arithmetic: Arithmetic,
-    registers: int,
+    variant: MicrokernelVariant,
     *,
     sums: Pointer,
     adds: Value,
@@ -54,6 +60,7 @@ def multiply(
     arithmetic keeps zero points, the panel has an extra first row, from which all sums start.
     The panel at ``ahead`` is prefetched at the rate that covers it in ``ahead_rows`` rows.
     """
+    arithmetic, registers = variant
     lanes, pitch = xp.lanes(arithmetic.lane), registers * xp.target.vector_bytes
     heights = tile_heights(xp.target, registers)
     prefetches = -(-pitch // (2 * CACHE_LINE))
@@ -72,7 +79,7 @@ def multiply(
         totals = [[xp.variable(value) for value in initial] for _ in starts]
         with xp.loop(0, words) as k:
             offset, rights = word_offsets.view(INT64).load(k), panel_row(body + k * pitch)
-            for _ in range(prefetches if registers > 1 else 0):  # one register is short of loads
+            for _ in range(prefetches if registers > 1 else 0):  # One register lacks loads.
                 prefetched.value.prefetch(level=2)
                 prefetched.value += ahead_step
             for start, row in zip(starts, totals, strict=True):
@@ -105,6 +112,7 @@ def _joined(xp: Lanes, arithmetic: Arithmetic, totals: list[Value]) -> list[Valu
 @Routine
 def remove_right_zeros(
     xp: Lanes,
+    _: None,
     *,
     sums: Pointer,
     pitch: Value,

@@ -1,18 +1,25 @@
 """Routines that copy part of the right operand into a panel: one row of words for each depth."""
 
-from megarray.arrays import INT32, DType
+from typing import NamedTuple
+
+from megarray.arrays import FLOAT32, FLOAT64, INT32, DType
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.gemm.arithmetic import (
     INT16,
+    SINGLES,
     Arithmetic,
     converted,
     has_zero_point,
-    panel_registers,
 )
 from megarray.cpu.jit import Lanes, Pointer, Value, shuffles
 from megarray.cpu.jit.routines import Routine
 
-AHEAD = 16  # rows
+AHEAD_ROWS = 16
+
+
+class PackVariant(NamedTuple):
+    arithmetic: Arithmetic
+    dtype: DType  # The operand is stored so.
 
 
 def _limbs(arithmetic: Arithmetic, words: Value) -> list[Value]:
@@ -36,7 +43,7 @@ def _write_first_row(
     """Start each column's sums at minus the left zero point times the column."""
     lanes, size = xp.lanes(INT32), xp.target.vector_bytes
     zeros = xp.splat(xp.astype(left_zero, arithmetic.left), size).view(INT32)
-    totals = [xp.variable(xp.constant(0, INT32, lanes)) for _ in range(panel_registers(xp.target))]
+    totals = [xp.variable(xp.constant(0, INT32, lanes)) for _ in range(xp.target.register_tile[1])]
     with xp.loop(0, xp.where(left_zero == 0, 0, (depth + 3) // 4)) as k:
         row = (panel + (k + 1) * pitch).view(INT32)
         for j, total in enumerate(totals):
@@ -51,8 +58,7 @@ def _write_first_row(
 @Routine
 def pack_rows(
     xp: Lanes,
-    arithmetic: Arithmetic,
-    dtype: DType,
+    variant: PackVariant,
     *,
     panel: Pointer,
     pitch: Value,
@@ -67,17 +73,18 @@ def pack_rows(
 
     They also fill the last word, and they can be read a panel's width past the last column.
     """
+    arithmetic, dtype = variant
     word, lanes, size = arithmetic.word, xp.lanes(arithmetic.lane), xp.target.vector_bytes
-    width = panel_registers(xp.target) // arithmetic.limbs * lanes
+    width = xp.target.register_tile[1] // arithmetic.limbs * lanes
     piece = min(width, lanes * word)
     firsts = range(0, width, piece)
     pieces = [_zeros(xp, zeros, dtype, i, piece) for i in firsts]
     out = xp.variable(panel + pitch * int(arithmetic.keeps_zero_points))
     with xp.loop(0, depth, word) as k:
         lines = [source + xp.minimum(k + j, depth - 1) * stride for j in range(word)]
-        for line in lines:  # no processor foresees reads that are so far apart
+        for line in lines:  # No processor foresees reads that are so far apart.
             for at in range(0, width * dtype.itemsize + CACHE_LINE, CACHE_LINE):
-                line.prefetch(AHEAD * stride + at)
+                line.prefetch(AHEAD_ROWS * stride + at)
         for first, zero in zip(firsts, pieces, strict=True):
             rows = []
             for j, line in enumerate(lines):
@@ -98,8 +105,7 @@ def pack_rows(
 @Routine
 def pack_columns(
     xp: Lanes,
-    arithmetic: Arithmetic,
-    dtype: DType,
+    variant: PackVariant,
     *,
     panel: Pointer,
     pitch: Value,
@@ -114,6 +120,7 @@ def pack_columns(
 
     It writes whole squares of registers: extra rows hold zero, extra columns repeat the last.
     """
+    arithmetic, dtype = variant
     word, lanes, size = arithmetic.word, xp.lanes(arithmetic.lane), xp.target.vector_bytes
     body = panel + pitch * int(arithmetic.keeps_zero_points)
     with xp.loop(0, columns, lanes) as first, xp.loop(0, depth, lanes * word) as k:
@@ -123,7 +130,7 @@ def pack_columns(
             column = xp.minimum(first + i, last)
             zero = _zeros(xp, zeros, dtype, column)
             line = (start + column * stride).view(dtype)
-            line.skip(2 * CACHE_LINE).prefetch()  # masked loads start no prefetching themselves
+            line.skip(2 * CACHE_LINE).prefetch()  # Masked loads start no prefetching themselves.
             stored = line.load(0, lanes * word, count=count, fill=zero)
             square.append(converted(xp, stored, arithmetic.right, zero).view(arithmetic.lane))
         out = body + k // word * pitch + first * arithmetic.total.itemsize
@@ -133,6 +140,12 @@ def pack_columns(
             out += pitch
     if arithmetic.keeps_zero_points:
         _write_first_row(xp, arithmetic, panel, pitch, depth, left_zero)
+
+
+def transposer(dtype: DType) -> int:
+    """The routine that ``transpose`` calls for elements of 4 or 8 bytes."""
+    bits = FLOAT32 if dtype.itemsize == 4 else FLOAT64
+    return pack_columns.address(PackVariant(SINGLES[bits], bits))
 
 
 def transpose(
@@ -146,15 +159,15 @@ def transpose(
     columns: Value | int,
 ) -> None:
     """Transpose a matrix with a ``pack_columns`` for floats, which only moves their bits."""
-    pack_columns(
+    pack_columns.call(
         xp,
         address,
         panel=out,
-        pitch=out_stride,
+        pitch=xp.index(out_stride),
         source=source,
-        stride=stride,
-        columns=rows,
-        depth=columns,
+        stride=xp.index(stride),
+        columns=xp.index(rows),
+        depth=xp.index(columns),
         zeros=source,
-        left_zero=0,
+        left_zero=xp.index(0),
     )

@@ -2,54 +2,54 @@
 
 import math
 from itertools import groupby
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from megarray.arrays import Shape
-from megarray.cpu.gemm.numbers import Numbers
-from megarray.cpu.jit import Value
+from megarray.cpu.jit import Int, Value
 
 
-class Loop(NamedTuple):
-    """A loop over pairs, and how many matrices each turn moves on in either operand."""
+class BatchLoop(NamedTuple, Generic[Int]):
+    """A loop over pairs, and how many matrices each iteration moves on in either operand."""
 
-    turns: int = 1
-    left: int = 0
-    right: int = 0
+    size: Int
+    left: Int
+    right: Int
 
 
-class Pairing(NamedTuple):
-    inner: Loop = Loop()
-    outer: Loop = Loop()
+class BatchLoops(NamedTuple, Generic[Int]):
+    inner: BatchLoop[Int]
+    outer: BatchLoop[Int]
 
     @staticmethod
     def of(left: Shape, right: Shape) -> "Pairing | None":
-        """The loops for batches of these shapes, if two are enough."""
-        axes = [sizes for sizes in zip(left, right, strict=True) if sizes != (1, 1)]
-        loops, lefts, rights = [], 1, 1
-        for _, run in groupby(reversed(axes), lambda sizes: (sizes[0] == 1, sizes[1] == 1)):
-            a, b = map(math.prod, zip(*run, strict=True))
-            loops.append(Loop(max(a, b), lefts * (a > 1), rights * (b > 1)))
-            lefts, rights = lefts * a, rights * b
-        return Pairing(*loops) if len(loops) <= 2 else None
+        return pairing_of(left, right)
 
     @property
-    def pairs(self) -> int:
-        return self.inner.turns * self.outer.turns
-
-    @property
-    def numbers(self) -> dict[str, int]:
-        """What ``paired`` reads."""
-        loops = self._asdict().items()
-        return {f"{name}_{key}": x for name, loop in loops for key, x in loop._asdict().items()}
+    def pairs(self) -> Int:
+        return self.inner.size * self.outer.size
 
 
-ONE_PAIR = Pairing()
+Pairing = BatchLoops[int]
+NO_LOOP = BatchLoop(1, 0, 0)
+ONE_PAIR = Pairing(NO_LOOP, NO_LOOP)
 
 
-def paired(n: Numbers, outer: Value, inner: Value) -> tuple[Value, Value, Value]:
-    """The numbers of the left matrix, the right one and the result, at one turn of each loop."""
+def pairing_of(left: Shape, right: Shape) -> Pairing | None:
+    """The loops for batches of these shapes, if two are enough."""
+    axes = [sizes for sizes in zip(left, right, strict=True) if sizes != (1, 1)]
+    loops, lefts, rights = [], 1, 1
+    for _, run in groupby(reversed(axes), lambda sizes: (sizes[0] == 1, sizes[1] == 1)):
+        a, b = map(math.prod, zip(*run, strict=True))
+        loops.append(BatchLoop(max(a, b), lefts * (a > 1), rights * (b > 1)))
+        lefts, rights = lefts * a, rights * b
+    inner, outer, *_ = *loops, NO_LOOP, NO_LOOP
+    return Pairing(inner, outer) if len(loops) <= 2 else None
+
+
+def paired(p: BatchLoops[Value], outer: Value, inner: Value) -> tuple[Value, Value, Value]:
+    """The numbers of the left matrix, the right one and the result, at one step of each loop."""
     return (
-        outer * n.outer_left + inner * n.inner_left,
-        outer * n.outer_right + inner * n.inner_right,
-        outer * n.inner_turns + inner,
+        outer * p.outer.left + inner * p.inner.left,
+        outer * p.outer.right + inner * p.inner.right,
+        outer * p.inner.size + inner,
     )

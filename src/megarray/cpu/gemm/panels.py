@@ -1,24 +1,24 @@
 """The right operand as panels: how it is cut, and packing it, ahead of a product or within it."""
 
-from collections.abc import Callable
-from functools import cache
-from typing import NamedTuple
+from functools import cached_property
+from typing import Generic, NamedTuple
 
 import numpy as np
 
 from megarray.arrays import Array, DType
 from megarray.cpu.common.buffers import CACHE_LINE, aligned_empty
-from megarray.cpu.gemm.arithmetic import UINT8, Arithmetic, panel_registers
-from megarray.cpu.gemm.microkernel import multiply
-from megarray.cpu.gemm.numbers import Numbers
-from megarray.cpu.gemm.packing import pack_columns, pack_rows
-from megarray.cpu.jit import Lanes, Pointer, Value
-from megarray.cpu.runtime import Call, Launch, traced_quickly
+from megarray.cpu.gemm.arithmetic import UINT8, Arithmetic
+from megarray.cpu.gemm.microkernel import MicrokernelVariant, microkernel
+from megarray.cpu.gemm.packing import PackVariant, pack_columns, pack_rows
+from megarray.cpu.jit import Int, Lanes, Pointer, Value
+from megarray.cpu.runtime import Call, Work, program
+from megarray.cpu.runtime.launch import Launch
 from megarray.cpu.targets import current_target
 from megarray.plans.products import Factor, ProductPlan
 from megarray.sizes import ceil_div, even_part
 
-WIDEST_PANEL = 64  # columns
+MAX_NR = 64
+PACKED_BYTES_PER_NANOSECOND = 30
 
 
 class Matrices(NamedTuple):
@@ -28,75 +28,113 @@ class Matrices(NamedTuple):
     groups: int
     depth: int
     columns: int
-    transposed: bool  # stored as (columns, depth)
+    transposed: bool  # They are stored as (columns, depth).
 
 
-def panel_numbers(arithmetic: Arithmetic, columns: int) -> dict[str, int]:
+class PanelParams(NamedTuple, Generic[Int]):
+    """``columns`` as ``panels`` of ``nr`` columns. A pitch is the bytes of one row of a panel."""
+
+    columns: Int
+    panels: Int
+    nr: Int
+    pitch: Int
+    last_pitch: Int
+    microkernel: Int
+    last_microkernel: Int
+
+
+def cut_panels(arithmetic: Arithmetic, columns: int) -> PanelParams[int]:
     """Cut ``columns`` into panels of about equal width, and compile their microkernels."""
     target = current_target()
-    lanes = target.vector_bytes // arithmetic.lane.itemsize
-    width = even_part(columns, panel_registers(target) // arithmetic.limbs * lanes, lanes)
-    usual, last = (
-        ceil_div(count, lanes) * arithmetic.limbs for count in (width, (columns - 1) % width + 1)
+    lanes, (_, widest) = target.lanes(arithmetic.lane), target.register_tile
+    nr = even_part(columns, widest // arithmetic.limbs * lanes, lanes)
+    usual, last = (ceil_div(n, lanes) * arithmetic.limbs for n in (nr, (columns - 1) % nr + 1))
+    return PanelParams(
+        columns=columns,
+        panels=ceil_div(columns, nr),
+        nr=nr,
+        pitch=usual * target.vector_bytes,
+        last_pitch=last * target.vector_bytes,
+        microkernel=microkernel.address(MicrokernelVariant(arithmetic, usual)),
+        last_microkernel=microkernel.address(MicrokernelVariant(arithmetic, last)),
     )
-    return {
-        "columns": columns,
-        "panels": ceil_div(columns, width),
-        "panel_columns": width,
-        "pitch": usual * target.vector_bytes,
-        "last_pitch": last * target.vector_bytes,
-        "multiply": multiply.address(arithmetic, usual),
-        "last_multiply": multiply.address(arithmetic, last),
-    }
 
 
 class Panel:
-    """One panel of one matrix, in a kernel that is bound to ``panel_numbers``."""
+    """One panel of one matrix."""
 
-    def __init__(self, xp: Lanes, n: Numbers, matrix: Value, group: Value, number: Value) -> None:
-        is_last = number == n.panels - 1
-        self.matrix, self.first = matrix, number * n.panel_columns
-        self.channel = group * n.columns + self.first
-        self.columns = xp.minimum(n.panel_columns, n.columns - self.first)
-        self.pitch = xp.where(is_last, n.last_pitch, n.pitch)
-        self.multiply = xp.where(is_last, n.last_multiply, n.multiply)
-        self.place = matrix * n.panels + number  # among all packed panels
+    def __init__(
+        self, xp: Lanes, p: PanelParams[Value], matrix: Value, group: Value, number: Value
+    ) -> None:
+        is_last = number == p.panels - 1
+        self.matrix, self.first = matrix, number * p.nr
+        self.channel = group * p.columns + self.first
+        self.columns = xp.minimum(p.nr, p.columns - self.first)
+        self.pitch = xp.where(is_last, p.last_pitch, p.pitch)
+        self.microkernel = xp.where(is_last, p.last_microkernel, p.microkernel)
+        self.place = matrix * p.panels + number  # This counts through all packed panels.
+
+
+class PackParams(NamedTuple, Generic[Int]):
+    """The depth is cut into ``chunks`` of ``kc`` words."""
+
+    panels: PanelParams[Int]
+    groups: Int
+    depth: Int
+    words: Int
+    chunks: Int
+    kc: Int
+    chunk_depth: Int
+    chunk_bytes: Int
+    matrix_bytes: Int
+    column_bytes: Int
+    depth_bytes: Int
+    stride: Int
+    pack: Int
+    zero_step: Int
+    left_zero: Int
 
 
 def pack_chunk(
-    xp: Lanes, n: Numbers, out: Pointer, source: Pointer, zeros: Pointer, panel: Panel, chunk: Value
+    xp: Lanes,
+    p: PackParams[Value],
+    out: Pointer,
+    source: Pointer,
+    zeros: Pointer,
+    panel: Panel,
+    chunk: Value,
 ) -> None:
-    """Pack part of a panel's depth, in a kernel that is bound to ``Packer.numbers``."""
-    first = chunk * n.chunk_depth
-    start = panel.matrix * n.matrix_bytes + panel.first * n.column_bytes + first * n.depth_bytes
-    pack_rows(
+    """Pack one chunk of a panel's depth."""
+    first = chunk * p.chunk_depth
+    start = panel.matrix * p.matrix_bytes + panel.first * p.column_bytes + first * p.depth_bytes
+    pack_rows.call(
         xp,
-        n.pack,
+        p.pack,
         panel=out,
         pitch=panel.pitch,
         source=source + start,
-        stride=n.pack_stride,
+        stride=p.stride,
         columns=panel.columns,
-        depth=xp.minimum(n.chunk_depth, n.depth - first),
-        zeros=zeros + panel.channel * n.zero_step,
-        left_zero=n.left_zero,
+        depth=xp.minimum(p.chunk_depth, p.depth - first),
+        zeros=zeros + panel.channel * p.zero_step,
+        left_zero=p.left_zero,
     )
 
 
-@traced_quickly
-def pack_all(xp: Lanes, call: Call) -> None:
-    n, (packed, source, zeros) = Numbers(call), (call.array(i, UINT8) for i in range(3))
+@program(PackParams[int], quick=True)
+def pack_all(xp: Lanes, call: Call, p: PackParams[Value]) -> None:
+    packed, source, zeros = (call.array(i, UINT8) for i in range(3))
     with call.tasks() as task:
-        place = task // n.chunks
-        matrix = place // n.panels
-        panel = Panel(xp, n, matrix, matrix % n.groups, place % n.panels)
-        pack_chunk(xp, n, packed + task * n.chunk_bytes, source, zeros, panel, task % n.chunks)
+        place = task // p.chunks
+        matrix = place // p.panels.panels
+        panel = Panel(xp, p.panels, matrix, matrix % p.groups, place % p.panels.panels)
+        pack_chunk(xp, p, packed + task * p.chunk_bytes, source, zeros, panel, task % p.chunks)
 
 
 def zero_points(factor: Factor, dtype: DType, offset: int = 0) -> Array:
     """Each column's zero point plus ``offset``, or the one of all; readable a panel further."""
     zeros = np.atleast_1d(factor.zero_point) + offset
-    return np.concatenate([zeros, np.full(WIDEST_PANEL, zeros[-1])]).astype(dtype)
+    return np.concatenate([zeros, np.full(MAX_NR, zeros[-1])]).astype(dtype)
 
 
 class Packer:
@@ -106,41 +144,39 @@ class Packer:
         self, plan: ProductPlan, arithmetic: Arithmetic, matrices: Matrices, threads: int
     ) -> None:
         count, groups, depth, columns, transposed = matrices
-        dtype, numbers = plan.right.dtype, panel_numbers(arithmetic, columns)
+        dtype, panels = plan.right.dtype, cut_panels(arithmetic, columns)
         words = ceil_div(depth, arithmetic.word)
-        square = current_target().vector_bytes // arithmetic.lane.itemsize
-        chunk_words = even_part(words, arithmetic.chunk_words, square)
-        chunks = ceil_div(words, chunk_words)
-        chunk_bytes = (chunk_words + arithmetic.keeps_zero_points) * numbers["pitch"]
-        left_zero = arithmetic.kept_zero(plan.left)
+        kc = even_part(words, arithmetic.max_kc, current_target().lanes(arithmetic.lane))
+        pack = pack_columns if transposed else pack_rows
         self.zeros = zero_points(plan.right, dtype)
-        self.numbers = numbers | {
-            "groups": groups,
-            "depth": depth,
-            "words": words,
-            "chunks": chunks,
-            "chunk_words": chunk_words,
-            "chunk_depth": chunk_words * arithmetic.word,
-            "chunk_bytes": chunk_bytes,
-            "matrix_bytes": depth * columns * dtype.itemsize,
-            "column_bytes": (depth if transposed else 1) * dtype.itemsize,
-            "depth_bytes": (1 if transposed else columns) * dtype.itemsize,
-            "pack_stride": (depth if transposed else columns) * dtype.itemsize,
-            "pack": (pack_columns if transposed else pack_rows).address(arithmetic, dtype),
-            "zero_step": isinstance(plan.right.zero_point, tuple) * dtype.itemsize,
-            "left_zero": left_zero,
-        }
-        tasks = count * numbers["panels"] * chunks
-        self.nbytes = tasks * chunk_bytes
-        self.key = repr((arithmetic, matrices, left_zero))
-        self._launch: Callable[[], Launch] = cache(
-            lambda: pack_all().bind(
-                tasks=tasks, nanoseconds=self.nbytes / 30, threads=threads, **self.numbers
-            )
+        self.params = p = PackParams(
+            panels=panels,
+            groups=groups,
+            depth=depth,
+            words=words,
+            chunks=ceil_div(words, kc),
+            kc=kc,
+            chunk_depth=kc * arithmetic.word,
+            chunk_bytes=(kc + arithmetic.keeps_zero_points) * panels.pitch,
+            matrix_bytes=depth * columns * dtype.itemsize,
+            column_bytes=(depth if transposed else 1) * dtype.itemsize,
+            depth_bytes=(1 if transposed else columns) * dtype.itemsize,
+            stride=(depth if transposed else columns) * dtype.itemsize,
+            pack=pack.address(PackVariant(arithmetic, dtype)),
+            zero_step=isinstance(plan.right.zero_point, tuple) * dtype.itemsize,
+            left_zero=arithmetic.kept_zero(plan.left),
         )
+        self._tasks, self._threads = count * panels.panels * p.chunks, threads
+        self.nbytes = self._tasks * p.chunk_bytes
+        self.key = repr((arithmetic, matrices, p.left_zero))
 
-    def __call__(self, values: Array) -> Array:
+    @cached_property
+    def _launch(self) -> Launch:
+        work = Work(self._tasks, self.nbytes / PACKED_BYTES_PER_NANOSECOND)
+        return pack_all().bind(self.params, work, self._threads)
+
+    def pack(self, values: Array) -> Array:
         """All panels of the C-contiguous ``values``."""
         packed = aligned_empty((self.nbytes + 4 * CACHE_LINE,), UINT8)
-        self._launch()(packed, values, self.zeros)
+        self._launch.run(packed, values, self.zeros)
         return packed

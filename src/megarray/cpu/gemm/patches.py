@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 from megarray.cpu.common.buffers import odd_lines
 from megarray.cpu.gemm.arithmetic import Arithmetic
+from megarray.cpu.gemm.blocks import BlockBuffers, PatchParams, StagedAxis, StagingParams, Steps
 from megarray.cpu.gemm.microkernel import WHOLE_TILES
-from megarray.cpu.gemm.staging import stage
+from megarray.cpu.gemm.staging import StageVariant, stage
+from megarray.cpu.targets import current_tuning
 from megarray.plans.products import Factor
 from megarray.plans.windows import Sweep
 from megarray.sizes import ceil_div, even_part
 
-BLOCK_BYTES = 192 << 10  # a block's input stays in the second-level cache for all panels
 FEWEST_PIXELS, MOST_PIXELS = 4 * WHOLE_TILES, 32 * WHOLE_TILES
-LARGEST_BLOCK_BYTES = 2 << 20  # even if that leaves fewer than FEWEST_PIXELS
 
 
 class Images(NamedTuple):
@@ -23,7 +23,7 @@ class Images(NamedTuple):
     groups: int
     rows: Sweep
     cols: Sweep
-    planar: bool  # NCHW, not NHWC
+    planar: bool  # They are NCHW, not NHWC.
     flip: bool = False
 
     @property
@@ -45,7 +45,7 @@ def _reach(sweep: Sweep, outputs: int) -> int:
     return (outputs - 1) * sweep.stride + sweep.span
 
 
-def _cut(grid: tuple[int, int, int], pixels: int) -> tuple[int, int, int]:
+def cut_pixels(grid: tuple[int, int, int], pixels: int) -> tuple[int, int, int]:
     """Whole images, whole rows, or part of a row: about so many ``pixels``."""
     batch, height, width = grid
     if width > pixels:
@@ -56,13 +56,13 @@ def _cut(grid: tuple[int, int, int], pixels: int) -> tuple[int, int, int]:
 
 
 class Strides(NamedTuple):
-    """Of what the microkernel reads, in bytes."""
+    """The strides in bytes of what the microkernel reads."""
 
     pixel: int
     row: int
     plane: int
     group: int
-    band: int  # all channels of the rows that are staged together
+    band: int  # A band holds all channels of the rows that are staged together.
 
     @staticmethod
     def of(images: Images, arithmetic: Arithmetic, height: int, width: int) -> "Strides":
@@ -76,14 +76,29 @@ class Strides(NamedTuple):
         return Strides(pixel, width * pixel, plane, group, images.groups * group)
 
 
+def _mc(pixel_bytes: int, share: int) -> int:
+    """The pixels of a block, whose input should stay in the second-level cache for all panels."""
+    l2 = current_tuning().caches.l2
+    pixels = min(max(min(3 * l2 // 16 // pixel_bytes, share), FEWEST_PIXELS), MOST_PIXELS)
+    return min(pixels, max(2 * l2, 2 << 20) // pixel_bytes)
+
+
 class Patches:
     """Cuts the output pixels into blocks of (images, rows, columns), contiguous in the result.
 
-    What a block covers is staged as one band of rows. If stride or dilation would leave most of
-    them unused, each row of the filter gets a band of just its own rows.
+    A block has about a ``share`` of pixels or fewer, unless it is given. What it covers is staged
+    as one band of rows. If stride or dilation would leave most of them unused, each row of the
+    filter gets a band of just its own rows.
     """
 
-    def __init__(self, images: Images, factor: Factor, arithmetic: Arithmetic, most: int) -> None:
+    def __init__(
+        self,
+        images: Images,
+        factor: Factor,
+        arithmetic: Arithmetic,
+        share: int,
+        block: tuple[int, int, int] | None = None,
+    ) -> None:
         self._images, self._arithmetic = images, arithmetic
         rows, cols = images.rows, images.cols
         in_place = (
@@ -93,59 +108,67 @@ class Patches:
         )
         pixel_bytes = images.channels * arithmetic.left.itemsize
         pixel_bytes *= 1 if in_place else min(rows.stride, rows.kernel) * cols.stride
-        pixels = min(max(min(BLOCK_BYTES // pixel_bytes, most), FEWEST_PIXELS), MOST_PIXELS)
         self.grid = (images.batch, rows.outputs, cols.outputs)
-        self.block = _cut(self.grid, min(pixels, LARGEST_BLOCK_BYTES // pixel_bytes))
-        count, height, width = self.block
+        count, height, width = self.block = block or cut_pixels(self.grid, _mc(pixel_bytes, share))
         apart = not in_place and rows.kernel * height < _reach(rows, height)
         band = pointwise(height) if apart else rows
         size = (rows.size, cols.size) if in_place else (_reach(band, height), _reach(cols, width))
         strides, bands = Strides.of(images, arithmetic, *size), rows.kernel if apart else 1
-        self.nbytes = 0 if in_place else count * bands * strides.band
-        together = arithmetic.word if images.planar else 1
-        self.numbers = {
-            **self._word_numbers(strides, strides.band if apart else rows.dilation * strides.row),
-            **self._staging_numbers(factor, strides, band),
-            "stage": 0 if in_place else stage.address(arithmetic, factor.dtype, together),
-            "bands": bands,
-            "image_step": bands * strides.band,
-            "row_step": band.stride * strides.row,
-            "col_step": cols.stride * strides.pixel,
-            "group_step": strides.group,
-        }
+        self._staged_bytes = 0 if in_place else count * bands * strides.band
+        variant = StageVariant(arithmetic, factor.dtype, arithmetic.word if images.planar else 1)
+        planes, unit = (images.channels, 1) if images.planar else (1, images.channels)
+        staging = StagingParams(
+            stage=0 if in_place else stage.address(variant),
+            rows=StagedAxis(rows.size, rows.stride, rows.padding, band.span),
+            cols=StagedAxis(*(n * unit for n in (cols.size, cols.stride, cols.padding, cols.span))),
+            bands=bands,
+            band_distance=rows.dilation,
+            band_stride=band.stride,
+            source_step=rows.stride // band.stride,
+            planes=planes,
+            group_planes=max(1, planes // images.groups),
+            row_bytes=strides.row,
+            plane_bytes=strides.plane,
+            band_bytes=strides.band,
+            zero=factor.shared_zero_point,
+        )
+        filter_row = strides.band if apart else rows.dilation * strides.row
+        first_word, word_loops = self._word_loops(strides, filter_row)
+        self.params = PatchParams(
+            first_word=first_word,
+            word_loops=word_loops,
+            image_step=bands * strides.band,
+            row_step=band.stride * strides.row,
+            col_step=cols.stride * strides.pixel,
+            group_step=strides.group,
+            image_bytes=images.channels * rows.size * cols.size * factor.dtype.itemsize,
+            out_cols=cols.outputs,
+            out_pixels=rows.outputs * cols.outputs,
+            staging=staging,
+        )
 
-    def _word_numbers(self, strides: Strides, filter_row: int) -> dict[str, int]:
-        """Three loops over a patch. Floats in planes keep NCHW's order, and all else has NHWC's."""
+    def buffer_sizes(self, words: int, patches: int) -> BlockBuffers[int]:
+        """Room for the offsets of so many ``words`` and ``patches``, and for a staged block."""
+        return BlockBuffers(8 * words, 8 * patches, self._staged_bytes)
+
+    def _word_loops(
+        self, strides: Strides, filter_row: int
+    ) -> tuple[int, tuple[Steps[int], Steps[int], Steps[int]]]:
+        """Where a patch starts, and three loops over it.
+
+        Floats in planes keep NCHW's order, and all else has NHWC's.
+        """
         images, word, run = self._images, self._arithmetic.word, self._images.run()
         runs = images.cols.kernel * images.channels // images.groups // run
-        taps = [(images.rows.kernel, filter_row), (runs, images.cols.dilation * strides.pixel)]
-        first = 0
+        down = Steps(images.rows.kernel, filter_row)
+        across, first = Steps(runs, images.cols.dilation * strides.pixel), 0
         if images.flip:
-            first = sum((count - 1) * step for count, step in taps)
-            taps = [(count, -step) for count, step in taps]
+            first = sum((size - 1) * step for size, step in (down, across))
+            down, across = Steps(down.size, -down.step), Steps(across.size, -across.step)
         step = strides.plane if images.planar else self._arithmetic.lane.itemsize
-        along = (ceil_div(run, word), step)
-        loops = [along, *taps] if images.planar and word == 1 else [*taps, along]
-        return {
-            "first_word": first,
-            **{f"word_count{i}": count for i, (count, _) in enumerate(loops)},
-            **{f"word_step{i}": step for i, (_, step) in enumerate(loops)},
-        }
-
-    def _staging_numbers(self, factor: Factor, strides: Strides, band: Sweep) -> dict[str, int]:
-        """An NHWC image is staged as one plane, whose rows hold all channels."""
-        images, rows, cols = self._images, self._images.rows, self._images.cols
-        planes, unit = (images.channels, 1) if images.planar else (1, images.channels)
-        across = ("size", "stride", "padding", "span")
-        return {
-            **{f"rows_{name}": number for name, number in rows._asdict().items()},
-            **{f"cols_{name}": getattr(cols, name) * unit for name in across},
-            **{f"staged_{name}": stride for name, stride in strides._asdict().items()},
-            "band_stride": band.stride,
-            "band_span": band.span,
-            "source_step": rows.stride // band.stride,
-            "image_bytes": images.channels * rows.size * cols.size * factor.dtype.itemsize,
-            "planes": planes,
-            "group_planes": max(1, planes // images.groups),
-            "stored_zero": factor.shared_zero_point,
-        }
+        along = Steps(ceil_div(run, word), step)
+        return first, (along, down, across) if images.planar and word == 1 else (
+            down,
+            across,
+            along,
+        )

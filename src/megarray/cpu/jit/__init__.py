@@ -2,6 +2,7 @@
 
 from megarray.cpu.jit.lanes import Lanes, Variable
 from megarray.cpu.jit.memory import Pointer
+from megarray.cpu.jit.params import Int, preload
 from megarray.cpu.jit.values import Value
 
-__all__ = ["Lanes", "Pointer", "Value", "Variable"]
+__all__ = ["Int", "Lanes", "Pointer", "Value", "Variable", "preload"]

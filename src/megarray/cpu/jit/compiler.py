@@ -10,8 +10,12 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from megarray.cpu.jit.lanes import Lanes
+from megarray.cpu.jit.values import Value
 from megarray.cpu.llvm_thread import on_llvm_thread
-from megarray.cpu.targets.detection import Target, current_target, machine
+from megarray.cpu.targets import Target, current_target
+from megarray.cpu.targets.detection import machine
+
+Body = Callable[..., Value | None]
 
 ENTRY = "entry"
 QUICK_PASSES = (
@@ -26,18 +30,18 @@ _library_numbers = itertools.count()
 _retired: list[llvm.ResourceTracker] = []  # Only the LLVM thread may free these.
 
 
-def trace(body: Callable[..., None], parameters: Sequence[ir.Type], target: Target) -> str:
-    """The IR of a function without a result whose body is ``body(xp, *its arguments)``."""
+def trace(body: Body, parameters: Sequence[ir.Type], target: Target) -> str:
+    """The IR of a function that returns ``body(xp, *its arguments)``, an int64, or else 0."""
     module = ir.Module()
     module.triple = target.triple
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), ENTRY)
+    function = ir.Function(module, ir.FunctionType(ir.IntType(64), parameters), ENTRY)
     function.attributes.add("nounwind")
     # The first block holds only stack slots, which may be added at any time.
     slots, start = function.append_basic_block(), function.append_basic_block()
     ir.IRBuilder(slots).branch(start)
     xp = Lanes(ir.IRBuilder(start), target)
-    body(xp, *function.args)
-    xp.builder.ret_void()
+    result = body(xp, *function.args)
+    xp.builder.ret(xp.index(0 if result is None else result).ir)
     return str(module)
 
 
@@ -75,9 +79,7 @@ class Code:
 
     address: int
 
-    def __init__(
-        self, body: Callable[..., None], parameters: Sequence[ir.Type], quick: bool = False
-    ) -> None:
+    def __init__(self, body: Body, parameters: Sequence[ir.Type], quick: bool = False) -> None:
         target = current_target()
         on_llvm_thread(
             lambda: self._load(translate(trace(body, parameters, target), target, quick))

@@ -93,7 +93,7 @@ class Functions(Emitter):
             return a | b if name == "max" else a & b
         if a.dtype.kind != "f":
             return self.intrinsic(("s" if a.dtype.kind == "i" else "u") + name, a, b)
-        if not self.target.is_x86:
+        if self.target.extremes_keep_nan:
             return self.intrinsic(name + "imum", a, b)
         # This is one x86 instruction, and keeps a NaN in ``a``.
         picked = self.where(b > a if name == "max" else b < a, b, a)

@@ -19,15 +19,13 @@ class Variable:
     """
 
     def __init__(self, xp: "Lanes", initial: Value | Pointer) -> None:
-        self._xp, self._initial = xp, initial
-        self._slot = xp.allocate(initial.ir.type)
+        self._xp, self._initial, self._type = xp, initial, initial.ir.type
+        self._slot = xp.allocate(self._type)
         self.value = initial
 
     @property
     def value(self) -> Any:
-        initial = self._initial
-        loaded = self._xp.builder.load(self._slot, typ=initial.ir.type)
-        return type(initial)(self._xp, loaded, initial.dtype)
+        return self._initial.like(self._xp.builder.load(self._slot, typ=self._type))
 
     @value.setter
     def value(self, new: Any) -> None:
@@ -41,7 +39,7 @@ class Lanes(Functions):
 
     def lanes(self, dtype: DType) -> int:
         """How many elements of ``dtype`` fill a register."""
-        return self.target.vector_bytes // dtype.itemsize
+        return self.target.lanes(dtype)
 
     def index(self, x: Value | int) -> Value:
         """Any integer as an int64."""
@@ -52,7 +50,7 @@ class Lanes(Functions):
 
     def lanes_between(self, start: Value | int, stop: Value | int, lanes: int) -> Value:
         """The condition ``start <= lane < stop``."""
-        if self.target.vector_bytes == 64 and 8 <= lanes <= 64:  # masks are integers here
+        if self.target.has_mask_registers and 8 <= lanes <= 64:
             bits = self._low_bits(stop)
             if isinstance(start, Value) or start:
                 bits = bits & ~self._low_bits(start)
@@ -84,6 +82,13 @@ class Lanes(Functions):
 
     def variable(self, initial: Value | Pointer | int) -> Variable:
         return Variable(self, self.index(initial) if isinstance(initial, int) else initial)
+
+    def call_address(self, address: Value, *arguments: Pointer | Value) -> Value:
+        """Call the C function at ``address``, which returns an int64 or nothing."""
+        words = [argument.ir for argument in arguments]
+        signature = ir.FunctionType(ir_type(INT64), [word.type for word in words])
+        function = self.builder.inttoptr(address.ir, signature.as_pointer())
+        return Value(self, self.builder.call(function, words), INT64)
 
     @contextmanager
     def contracting(self) -> Iterator[None]:

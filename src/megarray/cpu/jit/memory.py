@@ -17,6 +17,10 @@ class Pointer:
     def __init__(self, xp: Any, address: ir.Value, dtype: DType, end: Value | None = None) -> None:
         self.xp, self.ir, self.dtype, self.end = xp, address, dtype, end
 
+    def like(self, address: ir.Value) -> "Pointer":
+        """An LLVM address as a pointer to this one's dtype."""
+        return Pointer(self.xp, address, self.dtype)
+
     def readable(self, count: Value) -> "Pointer":
         """This pointer, from which ``count`` elements may be read, wanted or not."""
         return Pointer(self.xp, self.ir, self.dtype, (self + count).address)

@@ -17,6 +17,6 @@ def opaque(x: Held) -> Held:
     of its own, and from putting arithmetic off until a branch needs it: both spill registers.
     """
     xp, kind = x.xp, x.ir.type
-    register = "r" if not isinstance(kind, ir.VectorType) else "v" if xp.target.is_x86 else "w"
+    register = "r" if not isinstance(kind, ir.VectorType) else xp.target.vector_constraint
     held = xp.builder.asm(ir.FunctionType(kind, [kind]), "", f"={register},0", [x.ir], True)
-    return type(x)(xp, held, x.dtype)
+    return x.like(held)

@@ -5,12 +5,13 @@ A kernel that takes a routine's address as a parameter need not be specialised o
     @Routine
     def clear(xp: Lanes, dtype: DType, *, at: Pointer, count: Value) -> None: ...
 
-    clear(xp, call.integer("clear"), at=scratch, count=n)  # in a kernel
-    kernel().bind(..., clear=clear.address(FLOAT32))
+    params = Params(clear=clear.address(FLOAT32))
+    clear.call(xp, p.clear, at=scratch, count=n)  # This line is in the kernel.
 """
 
 import inspect
 from collections.abc import Callable, Hashable
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from llvmlite import ir
 
@@ -21,40 +22,45 @@ from megarray.cpu.jit.memory import Pointer
 from megarray.cpu.jit.values import ADDRESS, Value, ir_type
 from megarray.locks import SETUP_LOCK
 
+Variant = TypeVar("Variant", bound=Hashable)
+Arguments = ParamSpec("Arguments")
 
-class Routine:
-    """``body(xp, *spec, **arguments)``, where each argument is a byte pointer or an int64.
 
-    It is compiled as by ``traced_quickly``. Its code is never freed, so keep to a few ``spec``.
+class Routine(Generic[Variant, Arguments]):
+    """``body(xp, variant, **arguments)``, where each argument is a byte pointer or an int64.
+
+    It may return an int64. It is compiled with few passes and never freed, so keep to few variants.
     """
 
-    def __init__(self, body: Callable[..., None]) -> None:
-        self._body = body
-        self._codes: dict[Hashable, Code] = {}
+    def __init__(
+        self, body: Callable[Concatenate[Lanes, Variant, Arguments], Value | None]
+    ) -> None:
+        self._body: Callable[..., Value | None] = body
+        self._codes: dict[Variant, Code] = {}
         self._types = {
             name: ADDRESS if parameter.annotation is Pointer else ir_type(INT64)
             for name, parameter in inspect.signature(body).parameters.items()
             if parameter.kind is parameter.KEYWORD_ONLY
         }
 
-    def address(self, *spec: Hashable) -> int:
-        """Where the code for ``spec`` is."""
+    def address(self, variant: Variant) -> int:
+        """Where the code for ``variant`` is."""
 
-        def enter(xp: Lanes, *words: ir.Value) -> None:
+        def enter(xp: Lanes, *words: ir.Value) -> Value | None:
             arguments = {
                 name: Pointer(xp, word, xp.uint8) if kind is ADDRESS else Value(xp, word, INT64)
                 for (name, kind), word in zip(self._types.items(), words, strict=True)
             }
-            self._body(xp, *spec, **arguments)
+            return self._body(xp, variant, **arguments)
 
         with SETUP_LOCK:
-            if spec not in self._codes:
-                self._codes[spec] = Code(enter, list(self._types.values()), quick=True)
-            return self._codes[spec].address
+            if variant not in self._codes:
+                self._codes[variant] = Code(enter, list(self._types.values()), quick=True)
+            return self._codes[variant].address
 
-    def __call__(self, xp: Lanes, address: Value, **arguments: Pointer | Value | int) -> None:
+    def call(
+        self, xp: Lanes, address: Value, *_: Arguments.args, **named: Arguments.kwargs
+    ) -> Value:
         """Trace a call of this routine, or of one with the same arguments, at ``address``."""
-        ordered = (arguments[name] for name in self._types)
-        words = [(x if isinstance(x, Pointer) else xp.index(x)).ir for x in ordered]
-        signature = ir.FunctionType(ir.VoidType(), list(self._types.values()))
-        xp.builder.call(xp.builder.inttoptr(address.ir, signature.as_pointer()), words)
+        ordered: list[Any] = [named[name] for name in self._types]
+        return xp.call_address(address, *ordered)

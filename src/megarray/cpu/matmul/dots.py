@@ -1,13 +1,20 @@
 """Products as dot products along the depth, for a few rows or a few columns. Nothing is packed."""
 
-from megarray.arrays import Array
 from megarray.cpu.common import runs
 from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import lane_sums
-from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner, turned
-from megarray.cpu.runtime import Call, traced
+from megarray.cpu.matmul.unpacked import (
+    InPlace,
+    MatrixParams,
+    Operands,
+    Part,
+    cut,
+    matrix_params,
+    parts,
+)
+from megarray.cpu.runtime import Call, program
 from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
@@ -32,7 +39,7 @@ def _dots(
             for line, zero in (*lefts, *rights)
         ]
         for line, _ in rights if len(lefts) == 1 else lefts if len(rights) == 1 else []:
-            line.prefetch(k + SIDE * depth)  # a vector product waits for its matrix
+            line.prefetch(k + SIDE * depth)  # A vector product waits for its matrix.
         for left, sums in zip(levels, totals, strict=False):
             for right, total in zip(levels[len(lefts) :], sums, strict=True):
                 total.value = operands.arithmetic.multiply_add(xp, total.value, left, right)
@@ -47,12 +54,18 @@ def _tile(xp: Lanes, store: Store, part: Part, rows: list[Value], columns: list[
         part.store(store, row, columns[0], lane_sums(sums))
 
 
-@traced
+@program(MatrixParams[int])
 def dot_lines(
-    xp: Lanes, call: Call, ending: Ending, operands: Operands, height: int, width: int
+    xp: Lanes,
+    call: Call,
+    p: MatrixParams[Value],
+    ending: Ending,
+    operands: Operands,
+    height: int,
+    width: int,
 ) -> None:
     store = Store(xp, call, ending)
-    with parts(xp, call, operands) as part:
+    with parts(xp, call, p, operands) as part:
         rows, columns = part.rows, part.columns
         with xp.loop(columns.start, columns.start + columns.count, width) as column:
             with xp.loop(rows.start, rows.start + rows.count, height) as row:
@@ -64,12 +77,13 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
     """An operand that is not stored along the depth is copied, so it should be the small one."""
     operands, square = Operands.of(plan), current_target().registers // 8
     tile = (SIDE, 1) if plan.n == 1 else (1 if plan.m == 1 else square, SIDE)
-    box = cut(plan, pairing, threads, plan.n)
-    dot = runner(plan, pairing, threads, lambda ending: dot_lines(ending, operands, *tile), box)
-    turns_right = not plan.transpose_right and min(plan.n, plan.depth) > 1
-
-    def run(left: Array, right: Array, *addends: Array) -> Array:
-        left = turned(left) if plan.transpose_left else left
-        return dot(left, turned(right) if turns_right else right, *addends)
-
-    return Kernel("cpu.matmul.dots", run)
+    transposes = plan.transpose_left, not plan.transpose_right and min(plan.n, plan.depth) > 1
+    product = InPlace(
+        plan,
+        lambda ending: dot_lines(ending, operands, *tile),
+        matrix_params(plan, pairing),
+        cut(plan, pairing, threads, plan.n),
+        threads,
+        transposes=transposes,
+    )
+    return Kernel("cpu.matmul.dots", product.run)

@@ -5,14 +5,22 @@ from megarray.cpu.epilogue import Ending, Store
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import interleave
-from megarray.cpu.matmul.unpacked import Operands, Part, cut, parts, runner
-from megarray.cpu.runtime import Call, traced
+from megarray.cpu.matmul.unpacked import (
+    InPlace,
+    MatrixParams,
+    Operands,
+    Part,
+    cut,
+    matrix_params,
+    parts,
+)
+from megarray.cpu.runtime import Call, program
+from megarray.cpu.targets import current_tuning
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 
 MAX_ROWS = 4
-WORDS = 4  # of depth, whose rows of the matrix are read side by side
-SUM_BYTES = 16 << 10  # these stay in the first-level cache
+WORDS = 4  # The matrix's rows for so many words of depth are read side by side.
 
 
 def _weight(xp: Lanes, part: Part, row: Value, depths: list[Value]) -> Value:
@@ -39,7 +47,7 @@ def _add_rows(xp: Lanes, part: Part, sums: Pointer, height: int, depths: list[Va
                 part.right.load(k * part.n + start + x, zeros.size, count=present) for k in ks
             )
             levels = [operands.level(xp, values, zeros, arithmetic.right) for values in stored]
-            registers.append(interleave((levels * word)[:word]))  # a repeat has weight 0
+            registers.append(interleave((levels * word)[:word]))  # A repeat has weight 0.
         for j, rights in enumerate(zip(*registers, strict=True)):
             for i, row in enumerate(weights):
                 total = xp.constant(0, operands.lane, lanes)
@@ -49,11 +57,13 @@ def _add_rows(xp: Lanes, part: Part, sums: Pointer, height: int, depths: list[Va
                 sums.store(at, sums.load(at, lanes) + total)
 
 
-@traced
-def sum_rows(xp: Lanes, call: Call, ending: Ending, operands: Operands, height: int) -> None:
+@program(MatrixParams[int])
+def sum_rows(
+    xp: Lanes, call: Call, p: MatrixParams[Value], ending: Ending, operands: Operands, height: int
+) -> None:
     store, lanes = Store(xp, call, ending), xp.lanes(operands.lane)
     streams = WORDS * operands.arithmetic.word
-    with parts(xp, call, operands) as part:
+    with parts(xp, call, p, operands) as part:
         sums, columns = call.scratch(operands.lane), part.columns
         with xp.loop(0, (columns.count + 2 * lanes) * height, lanes) as x:
             sums.store(x, xp.constant(0, sums.dtype, lanes))
@@ -71,9 +81,13 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
     operands = Operands.of(plan)
     height = plan.m if plan.m <= 2 else MAX_ROWS
     column_bytes = height * operands.lane.itemsize
-    box = cut(plan, pairing, threads, SUM_BYTES // column_bytes)
-    scratch = (box[-1] + 64) * column_bytes
-    run = runner(
-        plan, pairing, threads, lambda e: sum_rows(e, operands, height), box, scratch=scratch
+    work = cut(plan, pairing, threads, current_tuning().caches.l1 // 3 // column_bytes)
+    product = InPlace(
+        plan,
+        lambda ending: sum_rows(ending, operands, height),
+        matrix_params(plan, pairing),
+        work,
+        threads,
+        scratch=(work.axes[-1].most + 64) * column_bytes,
     )
-    return Kernel("cpu.matmul.rows", run)
+    return Kernel("cpu.matmul.rows", product.run)

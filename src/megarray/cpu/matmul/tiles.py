@@ -1,46 +1,61 @@
 """Short products, in register tiles that go from the operands straight to the result."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.strided import is_crowded
 from megarray.cpu.epilogue import Ending, Store
-from megarray.cpu.gemm.arithmetic import panel_registers
 from megarray.cpu.gemm.microkernel import each_tile, tile_heights
 from megarray.cpu.gemm.pairing import Pairing
-from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.jit.opaque import opaque
-from megarray.cpu.matmul.unpacked import TASK_PRODUCTS, Operands, Part, cut, parts, runner, turned
-from megarray.cpu.runtime import Call, traced_quickly
+from megarray.cpu.matmul.unpacked import (
+    TASK_PRODUCTS,
+    InPlace,
+    MatrixParams,
+    Operands,
+    Part,
+    cut,
+    matrix_params,
+    parts,
+)
+from megarray.cpu.runtime import Call, program
 from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 from megarray.sizes import ceil_div
 
-MAX_DEPTH = 1024  # each sum has one accumulator, so its round-off grows with this
-LONG_ROW = 1024  # elements. No processor foresees reads that are so far apart.
-MANY_ROWS = 48  # fewer wait for memory, and do not pay for a copy of a panel
-CROWDED_DEPTH = 32  # fewer rows stay cached even if they share few sets
+MAX_DEPTH = 1024  # Each sum has one accumulator, so its round-off grows with the depth.
+LONG_ROW = 1024  # No processor foresees reads that are so many elements apart.
+MANY_ROWS = 48  # Fewer wait for memory, and do not pay for a copy of a panel.
+CROWDED_DEPTH = 32  # Fewer rows stay cached even if they share few sets.
 
 
-class Method(NamedTuple):
+class SmallParams(NamedTuple, Generic[Int]):
+    matrices: MatrixParams[Int]
+    copies: Int  # Each panel of the right operand is copied before it is used.
+
+
+class SmallVariant(NamedTuple):
     """All that shapes the code, besides the types."""
 
-    widths: tuple[int, ...]  # the registers across a panel, then across any narrower last one
-    narrow: bool  # a row does not fill one register
-    prefetches: bool  # the next panel of the right operand
+    widths: tuple[int, ...]  # A panel is so many registers wide, and then any narrower last one.
+    narrow: bool  # A row does not fill one register.
+    prefetches: bool  # The next panel of the right operand is asked for early.
 
 
-class Panel:
+class Columns:
     """Some registers of columns. The last overlaps those before it, so none needs a mask."""
 
-    def __init__(self, xp: Lanes, part: Part, method: Method, first: Value, width: int) -> None:
-        self.xp, self.part, self.method = xp, part, method
+    def __init__(
+        self, xp: Lanes, part: Part, variant: SmallVariant, first: Value, width: int
+    ) -> None:
+        self.xp, self.part, self.variant = xp, part, variant
         self.lanes = xp.lanes(part.operands.lane)
         self.columns = [first + j * self.lanes for j in range(width)]
-        if not method.narrow:
+        if not variant.narrow:
             self.columns[-1] = xp.minimum(self.columns[-1], part.n - self.lanes)
-        self.count = part.n if method.narrow else None
+        self.count = part.n if variant.narrow else None
         self.zeros = [part.right_zeros(column, self.lanes) for column in self.columns]
         self.source, self.step = part.right + first, part.n
         self.offsets = [column - first for column in self.columns]
@@ -63,7 +78,7 @@ class Panel:
 
     def _levels(self, start: Value) -> list[Value]:
         span, operands = len(self.columns) * self.lanes, self.part.operands
-        for offset in self.offsets if self.method.prefetches else []:
+        for offset in self.offsets if self.variant.prefetches else []:
             self.source.prefetch(start + offset + span, level=2)
         return [
             operands.level(self.xp, *x) for x in zip(self._stored(start), self.zeros, strict=True)
@@ -90,7 +105,7 @@ class Panel:
 
     def _write(self, store: Store, row: Value, sums: list[Value]) -> None:
         for column, total in zip(self.columns, sums, strict=True):
-            self.part.store(store, row, column, total, whole=not self.method.narrow)
+            self.part.store(store, row, column, total, whole=not self.variant.narrow)
 
     def multiply(self, store: Store, top: Value, height: int) -> None:
         """Multiply so many rows from ``top`` by the panel, and store the results."""
@@ -105,7 +120,7 @@ class Panel:
             for row, sums in zip(rows, totals, strict=True):
                 self._write(store, row, sums)
             return
-        held = xp.stack(part.operands.lane, height * width * lanes)  # keeps the code short
+        held = xp.stack(part.operands.lane, height * width * lanes)  # A loop keeps the code short.
         for place, total in enumerate(total for sums in totals for total in sums):
             held.store(place * lanes, total)
         with xp.loop(0, xp.minimum(part.m - top, height)) as i:
@@ -113,19 +128,24 @@ class Panel:
             self._write(store, top + i, sums)
 
 
-@traced_quickly
+@program(SmallParams[int], quick=True)
 def multiply_tiles(
-    xp: Lanes, call: Call, ending: Ending, operands: Operands, method: Method
+    xp: Lanes,
+    call: Call,
+    p: SmallParams[Value],
+    ending: Ending,
+    operands: Operands,
+    variant: SmallVariant,
 ) -> None:
     store, lanes = Store(xp, call, ending), xp.lanes(operands.lane)
-    with parts(xp, call, operands) as part:
+    with parts(xp, call, p.matrices, operands) as part:
         rows, columns = part.rows, part.columns
         first, stop = xp.variable(columns.start), columns.start + columns.count
-        for width in method.widths:
+        for width in variant.widths:
             with xp.repeat(lambda: stop - first.value > (width - 1) * lanes):  # noqa: B023
-                panel = Panel(xp, part, method, first.value, width)
-                if not (method.narrow or method.prefetches):
-                    panel.copy_if(call.integer("copies") != 0, call.scratch(operands.right))
+                panel = Columns(xp, part, variant, first.value, width)
+                if not (variant.narrow or variant.prefetches):
+                    panel.copy_if(p.copies != 0, call.scratch(operands.right))
                 heights = tile_heights(xp.target, width)
                 for top, height in each_tile(xp, rows.count, [heights[0], heights[-1]]):
                     panel.multiply(store, rows.start + top, height)
@@ -135,20 +155,23 @@ def multiply_tiles(
 def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
     """A right operand that is transposed is copied, so it should be small."""
     operands, target = Operands.of(plan), current_target()
-    lanes, widest = target.vector_bytes // operands.lane.itemsize, panel_registers(target)
+    lanes, widest = target.lanes(operands.lane), target.register_tile[1]
     whole, rest = divmod(ceil_div(plan.n, lanes), widest)
-    method = Method(
+    variant = SmallVariant(
         widths=(widest,) * bool(whole) + (rest,) * bool(rest),
         narrow=plan.n < lanes,
         prefetches=plan.n > LONG_ROW and plan.m < MANY_ROWS,
     )
-    box = cut(plan, pairing, threads, max(1, TASK_PRODUCTS // (plan.depth * plan.m)))
+    work = cut(plan, pairing, threads, max(1, TASK_PRODUCTS // (plan.depth * plan.m)))
     evicts = plan.depth > CROWDED_DEPTH and is_crowded(plan.n * operands.right.itemsize)
     copies = plan.m >= MANY_ROWS and (evicts or target.vector_bytes < CACHE_LINE)
-    numbers = {"copies": copies, "scratch": copies * plan.depth * widest * target.vector_bytes}
-    run = runner(
-        plan, pairing, threads, lambda e: multiply_tiles(e, operands, method), box, **numbers
+    product = InPlace(
+        plan,
+        lambda ending: multiply_tiles(ending, operands, variant),
+        SmallParams(matrix_params(plan, pairing), copies),
+        work,
+        threads,
+        scratch=copies * plan.depth * widest * target.vector_bytes,
+        transposes=(False, plan.transpose_right),
     )
-    if plan.transpose_right:
-        return Kernel("cpu.matmul.tiles", lambda left, right: run(left, turned(right)))
-    return Kernel("cpu.matmul.tiles", run)
+    return Kernel("cpu.matmul.tiles", product.run)

@@ -3,25 +3,26 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from megarray.arrays import INT32, Array, DType
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
-from megarray.cpu.gemm.arithmetic import PAIRS, SINGLES, Arithmetic, has_short_levels, single_lane
-from megarray.cpu.gemm.microkernel import TALLEST_TILE, WHOLE_TILES
-from megarray.cpu.gemm.numbers import Numbers
-from megarray.cpu.gemm.pairing import Pairing, paired
-from megarray.cpu.gemm.panels import WIDEST_PANEL, zero_points
-from megarray.cpu.jit import Lanes, Pointer, Value
-from megarray.cpu.runtime import Call, Program, boxes
+from megarray.cpu.gemm.arithmetic import Arithmetic, arithmetic_of
+from megarray.cpu.gemm.microkernel import MAX_MR, WHOLE_TILES
+from megarray.cpu.gemm.pairing import BatchLoops, Pairing, paired
+from megarray.cpu.gemm.panels import MAX_NR, zero_points
+from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
+from megarray.cpu.runtime import Call, Span, Work
+from megarray.cpu.runtime.launch import Params, Program
+from megarray.cpu.runtime.work import halved
 from megarray.cpu.targets.dots import dot_pairs
 from megarray.plans.products import MatmulPlan
 from megarray.prepacked import Prepacked, derived
 from megarray.sizes import even_part, round_up
 
 LEFT, RIGHT, ZEROS = range(FIRST_ARRAY, FIRST_ARRAY + 3)
-AHEAD = 2048  # bytes that are prefetched, as masked loads start no prefetching themselves
+AHEAD_BYTES = 2048  # Masked loads start no prefetching themselves.
 TASK_PRODUCTS = 1 << 23
 
 
@@ -34,22 +35,23 @@ class Operands(NamedTuple):
 
     left: DType
     right: DType
-    lane: DType  # of the sums
-    shifted: bool  # there are zero points
+    arithmetic: Arithmetic  # Kernels that fill words with elements of several depths use this.
+    has_zero_points: bool
     channel_rows: bool
 
     @staticmethod
     def of(plan: MatmulPlan) -> "Operands":
-        lane = INT32 if has_short_levels(plan) and plan.sums_fit_int32 else single_lane(plan)
-        shifted = (plan.left.zero_point, plan.right.zero_point) != (0, 0)
         return Operands(
-            plan.left.dtype, plan.right.dtype, lane, shifted, isinstance(plan, RowsAsChannels)
+            left=plan.left.dtype,
+            right=plan.right.dtype,
+            arithmetic=arithmetic_of(plan, bytes=False, limbs=False),
+            has_zero_points=(plan.left.zero_point, plan.right.zero_point) != (0, 0),
+            channel_rows=isinstance(plan, RowsAsChannels),
         )
 
     @property
-    def arithmetic(self) -> Arithmetic:
-        """For kernels that fill words with elements at several depths."""
-        return PAIRS if self.lane == INT32 else SINGLES[self.lane]
+    def lane(self) -> DType:
+        return self.arithmetic.lane
 
     def level(self, xp: Lanes, stored: Value, zero: Value, dtype: DType | None = None) -> Value:
         """Stored values less their zero point, as ``dtype`` or else as lanes of sums."""
@@ -67,8 +69,37 @@ class Operands(NamedTuple):
         return xp.fma(factor, level, total)
 
     def _in_pairs(self, xp: Lanes) -> bool:
-        # x86 multiplies 32-bit lanes slowly, and pairs of halves quickly.
-        return self.lane == INT32 and xp.target.is_x86
+        return self.lane == INT32 and xp.target.has_pair_dot
+
+
+class MatrixParams(NamedTuple, Generic[Int]):
+    """Sizes and steps count elements."""
+
+    m: Int
+    n: Int
+    depth: Int
+    left_size: Int
+    right_size: Int
+    left_row: Int
+    left_step: Int
+    left_zero: Int
+    zero_step: Int
+    pairing: BatchLoops[Int]
+
+
+def matrix_params(plan: MatmulPlan, pairing: Pairing) -> MatrixParams[int]:
+    return MatrixParams(
+        m=plan.m,
+        n=plan.n,
+        depth=plan.depth,
+        left_size=math.prod(plan.left_batch) * plan.m * plan.depth,
+        right_size=math.prod(plan.right_batch) * plan.depth * plan.n,
+        left_row=1 if plan.transpose_left else plan.depth,
+        left_step=plan.m if plan.transpose_left else 1,
+        left_zero=plan.left.shared_zero_point,
+        zero_step=isinstance(plan.right.zero_point, tuple),
+        pairing=pairing,
+    )
 
 
 class Part:
@@ -77,20 +108,20 @@ class Part:
     left: Pointer
     right: Pointer
     out: Value
-    turn: Value  # of the inner loop
-    rows: boxes.Span
-    columns: boxes.Span
+    matrix: Value  # This counts the inner loop.
+    rows: Span
+    columns: Span
 
-    def __init__(self, xp: Lanes, call: Call, operands: Operands) -> None:
+    def __init__(self, xp: Lanes, call: Call, p: MatrixParams[Value], operands: Operands) -> None:
         self._xp, self.operands = xp, operands
-        self.m, self.n, self.depth = call.integers("m n depth")
-        self._left_row, self.left_step = call.integers("left_row left_step")
-        self._zeros, self._zero_step = call.array(ZEROS, operands.right), call.integer("zero_step")
-        left_zero = call.integer("left_zero") if operands.shifted else xp.index(0)
+        self.m, self.n, self.depth = preload((p.m, p.n, p.depth))
+        self._left_row, self.left_step = preload((p.left_row, p.left_step))
+        self._zeros, self._zero_step = call.array(ZEROS, operands.right), preload(p.zero_step)
+        left_zero = preload(p.left_zero) if operands.has_zero_points else xp.index(0)
         self.left_zero = xp.astype(left_zero, operands.left)
 
     def right_zeros(self, column: Value | int, lanes: int | None = None) -> Value:
-        if not self.operands.shifted:
+        if not self.operands.has_zero_points:
             return self._xp.constant(0, self.operands.right, lanes)
         return self._zeros.load(column * self._zero_step, lanes)
 
@@ -110,26 +141,26 @@ class Part:
         """Finish the lanes of ``sums`` that are within the row, or all if it is ``whole``."""
         count = None if whole else self.n - column
         if self.operands.channel_rows:
-            channels = store.channels(self.turn * self.m + row)
+            channels = store.channels(self.matrix * self.m + row)
         else:
             channels = store.channels(column, sums.size, count)
         store(self.out + row * self.n + column, sums, channels, count)
 
 
 @contextmanager
-def parts(xp: Lanes, call: Call, operands: Operands) -> Iterator[Part]:
+def parts(xp: Lanes, call: Call, p: MatrixParams[Value], operands: Operands) -> Iterator[Part]:
     """Loop over the products of all tasks."""
-    n, part = Numbers(call), Part(xp, call, operands)
-    left = call.array(LEFT, operands.left).readable(n.left_size)
-    right = call.array(RIGHT, operands.right).readable(n.right_size)
+    part = Part(xp, call, p, operands)
+    left = call.array(LEFT, operands.left).readable(p.left_size)
+    right = call.array(RIGHT, operands.right).readable(p.right_size)
     sizes = (part.m * part.depth, part.depth * part.n, part.m * part.n)
-    steps = (n.inner_left * sizes[0], n.inner_right * sizes[1], sizes[2])
+    steps = (p.pairing.inner.left * sizes[0], p.pairing.inner.right * sizes[1], sizes[2])
     with call.tasks() as task:
-        outer, inner, part.rows, part.columns = boxes.spans(xp, call, task, 4)
-        with xp.loop(outer.start, outer.start + outer.count) as turn:
-            matrices = paired(n, turn, inner.start)
+        outer, inner, part.rows, part.columns = call.box(task, 4)
+        with xp.loop(outer.start, outer.start + outer.count) as stack:
+            matrices = paired(p.pairing, stack, inner.start)
             offsets = [xp.variable(i * size) for i, size in zip(matrices, sizes, strict=True)]
-            with xp.loop(inner.start, inner.start + inner.count) as part.turn:
+            with xp.loop(inner.start, inner.start + inner.count) as part.matrix:
                 a, b, part.out = (offset.value for offset in offsets)
                 part.left, part.right = left + a, right + b
                 yield part
@@ -137,52 +168,48 @@ def parts(xp: Lanes, call: Call, operands: Operands) -> Iterator[Part]:
                     offset.value += step
 
 
-def cut(plan: MatmulPlan, pairing: Pairing, threads: int, columns: int) -> list[int]:
-    """A task's outer turns, inner turns, rows, and about ``columns`` columns or fewer."""
-    grid = [pairing.outer.turns, pairing.inner.turns, plan.m, plan.n]
+def cut(plan: MatmulPlan, pairing: Pairing, threads: int, columns: int) -> Work:
+    """Boxes of the two batch loops, of rows, and of about ``columns`` columns or fewer."""
+    grid = [pairing.outer.size, pairing.inner.size, plan.m, plan.n]
     most = min(TASK_PRODUCTS // plan.depth, math.prod(grid) // threads)
     # Rows are cut only where there are many, as a tile may need them all.
-    floors = enumerate((1, 1, 8 * TALLEST_TILE, WIDEST_PANEL))
-    box = boxes.halved([*grid[:3], min(plan.n, columns)], floors, lambda b: math.prod(b) <= most)
-    columns = even_part(plan.n, round_up(box[3], WIDEST_PANEL), WIDEST_PANEL)
-    return [*box[:2], round_up(box[2], WHOLE_TILES), columns]
+    floors = enumerate((1, 1, 8 * MAX_MR, MAX_NR))
+    box = halved([*grid[:3], min(plan.n, columns)], floors, lambda b: math.prod(b) <= most)
+    box[2:] = round_up(box[2], WHOLE_TILES), even_part(plan.n, round_up(box[3], MAX_NR), MAX_NR)
+    return Work.in_boxes(
+        grid, box, pairing.pairs * (plan.m + 2) * (plan.n + 2) * (plan.depth + 2) / 80
+    )
 
 
-def turned(x: Array | Prepacked) -> Array:
+def transposed(x: Array | Prepacked) -> Array:
     """The transposes of an operand's matrices."""
-    return derived(x, "turned", lambda values: contiguous(values.mT))
+    return derived(x, "transposed", lambda values: contiguous(values.mT))
 
 
-def runner(
-    plan: MatmulPlan,
-    pairing: Pairing,
-    threads: int,
-    program: Callable[[Ending], Program],
-    box: list[int],
-    **numbers: int,
-) -> Callable[..., Array]:
-    """A function of (left, right, bias, residual) that runs ``program`` in tasks of ``box``."""
-    m, n, depth = plan.m, plan.n, plan.depth
-    numbers |= boxes.box_parameters((pairing.outer.turns, pairing.inner.turns, m, n), box)
-    numbers |= pairing.numbers | {
-        "m": m,
-        "n": n,
-        "depth": depth,
-        "left_size": math.prod(plan.left_batch) * m * depth,
-        "right_size": math.prod(plan.right_batch) * depth * n,
-        "left_row": 1 if plan.transpose_left else depth,
-        "left_step": m if plan.transpose_left else 1,
-        "left_zero": plan.left.shared_zero_point,
-        "zero_step": isinstance(plan.right.zero_point, tuple),
-        "threads": threads,
-        "nanoseconds": pairing.pairs * (m + 2) * (n + 2) * (depth + 2) // 80,
-    }
-    finish = finisher(plan, lambda ending, scales: program(ending).bind(**numbers, **scales))
-    zeros = zero_points(plan.right, plan.right.dtype)
+class InPlace:
+    """A product that packs nothing. It copies the operands that it ``transposes`` first."""
 
-    def run(left: Array, right: Array, bias: Array = None, residual: Array = None) -> Array:
-        if type(right) is Prepacked:
+    def __init__(
+        self,
+        plan: MatmulPlan,
+        program: Callable[[Ending], Program[Params]],
+        params: Params,
+        work: Work,
+        threads: int,
+        scratch: int = 0,
+        transposes: tuple[bool, bool] = (False, False),
+    ) -> None:
+        self._finish = finisher(
+            plan, lambda e, own: program(e).bind(params, work, threads, scratch, **own).run
+        )
+        self._zeros = zero_points(plan.right, plan.right.dtype)
+        self._transposes_left, self._transposes_right = transposes
+
+    def run(self, left: Array, right: Array, bias: Array = None, residual: Array = None) -> Array:
+        if self._transposes_left:
+            left = transposed(left)
+        if self._transposes_right:
+            right = transposed(right)
+        elif type(right) is Prepacked:
             right = derived(right, "contiguous", contiguous)
-        return finish(bias, residual, left, right, zeros)
-
-    return run
+        return self._finish(bias, residual, left, right, self._zeros)

@@ -1,34 +1,15 @@
 """Cutting a grid of work into equal boxes, one for each task."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.runtime import Call
+from megarray.cpu.runtime.call import Span
+from megarray.cpu.runtime.work import MAX_INDEX, halved
 from megarray.sizes import ceil_div
 
-MAX_INDEX = 1 << 48  # sums of a few sizes and steps up to this cannot overflow in a kernel
-
-
-@dataclass(frozen=True)
-class Span:
-    """What a task covers of one axis. ``most`` is the ``count`` of all but the last box."""
-
-    start: Value
-    count: Value
-    most: Value
-
-
-def halved(
-    box: Sequence[int], floors: Iterable[tuple[int, int]], fits: Callable[[list[int]], bool]
-) -> list[int]:
-    """``box`` halved until it fits, along each (axis, floor) in turn and never below the floor."""
-    box = list(box)
-    for axis, floor in floors:
-        while box[axis] >= 2 * floor and not fits(box):
-            box[axis] = ceil_div(box[axis], 2)
-    return box
+__all__ = ["MAX_INDEX", "Span", "box_parameters", "halved", "spans"]
 
 
 def box_parameters(grid: Sequence[int], box: Sequence[int]) -> dict[str, int]:

@@ -1,34 +1,72 @@
-"""A running kernel's view of its arrays, its parameters, its scratch and its tasks."""
+"""A running kernel's view of its arrays, its scratch and its tasks."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple
 
 from llvmlite import ir
 
 from megarray.arrays import FLOAT64, INT64, DType
-from megarray.cpu.jit.lanes import Lanes
-from megarray.cpu.jit.memory import Pointer
-from megarray.cpu.jit.values import Value
-from megarray.cpu.runtime.workers import JOB_THREADS, ROW
+from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
+from megarray.cpu.jit.params import Parameter, build, word_count
+from megarray.cpu.jit.values import BOOL
+from megarray.cpu.runtime.retry import REDO
+from megarray.cpu.runtime.work import MAX_AXES, GridAxis
+from megarray.cpu.runtime.workers import ROW
 
-JOB_FIRST_TASK, JOB_END_TASK, JOB_SCRATCH_BYTES, JOB_PARAMETERS = range(2, 6)
-# The words of NumPy's C array object after its head. Its ABI fixes them.
+# These are the words of NumPy's C array object after its head. Its ABI fixes them.
 ARRAY_DATA, ARRAY_SHAPE, ARRAY_STRIDES = 0, 2, 3
 
 
-class Call:
-    """``names`` collects the parameters that the kernel asks for, with their ``struct`` codes."""
+class Job(NamedTuple, Generic[Int]):
+    """The words that every kernel gets. ``MAX_AXES`` grid axes and its parameters follow."""
 
-    def __init__(self, xp: Lanes, names: dict[str, str], *arguments: ir.Value) -> None:
-        self._xp, self._names = xp, names
-        self._job, arrays, self._scratch, self._counters = (
+    code: Int  # The workers read these two by their place.
+    threads: Int
+    first_task: Int
+    end_task: Int
+    scratch_bytes: Int
+    units: Int
+    per_task: Int
+    tasks_per_flag: Int
+
+
+JOB_WORDS = word_count(Job) + MAX_AXES * word_count(GridAxis)
+
+
+@dataclass(frozen=True)
+class Span:
+    """What a box covers of one axis. ``most`` is the ``count`` of all but the last box."""
+
+    start: Value
+    count: Value
+    most: Value
+
+
+class Call:
+    """One thread's part in a launch."""
+
+    def __init__(self, xp: Lanes, kind: Any, *arguments: ir.Value) -> None:
+        self._xp, self._names = xp, {}
+        words, self._arrays, self._scratch, self._counters = (
             Pointer(xp, address, INT64) for address in arguments[:4]
         )
-        self._arrays = arrays.skip(tuple.__basicsize__)
+        self._words = words
         self.thread = Value(xp, arguments[4], INT64)
+        self.status = xp.variable(0)
+        parameters = (Parameter(words + place) for place in itertools.count())
+        self._job: Job[Value] = build(Job, parameters.__next__)
+        self._axes: list[GridAxis[Value]] = [
+            build(GridAxis, parameters.__next__) for _ in range(MAX_AXES)
+        ]
+        self.params = build(kind, parameters.__next__)
+        self._first_named = JOB_WORDS + word_count(kind)
 
     def _fields(self, position: Value | int) -> Pointer:
-        return self._arrays.follow(position, INT64).skip(object.__basicsize__)
+        items = self._arrays.skip(tuple.__basicsize__)
+        return items.follow(position, INT64).skip(object.__basicsize__)
 
     def array(self, position: Value | int, dtype: DType) -> Pointer:
         """The first element of the NumPy array at ``position`` among the launch's arguments."""
@@ -42,43 +80,69 @@ class Call:
         """``array.strides[axis]``, in bytes."""
         return self._fields(position).follow(ARRAY_STRIDES, INT64).load(axis)
 
+    # LEGACY-BEGIN
+    _names: dict[str, str]
+
     def _parameter(self, name: str, code: str) -> Pointer:
         self._names[name] = code
-        return self._job + JOB_PARAMETERS + list(self._names).index(name)
+        return self._words + self._first_named + list(self._names).index(name)
 
     def integer(self, name: str) -> Value:
-        """The int64 that ``bind`` is given as ``name``."""
         return self._parameter(name, "q").load()
 
     def integers(self, names: str) -> list[Value]:
-        """``integer`` for each word of ``names``."""
         return [self.integer(name) for name in names.split()]
 
     def number(self, name: str, dtype: DType) -> Value:
-        """The float that ``bind`` is given as ``name``, as ``dtype``."""
         return self._xp.astype(self._parameter(name, "d").view(FLOAT64).load(), dtype)
 
+    # LEGACY-END
+
     def scratch(self, dtype: DType) -> Pointer:
-        """This thread's ``scratch`` bytes, aligned. They hold nothing before ``tasks`` begins."""
+        """This thread's ``scratch`` bytes, aligned. They hold nothing before its tasks begin."""
         start = self._scratch.skip(object.__basicsize__).follow(ARRAY_DATA, dtype)
-        return start.aligned().skip(self.thread * self._job.load(JOB_SCRATCH_BYTES))
+        return start.aligned().skip(self.thread * self._job.scratch_bytes)
+
+    def buffer(self, start: Value) -> Pointer:
+        """The bytes of the buffer that ``lay_out`` placed at ``start``."""
+        return self.scratch(self._xp.uint8) + start
+
+    def report(self, bits: Value | int) -> None:
+        """Set ``bits`` in the status that the launch returns."""
+        self.status.value |= bits
+
+    def _flags(self) -> Pointer:
+        count = self._arrays.skip(object.__basicsize__).load()  # This is the tuple's length.
+        return self.array(count - 1, self._xp.uint8)
+
+    def flag(self, number: Value) -> None:
+        """Have a task of the careful kernel run: see ``retry``."""
+        self._flags().store(number, 1)
+        self.report(REDO)
+
+    def is_wanted(self, task: Value) -> Value:
+        """Whether a task is to run, in a kernel that may be bound to flagged work."""
+        xp, each = self._xp, self._job.tasks_per_flag
+        wanted = xp.variable(xp.constant(1, BOOL))
+        with xp.when(each != 0, likely=False):
+            wanted.value = self._flags().load(task // each) != 0
+        return wanted.value
 
     @contextmanager
     def tasks(self) -> Iterator[Value]:
-        """Loop over the task numbers that this thread gets. A kernel does so exactly once.
+        """Loop over this thread's task numbers. A kernel does so, or one of the next two, once.
 
         A thread goes up through its own share, so it meets the same data on every call, and then
         helps with the others'.
         """
-        xp, alone = self._xp, self._counters.address == 0
+        xp, job, alone = self._xp, self._job, self._counters.address == 0
         own_counter = xp.stack(INT64, 1)
         own_counter.store(0, 0)
         chosen = xp.builder.select(alone.ir, own_counter.ir, self._counters.ir)
-        threads = xp.where(alone, 1, self._job.load(JOB_THREADS))
-        first = self._job.load(JOB_FIRST_TASK)
-        count = self._job.load(JOB_END_TASK) - first
-        with xp.loop(self.thread, self.thread + threads) as turn:
-            owner = xp.where(turn < threads, turn, turn - threads)
+        threads, first = xp.where(alone, 1, job.threads), preload(job.first_task)
+        count = job.end_task - first
+        with xp.loop(self.thread, self.thread + threads) as step:
+            owner = xp.where(step < threads, step, step - threads)
             start, stop = (first + count * share // threads for share in (owner, owner + 1))
             counter, task = Pointer(xp, chosen, INT64) + ROW * owner, xp.variable(0)
 
@@ -88,3 +152,38 @@ class Call:
 
             with xp.repeat(takes_one):
                 yield task.value
+
+    @contextmanager
+    def unit_ranges(self) -> Iterator[tuple[Value, Value]]:
+        """Loop over this thread's tasks, as the first unit of each and the one after its last."""
+        units, per_task = preload((self._job.units, self._job.per_task))
+        with self.tasks() as task:
+            yield task * per_task, self._xp.minimum((task + 1) * per_task, units)
+
+    @contextmanager
+    def boxes(self, axes: int) -> Iterator[list[Span]]:
+        """Loop over this thread's boxes, for work that is ``grouped``."""
+        xp, extents = self._xp, [preload(axis.extent) for axis in self._axes[:axes]]
+        with self.unit_ranges() as (first, stop):
+            box = self.box(first, axes)
+            counters = [
+                (xp.variable(s.start), s.most, n) for s, n in zip(box, extents, strict=True)
+            ]
+            with xp.loop(first, stop):
+                yield [
+                    Span(x.value, xp.minimum(most, n - x.value), most) for x, most, n in counters
+                ]
+                carries = xp.constant(1, BOOL)  # Counting on spares a small box its divisions.
+                for start, most, extent in reversed(counters):
+                    moved = start.value + xp.where(carries, most, 0)
+                    carries = moved >= extent
+                    start.value = xp.where(carries, 0, moved)
+
+    def box(self, unit: Value, axes: int) -> list[Span]:
+        """What a unit of ``Work.in_boxes`` covers of each axis."""
+        xp, spans, rest = self._xp, [], unit.view(self._xp.uint64)
+        for extent, most, boxes in map(preload, reversed(self._axes[:axes])):
+            number, rest = rest, rest // boxes.view(xp.uint64)
+            start = (number.view(INT64) - rest.view(INT64) * boxes) * most
+            spans.append(Span(start, xp.minimum(most, extent - start), most))
+        return spans[::-1]

@@ -1,115 +1,142 @@
-"""Kernels as Python sees them: traced once, bound to a plan's numbers, and called with arrays."""
+"""Kernels as Python sees them: compiled once, bound to a plan's sizes, and run on arrays."""
 
 import ctypes
 import math
 import struct
-import threading
 from collections.abc import Callable
 from functools import lru_cache, wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
-import numpy as np
+from llvmlite import ir
 
 from megarray.arrays import Array
 from megarray.cpu.common.buffers import CACHE_LINE
+from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.jit.compiler import Code
-from megarray.cpu.jit.lanes import Lanes
-from megarray.cpu.runtime.call import JOB_PARAMETERS, Call
-from megarray.cpu.runtime.workers import KERNEL_PARAMETERS, shared_pool
+from megarray.cpu.jit.params import word_count, words
+from megarray.cpu.runtime.call import JOB_WORDS, Call, Job
+from megarray.cpu.runtime.scratch import MAX_SCRATCH_BYTES as MAX_SCRATCH_BYTES
+from megarray.cpu.runtime.scratch import borrow_scratch
+from megarray.cpu.runtime.work import Work
+from megarray.cpu.runtime.workers import KERNEL_ARGUMENTS, Workers, shared_workers
+from megarray.cpu.targets import current_tuning
 from megarray.locks import SETUP_LOCK
+from megarray.sizes import ceil_div, round_up
 
-Spec = ParamSpec("Spec")
-Launch = Callable[..., None]
+Variant = ParamSpec("Variant")
+Params = TypeVar("Params", bound=tuple[Any, ...])
 
-MAX_PROGRAMS = 256  # specialisations of one kernel that stay compiled
-MAX_SCRATCH_BYTES = 64 << 20  # of all threads together
-NANOSECONDS_PER_THREAD = 4_000  # less work than this does not pay for handing it over
-NANOSECONDS_PER_SLICE = 50_000_000  # Python looks for Ctrl-C between slices
+MAX_PROGRAMS = 256  # So many variants of one kernel stay compiled.
+NANOSECONDS_PER_THREAD = 4_000  # Less work than this does not pay for handing it over.
+NANOSECONDS_PER_SLICE = 50_000_000  # Python looks for Ctrl-C between slices.
 
-_KERNEL = ctypes.CFUNCTYPE(
-    None, ctypes.c_char_p, ctypes.py_object, ctypes.py_object, ctypes.c_void_p, ctypes.c_int64
+_ENTRY = ctypes.CFUNCTYPE(
+    ctypes.c_int64, ctypes.c_char_p, *[ctypes.py_object] * 2, ctypes.c_void_p, ctypes.c_int64
 )
+_JOB = struct.Struct(f"{word_count(Job)}q")
 
 
-_kept = threading.local()
+class NoParams(NamedTuple):
+    """The parameters of a kernel that reads all it needs from its arrays."""
 
 
-def _scratch(nbytes: int) -> Array:
-    """The calling thread's buffer. Fresh memory would cost a page fault every 4 KiB."""
-    buffer = getattr(_kept, "buffer", None)
-    if buffer is None or buffer.size < nbytes:
-        buffer = _kept.buffer = np.empty(nbytes, np.uint8)
-    return buffer
+class Launch:
+    """A program with its parameters and its tasks. It holds no arrays, so threads may share it."""
+
+    __slots__ = ("_entry", "_first_slice", "_later", "_workers", "job", "program", "scratch_bytes")
+
+    def __init__(self, program: "Program[Any]", job: Job[int], tasks: int, rest: bytes) -> None:
+        self.program, self.job, self._entry = program, job, program.entry
+        self.scratch_bytes = job.scratch_bytes and job.threads * job.scratch_bytes + CACHE_LINE
+        self._first_slice = _JOB.pack(*job) + rest
+        self._later = range(job.end_task, tasks, job.end_task)
+        self._workers: Workers | None = None
+        if job.threads > 1 or self._later:
+            with SETUP_LOCK:
+                self._workers = shared_workers()
+
+    def run(self, *arrays: Array) -> int:
+        """Run all tasks on these NumPy arrays. Returns the bits that any of them reported."""
+        scratch = self.scratch_bytes and borrow_scratch(self.scratch_bytes)
+        if self._workers is None:
+            return self._entry(self._first_slice, arrays, scratch, None, 0)
+        job, later = self.job, self._later
+        status = self._workers.run(job.threads, self._first_slice, arrays, scratch)
+        for first in later:
+            own = job._replace(first_task=first, end_task=min(first + later.step, later.stop))
+            packed = _JOB.pack(*own) + self._first_slice[_JOB.size :]
+            status |= self._workers.run(job.threads, packed, arrays, scratch)
+        return status
 
 
-class Program:
-    """One specialisation of a kernel, compiled."""
+class Program(Generic[Params]):
+    """One variant of a kernel, compiled."""
 
-    def __init__(self, body: Callable[[Lanes, Call], None], quick: bool) -> None:
-        self._names: dict[str, str] = {}
-        self._code = Code(
-            lambda xp, *args: body(xp, Call(xp, self._names, *args)), KERNEL_PARAMETERS, quick
-        )
-        self._layout = struct.Struct(f"{JOB_PARAMETERS}q{''.join(self._names.values())}")
-        self._run_alone = _KERNEL(self._code.address)
+    def __init__(
+        self, body: Callable[[Lanes, Call], None], kind: type[Params], quick: bool
+    ) -> None:
+        def enter(xp: Lanes, *arguments: ir.Value) -> Value:
+            body(xp, call := Call(xp, kind, *arguments))
+            self._names = call._names  # LEGACY
+            return call.status.value
+
+        self._code = Code(enter, KERNEL_ARGUMENTS, quick)
+        self._layout = struct.Struct(f"{JOB_WORDS - word_count(Job) + word_count(kind)}q")
+        self.entry = _ENTRY(self._code.address)
 
     def bind(
-        self, *, tasks: int, nanoseconds: float, threads: int, scratch: int = 0, **parameters: float
+        self, params: Params, work: Work, threads: int, scratch: int = 0, **legacy: float
     ) -> Launch:
-        """A function that runs tasks 0 to ``tasks`` - 1 on the NumPy arrays that it is given.
-
-        ``nanoseconds`` estimates the whole time on one thread; no task should take over some
-        10 ms. ``scratch`` is in bytes for each thread. Unused ``parameters`` are ignored.
-        """
-        threads = max(1, min(threads, tasks, int(nanoseconds // NANOSECONDS_PER_THREAD)))
-        threads = max(1, min(threads, MAX_SCRATCH_BYTES // max(scratch, 1)))
-        slices = math.ceil(nanoseconds / (threads * NANOSECONDS_PER_SLICE))
-        step = max(threads, -(-tasks // max(slices, 1)))
-        scratch += -scratch % CACHE_LINE
-        total_scratch = threads * scratch + CACHE_LINE if scratch else 0
-        values = [parameters[name] for name in self._names]
-
-        def job(first: int) -> bytes:
-            end = min(first + step, tasks)
-            return self._layout.pack(self._code.address, threads, first, end, scratch, *values)
-
-        first_job, later = job(0), range(step, tasks, step)
-        if threads == 1 and not later:
-            return lambda *arrays: self._run_alone(
-                first_job, arrays, total_scratch and _scratch(total_scratch), None, 0
-            )
-        with SETUP_LOCK:
-            run = shared_pool().run
-
-        def launch(*arrays: Array) -> None:
-            buffer = total_scratch and _scratch(total_scratch)
-            run(threads, first_job, arrays, buffer)
-            for first in later:
-                run(threads, job(first), arrays, buffer)
-
-        return launch
+        """A launch on up to ``threads``, each with ``scratch`` bytes of its own."""
+        tasks, nanoseconds = work.tasks, work.nanoseconds / current_tuning().speed
+        affordable = (
+            int(nanoseconds // NANOSECONDS_PER_THREAD),
+            MAX_SCRATCH_BYTES // max(scratch, 1),
+        )
+        threads = max(1, min(threads, tasks, *affordable))
+        slices = max(1, math.ceil(nanoseconds / (threads * NANOSECONDS_PER_SLICE)))
+        job = Job(
+            code=self._code.address,
+            threads=threads,
+            first_task=0,
+            end_task=min(tasks, max(threads, ceil_div(tasks, slices))),
+            scratch_bytes=round_up(scratch, CACHE_LINE),
+            units=work.units,
+            per_task=work.per_task,
+            tasks_per_flag=work.tasks_per_flag,
+        )
+        axes = list(words(work.axes))
+        unused = [0] * (JOB_WORDS - len(job) - len(axes))
+        rest = self._layout.pack(*axes, *unused, *words(params))
+        rest += struct.pack("".join(self._names.values()), *map(legacy.__getitem__, self._names))
+        return Launch(self, job, tasks, rest)
 
 
-def traced(
-    body: Callable[Concatenate[Lanes, Call, Spec], None], *, quick: bool = False
-) -> Callable[Spec, Program]:
-    """Turn ``body(xp, call, *spec)`` into a function from a hashable ``spec`` to its program."""
+def program(
+    kind: type[Params], *, quick: bool = False
+) -> Callable[
+    [Callable[Concatenate[Lanes, Call, Any, Variant], None]], Callable[Variant, Program[Params]]
+]:
+    """Turn ``body(xp, call, params, *variant)`` into a function from a variant to its program.
 
-    @lru_cache(maxsize=MAX_PROGRAMS)
-    def compiled(*spec: Any, **named: Any) -> Program:
-        return Program(lambda xp, call: body(xp, call, *spec, **named), quick)
-
-    @wraps(body)
-    def program(*spec: Any, **named: Any) -> Program:
-        with SETUP_LOCK:
-            return compiled(*spec, **named)
-
-    return program
-
-
-def traced_quickly(body: Callable[Concatenate[Lanes, Call, Spec], None]) -> Callable[Spec, Program]:
-    """``traced`` with only a few of LLVM's passes, which halves the time to compile.
-
-    It suits a large kernel that keeps invariant loads and divisions out of its loops itself.
+    ``quick`` runs only a few of LLVM's passes, which halves the time to compile. It suits a large
+    kernel that keeps invariant loads and divisions out of its loops itself.
     """
-    return traced(body, quick=True)
+
+    def decorate(
+        body: Callable[Concatenate[Lanes, Call, Any, Variant], None],
+    ) -> Callable[Variant, Program[Params]]:
+        @lru_cache(maxsize=MAX_PROGRAMS)
+        def compiled(*variant: Any, **named: Any) -> Program[Params]:
+            return Program(
+                lambda xp, call: body(xp, call, call.params, *variant, **named), kind, quick
+            )
+
+        @wraps(body)
+        def look_up(*variant: Any, **named: Any) -> Program[Params]:
+            with SETUP_LOCK:
+                return compiled(*variant, **named)
+
+        return look_up
+
+    return decorate

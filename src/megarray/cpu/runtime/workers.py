@@ -22,17 +22,17 @@ from megarray.cpu.llvm_thread import with_large_stacks
 from megarray.cpu.targets.control import float_mode, pause, set_float_mode
 
 # A kernel takes its job, its arrays, the scratch array, the task counters and a thread number.
-KERNEL_PARAMETERS = [ADDRESS] * 4 + [ir_type(INT64)]
-JOB_CODE, JOB_THREADS = 0, 1  # the first words of a job
+KERNEL_ARGUMENTS = [ADDRESS] * 4 + [ir_type(INT64)]
+JOB_CODE, JOB_THREADS = 0, 1  # These are the first words of a job.
 
-# The pool's memory is rows of int64, each with two cache lines to itself: a head, one row for
+# The workers' memory is rows of int64, each with two cache lines to itself: a head, one row for
 # each worker, then one task counter for each thread.
 ROW = 16
 BUSY, NEVER_RELEASED = range(2)
-STATE, WAKE, NUMBER, COUNTERS, JOB, ARRAYS, SCRATCH, FLOAT_MODE = range(8)
+STATE, WAKE, NUMBER, COUNTERS, JOB, ARRAYS, SCRATCH, FLOAT_MODE, STATUS = range(9)
 IDLE, OFFERED, RUNNING, ASLEEP = range(4)
 
-SPINS = 6000  # 0.1 to 0.3 ms: longer than the Python between two calls
+SPINS = 6000  # These take 0.1 to 0.3 ms, which is longer than the Python between two calls.
 NAP_MICROSECONDS = 50
 
 
@@ -41,14 +41,9 @@ def _python(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
-def _call_address(xp: Lanes, address: Value, *arguments: ir.Value) -> None:
-    signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-    xp.builder.call(xp.builder.inttoptr(address.ir, signature.as_pointer()), arguments)
-
-
 def _call_python(xp: Lanes, name: str, *arguments: Value) -> None:
     address = ctypes.cast(_python(name, None), ctypes.c_void_p).value
-    _call_address(xp, xp.constant(address, INT64), *(argument.ir for argument in arguments))
+    xp.call_address(xp.constant(address, INT64), *arguments)
 
 
 def _spin_while(xp: Lanes, state: Pointer, value: int) -> None:
@@ -69,23 +64,24 @@ def work(xp: Lanes, row_address: ir.Value) -> None:
         with xp.when(state.replace(OFFERED, RUNNING)):
             set_float_mode(xp, row.load(FLOAT_MODE))
             job, *rest = (row.follow(word, INT64) for word in (JOB, ARRAYS, SCRATCH, COUNTERS))
-            arguments = (job.ir, *(pointer.ir for pointer in rest), row.load(NUMBER).ir)
-            _call_address(xp, job.load(JOB_CODE), *arguments)
+            row.store(STATUS, xp.call_address(job.load(JOB_CODE), job, *rest, row.load(NUMBER)))
             state.atomic("xchg", IDLE)
 
 
-def share(xp: Lanes, *addresses: ir.Value) -> None:
+def share(xp: Lanes, *addresses: ir.Value) -> Value:
     """Run a job on the calling thread and, unless another caller has them, on the workers."""
     head, job, arrays, scratch = (Pointer(xp, address, INT64) for address in addresses)
     counters, threads = head + ROW * MAX_THREADS, job.load(JOB_THREADS)
 
-    def run(shared_counters: ir.Value) -> None:
-        arguments = (job.ir, arrays.ir, scratch.ir, shared_counters, xp.index(0).ir)
-        _call_address(xp, job.load(JOB_CODE), *arguments)
+    status = xp.variable(0)
+
+    def run(shared_counters: Pointer) -> None:
+        arguments = (job, arrays, scratch, shared_counters, xp.index(0))
+        status.value = xp.call_address(job.load(JOB_CODE), *arguments)
 
     with xp.branch((head + BUSY).replace(0, 1)) as (ours, taken):
         with taken:
-            run(ADDRESS(None))
+            run(Pointer(xp, ADDRESS(None), INT64))
         with ours:
             with xp.loop(0, threads) as thread:
                 counters.store(ROW * thread, 0)
@@ -93,10 +89,11 @@ def share(xp: Lanes, *addresses: ir.Value) -> None:
                 row = head + ROW * thread
                 for word, pointer in (JOB, job), (ARRAYS, arrays), (SCRATCH, scratch):
                     row.store(word, pointer.address)
+                row.store(STATUS, 0)
                 row.store(FLOAT_MODE, float_mode(xp))  # A task's result must not show who ran it.
                 with xp.when((row + STATE).atomic("xchg", OFFERED) == ASLEEP):
                     _call_python(xp, "PyThread_release_lock", row.load(WAKE))
-            run(counters.ir)
+            run(counters)
             with xp.loop(1, threads) as thread:
                 state = head + ROW * thread + STATE
                 state.replace(OFFERED, IDLE)
@@ -105,7 +102,9 @@ def share(xp: Lanes, *addresses: ir.Value) -> None:
                     # The worker may need this core to finish.
                     nap = (head.load(NEVER_RELEASED), xp.index(NAP_MICROSECONDS))
                     _call_python(xp, "PyThread_acquire_lock_timed", *nap, xp.constant(0, INT32))
+                status.value |= head.load(ROW * thread + STATUS)
             (head + BUSY).atomic("xchg", 0)
+    return status.value
 
 
 def _held_lock() -> int:
@@ -114,15 +113,15 @@ def _held_lock() -> int:
     return lock
 
 
-class Pool:
+class Workers:
     """The process's workers. They and their memory last until it exits."""
 
     def __init__(self) -> None:
         self._work = Code(work, [ADDRESS], quick=True)
         self._share = Code(share, [ADDRESS] * 4, quick=True)
-        _python("Py_IncRef", None, ctypes.py_object)(self)  # workers outlive module teardown
+        _python("Py_IncRef", None, ctypes.py_object)(self)  # Workers outlive module teardown.
         prototype = ctypes.CFUNCTYPE(
-            None, ctypes.c_void_p, ctypes.c_char_p, *[ctypes.py_object] * 2
+            ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, *[ctypes.py_object] * 2
         )
         self._run = prototype(self._share.address)
         self._rows = aligned_empty((2 * MAX_THREADS, ROW), INT64, 8 * ROW)
@@ -146,14 +145,14 @@ class Pool:
             # A worker that the system refuses to start just never takes an offer.
             start(self._work.address, row.ctypes.data)
 
-    def run(self, threads: int, job: bytes, arrays: tuple[Any, ...], scratch: Any) -> None:
-        """Run ``job``, which asks for ``threads``, and return when all of it is done."""
+    def run(self, threads: int, job: bytes, arrays: tuple[Any, ...], scratch: Any) -> int:
+        """Run ``job``, which asks for ``threads``, and return its status when it is done."""
         if threads > self._threads:
             with_large_stacks(lambda: self._start_workers(threads))
-        self._run(self._address, job, arrays, scratch)
+        return self._run(self._address, job, arrays, scratch)
 
 
 @cache
-def shared_pool() -> Pool:
-    """The one pool. Call it under SETUP_LOCK."""
-    return Pool()
+def shared_workers() -> Workers:
+    """The process's workers. Call it under SETUP_LOCK."""
+    return Workers()

@@ -1,13 +1,14 @@
-"""The processor that kernels are compiled for."""
+"""Finding out which processor this is."""
 
 import os
 import re
 from functools import cache
-from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
 from megarray.cpu.llvm_thread import on_llvm_thread
+from megarray.cpu.targets.capabilities import Target
+from megarray.cpu.targets.tuning import Tuning, tuning_for
 
 # LLVM does not say what a named processor can do. Compiling these shows most of it.
 _PROBE = """
@@ -35,42 +36,6 @@ _WITH_DOT_PRODUCT = {
     "avxvnni": "(alder|raptor|meteor|arrow|lunar|panther)lake.*|sierraforest",
     "dotprod": "neoverse.*|cortex-(a55|a7[5-8]|x).*|apple-(m|a1[3-9]).*",
 }
-
-
-class Target(NamedTuple):
-    triple: str
-    cpu: str
-    flags: str  # LLVM's feature string
-    features: frozenset[str]
-
-    @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86")
-
-    @property
-    def is_arm(self) -> bool:
-        return self.triple.startswith(("aarch64", "arm64"))
-
-    @property
-    def vector_bytes(self) -> int:
-        return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
-
-    @property
-    def registers(self) -> int:
-        """How many vector registers there are."""
-        return 16 if self.is_x86 and self.vector_bytes < 64 else 32
-
-    @property
-    def converts_float16(self) -> bool:
-        return not self.is_x86 or "f16c" in self.features
-
-    def masks(self, itemsize: int) -> bool:
-        """Whether loads and stores can skip elements of this size in one instruction."""
-        return self.vector_bytes == 64 or (self.vector_bytes == 32 and itemsize >= 4)
-
-    @property
-    def description(self) -> str:
-        return f"{self.cpu}, {8 * self.vector_bytes}-bit vectors"
 
 
 @cache
@@ -114,3 +79,9 @@ def _detected_target() -> Target:
 def current_target() -> Target:
     """This processor, or the lesser one that ``MEGARRAY_CPU`` names."""
     return on_llvm_thread(_detected_target)
+
+
+@cache
+def current_tuning() -> Tuning:
+    """This processor's row of the table. A lesser instruction set changes no cache and no cost."""
+    return tuning_for(on_llvm_thread(llvm.get_host_cpu_name), current_target().is_arm)

@@ -3,24 +3,19 @@
 from megarray.arrays import INT32
 from megarray.cpu.jit.lanes import Lanes
 from megarray.cpu.jit.values import Value
-from megarray.cpu.targets.detection import Target
+from megarray.cpu.targets.capabilities import Target
 
 _PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
 
 
-def _has_vnni(target: Target) -> bool:
-    return ("avx512vnni" if target.vector_bytes == 64 else "avxvnni") in target.features
-
-
 def has_byte_dot(target: Target) -> bool:
-    """Whether ``dot_bytes`` exists here."""
-    return _has_vnni(target) or "dotprod" in target.features
+    return target.byte_dot_left is not None
 
 
 def dot_bytes(xp: Lanes, total: Value, a: Value, b: Value) -> Value:
     """``total`` plus the four products of each lane's bytes, for full registers of int32.
 
-    The bytes of ``b`` are signed. Those of ``a`` are unsigned on x86, and signed on Arm.
+    The bytes of ``b`` are signed. Those of ``a`` are the target's ``byte_dot_left``.
     """
     x86 = f"llvm.x86.avx512.vpdpbusd.{32 * total.size}"
     name = x86 if xp.target.is_x86 else "llvm.aarch64.neon.sdot.v4i32.v16i8"
@@ -33,7 +28,7 @@ def dot_pairs(xp: Lanes, total: Value, a: Value, b: Value) -> Value:
     if not xp.target.is_x86:
         products = xp.astype(a, INT32) * xp.astype(b, INT32)
         return total + (products[0::2] + products[1::2])
-    if _has_vnni(xp.target):
+    if xp.target.has_vnni:
         name = f"llvm.x86.avx512.vpdpwssd.{bits}"
         return total.like(xp.call(name, total.ir.type, total.ir, a.ir, b.ir))
     return total + total.like(xp.call(f"llvm.x86.{_PMADDWD[bits]}", total.ir.type, a.ir, b.ir))

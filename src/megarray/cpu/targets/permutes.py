@@ -3,7 +3,7 @@
 from megarray.arrays import INT32
 from megarray.cpu.jit.lanes import Lanes
 from megarray.cpu.jit.values import Value
-from megarray.cpu.targets.detection import Target
+from megarray.cpu.targets.capabilities import Target
 
 _NAMES = {32: "llvm.x86.avx2.permd", 64: "llvm.x86.avx512.permvar.si.512"}
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.arrays import INT32, DType
-from megarray.cpu.gemm.arithmetic import single_lane
+from megarray.cpu.gemm.arithmetic import single_arithmetic
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.targets import current_target
@@ -31,7 +31,7 @@ class Words(NamedTuple):
         if not plan.is_exact:
             return Words(left.dtype, plan.accumulator, False)
         if left.dtype.itemsize > 1 or right.dtype.itemsize > 1 or not plan.sums_fit_int32:
-            return Words(left.dtype, single_lane(plan), True)
+            return Words(left.dtype, single_arithmetic(plan).lane, True)
         fits_int8 = right.magnitude < 128 or (right.dtype.kind, right.zero_point) == ("i", 0)
         levels, offset = 2, 0
         if fits_int8 and has_byte_dot(target):

@@ -1,41 +1,36 @@
 """float32 3 x 3 convolution at stride 1, as one product for each point of a Winograd tile.
 
-The transforms would spread NaN and infinity over a tile, so a call that meets either is done
-again as plain sums.
+The transforms spread round-off, NaN and infinity over a tile. Where ``guard`` finds that this could
+show, the outputs are redone as plain sums.
 """
 
 import math
 from collections.abc import Callable
-from functools import cache
-
-import numpy as np
+from functools import cached_property
 
 from megarray.arrays import FLOAT32, Array
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv import gemm
-from megarray.cpu.conv.winograd.filters import ARITHMETIC, SIZE, filter_numbers, transformer
-from megarray.cpu.conv.winograd.kernel import block_numbers, convolve, memory, tile_counts
-from megarray.cpu.gemm.blocked import LARGEST_COPY, by_packing
-from megarray.cpu.gemm.writing import writing_numbers
-from megarray.cpu.runtime.launch import MAX_SCRATCH_BYTES
-from megarray.cpu.targets import current_target
+from megarray.cpu.conv.winograd.blocking import lay_out_tiles
+from megarray.cpu.conv.winograd.filters import ARITHMETIC, Filters
+from megarray.cpu.conv.winograd.kernel import convolve
+from megarray.cpu.epilogue import finisher
+from megarray.cpu.gemm.driver import MAX_PACKED_AHEAD, Gemm
+from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Retry, Work
+from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import Prepacked, derived
 from megarray.sizes import ceil_div, round_up
 
-MEMORY_BOUND_TILES = 12  # reading a filter takes as long as multiplying so many tiles by it
-TRANSFORM_CHANNELS = 6  # transforming a point takes as long as multiplying it so many times
 
-
-def _multiply_adds(plan: ConvPlan, tile: int) -> int:
+def _multiply_adds(plan: ConvPlan, tile: int) -> float:
     """The time that a call takes, in multiply-adds."""
-    batch, down, across = tile_counts(plan, tile)
+    tiles = plan.batch * ceil_div(plan.rows.outputs, tile) * ceil_div(plan.cols.outputs, tile)
     inputs, outputs = plan.in_channels, plan.out_channels
-    lanes = current_target().vector_bytes // SIZE
-    transforms = TRANSFORM_CHANNELS * (round_up(inputs, lanes) + round_up(outputs, lanes))
-    tiles = batch * down * across
-    products = max(tiles, MEMORY_BOUND_TILES) * inputs * round_up(outputs, lanes)
+    lanes, costs = current_target().lanes(FLOAT32), current_tuning().costs
+    transforms = costs.winograd_point * (round_up(inputs, lanes) + round_up(outputs, lanes))
+    products = max(tiles, costs.memory) * inputs * round_up(outputs, lanes)
     return (tile + 2) ** 2 * (products + tiles * transforms)
 
 
@@ -46,47 +41,69 @@ def best_tile(plan: ConvPlan) -> int | None:
     if windows != {(3, 1, 1)} or dtypes != {FLOAT32} or plan.groups > 1:
         return None
     tile = min(2, 4, key=lambda tile: _multiply_adds(plan, tile))
-    lanes = current_target().vector_bytes // SIZE
-    plain = (
-        max(plan.out_pixels, MEMORY_BOUND_TILES) * plan.depth * round_up(plan.out_channels, lanes)
-    )
+    outputs = round_up(plan.out_channels, current_target().lanes(FLOAT32))
+    plain = max(plan.out_pixels, current_tuning().costs.memory) * plan.depth * outputs
     return tile if _multiply_adds(plan, tile) < 0.85 * plain else None
 
 
 def cost(plan: ConvPlan) -> float:
     """The time for one output pixel, in the units of ``gemm.cost``."""
-    tile, lanes = best_tile(plan), current_target().vector_bytes // SIZE
+    tile, lanes = best_tile(plan), current_target().lanes(FLOAT32)
     return 1.7 * _multiply_adds(plan, tile) / (lanes * plan.out_pixels) if tile else math.inf
+
+
+class Winograd:
+    """A layer in tiles of ``tile`` by ``tile`` outputs."""
+
+    def __init__(self, plan: ConvPlan, threads: int, tile: int) -> None:
+        self._plan, self._threads, self._filters = plan, threads, Filters(plan, tile, threads)
+        self.params, self.scratch = p, _ = lay_out_tiles(plan, tile, self._filters, threads)
+        blocks, nanoseconds = ceil_div(p.tiles, p.block_tiles), _multiply_adds(plan, tile)
+        self.work = Work(blocks * p.filters.panels.panels, ARITHMETIC.nanoseconds(nanoseconds))
+        self._packs_ahead = blocks > 1 and self._filters.nbytes <= MAX_PACKED_AHEAD
+        self._key = f"winograd {tile} {plan.format} {plan.flip}"
+
+    def _bound(self, is_packed: bool) -> Callable[..., Array]:
+        p, planar = self.params._replace(is_packed=is_packed), self._plan.format == "NCHW"
+        flags = self._plan.batch * p.rows.redone_blocks * p.cols.redone_blocks
+
+        def bind(e, own):  # type: ignore[no-untyped-def]
+            fast = convolve(e, planar).bind(p, self.work, self._threads, self.scratch, **own)
+
+            def careful():  # type: ignore[no-untyped-def]
+                g = gemm.product(self._plan, self._threads, (1, p.rows.redone, p.cols.redone))
+                return g.flagged(e, own)
+
+            return Retry(fast.run, careful, flags).run
+
+        return finisher(self._plan, bind)
+
+    @cached_property
+    def _on_packed(self) -> Callable[..., Array]:
+        return self._bound(is_packed=True)
+
+    @cached_property
+    def _on_plain(self) -> Callable[..., Array]:
+        return self._bound(is_packed=False)
+
+    @cached_property
+    def _plain_sums(self) -> Gemm:
+        return gemm.product(self._plan, self._threads)
+
+    def run(self, images: Array, weight: Array, bias: Array, residual: Array) -> Array:
+        images = contiguous(images)
+        weight = weight if type(weight) is Prepacked else contiguous(weight)
+        energies, are_ordinary = derived(weight, "filter energies", self._filters.measured)
+        if not are_ordinary:
+            return self._plain_sums.run(images, weight, bias, residual)
+        if self._packs_ahead or type(weight) is Prepacked:
+            filters = derived(weight, self._key, self._filters.transformed)
+            return self._on_packed(bias, residual, images, filters, energies, weight)
+        return self._on_plain(bias, residual, images, weight, energies, weight)
 
 
 def prepare(plan: ConvPlan, threads: int, tile: int) -> Kernel | None:
     """For a plan that has a ``best_tile``."""
-    planar, out_pixels = plan.format == "NCHW", plan.rows.outputs * plan.cols.outputs
-    n = filter_numbers(plan, tile)
-    transformed = transformer(n, threads)
-    n = n | block_numbers(plan, tile, n["pitch"], ceil_div(4 * threads - 3, n["panels"]))
-    n |= writing_numbers(FLOAT32, plan.out_channels, out_pixels, planar) | memory(n)
-    if n["scratch"] > MAX_SCRATCH_BYTES:
-        return None
-    blocks = ceil_div(n["tiles"], n["block_tiles"])
-    n |= {"tasks": blocks * n["panels"], "threads": threads}
-    n["nanoseconds"] = ARITHMETIC.nanoseconds(_multiply_adds(plan, tile))
-
-    product = by_packing(plan, lambda ending: convolve(ending, planar), n)
-
-    @cache
-    def plain_sums() -> Callable[..., Array]:
-        kernel = gemm.prepare(plan, threads)
-        assert kernel is not None, "it needs less scratch than this"
-        return kernel.run
-
-    key = f"winograd {tile} {plan.format} {plan.flip}"
-    packs_ahead = blocks > 1 and n["filter_bytes"] <= LARGEST_COPY
-
-    def run(images: Array, weight: Array, bias: Array, residual: Array) -> Array:
-        is_packed, not_finite = packs_ahead or type(weight) is Prepacked, np.zeros(1, np.uint8)
-        filters = derived(weight, key, transformed) if is_packed else contiguous(weight)
-        out = product(is_packed)(bias, residual, contiguous(images), filters, not_finite)
-        return plain_sums()(images, weight, bias, residual) if not_finite[0] else out
-
-    return Kernel(f"cpu.conv.winograd{tile}", run)
+    layer = Winograd(plan, threads, tile)
+    fits = layer.scratch <= MAX_SCRATCH_BYTES
+    return Kernel(f"cpu.conv.winograd{tile}", layer.run) if fits else None

@@ -1,95 +1,125 @@
 """Filters as Winograd's products read them: (panel, chunk of channels, point, channel, output)."""
 
-from collections.abc import Callable
-from functools import cache
+from functools import cached_property
+from typing import Generic, NamedTuple
+
+import numpy as np
 
 from megarray.arrays import FLOAT32, Array
 from megarray.cpu.common.buffers import aligned_empty, odd_lines
 from megarray.cpu.common.contiguous import contiguous
+from megarray.cpu.conv.winograd.guard import FilterParams, measure_filters
 from megarray.cpu.conv.winograd.transforms import transform_filters
 from megarray.cpu.gemm.arithmetic import SINGLES, UINT8
-from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
-from megarray.cpu.gemm.packing import pack_columns, transpose
-from megarray.cpu.gemm.panels import Panel, panel_numbers
-from megarray.cpu.jit import Lanes, Pointer, Value
-from megarray.cpu.runtime import Call, Launch, traced_quickly
+from megarray.cpu.gemm.packing import transpose, transposer
+from megarray.cpu.gemm.panels import Panel, PanelParams, cut_panels
+from megarray.cpu.jit import Int, Lanes, Pointer, Value
+from megarray.cpu.runtime import Call, Work, lay_out, program
+from megarray.cpu.runtime.launch import Launch
 from megarray.cpu.targets import current_target
 from megarray.plans.products import ConvPlan
-from megarray.sizes import ceil_div, even_part
+from megarray.sizes import ceil_div, even_part, round_up
 
 ARITHMETIC, SIZE = SINGLES[FLOAT32], FLOAT32.itemsize
-CHUNK_CHANNELS = 64
+MAX_KC = 64  # The guard's factors are measured for sums of so many channels.
+WRITTEN_PER_NANOSECOND, READ_PER_NANOSECOND = 20, 60  # These are bytes.
+
+
+class TransformParams(NamedTuple, Generic[Int]):
+    """The input channels are cut into ``chunks`` of ``kc``."""
+
+    panels: PanelParams[Int]
+    channels: Int
+    kc: Int
+    chunks: Int
+    point_bytes: Int
+    chunk_bytes: Int
+    piece_taps: Int  # So many taps of a filter lie together: all 9 in NCHW, and 1 in NHWC.
+    flip: Int
+    transpose: Int
+    transform: Int
 
 
 def transform_chunk(
-    xp: Lanes, call: Call, out: Pointer, filters: Pointer, panel: Panel, chunk: Value
+    xp: Lanes,
+    p: TransformParams[Value],
+    out: Pointer,
+    filters: Pointer,
+    taps: Pointer,
+    panel: Panel,
+    chunk: Value,
 ) -> None:
-    """Pack and transform the filters of one panel for a chunk of the input channels."""
-    n, taps = Numbers(call), buffer(xp, call, "taps")
-    first = chunk * n.chunk_channels
-    channels = xp.minimum(n.chunk_channels, n.channels - first)
-    # Each filter's taps for these channels are one piece in NCHW, and nine in NHWC.
-    length, filter_bytes = channels * n.piece_taps, 9 * SIZE * n.channels
-    start = filters + (panel.first * filter_bytes + first * n.piece_taps * SIZE)
-    with xp.loop(0, 9, n.piece_taps) as tap:
-        target, source = taps + tap * channels * panel.pitch, start + tap * n.channels * SIZE
-        transpose(xp, n.transpose, target, panel.pitch, source, filter_bytes, panel.columns, length)
-    tap_stride = xp.where(n.piece_taps == 1, channels, 1) * panel.pitch
-    transform_filters(
+    """Pack a panel's filters for one chunk of channels in ``taps``, and transform them."""
+    first = chunk * p.kc
+    channels = xp.minimum(p.kc, p.channels - first)
+    length, filter_bytes = channels * p.piece_taps, 9 * SIZE * p.channels
+    start = filters + (panel.first * filter_bytes + first * p.piece_taps * SIZE)
+    with xp.loop(0, 9, p.piece_taps) as tap:
+        target, source = taps + tap * channels * panel.pitch, start + tap * p.channels * SIZE
+        transpose(xp, p.transpose, target, panel.pitch, source, filter_bytes, panel.columns, length)
+    tap_stride = xp.where(p.piece_taps == 1, channels, 1) * panel.pitch
+    transform_filters.call(
         xp,
-        n.transform_filters,
+        p.transform,
         out=out,
-        point_stride=n.filter_point,
-        taps=taps + n.flip * 8 * tap_stride,
-        tap_stride=(1 - 2 * n.flip) * tap_stride,
-        channel_stride=n.piece_taps * panel.pitch,
+        point_stride=p.point_bytes,
+        taps=taps + p.flip * 8 * tap_stride,
+        tap_stride=(1 - 2 * p.flip) * tap_stride,
+        channel_stride=p.piece_taps * panel.pitch,
         channels=channels,
         pitch=panel.pitch,
     )
 
 
-@traced_quickly
-def transform_all(xp: Lanes, call: Call) -> None:
-    n, (packed, filters), zero = Numbers(call), (call.array(i, UINT8) for i in (0, 1)), xp.index(0)
+@program(TransformParams[int], quick=True)
+def transform_all(xp: Lanes, call: Call, p: TransformParams[Value]) -> None:
+    (packed, filters), zero = (call.array(i, UINT8) for i in (0, 1)), xp.index(0)
     with call.tasks() as task:
-        panel = Panel(xp, n, zero, zero, task // n.chunks)
-        transform_chunk(xp, call, packed + task * n.chunk_bytes, filters, panel, task % n.chunks)
+        out, panel = (
+            packed + task * p.chunk_bytes,
+            Panel(xp, p.panels, zero, zero, task // p.chunks),
+        )
+        transform_chunk(xp, p, out, filters, call.scratch(UINT8), panel, task % p.chunks)
 
 
-def filter_numbers(plan: ConvPlan, tile: int) -> dict[str, int]:
-    """What ``transform_chunk`` reads."""
-    numbers = panel_numbers(ARITHMETIC, plan.out_channels)
-    chunk = even_part(plan.in_channels, CHUNK_CHANNELS)
-    chunks, points = ceil_div(plan.in_channels, chunk), (tile + 2) ** 2
-    point = odd_lines(chunk * numbers["pitch"])
-    square = current_target().vector_bytes // SIZE  # rows that a transposition may overrun
-    return numbers | {
-        "tap_bytes": (9 * chunk + square) * numbers["pitch"],
-        "filter_bytes": numbers["panels"] * chunks * points * point,
-        "channels": plan.in_channels,
-        "chunk_channels": chunk,
-        "chunks": chunks,
-        "filter_point": point,
-        "chunk_bytes": points * point,
-        "piece_taps": 9 if plan.format == "NCHW" else 1,
-        "flip": plan.flip,
-        "transpose": pack_columns.address(ARITHMETIC, FLOAT32),
-        "transform_filters": transform_filters.address(tile),
-    }
+class Filters:
+    """What is derived from a layer's weight."""
 
+    def __init__(self, plan: ConvPlan, tile: int, threads: int) -> None:
+        panels, lanes = cut_panels(ARITHMETIC, plan.out_channels), current_target().lanes(FLOAT32)
+        kc, self._threads = even_part(plan.in_channels, MAX_KC), threads
+        point_bytes = odd_lines(kc * panels.pitch)
+        self.params = p = TransformParams(
+            panels=panels,
+            channels=plan.in_channels,
+            kc=kc,
+            chunks=ceil_div(plan.in_channels, kc),
+            point_bytes=point_bytes,
+            chunk_bytes=(tile + 2) ** 2 * point_bytes,
+            piece_taps=9 if plan.format == "NCHW" else 1,
+            flip=plan.flip,
+            transpose=transposer(FLOAT32),
+            transform=transform_filters.address(tile),
+        )
+        self.tap_bytes = (9 * kc + lanes) * panels.pitch  # A transposition writes whole squares.
+        self.nbytes = panels.panels * p.chunks * p.chunk_bytes
+        self._energies = round_up(plan.out_channels, lanes)
+        work = Work(self._energies, self._energies * plan.depth * SIZE / READ_PER_NANOSECOND)
+        sizes = FilterParams(plan.depth, plan.out_channels)
+        self._measure = measure_filters().bind(sizes, work.grouped(), threads)
 
-def transformer(n: dict[str, int], threads: int) -> Callable[[Array], Array]:
-    """A function that transforms all of a weight, by its ``filter_numbers``."""
+    @cached_property
+    def _transform(self) -> Launch:
+        p = self.params
+        work = Work(p.panels.panels * p.chunks, self.nbytes / WRITTEN_PER_NANOSECOND)
+        return transform_all().bind(p, work, self._threads, lay_out(self.tap_bytes)[1])
 
-    @cache
-    def launch() -> Launch:
-        tasks = n["panels"] * n["chunks"]
-        memory = {"threads": threads, **lay_out(taps=n["tap_bytes"])}
-        return transform_all().bind(tasks=tasks, nanoseconds=n["filter_bytes"] / 20, **n, **memory)
-
-    def transformed(values: Array) -> Array:
-        packed = aligned_empty((n["filter_bytes"],), UINT8)
-        launch()(packed, contiguous(values))
+    def transformed(self, values: Array) -> Array:
+        packed = aligned_empty((self.nbytes,), UINT8)
+        self._transform.run(packed, contiguous(values))
         return packed
 
-    return transformed
+    def measured(self, values: Array) -> tuple[Array, bool]:
+        """Each filter's energy, and whether Winograd's sums can serve for all of them."""
+        energies = np.empty(self._energies, FLOAT32)
+        return energies, not self._measure.run(energies, contiguous(values))

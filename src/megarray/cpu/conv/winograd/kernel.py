@@ -2,236 +2,257 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from functools import partial
+from typing import Generic, NamedTuple
 
 from megarray.arrays import FLOAT32
-from megarray.cpu.common.buffers import odd_lines
-from megarray.cpu.conv.winograd.filters import ARITHMETIC, SIZE, transform_chunk
+from megarray.cpu.common.padding import PaddedRow
+from megarray.cpu.conv.winograd.filters import SIZE, TransformParams, transform_chunk
+from megarray.cpu.conv.winograd.guard import measure_tiles
 from megarray.cpu.conv.winograd.transforms import transform_inputs, transform_outputs
 from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store
 from megarray.cpu.gemm.arithmetic import UINT8
 from megarray.cpu.gemm.blocks import write_steps
-from megarray.cpu.gemm.microkernel import TALLEST_TILE, multiply
-from megarray.cpu.gemm.numbers import Numbers, buffer, lay_out
+from megarray.cpu.gemm.microkernel import microkernel
 from megarray.cpu.gemm.packing import transpose
 from megarray.cpu.gemm.panels import Panel
 from megarray.cpu.gemm.staging import stage
-from megarray.cpu.gemm.writing import write
-from megarray.cpu.jit import Lanes, Pointer, Value
-from megarray.cpu.runtime import Call, traced_quickly
-from megarray.cpu.targets import current_target
-from megarray.formulas.rounding import clamp
-from megarray.plans.products import ConvPlan
-from megarray.sizes import ceil_div, even_part, round_up
+from megarray.cpu.gemm.writing import WriteParams, Writer
+from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
+from megarray.cpu.runtime import Call, program
 
-IMAGES, FILTERS, NOT_FINITE = range(FIRST_ARRAY, FIRST_ARRAY + 3)
-BLOCK_BYTES = 448 << 10  # of transformed inputs and their sums
-FEWEST_TILES = 24
-LONGEST_SEGMENT = 8  # in NHWC, where short segments stay in the first-level cache
+IMAGES, FILTERS, ENERGIES = range(FIRST_ARRAY, FIRST_ARRAY + 3)
+
+
+class TileAxis(NamedTuple, Generic[Int]):
+    """The rows or the columns of an image."""
+
+    size: Int
+    padding: Int
+    outputs: Int
+    tiles: Int
+    redone: Int  # A block of the product that redoes tiles has so many outputs.
+    redone_blocks: Int
+
+
+class Routines(NamedTuple, Generic[Int]):
+    stage: Int
+    measure_tiles: Int
+    transform_inputs: Int
+    transform_outputs: Int
+
+
+class WinogradBuffers(NamedTuple, Generic[Int]):
+    row_offsets: Int
+    word_offsets: Int
+    allowances: Int
+    pixels: Int  # This holds a segment's padded inputs, and later its outputs.
+    inputs: Int
+    sums: Int
+    taps: Int
+    filters: Int
+
+
+class WinogradParams(NamedTuple, Generic[Int]):
+    tile: Int
+    tiles: Int
+    block_tiles: Int
+    segment_tiles: Int
+    rows: TileAxis[Int]
+    cols: TileAxis[Int]
+    image_bytes: Int
+    staged_pixel_bytes: Int
+    staged_row_bytes: Int
+    tile_bytes: Int  # These are of one point of one transformed tile.
+    input_point_bytes: Int
+    sum_point_bytes: Int
+    filters: TransformParams[Int]
+    out: WriteParams[Int]
+    routines: Routines[Int]
+    buffers: WinogradBuffers[Int]
+    is_packed: Int
 
 
 class Segment(NamedTuple):
-    """Neighbouring tiles of one row. ``y`` and ``x`` are those of the first output pixel."""
+    """Neighbouring tiles of one row, which make ``rows`` by ``cols`` outputs from (y, x) on."""
 
     image: Value
     y: Value
     x: Value
+    rows: Value
+    cols: Value
     tiles: Value
-    place: Value  # of the first tile in its block
+    place: Value  # The first tile has this number in its block.
 
 
 class Block:
     """The steps of a task, on ``count`` tiles from ``first``."""
 
-    def __init__(self, xp: Lanes, call: Call, number: Value) -> None:
-        self.xp, self.call, self.n = xp, call, Numbers(call)
-        self.first = number * self.n.block_tiles
-        self.count = xp.minimum(self.n.block_tiles, self.n.tiles - self.first)
-
-    def buffer(self, name: str) -> Pointer:
-        return buffer(self.xp, self.call, name)
+    def __init__(self, xp: Lanes, call: Call, p: WinogradParams[Value], number: Value) -> None:
+        self.xp, self.call, self.p = xp, call, p
+        self.first = number * p.block_tiles
+        self.count = xp.minimum(p.block_tiles, p.tiles - self.first)
 
     @contextmanager
     def segments(self) -> Iterator[Segment]:
-        xp, n, done = self.xp, self.n, self.xp.variable(0)
+        xp, p, done = self.xp, self.p, self.xp.variable(0)
         with xp.repeat(lambda: done.value < self.count):
-            row = (self.first + done.value) // n.across
-            image, column = row // n.down, self.first + done.value - row * n.across
-            tiles = xp.minimum(xp.minimum(n.across - column, self.count - done.value), n.longest)
-            yield Segment(
-                image, (row - image * n.down) * n.tile, column * n.tile, tiles, done.value
-            )
+            row = (self.first + done.value) // p.cols.tiles
+            image, column = row // p.rows.tiles, self.first + done.value - row * p.cols.tiles
+            left = xp.minimum(p.cols.tiles - column, self.count - done.value)
+            tiles = xp.minimum(left, p.segment_tiles)
+            y, x = (row - image * p.rows.tiles) * p.tile, column * p.tile
+            rows = xp.minimum(p.tile, p.rows.outputs - y)
+            cols = xp.minimum(tiles * p.tile, p.cols.outputs - x)
+            yield Segment(image, y, x, rows, cols, tiles, done.value)
             done.value += tiles
 
+    def allowances(self, segment: Segment) -> Pointer:
+        return self.call.buffer(self.p.buffers.allowances).view(FLOAT32) + segment.place
+
     def transform_inputs(self, planar: bool) -> None:
-        xp, n, staged = self.xp, self.n, self.buffer("pixels")
+        xp, p, staged = self.xp, self.p, self.call.buffer(self.p.buffers.pixels)
         with self.segments() as segment:
-            image = self.call.array(IMAGES, UINT8) + segment.image * n.image_bytes
-            corner = (segment.y - n.top, segment.x - n.left, segment.tiles * n.tile + 2)
-            (self.stage_planes if planar else self.stage_pixels)(staged, image, *corner)
-            transform_inputs(
+            image = self.call.array(IMAGES, UINT8) + segment.image * p.image_bytes
+            y, x = segment.y - p.rows.padding, segment.x - p.cols.padding
+            stage_segment = self.stage_planes if planar else self.stage_pixels
+            stage_segment(staged, image, y, x, segment.tiles * p.tile + 2)
+            measure_tiles.call(
                 xp,
-                n.transform_inputs,
-                out=self.buffer("inputs") + segment.place * n.tile_bytes,
-                point_stride=n.input_point,
-                tile_stride=n.tile_bytes,
+                p.routines.measure_tiles,
+                allowances=self.allowances(segment),
                 pixels=staged,
-                row_stride=n.staged_row,
-                pixel_stride=n.staged_pixel,
+                row_stride=p.staged_row_bytes,
+                pixel_stride=p.staged_pixel_bytes,
+                channels=p.filters.channels,
+                rows=segment.rows,
+                cols=segment.cols,
+                roundings=p.filters.kc + p.filters.chunks,
+            )
+            transform_inputs.call(
+                xp,
+                p.routines.transform_inputs,
+                out=self.call.buffer(p.buffers.inputs) + segment.place * p.tile_bytes,
+                point_stride=p.input_point_bytes,
+                tile_stride=p.tile_bytes,
+                pixels=staged,
+                row_stride=p.staged_row_bytes,
+                pixel_stride=p.staged_pixel_bytes,
                 tiles=segment.tiles,
             )
 
     def stage_pixels(self, out: Pointer, image: Pointer, y: Value, x: Value, cols: Value) -> None:
-        n = self.n
-        stage(
+        p, zero, one = self.p, self.xp.index(0), self.xp.index(1)
+        channels = p.filters.channels
+        stage.call(
             self.xp,
-            n.stage,
+            p.routines.stage,
             out=out,
-            out_row=n.staged_row,
-            out_plane=0,
+            out_row=p.staged_row_bytes,
+            out_plane=zero,
             image=image,
-            planes=1,
-            group_planes=1,
-            height=n.height,
-            width=n.width * n.channels,
+            planes=one,
+            group_planes=one,
+            height=p.rows.size,
+            width=p.cols.size * channels,
             top=y,
-            step=1,
-            left=x * n.channels,
-            rows=n.tile + 2,
-            cols=cols * n.channels,
-            zero=0,
+            step=one,
+            left=x * channels,
+            rows=p.tile + 2,
+            cols=cols * channels,
+            zero=zero,
         )
 
     def stage_planes(self, out: Pointer, image: Pointer, y: Value, x: Value, cols: Value) -> None:
-        xp, n = self.xp, self.n
-        pixel, plane, size = n.staged_pixel, n.height * n.width * SIZE, xp.target.vector_bytes
-        before = clamp(xp, -x, 0, cols)
-        after = clamp(xp, n.width - x, before, cols)
-        with xp.loop(0, n.tile + 2) as row:
-            line = out + row * n.staged_row
-            stop = xp.where((y + row >= 0) & (y + row < n.height), after, before)
-            source = image + ((y + row) * n.width + x + before) * SIZE
-            target = line + before * pixel
-            transpose(xp, n.transpose, target, pixel, source, plane, n.channels, stop - before)
-            for start, end in (0, before), (stop, cols):
-                with xp.loop(start * pixel, end * pixel, size) as at:
-                    line.store(at, xp.constant(0, UINT8, size))
+        xp, p, size = self.xp, self.p, self.xp.target.vector_bytes
+        pixel, plane = preload(p.staged_pixel_bytes), p.rows.size * p.cols.size * SIZE
+
+        def copy(line: Pointer, source: Pointer, start: Value, stop: Value) -> None:
+            moved = line + start * pixel, pixel, source + start * SIZE, plane
+            transpose(xp, p.filters.transpose, *moved, p.filters.channels, stop - start)
+
+        def pad(line: Pointer, start: Value, stop: Value) -> None:
+            with xp.loop(start * pixel, stop * pixel, size) as at:
+                line.store(at, xp.constant(0, UINT8, size))
+
+        places = PaddedRow(xp, x, p.cols.size, cols)
+        with xp.loop(0, p.tile + 2) as row:
+            line = out + row * p.staged_row_bytes
+            source = image + ((y + row) * p.cols.size + x) * SIZE
+            places.stage(y + row, p.rows.size, partial(copy, line, source), partial(pad, line))
 
     def multiply(self, panel: Panel) -> None:
-        xp, n, filters = self.xp, self.n, self.call.array(FILTERS, UINT8)
-        with xp.loop(0, n.chunks) as chunk:
-            packed = xp.variable(filters + (panel.place * n.chunks + chunk) * n.chunk_bytes)
-            with xp.when(n.is_packed == 0):
-                packed.value = self.buffer("filters")
-                transform_chunk(xp, self.call, packed.value, filters, panel, chunk)
-            first = chunk * n.chunk_channels
-            with xp.loop(0, n.points) as point:
-                words = packed.value + point * n.filter_point
-                multiply(
+        xp, call, p, f = self.xp, self.call, self.p, self.p.filters
+        filters = call.array(FILTERS, UINT8)
+        with xp.loop(0, f.chunks) as chunk:
+            packed = xp.variable(filters + (panel.place * f.chunks + chunk) * f.chunk_bytes)
+            with xp.when(p.is_packed == 0):
+                packed.value, taps = call.buffer(p.buffers.filters), call.buffer(p.buffers.taps)
+                transform_chunk(xp, f, packed.value, filters, taps, panel, chunk)
+            first = chunk * f.kc
+            with xp.loop(0, (p.tile + 2) * (p.tile + 2)) as point:
+                words = packed.value + point * f.point_bytes
+                microkernel.call(
                     xp,
-                    panel.multiply,
-                    sums=self.buffer("sums") + point * n.sum_point,
+                    panel.microkernel,
+                    sums=call.buffer(p.buffers.sums) + point * p.sum_point_bytes,
                     adds=chunk,
-                    left=self.buffer("inputs") + (point * n.input_point + first * SIZE),
-                    row_offsets=self.buffer("row_offsets"),
+                    left=call.buffer(p.buffers.inputs) + point * p.input_point_bytes + first * SIZE,
+                    row_offsets=call.buffer(p.buffers.row_offsets),
                     rows=self.count,
-                    word_offsets=self.buffer("word_offsets"),
-                    words=xp.minimum(n.chunk_channels, n.channels - first),
+                    word_offsets=call.buffer(p.buffers.word_offsets),
+                    words=xp.minimum(f.kc, f.channels - first),
                     panel=words,
-                    ahead=words + n.filter_point,
+                    ahead=words + f.point_bytes,
                     ahead_rows=self.count,
                 )
 
-    def write(self, store: Store, planar: bool, panel: Panel) -> None:
-        xp, n, pixels = self.xp, self.n, self.buffer("pixels")
+    def write(self, writer: Writer, panel: Panel) -> None:
+        xp, call, p, pixels = self.xp, self.call, self.p, self.call.buffer(self.p.buffers.pixels)
         with self.segments() as segment:
-            rows = xp.minimum(n.tile, n.out_height - segment.y)
-            cols = xp.minimum(segment.tiles * n.tile, n.out_width - segment.x)
-            transform_outputs(
+            image, y, x, rows, cols, tiles, place = segment
+            has_doubts = transform_outputs.call(
                 xp,
-                n.transform_outputs,
+                p.routines.transform_outputs,
                 out=pixels,
                 row_stride=cols * panel.pitch,
-                sums=self.buffer("sums") + segment.place * panel.pitch,
-                point_stride=n.sum_point,
+                sums=call.buffer(p.buffers.sums) + place * panel.pitch,
+                point_stride=p.sum_point_bytes,
                 pitch=panel.pitch,
-                tiles=segment.tiles,
-                not_finite=self.call.array(NOT_FINITE, UINT8),
+                tiles=tiles,
+                allowances=self.allowances(segment),
+                filter_energies=call.array(ENERGIES, FLOAT32) + panel.first,
             )
-            together = xp.where(cols == n.out_width, rows, 1)
+            with xp.when(has_doubts != 0, likely=False):
+                self.flag_doubtful(segment)
+            together = xp.where(cols == p.cols.outputs, rows, 1)
             with xp.loop(0, rows, together) as row:
                 sums = (pixels + row * cols * panel.pitch).view(FLOAT32)
-                pixel = segment.image * n.out_pixels + (segment.y + row) * n.out_width + segment.x
-                write(xp, n, store, planar, panel, sums, pixel, together * cols)
+                pixel = image * p.out.pixels + (y + row) * p.cols.outputs + x
+                writer.write(panel, sums, pixel, together * cols)
+
+    def flag_doubtful(self, segment: Segment) -> None:
+        """Flag each block of the plain product that holds an output of a doubtful tile."""
+        xp, p, allowances = self.xp, self.p, self.allowances(segment)
+        with xp.loop(0, segment.cols) as j, xp.when(xp.isnan(allowances.load(j // p.tile))):
+            with xp.loop(segment.y, segment.y + segment.rows) as y:
+                row = segment.image * p.rows.redone_blocks + y // p.rows.redone
+                self.call.flag(row * p.cols.redone_blocks + (segment.x + j) // p.cols.redone)
 
 
-@traced_quickly
-def convolve(xp: Lanes, call: Call, ending: Ending, planar: bool) -> None:
-    n, store, zero = Numbers(call), Store(xp, call, ending), xp.index(0)
-    transformed = xp.variable(-1)
+@program(WinogradParams[int], quick=True)
+def convolve(xp: Lanes, call: Call, p: WinogradParams[Value], ending: Ending, planar: bool) -> None:
+    writer, zero = Writer(xp, p.out, Store(xp, call, ending), planar), xp.index(0)
+    panels, transformed = p.filters.panels, xp.variable(-1)
     with call.tasks() as task:
-        number = task // n.panels
-        block, panel = Block(xp, call, number), Panel(xp, n, zero, zero, task - number * n.panels)
+        number = task // panels.panels
+        block = Block(xp, call, p, number)
+        panel = Panel(xp, panels, zero, zero, task - number * panels.panels)
         with xp.when(transformed.value < 0):
-            write_steps(xp, block.buffer("row_offsets"), 0, n.tile_bytes, n.block_tiles)
-            write_steps(xp, block.buffer("word_offsets"), 0, SIZE, n.chunk_channels)
+            write_steps(xp, call.buffer(p.buffers.row_offsets), 0, p.tile_bytes, p.block_tiles)
+            write_steps(xp, call.buffer(p.buffers.word_offsets), 0, SIZE, p.filters.kc)
         with xp.when(transformed.value != number):
             block.transform_inputs(planar)
         transformed.value = number
         block.multiply(panel)
-        block.write(store, planar, panel)
-
-
-def tile_counts(plan: ConvPlan, tile: int) -> tuple[int, int, int]:
-    return plan.batch, ceil_div(plan.rows.outputs, tile), ceil_div(plan.cols.outputs, tile)
-
-
-def block_numbers(plan: ConvPlan, tile: int, pitch: int, parts: int) -> dict[str, int]:
-    """What a ``Block`` reads. So many ``parts`` would give all threads work."""
-    batch, down, across = tile_counts(plan, tile)
-    tiles, points, planar = batch * down * across, (tile + 2) ** 2, plan.format == "NCHW"
-    tile_bytes = round_up(plan.in_channels * SIZE, current_target().vector_bytes)
-    most = min(BLOCK_BYTES // (points * (tile_bytes + pitch)), tiles // parts)
-    most = max(most, FEWEST_TILES)
-    block = even_part(tiles, most, across if planar and across <= most else 2)
-    longest = min(across, block if planar else LONGEST_SEGMENT)
-    pixel = tile_bytes if planar else plan.in_channels * SIZE
-    return {
-        "tile": tile,
-        "points": points,
-        "tiles": tiles,
-        "down": down,
-        "across": across,
-        "block_tiles": block,
-        "longest": longest,
-        "tile_bytes": tile_bytes,
-        "input_point": odd_lines(block * tile_bytes),
-        "sum_point": odd_lines((block + TALLEST_TILE) * pitch),
-        "staged_pixel": pixel,
-        "staged_row": odd_lines((longest * tile + 2) * pixel),
-        "height": plan.rows.size,
-        "width": plan.cols.size,
-        "top": plan.rows.padding,
-        "left": plan.cols.padding,
-        "out_height": plan.rows.outputs,
-        "out_width": plan.cols.outputs,
-        "image_bytes": plan.in_channels * plan.rows.size * plan.cols.size * SIZE,
-        "stage": 0 if planar else stage.address(ARITHMETIC, FLOAT32, 1),
-        "transform_inputs": transform_inputs.address(tile),
-        "transform_outputs": transform_outputs.address(tile),
-    }
-
-
-def memory(n: dict[str, int]) -> dict[str, int]:
-    """The buffers of a kernel with these numbers."""
-    square = current_target().vector_bytes // SIZE  # pixels that a transposition may overrun
-    staged = (n["tile"] + 2) * n["staged_row"] + square * n["staged_pixel"]
-    return lay_out(
-        row_offsets=8 * n["block_tiles"],
-        word_offsets=8 * n["chunk_channels"],
-        pixels=max(staged, n["longest"] * n["tile"] ** 2 * n["pitch"]),
-        inputs=n["points"] * n["input_point"],
-        sums=n["points"] * n["sum_point"],
-        taps=n["tap_bytes"],
-        filters=n["chunk_bytes"],
-    )
+        block.write(writer, panel)

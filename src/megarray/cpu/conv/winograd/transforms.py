@@ -1,8 +1,10 @@
 """Winograd's three transforms as routines, with lanes along channels. Strides are in bytes."""
 
+import math
 from itertools import chain
 
 from megarray.arrays import FLOAT32
+from megarray.cpu.conv.winograd.guard import SumEnergy
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.routines import Routine
 from megarray.formulas import winograd
@@ -77,27 +79,30 @@ def transform_outputs(
     point_stride: Value,
     pitch: Value,
     tiles: Value,
-    not_finite: Pointer,
-) -> None:
-    """From (point, tile, channel) to (row, pixel, channel), noting any NaN or infinity.
+    allowances: Pointer,
+    filter_energies: Pointer,
+) -> Value:
+    """From (point, tile, channel) to (row, pixel, channel).
 
-    Tiles go from right to left, so the last may overhang into the start of the next row.
+    Tiles go from right to left, so the last may overhang into the start of the next row. Each that
+    the guard doubts gets an allowance of NaN, and then 1 is returned.
     """
-    size, check = tile + 2, xp.variable(xp.constant(0, FLOAT32, xp.lanes(FLOAT32)))
+    size, has_doubts = tile + 2, xp.variable(0)
     with xp.loop(0, tiles) as done, xp.loop(0, pitch, xp.target.vector_bytes) as column:
         number = tiles - 1 - done
-        first = sums + (number * pitch + column)
+        first, allowance = sums + (number * pitch + column), allowances.view(FLOAT32) + number
+        energy = SumEnergy(xp, tile)
+
+        def point(i: int, j: int) -> Value:
+            return energy.add(i, j, _load(xp, first + (size * i + j) * point_stride))
+
         with xp.contracting():
-            rows = winograd.on_both_axes(
-                winograd.outputs,
-                lambda i, j: _load(xp, first + (size * i + j) * point_stride),
-                size,
-                tile,
-            )
+            rows = winograd.on_both_axes(winograd.outputs, point, size, tile)
         corner = out + (number * tile * pitch + column)
         for i, row in enumerate(rows):
             _store_points(corner + i * row_stride, pitch, [row])
-        # Every point has a part in one of the corners.
-        check.value += ((rows[0][0] + rows[0][-1]) + (rows[-1][0] + rows[-1][-1])) * 0.0
-    with xp.when(xp.any(xp.isnan(check.value)), likely=False):
-        not_finite.store(0, 1)
+        is_covered = energy.is_within(allowance.load(), _load(xp, filter_energies + column))
+        with xp.when(~is_covered, likely=False):
+            allowance.store(0, math.nan)
+            has_doubts.value = 1
+    return has_doubts.value

@@ -1,0 +1,141 @@
+"""Preparing a blocked product: its blocks, its panels and its tasks."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from megarray.arrays import INT32, Array
+from megarray.cpu.epilogue import finisher
+from megarray.cpu.gemm.arithmetic import INT8, Arithmetic, shift
+from megarray.cpu.gemm.microkernel import (
+    MAX_MR,
+    WHOLE_TILES,
+    MicrokernelVariant,
+    microkernel,
+    remove_right_zeros,
+)
+from megarray.cpu.gemm.nest import Correction, GemmBuffers, GemmParams, gemm
+from megarray.cpu.gemm.pairing import ONE_PAIR, Pairing
+from megarray.cpu.gemm.panels import Matrices, Packer, zero_points
+from megarray.cpu.gemm.patches import Images, Patches
+from megarray.cpu.gemm.writing import TRANSPOSED_PIXELS, write_params
+from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Work, lay_out
+from megarray.cpu.targets import current_target
+from megarray.plans.products import ProductPlan
+from megarray.prepacked import Prepacked, derived
+
+TASKS_PER_THREAD = 6
+MAX_PACKED_AHEAD = 24 << 20  # A plain right operand of more bytes is packed within the tasks.
+LAUNCH_BYTES = 64 << 10  # Packing so many takes as long as starting a kernel for it.
+
+
+def _correction(plan: ProductPlan, arithmetic: Arithmetic) -> tuple[Correction[int], list[Array]]:
+    """The routines and arrays that correct sums for the right operand's zero points."""
+    offset = shift(plan.right.dtype, INT8) if arithmetic.keeps_zero_points else 0
+    if not arithmetic.keeps_zero_points or plan.right.zero_point == -offset:
+        return Correction(0, 0), []
+    ones = np.ones((1 + arithmetic.max_kc, current_target().vector_bytes), INT8)
+    ones[0] = 0
+    sum_rows = microkernel.address(MicrokernelVariant(arithmetic, 1))
+    tables = [ones, zero_points(plan.right, INT32, offset)]
+    return Correction(sum_rows, remove_right_zeros.address(None)), tables
+
+
+class Gemm:
+    """Patches of ``images`` times ``matrices``, which ``arrange`` makes of a weight's values.
+
+    With a ``redone_block`` of (images, rows, columns), only flagged blocks of that size are made.
+    """
+
+    def __init__(
+        self,
+        plan: ProductPlan,
+        arithmetic: Arithmetic,
+        images: Images,
+        matrices: Matrices,
+        arrange: Callable[[Array], Array],
+        threads: int,
+        *,
+        planar_out: bool = False,
+        pairing: Pairing = ONE_PAIR,
+        redone_block: tuple[int, int, int] | None = None,
+    ) -> None:
+        self._plan, self._arrange, self._threads = plan, arrange, threads
+        self._variant = arithmetic.total, planar_out
+        self._packer = packer = Packer(plan, arithmetic, matrices, threads)
+        right, out_pixels = packer.params, images.rows.outputs * images.cols.outputs
+        pixels, panels = pairing.pairs * images.batch * out_pixels, right.panels.panels
+        block_tasks = images.groups * panels
+        share = pixels * block_tasks // (TASKS_PER_THREAD * threads) if threads > 1 else pixels
+        left = Patches(images, plan.left, arithmetic, share, redone_block)
+        correction, self._tables = _correction(plan, arithmetic)
+        block_rows = math.prod(left.block) + MAX_MR
+        sizes = GemmBuffers(
+            blocks=left.buffer_sizes(right.words, block_rows),
+            sums=block_rows * right.panels.pitch,
+            row_sums=block_rows * current_target().vector_bytes * bool(self._tables),
+            panel=right.chunk_bytes,
+        )
+        buffers, self.scratch = lay_out(sizes)
+        channels = images.groups * matrices.columns
+        self.params = GemmParams(
+            pairing=pairing,
+            left=left.params,
+            right=right,
+            correction=correction,
+            out=write_params(arithmetic.total, channels, out_pixels, planar_out),
+            buffers=buffers,
+            block_tasks=block_tasks,
+            strip=TRANSPOSED_PIXELS if planar_out else WHOLE_TILES,
+            is_packed=0,
+        )
+        grid = (pairing.outer.size, pairing.inner.size, *left.grid, images.groups, panels)
+        products = pixels * block_tasks * right.panels.nr * (matrices.depth + 16)
+        work = Work.in_boxes(grid, (1, 1, *left.block, 1, 1), arithmetic.nanoseconds(products))
+        self.work = work.where_flagged(block_tasks) if redone_block else work
+        repacks = work.tasks // (matrices.stacked * panels)
+        repays = (repacks - 2) * packer.nbytes > LAUNCH_BYTES
+        self._packs_ahead = repays and packer.nbytes <= MAX_PACKED_AHEAD
+        self._key = packer.key + repr((images.run(), images.planar))
+
+    @property
+    def fits(self) -> bool:
+        return self.scratch <= MAX_SCRATCH_BYTES
+
+    def _bound(self, is_packed: bool) -> Callable[..., Array]:
+        params, rest = self.params._replace(is_packed=is_packed), (self._threads, self.scratch)
+        return finisher(
+            self._plan,
+            lambda e, own: gemm(e, *self._variant).bind(params, self.work, *rest, **own).run,
+        )
+
+    @cached_property
+    def _on_packed(self) -> Callable[..., Array]:
+        return self._bound(is_packed=True)
+
+    @cached_property
+    def _on_plain(self) -> Callable[..., Array]:
+        return self._bound(is_packed=False)
+
+    def flagged(self, e, own):  # type: ignore[no-untyped-def]
+        params, rest = self.params._replace(is_packed=1), (self._threads, self.scratch)
+        launch = gemm(e, *self._variant).bind(params, self.work, *rest, **own)
+
+        def run(*arrays: Array) -> int:
+            *store, left, _, _, weight, flags = arrays
+            right = derived(weight, self._key, self._pack)
+            return launch.run(*store, left, right, self._packer.zeros, flags)
+
+        return run
+
+    def _pack(self, values: Array) -> Array:
+        return self._packer.pack(self._arrange(values))
+
+    def run(self, left: Array, weight: Array, bias: Array = None, residual: Array = None) -> Array:
+        if self._packs_ahead or type(weight) is Prepacked:
+            product, right = self._on_packed, derived(weight, self._key, self._pack)
+        else:
+            product, right = self._on_plain, self._arrange(weight)
+        return product(bias, residual, left, right, self._packer.zeros, *self._tables)

@@ -1,0 +1,162 @@
+"""The loops of the blocked product, in the names that BLIS gave them::
+
+task: one block of MC pixels, times one panel of NR output channels
+  for each chunk of KC words of depth      pack the panel, unless that was done ahead
+    for each strip of the block's pixels
+      for each MR pixels of the strip      the microkernel: MR x NR sums in registers
+      after the last chunk, write the strip through the epilogue
+"""
+
+from typing import Generic, NamedTuple
+
+from megarray.arrays import INT32, DType
+from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store
+from megarray.cpu.gemm.arithmetic import UINT8
+from megarray.cpu.gemm.blocks import BlockBuffers, Blocks, PatchParams
+from megarray.cpu.gemm.microkernel import microkernel, remove_right_zeros
+from megarray.cpu.gemm.pairing import BatchLoops, paired
+from megarray.cpu.gemm.panels import PackParams, Panel, pack_chunk
+from megarray.cpu.gemm.writing import WriteParams, Writer
+from megarray.cpu.jit import Int, Lanes, Pointer, Value
+from megarray.cpu.runtime import Call, program
+
+LEFT, RIGHT, ZEROS, ONES, SHIFTED_ZEROS = range(FIRST_ARRAY, FIRST_ARRAY + 5)
+GRID_AXES = 7  # These are two batch loops, images, rows, columns, groups and panels.
+NEVER = 1 << 40  # Spread over so many rows, a prefetch does not move.
+
+
+class GemmBuffers(NamedTuple, Generic[Int]):
+    blocks: BlockBuffers[Int]
+    sums: Int
+    row_sums: Int
+    panel: Int
+
+
+class Correction(NamedTuple, Generic[Int]):
+    """The routines that take the right operand's zero points out of sums of bytes, or 0."""
+
+    sum_rows: Int
+    remove_zeros: Int
+
+
+class GemmParams(NamedTuple, Generic[Int]):
+    pairing: BatchLoops[Int]
+    left: PatchParams[Int]
+    right: PackParams[Int]
+    correction: Correction[Int]
+    out: WriteParams[Int]
+    buffers: GemmBuffers[Int]
+    block_tasks: Int
+    strip: Int
+    is_packed: Int
+
+
+class Nest:
+    """The steps of one thread's tasks."""
+
+    def __init__(
+        self, xp: Lanes, call: Call, p: GemmParams[Value], writer: Writer, total: DType
+    ) -> None:
+        self.xp, self.call, self.p, self.writer, self.total = xp, call, p, writer, total
+        self.blocks = Blocks(xp, call, p.left, p.buffers.blocks)
+        self.summed_group = xp.variable(-1)
+
+    def run(self, task: Value) -> None:
+        xp, p = self.xp, self.p
+        outer, inner, *block, group, number = self.call.box(task, GRID_AXES)
+        left_matrix, right_matrix, pair = paired(p.pairing, outer.start, inner.start)
+        images, rows, cols = block
+        count = images.count * rows.count * cols.count
+        source = self.call.array(LEFT, UINT8) + left_matrix * p.left.image_bytes
+        left = self.blocks.open(task // p.block_tasks, source, block)
+        left += group.start * p.left.group_step
+        if self.total == INT32:
+            is_new = self.summed_group.value != task - number.start
+            with xp.when((p.correction.remove_zeros != 0) & is_new):
+                self.sum_rows(left, count)
+            self.summed_group.value = task - number.start
+        panel = Panel(xp, p.right.panels, right_matrix + group.start, group.start, number.start)
+        pixel = self.blocks.first_pixel(block, pair)
+        with xp.loop(0, p.right.chunks) as chunk:
+            self.run_chunk(left, panel, chunk, pixel, count)
+
+    def chunk_words(self, chunk: Value) -> tuple[Pointer, Value]:
+        """The offsets of a chunk's words in a patch, and how many there are."""
+        right, first = self.p.right, chunk * self.p.right.kc
+        return self.blocks.word_offsets + first, self.xp.minimum(right.kc, right.words - first)
+
+    def sum_rows(self, left: Pointer, count: Value) -> None:
+        """Sum each patch, as a product with a panel of ones."""
+        xp, p, ones = self.xp, self.p, self.call.array(ONES, UINT8)
+        with xp.loop(0, p.right.chunks) as chunk:
+            word_offsets, words = self.chunk_words(chunk)
+            microkernel.call(
+                xp,
+                p.correction.sum_rows,
+                sums=self.call.buffer(p.buffers.row_sums),
+                adds=chunk,
+                left=left,
+                row_offsets=self.blocks.patch_offsets,
+                rows=count,
+                word_offsets=word_offsets,
+                words=words,
+                panel=ones,
+                ahead=ones,
+                ahead_rows=xp.index(NEVER),
+            )
+
+    def run_chunk(
+        self, left: Pointer, panel: Panel, chunk: Value, pixel: Value, count: Value
+    ) -> None:
+        xp, call, p, right = self.xp, self.call, self.p, self.p.right
+        source = call.array(RIGHT, UINT8)
+        packed = xp.variable(source + (panel.place * right.chunks + chunk) * right.chunk_bytes)
+        with xp.when(p.is_packed == 0):
+            packed.value = call.buffer(p.buffers.panel)
+            pack_chunk(xp, right, packed.value, source, call.array(ZEROS, UINT8), panel, chunk)
+        next_chunk = p.is_packed * right.chunk_bytes
+        ahead_per_row, (word_offsets, words) = next_chunk // count, self.chunk_words(chunk)
+        with xp.loop(0, count, p.strip) as first:
+            rows = xp.minimum(p.strip, count - first)
+            sums = call.buffer(p.buffers.sums) + xp.where(right.chunks > 1, first * panel.pitch, 0)
+            microkernel.call(
+                xp,
+                panel.microkernel,
+                sums=sums,
+                adds=chunk,
+                left=left,
+                row_offsets=self.blocks.patch_offsets + first,
+                rows=rows,
+                word_offsets=word_offsets,
+                words=words,
+                panel=packed.value,
+                ahead=packed.value + (next_chunk + first * ahead_per_row),
+                ahead_rows=xp.where(p.is_packed != 0, count, NEVER),
+            )
+            with xp.when(chunk == right.chunks - 1):
+                if self.total == INT32:
+                    self.remove_zeros(sums, panel, first, rows)
+                self.writer.write(panel, sums.view(self.total), pixel + first, rows)
+
+    def remove_zeros(self, sums: Pointer, panel: Panel, first: Value, rows: Value) -> None:
+        xp, p = self.xp, self.p
+        with xp.when(p.correction.remove_zeros != 0):
+            remove_right_zeros.call(
+                xp,
+                p.correction.remove_zeros,
+                sums=sums,
+                pitch=panel.pitch,
+                rows=rows,
+                row_sums=self.call.buffer(p.buffers.row_sums) + first * xp.target.vector_bytes,
+                row_zero=p.right.left_zero * p.right.words * 4,
+                zeros=self.call.array(SHIFTED_ZEROS, INT32) + panel.channel * p.right.zero_step,
+            )
+
+
+@program(GemmParams[int], quick=True)
+def gemm(
+    xp: Lanes, call: Call, p: GemmParams[Value], ending: Ending, total: DType, planar: bool
+) -> None:
+    nest = Nest(xp, call, p, Writer(xp, p.out, Store(xp, call, ending), planar), total)
+    with call.tasks() as task, xp.when(call.is_wanted(task), likely=True):
+        nest.run(task)
