@@ -12,7 +12,7 @@ from megarray.arrays import INT64, Array, Shape
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import concatenate, picked
-from megarray.cpu.runtime import Call
+from megarray.cpu.runtime import Call, Work
 from megarray.sizes import ceil_div
 
 MAX_VIEWS = 4  # how many sets of strides one plan keeps its loops for
@@ -141,6 +141,19 @@ def walk_tasks(xp: Lanes, call: Call, position: int, strides: int) -> Iterator[l
     with call.tasks() as task:
         stop = xp.minimum((task + 1) * each, turns)
         with walk(xp, call, position, strides, task * each, stop) as (_, *offsets):
+            yield offsets
+
+
+def nest_work(table: Array, nanoseconds: float) -> Work:
+    """A unit for each iteration of a ``nest_table`` that takes so long."""
+    return Work(math.prod(table[:, 0].tolist()), nanoseconds).grouped()
+
+
+@contextmanager
+def walk_units(xp: Lanes, call: Call, position: int, strides: int) -> Iterator[list[Value]]:
+    """``walk`` this thread's share of a whole nest. Yields only the offsets."""
+    with call.unit_ranges() as (first, stop):
+        with walk(xp, call, position, strides, first, stop) as (_, *offsets):
             yield offsets
 
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from megarray.arrays import Array, DType, Shape
 from megarray.cpu.common.buffers import aligned_empty
+from megarray.cpu.targets import current_tuning
 from megarray.plans.base import Plan
 
-ALIGNED_FROM = 256 << 10  # bytes. Below this, aligning costs more than it saves.
-CACHED_BYTES = 16 << 20  # about as much of a result as a last cache keeps
-FRESH_FROM = 32 << 20  # glibc maps so much anew for each array, and every page of it faults
+ALIGNED_FROM = 256 << 10  # Below so many bytes, aligning costs more than it saves.
+FRESH_FROM = 32 << 20  # glibc maps so much anew for each array, and every page of it faults.
 HUGE_PAGE = 2 << 20
+CACHED_BYTES = 16 << 20
 
 
 def allocator(shape: Shape, dtype: DType) -> Callable[[], Array]:
@@ -28,6 +29,17 @@ def allocator(shape: Shape, dtype: DType) -> Callable[[], Array]:
     return lambda: aligned_empty((whole,), dtype, HUGE_PAGE)[:size].reshape(shape)
 
 
+def returning(plan: Plan, write: Callable[..., object]) -> Callable[..., Array]:
+    """A function of a plan's operands that has ``write(out, *operands)`` fill a new result."""
+    empty = allocator(plan.out_shape, plan.out_dtype)
+
+    def run(*operands: Array) -> Array:
+        write(out := empty(), *operands)
+        return out
+
+    return run
+
+
 def is_uncached(plan: Plan) -> bool:
     """Whether the result is too large to gain from being written through the caches."""
-    return math.prod(plan.out_shape) * plan.out_dtype.itemsize > CACHED_BYTES
+    return math.prod(plan.out_shape) * plan.out_dtype.itemsize > current_tuning().caches.l3 // 2
