@@ -6,6 +6,7 @@ import platform
 import numpy as np
 import pytest
 
+import megarray
 from tests.support.calls.warp import INTERPOLATIONS, row_image, shift
 from tests.support.compare import assert_matches
 from tests.support.process import run_python
@@ -105,6 +106,17 @@ def test_an_integer_product_does_not_pass_through_float32(path, rows, columns): 
 def test_a_mean_over_a_leading_axis_does_not_drift(path):  # numpy#14691
     row = np.array([100, -100], "float32")
     assert_matches(path.call("mean", np.tile(row, (10**6, 1)), 0), row, rtol=1e-6)
+
+
+def test_a_bias_is_not_lost_beside_tiny_weights(path):  # onnxruntime#22020
+    inp = megarray.quantize(np.ones((1, 4, 3, 3)), megarray.quint8(1 / 255, 0))
+    weight = megarray.quantize(np.full((1, 4, 3, 3), 1e-8), megarray.qint8(1e-8 / 127))
+    bias = np.float32([2])
+    out = path.call("conv2d", inp, weight, bias, out_dtype=megarray.quint8(0.125, 0))
+    assert megarray.dequantize(out) == 2
+    path.may_sync = True
+    with pytest.raises(OverflowError, match=r"quantize: .* float bias"):
+        path.call("quantize", bias, megarray.qint32(inp.qtype.scale * weight.qtype.scale))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from megarray import QuantizedArray, qint8, qint32, quint8
-from tests.support.arrays import random
+from tests.support.arrays import narrowed, random
 from tests.support.compare import assert_matches
 
 
@@ -19,7 +19,9 @@ from tests.support.compare import assert_matches
     ],
 )
 def test_default_result_type(path, rng, first, second, expected):
-    out = path.check("matmul", random(rng, (3, 2), first), random(rng, (2, 4), second))
+    path.may_sync = first == "uint64"
+    a, b = narrowed(random(rng, (3, 2), first)), narrowed(random(rng, (2, 4), second))
+    out = path.check("matmul", a, b)
     assert out.dtype == expected
 
 
@@ -57,7 +59,10 @@ def test_nan_and_infinity_stay_in_their_row_and_column(path, rng, dtype):
 @pytest.mark.parametrize("dtype", ["int16", "uint16", "int32"])
 def test_products_of_extreme_integers_are_exact(path, dtype):
     extreme = max(np.iinfo(dtype).min, np.iinfo(dtype).max, key=abs)
-    path.check("matmul", np.full((9, 1001), extreme, dtype), np.full((1001, 20), extreme, dtype))
+    a, b = np.full((9, 1001), extreme, dtype), np.full((1001, 20), extreme, dtype)
+    if dtype == "int32":  # the products pass 64 bits, and nearly cancel
+        path.may_sync, b[1::3], b[2::3] = True, 2**30, 2**30
+    path.check("matmul", a, b)
 
 
 @pytest.mark.parametrize(("dtype", "value", "k"), [("int8", -128, 131072), ("uint8", 255, 33026)])

@@ -31,6 +31,7 @@ def test_a_value_just_short_of_a_tie_is_no_tie(path, dtype):
     ids=str,
 )
 def test_the_quotient_is_float32_unless_either_side_is_wider(path, dtype, qtype, level):
+    path.may_sync = qtype.name == "qint32"
     assert path.call("quantize", np.array([0.25], dtype), qtype).values.item() == level
 
 
@@ -45,11 +46,14 @@ def test_the_quotient_is_a_true_division(path, scale):
 def test_infinities_saturate_and_nan_gives_the_zero_point(path, name):
     qtype, (_, lowest, highest) = make_type(name), LEVELS[name]
     x = np.array([np.inf, 3e38, 1e10, -np.inf, -3e38, -1e10, np.nan], "float32")
+    if name == "qint32":  # which refuses a finite value beyond it
+        path.may_sync, x = True, x * np.float32(np.inf)
     out = path.call("quantize", x, qtype)
     assert out.values.tolist() == [highest] * 3 + [lowest] * 3 + [qtype.zero_point]
 
 
 def test_qint32_has_its_full_range(path):
+    path.may_sync = True
     levels = np.array([2**31 - 1, 2**31 - 2, 2**24 + 1, -(2**31)], "int32")
     assert_matches(path.call("quantize", levels.astype("float64"), qint32(1)).values, levels)
 
@@ -105,6 +109,11 @@ def chosen(path, data, *options, **keywords):
     data = path.put(np.array(data, "float32"))
     with path.context():
         return megarray.choose_qtype(data, *options, **keywords)
+
+
+def test_symmetric_is_a_switch():
+    with pytest.raises(TypeError, match="choose_qtype: symmetric must be True or False, got 'no'"):
+        megarray.choose_qtype(np.ones(3), "quint8", symmetric="no")
 
 
 def test_a_chosen_type_covers_the_data_and_zero(path):

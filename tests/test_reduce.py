@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import megarray
 from megarray import QuantizedArray, qint8, qint32, quint8
 from tests import reference
 from tests.support.arrays import random
@@ -138,3 +139,10 @@ def test_reducing_no_elements(path, dtype, mode, value):
 @pytest.mark.parametrize("dtype", ["uint8", "int64"])
 def test_the_mean_of_no_integers_is_nan(path, dtype):
     assert_matches(path.call("mean", np.ones((3, 0), dtype), 1), np.full(3, np.nan))
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "prod", "min", "max"])
+@pytest.mark.parametrize("dtype", [np.float32, np.dtype("int32"), "float32"], ids=str)
+def test_a_dtype_is_not_taken_for_keepdims(op, dtype):
+    with pytest.raises(TypeError, match=rf"{op}: keepdims must be True .* reduce\(\) out_dtype="):
+        getattr(megarray, op)(np.ones((2, 3)), 0, dtype)

@@ -43,6 +43,17 @@ def test_results_fine_enough_to_show_the_order_of_float_operations(
     assert_same_bits(Call("conv2d", [inp, weight], options), path)
 
 
+@pytest.mark.parametrize("last", [0.09, 1e18, 3e38, -np.inf, np.nan])
+def test_a_float_bias_that_cancels_the_sum_or_is_extreme(path, last):
+    inp = QuantizedArray(np.full((1, 16, 16, 64), 255, "uint8"), quint8(0.1, 0))
+    inp.values[..., 0] = np.arange(256).reshape(16, 16)
+    weight = QuantizedArray(np.full((20, 1, 1, 64), 127, "int8"), qint8(0.3))
+    weight.values[:, 0, 0, 0] = np.arange(20)
+    bias = np.float32([-0.03 * 63 * 255 * 127] * 19 + [last])
+    options = {"format": "NHWC", "out_dtype": qint8(0.18)}
+    assert_same_bits(Call("conv2d", [inp, weight, bias], options), path)
+
+
 @pytest.mark.parametrize("rounding", ["away", "even"])
 def test_sums_that_land_within_round_off_of_a_tie(path, rounding):
     levels = np.arange(-128, 128, dtype="int8")

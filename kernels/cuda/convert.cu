@@ -31,13 +31,16 @@ DEVICE void convert(const In* in, Out* out, const Level<Real>* table, Level<Real
   store(out + int64(number) * V, results);
 }
 
-template <class In, int V, class Encode, class Real = typename Encode::Real>
+// If MUST_FIT, it reports finite values that would saturate.
+template <class In, int V, bool MUST_FIT, class Encode, class Real = typename Encode::Real>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     quantize(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
-             const Level<Real>* __restrict__ table, const Level<Real> shared, const Conversion s,
-             const Encode encode) {
+             const Level<Real>* __restrict__ table, int* __restrict__ overflowed,
+             const Level<Real> shared, const Conversion s, const Encode encode) {
   convert<V>(in, out, table, shared, s, [&](Real value, Level<Real> level) {
-    return Encode{level.scale, level.zero, encode.low, encode.high}(value);
+    const Encode own{level.scale, level.zero, encode.low, encode.high};
+    if (MUST_FIT && own.is_beyond(value) && value - value == 0) *overflowed = 1;
+    return own(value);
   });
 }
 

@@ -16,7 +16,6 @@ struct Direct {
 };
 
 // A group has INPUTS channels. STRIDE and DILATION are those of the rows.
-// Total is unsigned if integer sums may wrap.
 template <class In, class Weight, class Total, int INPUTS, int KH, int KW, int STRIDE, int DILATION,
           class Ending>
 __global__ void __launch_bounds__(BLOCK_THREADS, 1)

@@ -5,15 +5,17 @@
 struct Absent {};
 
 // The encoder of an epilogue whose steps are all on integers.
-template <class Stored_, bool SATURATES>
+template <class Stored_>
 struct IntegerEncoder {
   using Stored = Stored_;
   using Real = int64;
-  int64 low, high;
-  DEVICE Stored operator()(int64 value) const {
-    return Stored(SATURATES ? clamp(value, low, high) : value);
-  }
+  int unused;
+  DEVICE Stored operator()(int64 value) const { return saturated<Stored>(value); }
+  DEVICE bool is_beyond(int64 value) const { return value != Stored(value); }
 };
+
+// The steps at which a result can leave its range. Each has a byte of the overflow flag.
+constexpr int SUM_STEP = 0, BIAS_STEP = 1, RESIDUAL_STEP = 2, ACTIVATION_STEP = 3;
 
 template <class Real>
 struct OutputChannel {
@@ -21,7 +23,8 @@ struct OutputChannel {
   int zero;  // of the weights
 };
 
-template <class Bias_, class Residual_, Activation ACTIVATION, bool CHECKS_RANGE, class Encode>
+template <class Bias_, class Residual_, bool INTEGER_RESIDUAL, Activation ACTIVATION,
+          bool CHECKS_RANGE, class Encode>
 struct Epilogue {
   using Bias = Bias_;
   using Residual = Residual_;
@@ -46,33 +49,41 @@ struct Epilogue {
     return arrays.channels ? arrays.channels[number] : shared;
   }
 
-  // What to store at `place` in channel `number`. Total is a float, or int64 for an exact sum.
+  // The value after step LAST. Total is a float, or int64 for an exact sum that cannot wrap.
+  template <int LAST, class Total>
+  DEVICE Real after(Total total, const Arrays& arrays, int number, int64 place) const {
+    constexpr bool BIASED = LAST >= BIAS_STEP && !is_same<Bias, Absent>;
+    constexpr bool JOINED = LAST >= RESIDUAL_STEP && !is_same<Residual, Absent>;
+    constexpr bool EXACT_BIAS = BIASED && !is_float<Total> && !is_float<Bias>;
+    constexpr bool EXACT_RESIDUAL = JOINED && !is_float<Total> && INTEGER_RESIDUAL;
+    if constexpr (EXACT_BIAS) total += int64(arrays.bias[full_bias ? place : number]);
+    if constexpr (EXACT_RESIDUAL) total += int64(arrays.residual[place]);
+    Real value = Real(total);
+    if constexpr (is_float<Real> && !is_float<Total>) value *= channel(arrays, number).scale;
+    if constexpr (BIASED && !EXACT_BIAS) {
+      value += cast<Real>(arrays.bias[full_bias ? place : number]);
+    }
+    if constexpr (JOINED && !EXACT_RESIDUAL) {
+      value += (cast<Real>(arrays.residual[place]) - residual_zero) * residual_scale;
+    }
+    return LAST == ACTIVATION_STEP ? activate<ACTIVATION>(value) : value;
+  }
+
+  // What to store at `place` in channel `number`.
   template <class Total>
   DEVICE Stored operator()(Total total, const Arrays& arrays, int number, int64 place) const {
-    constexpr bool BIASED = !is_same<Bias, Absent>;
-    constexpr bool EXACT_BIAS = BIASED && !is_float<Total> && !is_float<Bias>;
-    const int64 bias_place = full_bias ? place : number;
-    if constexpr (EXACT_BIAS) total = uint64(total) + uint64(arrays.bias[bias_place]);
-    if constexpr (is_float<Real>) {
-      const Channel own = channel(arrays, number);
-      Real value = Real(total);
-      if constexpr (!is_float<Total>) value *= own.scale;
-      if constexpr (BIASED && !EXACT_BIAS) value += cast<Real>(arrays.bias[bias_place]);
-      if constexpr (!is_same<Residual, Absent>) {
-        value += (cast<Real>(arrays.residual[place]) - residual_zero) * residual_scale;
+    Encode own = encode;
+    if constexpr (is_float<Real>) own.scale = channel(arrays, number).out_scale;
+    const Real value = after<ACTIVATION_STEP>(total, arrays, number, place);
+    if constexpr (CHECKS_RANGE) {
+      if (own.is_beyond(value)) {
+        int cause = ACTIVATION_STEP;
+        if (own.is_beyond(after<RESIDUAL_STEP>(total, arrays, number, place))) cause = RESIDUAL_STEP;
+        if (own.is_beyond(after<BIAS_STEP>(total, arrays, number, place))) cause = BIAS_STEP;
+        if (own.is_beyond(after<SUM_STEP>(total, arrays, number, place))) cause = SUM_STEP;
+        reinterpret_cast<uint8*>(arrays.overflowed)[cause] = 1;
       }
-      value = activate<ACTIVATION>(value);
-      if constexpr (CHECKS_RANGE) {
-        const Real level = value / own.out_scale;
-        if (level <= encode.low - 0.5 || level >= encode.high + 0.5) *arrays.overflowed = 1;
-      }
-      return Encode{own.out_scale, encode.zero, encode.low, encode.high}(value);
-    } else {
-      if constexpr (!is_same<Residual, Absent>)
-        total = uint64(total) + uint64(arrays.residual[place]);
-      total = activate<ACTIVATION>(total);
-      if (CHECKS_RANGE && total != int32(total)) *arrays.overflowed = 1;
-      return encode(total);
     }
+    return own(value);
   }
 };

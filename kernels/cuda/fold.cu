@@ -1,5 +1,5 @@
 // col2im. Each thread gathers one pixel's terms, so there are no atomics and sums repeat exactly.
-#include "basics.cuh"
+#include "rules.cuh"
 
 struct FoldAxis {
   Divisor size, stride, dilation;
@@ -18,10 +18,11 @@ struct FoldAxis {
   }
 };
 
-template <class In, class Total, class Out>
+// If MAY_WRAP, it reports the integers that `guard` finds unsafe.
+template <class In, class Total, class Out, bool MAY_WRAP>
 __global__ void __launch_bounds__(BLOCK_THREADS, 1)
-    col2im(const In* __restrict__ in, Out* __restrict__ out, const FoldAxis rows,
-           const FoldAxis cols, const uint32 threads) {
+    col2im(const In* __restrict__ in, Out* __restrict__ out, int* __restrict__ overflowed,
+           const FoldAxis rows, const FoldAxis cols, const Guard guard, const uint32 threads) {
   const uint32 number = thread_number();
   if (number >= threads) return;
   uint32 plane = number;
@@ -29,12 +30,18 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
   const int64 windows = int64(rows.outputs) * cols.outputs;
 
   Total total = 0;
+  bool unsafe = false;
   rows.for_each_tap(y, [&](int i, int64 out_y) {
     const In* line =
         in + (int64(plane) * rows.kernel + i) * cols.kernel * windows + out_y * cols.outputs;
     Total part = 0;
-    cols.for_each_tap(x, [&](int j, int out_x) { part += cast<Total>(line[j * windows + out_x]); });
+    cols.for_each_tap(x, [&](int j, int out_x) {
+      const Total term = cast<Total>(line[j * windows + out_x]);
+      if constexpr (MAY_WRAP) unsafe |= guard.unsafe(term);
+      part += term;
+    });
     total += part;
   });
+  if (unsafe) *overflowed = 1;
   out[number] = cast<Out>(total);
 }

@@ -16,16 +16,18 @@ template <Reduction MODE, class T> DEVICE T combine(T a, T b) {
 }
 
 // The elements of one batch are combined as Part, which may be narrower than Total.
-template <Reduction MODE_, class Part_, class Total_, bool QUANTIZED>
+template <Reduction MODE_, class Part_, class Total_, bool QUANTIZED, bool GUARDED>
 struct Steps {
   static constexpr Reduction MODE = MODE_;
   using Part = Part_;
   using Total = Total_;
   Total identity;
   Part zero, scale;
+  Guard guard;
 
-  DEVICE Part lift(Part x) const {
+  DEVICE Part lift(Part x, bool& unsafe) const {
     if constexpr (QUANTIZED) x -= zero;
+    if constexpr (GUARDED) unsafe |= guard.unsafe(x);
     if constexpr (QUANTIZED && MODE == Reduction::product) x *= scale;
     return MODE == Reduction::sum_sqr ? x * x : x;
   }
@@ -40,12 +42,16 @@ struct KeepTotal {
   DEVICE Total operator()(Total total, int*) const { return total; }
 };
 
+// A product of integers is a float, and is reported where that may have been rounded.
 template <class Stored_, class Exact, bool MEAN>
-struct WrapTotal {
+struct IntegerOfTotal {
   using Stored = Stored_;
   int64 count;
-  DEVICE Stored operator()(Exact total, int*) const {
-    return Stored(MEAN ? total / Exact(count) : total);
+  DEVICE Stored operator()(Exact total, int* overflowed) const {
+    if constexpr (is_float<Exact>) {
+      if (overflowed && fabs(double(total)) >= 0x1p53) *overflowed = 1;
+    }
+    return saturated<Stored>(MEAN ? total / Exact(count) : total);
   }
 };
 
@@ -57,7 +63,7 @@ struct LevelOfTotal {
   DEVICE Stored operator()(int64 total, int* overflowed) const {
     if (overflowed && total != int32(total)) *overflowed = 1;
     if constexpr (MEAN) total = rounded_quotient<ROUNDING>(total, count);
-    return Stored(clamp(total + zero, low, high));
+    return Stored(clamp(total, low - zero, high - zero) + zero);
   }
 };
 
@@ -66,8 +72,10 @@ struct EncodeTotal {
   using Stored = typename Encode::Stored;
   double count, unit;
   Encode encode;
+  int integers;  // their product is NaN only where an overflow met a zero
   DEVICE Stored operator()(Exact total, int*) const {
-    return encode((MEAN ? double(total) / count : double(total)) * unit);
+    const double value = (MEAN ? double(total) / count : double(total)) * unit;
+    return encode(integers && value != value ? 0 : value);
   }
 };
 
@@ -96,7 +104,7 @@ struct Pass {
 // Combines BATCH vectors, `gap` apart on the reduced axes, into the totals.
 template <int BATCH, int V, int RESULTS, class Step, class In>
 DEVICE void accumulate(typename Step::Total (&totals)[RESULTS], const Step& step, const In* first,
-                       const AxisPair& reduced, uint32 index, uint32 gap) {
+                       const AxisPair& reduced, uint32 index, uint32 gap, bool& unsafe) {
   typename Step::Part parts[RESULTS];
 #pragma unroll
   for (int b = 0; b < BATCH; ++b) {
@@ -104,8 +112,8 @@ DEVICE void accumulate(typename Step::Total (&totals)[RESULTS], const Step& step
 #pragma unroll
     for (int v = 0; v < V; ++v) {
       auto& part = parts[v % RESULTS];
-      part = b || v >= RESULTS ? combine<Step::MODE>(part, step.lift(values[v]))
-                               : step.lift(values[v]);
+      const auto term = step.lift(values[v], unsafe);
+      part = b || v >= RESULTS ? combine<Step::MODE>(part, term) : term;
     }
   }
 #pragma unroll
@@ -138,21 +146,23 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
     const In* first = pinned(in + slab * s.slab_step + within);
     const uint32 gap = s.lanes * s.parts.size, count = s.loads;
     uint32 index = part * s.lanes + lane;
+    bool unsafe = false;
 #pragma unroll 1
     for (; index + (REDUCE_BATCH - 1) * gap < count; index += REDUCE_BATCH * gap) {
-      accumulate<REDUCE_BATCH, V>(totals, step, first, s.reduced, index, gap);
+      accumulate<REDUCE_BATCH, V>(totals, step, first, s.reduced, index, gap, unsafe);
     }
 #pragma unroll 1
     for (; index < count; index += gap)
-      accumulate<1, V>(totals, step, first, s.reduced, index, gap);
+      accumulate<1, V>(totals, step, first, s.reduced, index, gap, unsafe);
     if (s.tail && part == 0 && lane == 0) {
 #pragma unroll
       for (int v = 0; v < RESULTS; ++v) {
         if (kept * V + v >= s.tail) continue;
         const auto last = cast<typename Step::Part>(first[count * s.reduced.inner_step + v]);
-        totals[v] = combine<MODE, Total>(totals[v], step.lift(last));
+        totals[v] = combine<MODE, Total>(totals[v], step.lift(last, unsafe));
       }
     }
+    if (unsafe) *overflowed = 1;
   }
 
   __shared__ Total shared[RESULTS][BLOCK_THREADS];

@@ -8,6 +8,29 @@ template <class T> DEVICE T clamp(T x, T low, T high) {
   return x < low ? low : x > high ? high : x;
 }
 
+template <class T> constexpr bool is_signed = T(-1) < T(1);
+template <class T> constexpr T highest = T(~0ull >> (64 - 8 * sizeof(T) + is_signed<T>));
+template <class T> constexpr int64 lowest = is_signed<T> ? -int64(highest<T>) - 1 : 0;
+
+// An integer, or the whole part of a float, as the nearest integer of type To. NaN gives 0.
+template <class To, class From> DEVICE To saturated(From x) {
+  if constexpr (is_float<From>) {
+    if (double(x) >= double(highest<To>)) return highest<To>;
+    return x != x ? To(0) : To(fmax(double(x), double(lowest<To>)));
+  } else {
+    if constexpr (is_signed<From>) {
+      if (x < 0) return To(larger<int64>(x, lowest<To>));
+    }
+    return To(smaller<uint64>(x, highest<To>));
+  }
+}
+
+// Finds the integers that are past a plan's safe_magnitude.
+struct Guard {
+  uint64 offset, span;
+  DEVICE bool unsafe(uint64 x) const { return x + offset > span; }
+};
+
 enum class Border { replicate, reflect, reflect_101, wrap, constant };
 
 // Which pixel a position on one axis reads. The constant border gives the closest one.
@@ -79,8 +102,15 @@ struct Encoder {
       value = value != value ? 0 : value;
       if constexpr (SCALED) value = round_nearest<ROUNDING>(value / scale) + zero;
       else value = round_nearest<ROUNDING>(value);
-      return Stored(fmin(fmax(value, low), high));
+      if constexpr (sizeof(Stored) == 8) return saturated<Stored>(value);  // `high` is no float
+      else return Stored(fmin(fmax(value, low), high));
     }
+  }
+
+  // Whether `value` would saturate, for a zero point of 0.
+  DEVICE bool is_beyond(Real value) const {
+    const Real level = round_nearest<ROUNDING>(value / scale);
+    return level < low || level > high;
   }
 };
 

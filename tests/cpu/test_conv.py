@@ -6,7 +6,7 @@ import pytest
 import megarray
 from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.products import check, forced, layer, per_channel
-from tests.support.arrays import make_type, random
+from tests.support.arrays import make_type, narrowed, random
 from tests.support.kernels import ran
 
 pytestmark = pytest.mark.usefixtures("guarded_writes")
@@ -42,7 +42,7 @@ def test_any_window_on_any_type(rng, format, types):
         operands = layer(rng, format, shape, outputs, kernel, types, groups)
         mode = rng.choice(["cross_correlation", "convolution"]).item()
         options = (None, stride, padding, dilation, groups, mode)
-        check("conv2d", "gemm", *operands, *options, format=format)
+        check("conv2d", "gemm", *map(narrowed, operands), *options, format=format)
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -49,8 +49,10 @@ def test_any_bits_at_any_scale(rng, scale):
     with np.errstate(all="ignore"):
         near = (rng.uniform(-9, 9, 999) * scale).astype("f4")
         x = alone_in_vectors(np.concatenate([special, nans, noise, near]))
-        for qtype in qint4(scale), quint8(scale, 7), qint32(scale):
+        for qtype in qint4(scale), quint8(scale, 7):
             check("quantize", x, qtype)
+        beyond = np.isfinite(x) & (np.abs(x.astype("f8")) > 2e9 * qint32(scale).scale)
+        check("quantize", np.where(beyond, 0, x), qint32(scale))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "uint8", "int16", "int32", "uint64"])

@@ -6,7 +6,7 @@ import pytest
 import megarray
 from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.products import check, forced, layer, per_channel
-from tests.support.arrays import guarded, make_type, random
+from tests.support.arrays import guarded, make_type, narrowed, random
 from tests.support.kernels import ran
 from tests.support.paths import Path
 
@@ -36,7 +36,7 @@ def test_dots_take_any_window_on_any_type(rng, types):
         operands = layer(rng, format, shape, groups * rng.choice([3, 7, 19]), kernel, types, groups)
         mode = rng.choice(["cross_correlation", "convolution"]).item()
         options = (None, stride, padding, dilation, groups, mode)
-        check("conv2d", "dots", *operands, *options, format=format)
+        check("conv2d", "dots", *map(narrowed, operands), *options, format=format)
 
 
 @pytest.mark.parametrize("outputs", range(1, 7))

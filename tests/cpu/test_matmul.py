@@ -8,7 +8,7 @@ from megarray.cpu.targets import current_target
 from tests import reference
 from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.products import check, forced, per_channel
-from tests.support.arrays import cropped, make_type, random, strided
+from tests.support.arrays import cropped, make_type, narrowed, random, strided
 from tests.support.compare import assert_matches
 from tests.support.kernels import ran
 
@@ -45,7 +45,7 @@ has_masks = pytest.mark.skipif(
 def operands(rng, types, m, k, n, transposes=(False, False), batches=((), ())):
     shapes = [(k, m) if transposes[0] else (m, k), (n, k) if transposes[1] else (k, n)]
     arrays = (random(rng, (*b, *s), t) for b, s, t in zip(batches, shapes, types, strict=True))
-    return *arrays, *transposes
+    return *map(narrowed, arrays), *transposes
 
 
 @every_type

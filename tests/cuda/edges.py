@@ -8,7 +8,7 @@ import zlib
 import numpy as np
 
 from megarray import QuantizedArray, qint8, quint8
-from tests.support.arrays import random
+from tests.support.arrays import narrowed, random
 from tests.support.calls import FAMILIES, Call, Maker
 from tests.support.calls.warp import BORDERS, images, matrices
 
@@ -178,7 +178,9 @@ def convolution(rng, types, format, channels, outputs, groups, kernel, size=(9, 
     shapes = [(3, channels, *size), (outputs, channels // groups, kernel, kernel)]
     order = (0, 1, 2, 3) if format == "NCHW" else (0, 2, 3, 1)
     operands = [random(rng, [s[i] for i in order], t) for s, t in zip(shapes, types, strict=True)]
-    return Call("conv2d", operands, {"groups": groups, "format": format, **options})
+    return Call(
+        "conv2d", [*map(narrowed, operands)], {"groups": groups, "format": format, **options}
+    )
 
 
 FLOATS, HALVES, BYTES = ("float32",) * 2, ("float16",) * 2, ("int8",) * 2

@@ -33,8 +33,6 @@ def rehearse(gpu):
 
 def may_be_generic(call):
     """Whether this is one of the calls that docs/cuda.md leaves to the array API path."""
-    if call.op == "reduce":
-        return call.args[1] == "mean" and stored(call.args[0]).dtype in ("int64", "uint64")
     if call.op not in PRODUCTS:
         return call.op == "relayout"
     dtypes = [stored(x).dtype for x in call.args]

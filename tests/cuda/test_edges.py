@@ -8,7 +8,7 @@ from megarray import QuantizedArray, qint8
 from tests import test_same_bits, test_warp
 from tests.cuda.edges import EDGES, edge
 from tests.cuda.gpu import view_of
-from tests.support.arrays import random
+from tests.support.arrays import narrowed, random
 from tests.support.calls import Call
 from tests.support.calls.warp import shift
 from tests.support.compare import assert_matches
@@ -113,7 +113,7 @@ def test_choosing_a_type_finds_the_range_of_the_host(gpu, rng, axis):
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int64"])
 def test_col2im_sums_integers_exactly(gpu, rng, dtype):
-    call = Call("col2im", [random(rng, (2, 18, 20), dtype), (4, 5), 3, 1], {})
+    call = Call("col2im", [narrowed(random(rng, (2, 18, 20), dtype), 59), (4, 5), 3, 1], {})
     assert_matches(call.run(gpu), call.run(GenericPath()))
 
 

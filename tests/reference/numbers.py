@@ -83,13 +83,36 @@ def to_levels(steps, quant):
     return np.asarray(np.clip(levels, lowest, highest)).astype(dtype)
 
 
+def saturate(numbers, dtype):
+    """Python integers, or the whole part of floats, as the nearest of `dtype`. NaN gives 0."""
+    numbers, limits = np.asarray(numbers), np.iinfo(dtype)
+    if numbers.dtype.kind == "f":
+        numbers = np.where(np.isnan(numbers), 0, numbers)
+    if limits.bits == 64:  # floats do not hold these limits
+        numbers = numbers.astype(object)
+    return np.asarray(np.clip(numbers, limits.min, limits.max), numbers.dtype).astype(dtype)
+
+
+def fit(exact, dtype):
+    """Integers as a default result type, which must hold them."""
+    if np.any((exact < np.iinfo(dtype).min) | (exact > np.iinfo(dtype).max)):
+        raise OverflowError
+    return np.asarray(exact).astype(dtype)
+
+
+def as_floats(integers):
+    """Python integers as float64. Those past its range are infinite."""
+    limit = 2**1024 - 2**970
+    each = [float(n) if abs(n) < limit else np.inf if n > 0 else -np.inf for n in integers.flat]
+    return np.reshape(each, integers.shape)
+
+
 def convert(real, target):
     """Round float64 values to a float, integer or quantized type. Never decreasing."""
     if isinstance(target, Quant):
         return to_levels(real / target.scale, target)
     if target.kind in "iu":
-        limits = np.iinfo(target)
-        real = np.clip(rnd(np.where(np.isnan(real), 0, real)), limits.min, limits.max)
+        return saturate(rnd(real), target)
     with np.errstate(over="ignore"):
         return np.asarray(real).astype(target)
 
@@ -112,13 +135,7 @@ def within(real, error, target):
 
 
 def fit_qint32(exact, scale):
-    return exactly(fit_int32(exact), Quant("qint32", scale))
-
-
-def fit_int32(exact):
-    if np.any(exact != exact.astype("int32")):
-        raise OverflowError
-    return exact.astype("int32")
+    return exactly(fit(exact, "int32"), Quant("qint32", scale))
 
 
 def quantize(x, qtype):
@@ -127,6 +144,8 @@ def quantize(x, qtype):
     dtype = "float64" if x.dtype == "float64" or quant.name == "qint32" else "float32"
     with np.errstate(over="ignore"):
         steps = x.astype(dtype) / quant.scale.astype(dtype)
+    if quant.name == "qint32":
+        fit(rnd(np.where(np.isfinite(x), steps, 0), quant.rounding), "int32")
     return exactly(to_levels(steps.astype("float64"), quant), quant)
 
 

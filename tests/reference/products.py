@@ -14,10 +14,12 @@ from tests.reference.numbers import (
     Quant,
     epsilon,
     exactly,
-    fit_int32,
+    fit,
     fit_qint32,
     read_type,
     real_values,
+    rnd,
+    saturate,
     unwrap,
     within,
 )
@@ -32,11 +34,21 @@ ACTIVATIONS = {
 STEEPEST_SLOPE = 1.5  # of h_swish, at 3
 
 
+def largest(values):
+    return max(-int(values.min(initial=0)), int(values.max(initial=0)))
+
+
 def widen(a, b):
-    """Return both operands as float64, or as int64 less their zero points."""
-    operands = unwrap(a), unwrap(b)
-    wide = "float64" if any(values.dtype.kind == "f" for values, _ in operands) else "int64"
-    return [values.astype(wide) - (quant.zero_point if quant else 0) for values, quant in operands]
+    """Return both operands as float64, or as integers less their zero points.
+
+    Those are Python's wherever a sum of their products might pass int64.
+    """
+    operands = (x, _), (y, _) = unwrap(a), unwrap(b)
+    if "f" in (x.dtype.kind, y.dtype.kind):
+        return x.astype("float64"), y.astype("float64")
+    if max(largest(x), 1) * max(largest(y), 1) * max(y.size, 1) >= 2**62:
+        return x.astype(object), y.astype(object)
+    return [v.astype("int64") - (quant.zero_point if quant else 0) for v, quant in operands]
 
 
 def scale_product(a, b):
@@ -48,11 +60,12 @@ def scale_product(a, b):
 def integer_result(acc, a, b, out_dtype):
     if out_dtype is None:
         narrow = unwrap(a)[0].itemsize == unwrap(b)[0].itemsize == 1
-        return exactly(fit_int32(acc) if narrow else acc)
+        return exactly(fit(acc, "int32" if narrow else "int64"))
     target = np.dtype(out_dtype)
     if target.kind == "f":
-        return within(acc.astype("float64"), epsilon(target) * np.abs(acc), target)
-    return exactly(acc.astype(target))
+        real = acc.astype("float64")
+        return within(real, epsilon(target) * np.abs(real), target)
+    return exactly(saturate(acc.astype(object), target))
 
 
 def real_result(terms, error, eps, activation, target):
@@ -84,7 +97,7 @@ def matmul(
         a, b = unpack_matrices(a, b, format, transpose_a, transpose_b)
 
     def product(a, b):
-        return np.asarray(a @ b) if format == "DEFAULT" else pack_product(a @ b, format)
+        return np.asarray(a @ b, a.dtype) if format == "DEFAULT" else pack_product(a @ b, format)
 
     acc = product(a, b)
     if a.dtype.kind == "f":
@@ -146,7 +159,7 @@ def conv2d(
         target = np.dtype(promoted if out_dtype is None else out_dtype)
         return real_result(terms, 64 * eps * magnitude, eps, activation, target)
     if unwrap(inp)[1] is None:
-        acc = acc + sum(per_channel(unwrap(term)[0].astype("int64")) for term in addends)
+        acc = acc + sum(per_channel(unwrap(term)[0].astype(object)) for term in addends)
         return integer_result(ACTIVATIONS[activation](acc), inp, weight, out_dtype)
 
     scale = per_channel(scale_product(inp, weight))
@@ -156,4 +169,6 @@ def conv2d(
         return fit_qint32(ACTIVATIONS[activation](acc), scale)
     target = Quant("qint32", scale) if out_dtype is None else read_type(out_dtype, acc.ndim)
     terms = [acc * scale, *(per_channel(real_values(term)) for term in addends)]
+    if out_dtype is None:
+        fit(np.nan_to_num(rnd(ACTIVATIONS[activation](sum(terms)) / scale)), "int32")
     return real_result(terms, 0, EPS32, activation, target)

@@ -7,12 +7,17 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tests.reference.numbers import (
     EPS32,
+    EPS64,
+    Expected,
     Quant,
+    as_floats,
     epsilon,
     exactly,
+    fit,
     fit_qint32,
     read_type,
     real_values,
+    saturate,
     to_levels,
     unwrap,
     within,
@@ -29,8 +34,12 @@ FOLDS = {
 }
 
 
-def wrap(integers, dtype):
-    return np.array(integers % 2**64, "uint64").astype(dtype)
+def converted(real, error, target):
+    """`within`, except that a plain integer takes the whole part."""
+    if isinstance(target, Quant) or target.kind == "f":
+        return within(real, error, target)
+    error = np.where(np.isfinite(error), error, 0)
+    return Expected(*(saturate(v, target) for v in (real, real - error, real + error)))
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -54,22 +63,26 @@ def reduce(inp, mode, axis=None, keepdims=False, *, out_dtype=None):
         if mode == "sum":
             return fit_qint32(total, quant.scale)
         return exactly(to_levels(total / divisor, quant), quant)
-    if x.dtype.kind == "f" or quant:
+    to_integer = isinstance(target, np.dtype) and target.kind != "f"
+    if x.dtype.kind == "f" or (quant and not to_integer):
         real = real_values(inp)
         eps = EPS32 if quant else epsilon(x.dtype)
         if mode in ("min", "max"):
-            return within(fold(real), 0, target)
+            return converted(fold(real), 0, target)
         roundings = 2 * count if mode == "product" else 8
         error = roundings * eps * fold(np.abs(real)) / divisor
-        return within(fold(real) / divisor, error, x.dtype if target is None else target)
+        return converted(fold(real) / divisor, error, x.dtype if target is None else target)
 
-    total = fold(x.astype("uint8" if x.dtype == bool else x.dtype).astype(object))
-    if target is None:
-        target = np.dtype("float64" if mode == "mean" else "u8" if x.dtype.kind == "u" else "i8")
+    levels = x.astype("int64") - quant.zero_point if quant else x
+    total = fold(levels.astype("uint8" if x.dtype == bool else levels.dtype).astype(object))
+    if target is None and mode != "mean":
+        return exactly(fit(total, "uint64" if x.dtype.kind == "u" else "int64"))
+    target = np.dtype("float64") if target is None else target
     if isinstance(target, Quant) or target.kind == "f":
-        real = total.astype("float64") / divisor
+        real = as_floats(total) / divisor
         eps = EPS32 if isinstance(target, Quant) else epsilon(target)
-        return within(real, 2 * eps * np.abs(real), target)
+        each_factor = EPS64 * count * (mode == "product")  # these are multiplied as float64
+        return within(real, (2 * eps + each_factor) * np.abs(real), target)
     if mode == "mean":
         total = np.where(total < 0, -1, 1).astype(object) * (abs(total) // count)
-    return exactly(wrap(total, target))
+    return exactly(saturate(np.asarray(total, object), target))

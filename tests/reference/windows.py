@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.reference.layouts import from_nchw, to_nchw
-from tests.reference.numbers import epsilon, exactly, rnd, unwrap, within
+from tests.reference.numbers import epsilon, exactly, fit, rnd, unwrap, within
 
 
 def pair(size):
@@ -53,6 +53,11 @@ def col2im(cols, output_size, kernel_size, padding=0, stride=1, dilation=1):
     shape = (len(cols), cols.shape[1] // np.prod(pair(kernel_size)), *pair(output_size))
     numbers = 1 + np.arange(np.prod(shape)).reshape(shape)  # padding is pixel number 0
     pixel = as_columns(windows(numbers, kernel_size, padding, stride, dilation)).ravel()
+
+    if cols.dtype.kind != "f":
+        sums = np.zeros(numbers.size + 1, object)
+        np.add.at(sums, pixel, cols.ravel().astype(object))
+        return exactly(fit(sums[1:].reshape(shape), f"{cols.dtype.kind}8"))
 
     def scatter(terms):
         return np.bincount(pixel, terms.ravel(), numbers.size + 1)[1:].reshape(shape)

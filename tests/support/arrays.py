@@ -37,6 +37,12 @@ def random(rng, shape, dtype):
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
+def narrowed(x, bits=25):
+    """Integers cut to their top `bits`, so that sums of them or of their products fit 64 bits."""
+    is_wide = isinstance(x, np.ndarray) and x.dtype.kind in "iu" and 8 * x.itemsize > bits
+    return x >> 8 * x.itemsize - bits if is_wide else x
+
+
 def copy_into(buffer, offset, array):
     copy = np.ndarray(array.shape, array.dtype, buffer, offset)
     copy[...] = array

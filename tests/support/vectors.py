@@ -28,9 +28,9 @@ class Vector(NamedTuple):
     rtol: float
 
     def check(self, path):
-        # With a bias, only the values can tell whether a default integer result overflows.
-        integer_sums = self.op == "conv2d" and stored(self.expected).dtype == "int32"
-        path.may_sync = integer_sums and len(self.args) == 3
+        # Only the values can tell whether a bias fits 32 bits.
+        biased = self.op == "quantize" or (self.op == "conv2d" and len(self.args) == 3)
+        path.may_sync = biased and stored(self.expected).dtype == "int32"
         actual = path.call(self.op, *self.args, **self.kwargs)
         assert_matches(actual, self.expected, atol=self.atol, rtol=self.rtol)
 

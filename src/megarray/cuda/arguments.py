@@ -66,13 +66,17 @@ def sweep(axis: Sweep) -> Array:
 
 def encoder(encoding: Encoding, real: DType, scale: float = 1.0, zero_point: int = 0) -> Policy:
     """An ``Encoder`` of values of type ``real``."""
-    high = float(encoding.high)
-    high = math.nextafter(high, 0) if high > encoding.high else high  # 2^63 - 1 is no float
-    numbers = {"scale": scale, "zero": zero_point, "low": encoding.low, "high": high}
+    numbers = {"scale": scale, "zero": zero_point, "low": encoding.low, "high": encoding.high}
     return Policy(
         instance("Encoder", encoding.dtype, real, rounding(encoding), encoding.scaled),
         struct(**{name: real.type(number) for name, number in numbers.items()}),
     )
+
+
+def guard(dtype: DType, safe_magnitude: int) -> Array:
+    """A ``Guard`` for elements of ``dtype``."""
+    offset = safe_magnitude if dtype.kind == "i" else 0
+    return struct(offset=np.uint64(offset), span=np.uint64(offset + safe_magnitude))
 
 
 def rounding(encoding: Encoding) -> str:

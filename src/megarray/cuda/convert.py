@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from megarray.arrays import Array
 from megarray.cuda.arguments import divisor, encoder, struct, vector_length
 from megarray.cuda.launch import Launch, one_pass, where_it_fits
-from megarray.cuda.memory import PerChannel
+from megarray.cuda.memory import Flag, PerChannel, dense, empty
 from megarray.cuda.sources import instance
 from megarray.plans.base import Kernel
 from megarray.plans.convert import ConvertPlan
@@ -32,10 +33,19 @@ def prepare(plan: ConvertPlan) -> Kernel:
         along_channels=along_channels,
         threads=threads,
     )
-    name, constants = instance("dequantize", plan.dtype, length), [levels.shared, shape]
-    if plan.quantizes:
-        encode = encoder(Encoding.of(qtype), plan.real)
-        name = instance("quantize", plan.dtype, length, encode.name)
-        constants.append(encode.value)
-    launch = Launch("convert.cu", name, threads, *constants)
-    return Kernel("cuda.convert", one_pass(plan, launch, levels.table))
+    if not plan.quantizes:
+        name = instance("dequantize", plan.dtype, length)
+        launch = Launch("convert.cu", name, threads, levels.shared, shape)
+        return Kernel("cuda.convert", one_pass(plan, launch, levels.table))
+    encode, must_fit = encoder(Encoding.of(qtype), plan.real), plan.must_fit
+    name = instance("quantize", plan.dtype, length, must_fit, encode.name)
+    launch = Launch("convert.cu", name, threads, levels.shared, shape, encode.value)
+
+    def run(x: Array) -> Array:
+        out, overflowed = empty(plan.out_shape, plan.out_dtype), Flag(must_fit)
+        launch(dense(x), out, levels.table and levels.table(), overflowed.array)
+        if overflowed.is_set():
+            raise plan.overflow_error()
+        return out
+
+    return Kernel("cuda.convert", run)

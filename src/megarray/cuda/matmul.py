@@ -21,6 +21,7 @@ from megarray.cuda.products.sums import (
     int8_product,
     suits_int8,
 )
+from megarray.generic.magnitudes import by_magnitudes
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 
@@ -58,7 +59,7 @@ def _int8_parts(plan: MatmulPlan, ending: Ending, target: Target) -> Parts:
 
 
 @where_it_fits
-def prepare(plan: MatmulPlan) -> Kernel | None:
+def _on_tensor_cores(plan: MatmulPlan) -> Kernel | None:
     if suits_int8(plan):
         name, parts = "cuda.matmul.int8", _int8_parts
     elif float_operand_type(plan) == FLOAT16:
@@ -76,3 +77,7 @@ def prepare(plan: MatmulPlan) -> Kernel | None:
         return out
 
     return Kernel(name, run)
+
+
+def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:
+    return by_magnitudes(plan, _on_tensor_cores(plan, threads), threads)

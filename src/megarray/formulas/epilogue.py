@@ -4,10 +4,12 @@ Quantized results have the same bits everywhere because these steps are done in 
 each rounded on its own: kernels must not contract them into fused multiply-adds.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from megarray.arrays import INT64, Array, Namespace, cast
-from megarray.formulas.rounding import clamp, decode, encode, outside_int32
+from megarray.arrays import Array, Namespace, cast
+from megarray.formulas.rounding import beyond_levels, clamp, decode, encode, outside, saturate
+from megarray.formulas.wide import Wide
 from megarray.plans.products import Epilogue, ProductPlan
 from megarray.quantized import scale_and_zero
 
@@ -42,27 +44,36 @@ def activate(xp: Namespace, value: Array, activation: str) -> Array:
     return value
 
 
+def _plus(xp: Namespace, total: Array, addend: Array) -> Array:
+    if isinstance(total, Wide):
+        return total.plus(xp, addend)
+    return total + xp.astype(addend, total.dtype)
+
+
 def finish(
     xp: Namespace, epilogue: Epilogue, total: Array, bias: Array, residual: Array, scales: Scales
 ) -> Array:
     """Add bias and residual to ``total`` and activate. ``store`` takes it from there.
 
-    An integer ``total`` must be wide enough for the integers that are added to it.
+    An integer ``total`` must be wide enough for the integers that are added to it, or be ``Wide``.
     """
-    real = epilogue.real
-    exact = total.dtype in (xp.int32, xp.int64)
-    if epilogue.bias is not None and exact and epilogue.bias.kind != "f":
-        total, bias = total + xp.astype(bias, total.dtype), None
+    real, is_wide = epilogue.real, isinstance(total, Wide)
+    if is_wide or total.dtype in (xp.int32, xp.int64):
+        integer_bias, integer_residual = epilogue.integer_addends
+        if integer_bias and bias is not None:
+            total, bias = _plus(xp, total, bias), None
+        if integer_residual and residual is not None:
+            total, residual = _plus(xp, total, residual), None
+    if real is None and is_wide:
+        return total.relu(xp) if epilogue.activation == "relu" else total
     if real is None:
-        if residual is not None:
-            total = total + xp.astype(residual, total.dtype)
         return activate(xp, total, epilogue.activation)
-    value = cast(xp, total, real)
+    value = cast(xp, total.real(xp) if is_wide else total, real)
     if epilogue.scaled:
         value = value * scales.product
     if bias is not None:
         value = value + cast(xp, bias, real)
-    if epilogue.scaled_residual:
+    if residual is not None and epilogue.scaled_residual:
         value = value + decode(xp, residual, scales.residual, scales.residual_zero, real)
     elif residual is not None:
         value = value + cast(xp, residual, real)
@@ -70,11 +81,25 @@ def finish(
 
 
 def overflows(xp: Namespace, epilogue: Epilogue, value: Array, scales: Scales) -> Array:
-    """Where what ``finish`` gave does not fit in 32 bits, for ``overflow == "raise"``."""
+    """Where ``store`` would saturate what ``finish`` gave, for an epilogue that ``must_fit``."""
+    if isinstance(value, Wide):
+        return value.outside(xp, epilogue.encoding.dtype)
     if epilogue.real is None:
-        return outside_int32(xp, value)
-    levels = value / scales.out
-    return (levels <= epilogue.encoding.low - 0.5) | (levels >= epilogue.encoding.high + 0.5)
+        return outside(xp, value, epilogue.encoding.dtype)
+    return beyond_levels(xp, value, epilogue.encoding, scales.out)
+
+
+def overflows_by_step(
+    xp: Namespace, epilogue: Epilogue, total: Array, bias: Array, residual: Array, scales: Scales
+) -> Iterator[tuple[int, Array]]:
+    """``overflows`` after each step that there is, with the step's place in ``CAUSES``."""
+    linear = epilogue._replace(activation="identity")
+    steps = [(linear, None, None), (linear, bias, None), (linear, bias, residual)]
+    present = [True, bias is not None, residual is not None, epilogue != linear]
+    for cause, (own, own_bias, own_residual) in enumerate([*steps, (epilogue, bias, residual)]):
+        if present[cause]:
+            value = finish(xp, own, total, own_bias, own_residual, scales)
+            yield cause, overflows(xp, own, value, scales)
 
 
 def store(
@@ -84,6 +109,8 @@ def store(
     encoding = epilogue.encoding
     if epilogue.real is not None:
         return encode(xp, value, encoding, scales.out, scales.out_zero, finite=finite)
-    if epilogue.overflow == "saturate":
-        value = clamp(xp, cast(xp, value, INT64), encoding.low, encoding.high)
-    return cast(xp, value, encoding.dtype)
+    if isinstance(value, Wide):
+        return value.saturate(xp, encoding.dtype)
+    if epilogue.must_fit:
+        return cast(xp, value, encoding.dtype)
+    return saturate(xp, value, encoding.dtype)

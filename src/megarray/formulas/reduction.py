@@ -2,15 +2,16 @@
 
 from typing import Any, NamedTuple
 
-from megarray.arrays import FLOAT64, INT64, UINT64, Array, DType, Namespace, cast
+from megarray.arrays import FLOAT64, INT64, Array, DType, Namespace, cast
 from megarray.formulas.rounding import (
     clamp,
     decode,
     encode,
     rounded_quotient,
+    saturate,
     truncated_quotient,
-    wrapped,
 )
+from megarray.formulas.wide import Wide
 from megarray.plans.encoding import Encoding
 from megarray.plans.reduce import ReducePlan
 from megarray.quantized import QuantizedType, scale_and_zero
@@ -22,6 +23,7 @@ class Conversion(NamedTuple):
     mode: str
     accumulator: DType
     quantized: bool  # the input is
+    integers: bool  # the input is integers, quantized or not
     same_scale: bool  # input and result are quantized with one scale
     encoding: Encoding
 
@@ -29,7 +31,15 @@ class Conversion(NamedTuple):
     def of(plan: ReducePlan) -> "Conversion":
         qtype, out = plan.qtype, plan.out_type
         same = qtype is not None and isinstance(out, QuantizedType) and out.scale == qtype.scale
-        return Conversion(plan.mode, plan.accumulator, qtype is not None, same, Encoding.of(out))
+        kinds = qtype is not None, plan.dtype.kind != "f", same
+        return Conversion(plan.mode, plan.accumulator, *kinds, Encoding.of(out))
+
+    @property
+    def keeps_units(self) -> bool:
+        """Whether the result counts in the total's own units, so that no scale applies."""
+        if self.encoding.scaled:
+            return self.same_scale and self.mode not in ("sum_sqr", "product")
+        return self.encoding.dtype.kind != "f"
 
 
 class Numbers(NamedTuple):
@@ -72,40 +82,46 @@ def _like(xp: Namespace, number: Any, other: Array) -> Any:
     return number if isinstance(number, int | float) else xp.astype(number, other.dtype)
 
 
+def _quotient(xp: Namespace, how: Conversion, total: Array, count: Any) -> Array:
+    """An integer mean: levels are rounded, and plain integers truncated."""
+    if how.encoding.scaled:
+        return rounded_quotient(xp, total, count, how.encoding.rounding)
+    return truncated_quotient(xp, total, _like(xp, count, total))
+
+
 def convert(xp: Namespace, how: Conversion, total: Array, numbers: Numbers) -> Array:
     """The stored result for a total of type ``how.accumulator``."""
-    encoding, exact = how.encoding, how.accumulator.kind != "f"
+    encoding = how.encoding
     if how.quantized and how.mode in ("min", "max"):
         total = cast(xp, total, INT64) - numbers.zero_point
-    if how.same_scale and how.mode not in ("sum_sqr", "product"):
+    if how.keeps_units and how.accumulator.kind != "f":
         if how.mode == "mean":
-            total = rounded_quotient(xp, total, numbers.elements, encoding.rounding)
-        levels = clamp(xp, total + numbers.out_zero_point, encoding.low, encoding.high)
+            total = _quotient(xp, how, total, numbers.elements)
+        if not encoding.scaled:
+            return saturate(xp, total, encoding.dtype)
+        zero = numbers.out_zero_point
+        levels = clamp(xp, total, encoding.low - zero, encoding.high - zero) + zero
         return cast(xp, levels, encoding.dtype)
-    plain_integer = encoding.dtype.kind != "f" and not encoding.scaled
-    if plain_integer and exact:
-        if how.mode == "mean":
-            total = truncated_quotient(xp, total, _like(xp, numbers.elements, total))
-        return cast(xp, total, encoding.dtype)
     value = cast(xp, total, FLOAT64)
     if how.mode == "mean":
         value = value / _like(xp, numbers.elements, value)
-    if plain_integer:
-        return wrapped(xp, value, encoding.dtype)
+    if how.keeps_units:
+        return saturate(xp, value, encoding.dtype)
+    if how.integers and how.mode == "product":  # only a zero times an overflow gives NaN
+        value = xp.where(xp.isnan(value), 0.0, value)
     if how.quantized and how.mode != "product":
         value = value * (numbers.scale * numbers.scale if how.mode == "sum_sqr" else numbers.scale)
     return encode(xp, value, encoding, numbers.out_scale, _like(xp, numbers.out_zero_point, value))
 
 
-def convert_digits(xp: Namespace, plan: ReducePlan, high: Array, low: Array) -> Array:
-    """The stored result of a plan that ``needs_wide_mean``.
-
-    ``high`` is the sum of ``x >> 32`` in the input's type, ``low`` that of the rest as uint64.
-    """
-    high, low, n = high + cast(xp, low >> 32, plan.dtype), low & 0xFFFFFFFF, plan.count
-    if plan.accumulator.kind == "f":
-        total = xp.asarray(cast(xp, high, FLOAT64) * 2.0**32 + cast(xp, low, FLOAT64))
-        return convert(xp, Conversion.of(plan), total, Numbers.of(plan))
-    rest = (cast(xp, high % n, UINT64) << 32) + low  # long division
-    floor = ((high // n) << 32) + cast(xp, rest // n, plan.dtype)
-    return cast(xp, xp.where((floor < 0) & (rest % n != 0), floor + 1, floor), plan.out_dtype)
+def convert_wide(xp: Namespace, plan: ReducePlan, total: Wide) -> Array:
+    """The stored result of a plan that ``may_wrap``."""
+    how, numbers, count = Conversion.of(plan), Numbers.of(plan), plan.count
+    if not how.keeps_units:
+        return convert(xp, how._replace(accumulator=FLOAT64), total.real(xp), numbers)
+    if how.mode == "mean":
+        guess, rest = total.divided(xp, count)
+        exact = cast(xp, guess + _quotient(xp, how, rest, count), plan.accumulator)
+    else:
+        exact = total.saturate(xp, INT64 if how.encoding.scaled else plan.out_dtype)
+    return convert(xp, how._replace(mode="sum", accumulator=INT64), exact, numbers)

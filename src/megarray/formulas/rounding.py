@@ -3,7 +3,9 @@
 import math
 from typing import Any
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array, DType, Namespace, cast
+import numpy as np
+
+from megarray.arrays import FLOAT32, Array, DType, Namespace, cast, numpy_dtype
 from megarray.plans.encoding import Encoding
 
 
@@ -51,9 +53,39 @@ def encode(
         value = before_truncation(xp, value, encoding.rounding, signed=False)
     else:
         value = round_nearest(xp, value, encoding.rounding)
+    return _truncated(xp, value, encoding)
+
+
+def _truncated(xp: Namespace, value: Array, encoding: Encoding) -> Array:
+    """The whole part of floats other than NaN, saturated."""
     high = float(encoding.high)
     high = math.nextafter(high, 0) if high > encoding.high else high  # 2^63 - 1 is no float
-    return cast(xp, clamp(xp, value, float(encoding.low), high), encoding.dtype)
+    stored = cast(xp, clamp(xp, value, float(encoding.low), high), encoding.dtype)
+    gap = encoding.high - int(high)
+    return xp.where(value > high, stored | gap, stored) if gap else stored
+
+
+def saturate(xp: Namespace, x: Array, dtype: DType) -> Array:
+    """Integers, or the whole part of float64, as the nearest of an integer ``dtype``. NaN is 0."""
+    source, target = numpy_dtype(x.dtype), Encoding.of(dtype)
+    if source.kind == "f":
+        return _truncated(xp, xp.where(xp.isnan(x), 0.0, x), target)
+    if source.kind != "b" and np.iinfo(source).min < target.low:
+        x = xp.maximum(x, target.low)
+    if source.kind != "b" and np.iinfo(source).max > target.high:
+        x = xp.minimum(x, target.high)
+    return cast(xp, x, dtype)
+
+
+def outside(xp: Namespace, x: Array, dtype: DType) -> Array:
+    """Where 64-bit integers do not fit a ``dtype`` that is narrower, or is their own."""
+    return xp.astype(cast(xp, x, dtype), x.dtype) != x
+
+
+def beyond_levels(xp: Namespace, value: Array, encoding: Encoding, scale: Any) -> Array:
+    """Where ``encode`` would saturate, for a zero point of 0."""
+    levels = round_nearest(xp, value / scale, encoding.rounding)
+    return (levels < float(encoding.low)) | (levels > float(encoding.high))
 
 
 def decode(
@@ -76,16 +108,3 @@ def truncated_quotient(xp: Namespace, total: Array, count: Any) -> Array:
     """``total / count`` toward zero, exactly, for integers with count > 0."""
     quotient = total // count
     return xp.where((total < 0) & (quotient * count != total), quotient + 1, quotient)
-
-
-def wrapped(xp: Namespace, value: Array, dtype: DType) -> Array:
-    """The whole part of floats, modulo 2^bits of an integer ``dtype``. NaN and infinity give 0."""
-    value = xp.trunc(cast(xp, value, FLOAT64))
-    value = xp.where(xp.abs(value) < math.inf, value, 0.0)
-    value = value - xp.floor(value * 2.0**-64 + 0.5) * 2.0**64
-    return cast(xp, cast(xp, value, INT64), dtype)
-
-
-def outside_int32(xp: Namespace, x: Array) -> Array:
-    """Where int64 values do not fit in 32 bits."""
-    return cast(xp, cast(xp, x, INT32), INT64) != x

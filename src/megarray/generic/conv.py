@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from megarray.arrays import FLOAT32, Array, beside, empty_beside, namespace
 from megarray.generic.patches import patches, skipped
-from megarray.generic.products import Finisher, multiply
-from megarray.generic.tiling import Constant, Tile, broadcast_part, budget, extent, tiles
+from megarray.generic.products import Finisher, multiply, tile_limit
+from megarray.generic.tiling import Constant, Tile, broadcast_part, extent, tiles
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import unpacked
 
@@ -27,7 +27,7 @@ def _sums(
     n, g, o, y, x = tile
     zeros = broadcast_part(zeros, (g, slice(None), o))
     fill = plan.left.dtype.type(plan.left.zero_point).item()
-    total = None
+    total: Array = None
     for cuts in reach:
         c, i, j = cuts
         depth = math.prod(map(extent, cuts))
@@ -36,7 +36,7 @@ def _sums(
         weights = xp.reshape(filters[g, o, c, i, j], (extent(g), extent(o), depth))
         part = multiply(plan, xp.matrix_transpose(found), xp.matrix_transpose(weights), zeros)
         total = part if total is None else total + part
-    return xp.reshape(xp.matrix_transpose(total), tuple(map(extent, tile)))
+    return xp.reshape(xp.matrix_transpose(total), (*total.shape[:-4], *map(extent, tile)))
 
 
 def prepare(plan: ConvPlan) -> Callable[..., Array]:
@@ -47,7 +47,7 @@ def prepare(plan: ConvPlan) -> Callable[..., Array]:
     zeros = Constant(plan.right.zero_point, FLOAT32, (groups, 1, outputs))
 
     def run(images: Array, weight: Array, bias: Array, residual: Array) -> Array:
-        xp, limit = namespace(images), budget(images)
+        xp, limit = namespace(images), tile_limit(plan, images)
         filters = plan.filters(xp, unpacked(weight))
         images = _by_group(plan, images, plan.in_channels)
         if bias is not None and plan.epilogue.full_bias:

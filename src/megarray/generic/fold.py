@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from megarray.arrays import Array, cast, full_beside, namespace
+from megarray.arrays import FLOAT64, INT64, Array, DType, cast, full_beside, namespace
+from megarray.formulas.wide import Wide
 from megarray.generic.patches import along, lines, within
 from megarray.generic.tiling import assemble, extent
 from megarray.plans.encoding import real_dtype
@@ -39,9 +40,17 @@ def prepare(plan: FoldPlan) -> Callable[..., Array]:
 
         def compute(n: slice, c: slice, y: slice, x: slice) -> Array:
             down, across = _touching(rows, y), _touching(cols, x)
-            part = xp.moveaxis(cast(xp, columns[n, c, :, :, down, across], wide), 4, 3)
-            part = _overlap_add(_overlap_add(part, 2, rows, down, y), 3, cols, across, x)
-            return cast(xp, part, plan.out_dtype)
+
+            def sums(dtype: DType) -> Array:
+                part = xp.moveaxis(cast(xp, columns[n, c, :, :, down, across], dtype), 4, 3)
+                return _overlap_add(_overlap_add(part, 2, rows, down, y), 3, cols, across, x)
+
+            if not plan.may_wrap:
+                return cast(xp, sums(wide), plan.out_dtype)
+            total = Wide(sums(INT64), sums(FLOAT64))
+            if xp.any(total.outside(xp, plan.out_dtype)):
+                raise plan.overflow_error()
+            return cast(xp, total.low, plan.out_dtype)
 
         cost = rows.kernel * cols.kernel * ceil_div(rows.span, rows.stride)
         return assemble(columns, plan.out_shape, plan.out_dtype, compute, cost)

@@ -1,14 +1,14 @@
 """``matmul`` in the array API."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import product
 
 import numpy as np
 
 from megarray.arrays import FLOAT32, Array, empty_beside, namespace
-from megarray.generic.products import Finisher, multiply
-from megarray.generic.tiling import Constant, broadcast_part, budget, tiles
+from megarray.generic.products import Finisher, multiply, tile_limit
+from megarray.generic.tiling import Constant, Tile, broadcast_part, tiles
 from megarray.plans.products import MatmulPlan
 from megarray.prepacked import unpacked
 
@@ -39,18 +39,16 @@ def _float_product(plan: MatmulPlan, left: Array, right: Array) -> Array:
     return out
 
 
-def prepare(plan: MatmulPlan) -> Callable[..., Array]:
-    shape = (*plan.batch, plan.m, plan.n)
-    channel_shape = (*[1] * (len(shape) - 1), plan.n)
-    finisher = Finisher(plan, channel_shape)
-    right_zero = Constant(plan.right.zero_point, FLOAT32, channel_shape)
+def _channel_shape(plan: MatmulPlan) -> tuple[int, ...]:
+    return (*[1] * (len(plan.batch) + 1), plan.n)
 
-    def run(left: Array, right: Array) -> Array:
-        xp = namespace(left)
-        left, right = plan.left_matrices(xp, left), plan.right_matrices(xp, unpacked(right))
-        if plan.is_plain_floats:
-            return xp.reshape(_float_product(plan, left, right), plan.out_shape)
-        out, limit = empty_beside(left, shape, plan.out_dtype), budget(left)
+
+def tile_sums(plan: MatmulPlan) -> Callable[[Array, Array], Iterator[tuple[Tile, Array]]]:
+    """A function from the plan's matrices to each tile of the result, with its sums."""
+    right_zero = Constant(plan.right.zero_point, FLOAT32, _channel_shape(plan))
+
+    def sums(left: Array, right: Array) -> Iterator[tuple[Tile, Array]]:
+        limit = tile_limit(plan, left)
         m, n, depth = _tile_sides(plan, limit)
         runs = [cut for (cut,) in tiles((plan.depth,), depth)] or [slice(0, 0)]
         for batch in tiles(plan.batch, limit // max(m * n, m * depth, depth * n)):
@@ -60,7 +58,22 @@ def prepare(plan: MatmulPlan) -> Callable[..., Array]:
                 b = broadcast_part(right, (*batch, ALL, cols))
                 zero = broadcast_part(right_zero.beside(left), tile)
                 parts = (multiply(plan, a[..., cut], b[..., cut, :], zero) for cut in runs)
-                out[tile] = finisher(sum(parts, next(parts)), tile)
+                yield tile, sum(parts, next(parts))
+
+    return sums
+
+
+def prepare(plan: MatmulPlan) -> Callable[..., Array]:
+    sums, finisher = tile_sums(plan), Finisher(plan, _channel_shape(plan))
+
+    def run(left: Array, right: Array) -> Array:
+        xp = namespace(left)
+        left, right = plan.left_matrices(xp, left), plan.right_matrices(xp, unpacked(right))
+        if plan.is_plain_floats:
+            return xp.reshape(_float_product(plan, left, right), plan.out_shape)
+        out = empty_beside(left, (*plan.batch, plan.m, plan.n), plan.out_dtype)
+        for tile, total in sums(left, right):
+            out[tile] = finisher(total, tile)
         return xp.reshape(out, plan.out_shape)
 
     return run

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT64, Array, cast, namespace
+from megarray.arrays import FLOAT64, INT64, Array, DType, cast, namespace
 from megarray.formulas.rounding import rounded_quotient
+from megarray.formulas.wide import Wide
 from megarray.generic.patches import cropped, spread
 from megarray.generic.tiling import Constant, assemble
 from megarray.plans.encoding import Encoding
@@ -33,25 +34,33 @@ def prepare(plan: PoolPlan) -> Callable[..., Array]:
     def run(images: Array) -> Array:
         xp = namespace(images)
 
-        def pooled(x: Array, axis: int, sweep: Sweep, outputs: slice, fill: float) -> Array:
-            windows = spread(x, axis, sweep, slice(0, sweep.kernel), outputs, fill)
+        def pooled(x: Array, axis: int, sweep: Sweep, cut: slice, fill: float, to: DType) -> Array:
+            windows = spread(x, axis, sweep, slice(0, sweep.kernel), cut, fill)
             if plan.mode == "max":
                 return xp.max(windows, axis=axis)
-            return xp.sum(windows, axis=axis, dtype=getattr(xp, wide.name))
+            return xp.sum(windows, axis=axis, dtype=getattr(xp, to.name))
 
         def compute(*tile: slice) -> Array:
             y, x = tile[row_axis : row_axis + 2]
             part = images[(*tile[:row_axis], slice(None), slice(None), *tile[row_axis + 2 :])]
             part, across = cropped(part, row_axis + 1, cols, slice(0, cols.kernel), x)
-            part = pooled(part, row_axis, rows, y, fill)
+
+            def totals(to: DType) -> Array:
+                column_fill = fill if plan.mode == "max" else fill * rows.kernel
+                down = pooled(part, row_axis, rows, y, fill, to)
+                return pooled(down, row_axis + 1, across, x, column_fill, to)
+
+            total, guess = totals(wide), None
             if plan.mode == "max":
-                return pooled(part, row_axis + 1, across, x, fill)
-            total = pooled(part, row_axis + 1, across, x, fill * rows.kernel)
+                return total
             counts = row_counts.beside(images)[y, None] * col_counts.beside(images)[x]
             counts = counts if plan.format == "NCHW" else counts[..., None]
             if is_float:
                 return cast(xp, total / counts, plan.out_dtype)
-            return cast(xp, rounded_quotient(xp, total, counts, encoding.rounding), plan.out_dtype)
+            if plan.may_wrap:
+                guess, total = Wide(total, totals(FLOAT64)).divided(xp, counts)
+            mean = rounded_quotient(xp, total, counts, encoding.rounding)
+            return cast(xp, mean if guess is None else guess + mean, plan.out_dtype)
 
         cost = rows.kernel * max(cols.kernel, cols.stride)
         return assemble(images, plan.out_shape, plan.out_dtype, compute, cost)

@@ -1,49 +1,42 @@
 """What matmul and conv2d share in the array API: exact products on BLAS, and the epilogue."""
 
-from collections.abc import Iterator
+from megarray.arrays import FLOAT32, FLOAT64, INT64, Array, Shape, cast, namespace
+from megarray.formulas.epilogue import Scales, finish, overflows, overflows_by_step, store
+from megarray.formulas.wide import DIGIT_BITS, Wide, carried, low_bits, split
+from megarray.generic.tiling import Constant, Tile, broadcast_part, budget, tiles
+from megarray.plans.products import ProductPlan
 
-from megarray.arrays import FLOAT32, FLOAT64, INT64, Array, Namespace, Shape, cast, namespace
-from megarray.formulas.epilogue import Scales, finish, overflows, store
-from megarray.generic.tiling import Constant, Tile, broadcast_part, tiles
-from megarray.plans.products import Factor, ProductPlan
-
-# Products of two limbs leave room in a float64 for sums of 512.
-LIMB_BITS = 22
+DIGIT_COST = 4  # tiles of sums in digits are so many times smaller
 
 
-def _limbs(xp: Namespace, x: Array, factor: Factor) -> Iterator[Array]:
-    """Digits of ``x`` in base 2^LIMB_BITS, lowest first. The last carries the sign."""
-    if factor.magnitude >= 1 << LIMB_BITS:
-        x = cast(xp, x, INT64)
-        for _ in range(8 * factor.dtype.itemsize // LIMB_BITS):
-            yield x & ((1 << LIMB_BITS) - 1)
-            x = x >> LIMB_BITS
-    yield x
+def tile_limit(plan: ProductPlan, like: Array) -> int:
+    """How many elements a tile of operands or of sums may have."""
+    return max(1, budget(like) // (DIGIT_COST if plan.may_wrap else 1))
 
 
 def multiply(plan: ProductPlan, left: Array, right: Array, right_zero: Array) -> Array:
     """``(left - zero) @ (right - right_zero)``, summed in the plan's accumulator.
 
-    Integers go through float BLAS in runs short enough for every partial sum to be exact.
+    Integers go through float BLAS in runs short enough for every partial sum to be exact. If
+    the plan ``may_wrap``, the sums are digits along a new first axis. Those can be added freely.
     """
     xp = namespace(left)
     if not plan.is_exact:
         return cast(xp, left, plan.accumulator) @ cast(xp, right, plan.accumulator)
-    largest = min(plan.left.magnitude, 1 << LIMB_BITS) * min(plan.right.magnitude, 1 << LIMB_BITS)
-    real, exact_up_to = (FLOAT32, 2**24) if largest <= 2**16 else (FLOAT64, 2**53)
+    a_max, b_max = (min(x.magnitude, 1 << DIGIT_BITS) for x in (plan.left, plan.right))
+    real, exact_up_to = (FLOAT32, 2**24) if max(a_max, b_max) <= 2**8 else (FLOAT64, 2**53)
     if not isinstance(right_zero, int | float):
         right_zero = cast(xp, right_zero, real)
-    lefts = [cast(xp, x, real) - plan.left.zero_point for x in _limbs(xp, left, plan.left)]
-    rights = [cast(xp, x, real) - right_zero for x in _limbs(xp, right, plan.right)]
-    runs = [cut for (cut,) in tiles(left.shape[-1:], exact_up_to // largest)] or [slice(0, 0)]
-    total = None
-    for i, a in enumerate(lefts):
-        for j, b in enumerate(rights[: 64 // LIMB_BITS + 1 - i]):  # the rest is lost to wrapping
-            for cut in runs:
+    lefts = [cast(xp, x, real) - plan.left.zero_point for x in split(left, plan.left.magnitude)]
+    rights = [cast(xp, x, real) - right_zero for x in split(right, plan.right.magnitude)]
+    digits: list[Array] = []
+    for (cut,) in list(tiles(left.shape[-1:], exact_up_to // (a_max * b_max))) or [(slice(0, 0),)]:
+        for i, a in enumerate(lefts):
+            for place, b in enumerate(rights, i):
                 part = cast(xp, a[..., cut] @ b[..., cut, :], INT64)
-                part = part << (LIMB_BITS * (i + j)) if i + j else part
-                total = part if total is None else total + part
-    return total
+                digits[place : place + 1] = [digits[place] + part if place < len(digits) else part]
+        digits = carried(digits) if plan.may_wrap else digits
+    return xp.stack(digits) if plan.may_wrap else low_bits(digits)
 
 
 class Finisher:
@@ -57,10 +50,15 @@ class Finisher:
     def __call__(
         self, total: Array, tile: Tile, bias: Array = None, residual: Array = None
     ) -> Array:
+        """``total`` is as ``multiply`` gives it."""
         xp, plan, epilogue = namespace(total), self._plan, self._plan.epilogue
         scales = Scales(*(broadcast_part(scale.beside(total), tile) for scale in self._scales))
         bias, residual = broadcast_part(bias, tile), broadcast_part(residual, tile)
+        if total.ndim > len(tile):
+            total = Wide.of_digits(xp, total)
         value = finish(xp, epilogue, total, bias, residual, scales)
-        if epilogue.overflow == "raise" and xp.any(overflows(xp, epilogue, value, scales)):
-            raise plan.overflow_error()
+        checks = epilogue.must_fit if isinstance(total, Wide) else epilogue.checks_range
+        if checks and xp.any(outside := overflows(xp, epilogue, value, scales)):
+            steps = overflows_by_step(xp, epilogue, total, bias, residual, scales)
+            raise plan.overflow_error(next(i for i, early in steps if xp.any(early & outside)))
         return store(xp, epilogue, value, scales)

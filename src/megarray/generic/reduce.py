@@ -2,17 +2,24 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from functools import cache, partial
 
-from megarray.arrays import FLOAT64, UINT64, Array, namespace
-from megarray.formulas.reduction import Conversion, Numbers, combine, convert, convert_digits, lift
-from megarray.formulas.rounding import outside_int32
+import numpy as np
+
+from megarray.arrays import FLOAT64, Array, Shape, namespace
+from megarray.formulas.reduction import Conversion, Numbers, combine, convert, convert_wide, lift
+from megarray.formulas.rounding import outside
+from megarray.formulas.wide import Wide
 from megarray.generic.patches import along
 from megarray.generic.tiling import Tile, assemble, budget
+from megarray.locks import SETUP_LOCK
 from megarray.plans.reduce import ReducePlan
+
+Run = Callable[[Array], Array]
 
 # A library's own sum may add one element after another; so few lose no accuracy.
 PAIRWISE_RUN = 16
+WIDE_TEMPORARIES = 8  # about as many arrays as it takes to convert a wide total
 
 
 def _pairwise_sum(x: Array, axis: int) -> Array:
@@ -32,7 +39,8 @@ def _direct_total(plan: ReducePlan, x: Array) -> Array:
     xp, mode, qtype = namespace(x), plan.mode, plan.qtype
     scale, zero = (qtype.scale, qtype.zero_point) if qtype else (None, None)
     x = lift(xp, x, mode, plan.accumulator, scale, zero)
-    if plan.dtype == FLOAT64 and mode in ("sum", "sum_sqr", "mean"):
+    has_spare_bits = plan.dtype.itemsize < 8 or plan.accumulator != FLOAT64
+    if not has_spare_bits and mode in ("sum", "sum_sqr", "mean"):
         for axis in plan.axes:
             x = _pairwise_sum(x, axis)
         return x
@@ -43,33 +51,28 @@ def _direct_total(plan: ReducePlan, x: Array) -> Array:
     return reducer(x, axis=plan.axes, keepdims=True) if plan.axes else x
 
 
-def total(plan: ReducePlan, x: Array, digit: Callable[[Array], Array] = lambda x: x) -> Array:
-    """The totals of ``digit(x)``, with the reduced axes kept. Large inputs are halved."""
+def total(plan: ReducePlan, x: Array) -> Array:
+    """The totals of ``x``, with the reduced axes kept. Large inputs are halved."""
     axis = next((axis for axis in plan.axes if x.shape[axis] > 1), None)
     if axis is None or math.prod(x.shape) <= budget(x):
-        return _direct_total(plan, digit(x))
+        return _direct_total(plan, x)
     xp, half = namespace(x), x.shape[axis] // 2
-    a, b = (total(plan, x[along(axis, cut)], digit) for cut in (slice(half), slice(half, None)))
+    a, b = (total(plan, x[along(axis, cut)]) for cut in (slice(half), slice(half, None)))
     if plan.accumulator.kind == "b":
         return a & b if plan.mode == "min" else a | b
     return combine(xp, plan.mode, a, b)
 
 
-def _digit_sums(plan: ReducePlan, x: Array) -> tuple[Array, Array]:
-    """The sums of the high and of the low 32 bits of 64-bit integers, which cannot wrap."""
-    summing = replace(plan, mode="sum")
-    high = total(replace(summing, accumulator=plan.dtype), x, lambda part: part >> 32)
-    low = total(replace(summing, accumulator=UINT64), x, lambda part: part & 0xFFFFFFFF)
-    return high, low
-
-
-def finished(plan: ReducePlan, totals: Array, low: Array = None) -> Array:
-    """The stored result for ``totals``, or for the two digit sums of a wide mean."""
+def finished(plan: ReducePlan, totals: Array | Wide) -> Array:
+    """The stored result for ``totals``, which are ``Wide`` if the plan ``may_wrap``."""
+    if isinstance(totals, Wide):
+        xp = namespace(totals.low)
+        if plan.must_fit and xp.any(totals.outside(xp, plan.out_dtype)):
+            raise plan.overflow_error()
+        return convert_wide(xp, plan, totals)
     xp = namespace(totals)
-    if low is not None:
-        return convert_digits(xp, plan, totals, low)
     totals = xp.asarray(totals)
-    if plan.must_fit and xp.any(outside_int32(xp, totals)):
+    if plan.must_fit and xp.any(outside(xp, totals, plan.out_dtype)):
         raise plan.overflow_error()
     return convert(xp, Conversion.of(plan), totals, Numbers.of(plan))
 
@@ -80,20 +83,34 @@ def behind(plan: ReducePlan, x: Array, tile: Tile) -> Array:
     return x[(*cuts, ...)]
 
 
-def prepare(plan: ReducePlan) -> Callable[..., Array]:
-    # Where the last axis is kept, wide tiles read whole rows; ``total`` cuts them by height.
-    cost = plan.count if len(plan.shape) - 1 in plan.axes else min(plan.count, PAIRWISE_RUN)
-
+def _by_tiles(plan: ReducePlan, totals: Callable[[Array], Array], cost: int) -> Run:
     def run(x: Array) -> Array:
-        xp = namespace(x)
-
         def compute(*tile: slice) -> Array:
-            part = behind(plan, x, tile)
-            if plan.needs_wide_mean:
-                return finished(plan, *_digit_sums(plan, part))
-            return finished(plan, total(plan, part))
+            return finished(plan, totals(behind(plan, x, tile)))
 
         results = assemble(x, plan.kept_shape, plan.out_dtype, compute, cost)
-        return xp.reshape(results, plan.out_shape)
+        return namespace(x).reshape(results, plan.out_shape)
 
     return run
+
+
+def exactly(plan: ReducePlan, prepare: Callable[[ReducePlan], Run]) -> Run:
+    """Run a plan that ``may_wrap`` as two that do not, on the backend that ``prepare`` is of."""
+
+    @cache
+    def runs(shape: Shape) -> list[Run]:
+        with SETUP_LOCK:
+            return [prepare(part.of_part(shape)) for part in plan.wide_parts]
+
+    def totals(x: Array) -> Wide:
+        return Wide(*[run(x) for run in runs(tuple(x.shape))])
+
+    return np.errstate(all="ignore")(_by_tiles(plan, totals, WIDE_TEMPORARIES))
+
+
+def prepare(plan: ReducePlan) -> Run:
+    if plan.may_wrap:
+        return exactly(plan, prepare)
+    # Where the last axis is kept, wide tiles read whole rows; ``total`` cuts them by height.
+    cost = plan.count if len(plan.shape) - 1 in plan.axes else min(plan.count, PAIRWISE_RUN)
+    return _by_tiles(plan, partial(total, plan), cost)

@@ -14,6 +14,8 @@ from dask.array.core import common_blockdim
 
 from megarray.arrays import Array
 from megarray.devices import activated, place_of
+from megarray.formulas.wide import DIGITS
+from megarray.generic.magnitudes import magnitude_bits
 from megarray.generic.products import Finisher
 from megarray.lazy.cuts import (
     Cuts,
@@ -30,8 +32,8 @@ from megarray.lazy.cuts import (
 from megarray.lazy.graphs import Graph, Runner
 from megarray.lazy.trees import joined
 from megarray.plans.encoding import Encoding
-from megarray.plans.products import Epilogue, MatmulPlan
-from megarray.prepacked import Prepacked
+from megarray.plans.products import DigitsPlan, Epilogue, MatmulPlan
+from megarray.prepacked import Prepacked, unpacked
 from megarray.quantized import QuantizedType
 
 
@@ -77,8 +79,7 @@ def _for_columns(plan: MatmulPlan, cut: slice) -> MatmulPlan:
     )
 
 
-def _run_block(run: Runner, plan: MatmulPlan, left: Array, right: Any, columns: Array) -> Array:
-    """One product, with axes batch + (m, n, 1)."""
+def _for_block(plan: MatmulPlan, left: Array, right: Any, columns: Array) -> MatmulPlan:
     own, other = (
         dict(zip(labels, x.shape, strict=True))
         for labels, x in zip(_labels(plan, left, right), (left, right), strict=True)
@@ -88,7 +89,7 @@ def _run_block(run: Runner, plan: MatmulPlan, left: Array, right: Any, columns: 
     )
     batch = np.broadcast_shapes(left_batch, right_batch)
     plan = _for_columns(plan, span(columns))
-    plan = replace(
+    return replace(
         plan,
         out_shape=(*batch, own.get("m", 1), plan.n),
         batch=batch,
@@ -97,7 +98,26 @@ def _run_block(run: Runner, plan: MatmulPlan, left: Array, right: Any, columns: 
         m=own.get("m", 1),
         depth=own["k"],
     )
-    return run(plan, left, right)[..., None]
+
+
+def _run_block(run: Runner, plan: MatmulPlan, left: Array, right: Any, columns: Array) -> Array:
+    """One product, with axes batch + (m, n, 1)."""
+    return run(_for_block(plan, left, right, columns), left, right)[..., None]
+
+
+def _measure(x: Any) -> int:
+    with activated(place_of(unpacked(x))):
+        return magnitude_bits(x)
+
+
+def _run_sums(run: Runner, plan: MatmulPlan, left: Array, right: Any, columns: Array) -> Array:
+    """``_run_block``, but in digits if values like this block's could make the whole sum wrap."""
+    if plan.may_wrap:
+        plan = plan.narrowed({i: _measure((left, right)[i]) for i in plan.wide_operands})
+    block = _for_block(plan, left, right, columns)
+    if plan.may_wrap:
+        block = DigitsPlan(**{**vars(block), "out_shape": (DIGITS, *block.out_shape)})
+    return run(block, left, right)[..., None]
 
 
 def _unfinished(plan: MatmulPlan) -> MatmulPlan:
@@ -109,9 +129,10 @@ def _unfinished(plan: MatmulPlan) -> MatmulPlan:
 
 def _finish(_: Runner, plan: MatmulPlan, sums: Array, columns: Array) -> Array:
     plan = _for_columns(plan, span(columns))
-    finisher = Finisher(plan, (*[1] * (sums.ndim - 2), plan.n, 1))
+    ndim = len(plan.batch) + 3
+    finisher = Finisher(plan, (*[1] * (ndim - 2), plan.n, 1))
     with activated(place_of(sums)):
-        return finisher(sums, tuple(map(slice, sums.shape)))
+        return finisher(sums, tuple(map(slice, sums.shape[-ndim:])))
 
 
 def build(plan: MatmulPlan, graph: Graph, left: Array, right: Any) -> da.Array:
@@ -123,7 +144,7 @@ def build(plan: MatmulPlan, graph: Graph, left: Array, right: Any) -> da.Array:
     if runs == 1:
         out = graph.layer(_run_block, plan, {**cuts, "k": (1,)}, operands)
     else:
-        sums = graph.layer(_run_block, _unfinished(plan), {**cuts, "k": (1,) * runs}, operands)
+        sums = graph.layer(_run_sums, _unfinished(plan), {**cuts, "k": (1,) * runs}, operands)
         sums = joined(sums, "sum", (m_axis + 2,))
         out = graph.layer(_finish, plan, {**cuts, "k": (1,)}, [(sums, list(cuts)), columns])
     vectors = [m_axis + side for side, x in enumerate((left, right)) if len(x.shape) == 1]

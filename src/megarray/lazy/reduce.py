@@ -1,16 +1,18 @@
 """``reduce`` on Dask arrays: a wide total for each chunk, a tree over those, and one conversion."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import replace
 
 import dask.array as da
 
-from megarray.arrays import UINT64, Array, Shape
+from megarray.arrays import INT64, Array, Shape, namespace
 from megarray.devices import activated, place_of
+from megarray.formulas.wide import Wide
 from megarray.generic.reduce import finished
 from megarray.lazy.cuts import Cuts
 from megarray.lazy.graphs import Graph, Runner
-from megarray.lazy.trees import joined
+from megarray.lazy.trees import joined, place_of_total
 from megarray.plans.reduce import ReducePlan
 
 
@@ -22,38 +24,36 @@ def _run_chunk(run: Runner, plan: ReducePlan, x: Array) -> Array:
     return run(replace(plan, shape=x.shape, out_shape=_kept(plan, x.shape)), x)
 
 
-def _by_chunk(plan: ReducePlan, graph: Graph, x: da.Array) -> da.Array:
+def _run_totals(run: Runner, plan: ReducePlan, x: Array) -> Array | Wide:
+    """The totals that ``finished`` takes."""
+    totals = plan.unconverted(plan.accumulator)
+    if not plan.may_wrap:
+        return _run_chunk(run, totals, x)
+    with suppress(OverflowError):  # most chunks' own totals fit, and take one pass
+        exact = INT64 if plan.mode == "product" else plan.accumulator
+        total = _run_chunk(run, replace(totals, out_type=exact, may_wrap=True, must_fit=True), x)
+        with activated(place_of(total)):
+            return Wide.of(namespace(total), total)
+    return Wide(*(_run_chunk(run, part, x) for part in plan.wide_parts))
+
+
+def _by_chunk(
+    plan: ReducePlan, graph: Graph, x: da.Array, function: Callable[..., Array] = _run_chunk
+) -> da.Array:
     cuts: dict[Hashable, Cuts] = {
         axis: (1,) * len(own) if axis in plan.axes else own for axis, own in enumerate(x.chunks)
     }
-    return graph.layer(_run_chunk, plan, cuts, [(x, range(x.ndim))])
+    return graph.layer(function, plan, cuts, [(x, range(x.ndim))])
 
 
-def _totals(plan: ReducePlan, graph: Graph, x: da.Array) -> da.Array:
-    """The totals that ``finished`` takes, with the reduced axes kept."""
-    mode, qtype = "sum" if plan.mode == "mean" else plan.mode, plan.qtype
-    if qtype is not None and mode != "product":
-        # Sums stay in units of the scale, and extremes stay as they are stored.
-        qtype = None if mode in ("min", "max") else replace(qtype, scale=1.0)
-    wide = replace(plan, mode=mode, qtype=qtype, out_type=plan.accumulator, must_fit=False)
-    return joined(_by_chunk(wide, graph, x), mode, plan.axes)
-
-
-def _convert(_: Runner, plan: ReducePlan, total: Array, low: Array = None) -> Array:
-    with activated(place_of(total)):
-        return finished(plan, total, low)
+def _convert(_: Runner, plan: ReducePlan, total: Array | Wide) -> Array:
+    with activated(place_of_total(total)):
+        return finished(plan, total)
 
 
 def _in_stages(plan: ReducePlan, graph: Graph, x: da.Array) -> da.Array:
-    if plan.needs_wide_mean:
-        digits = x >> 32, (x & 0xFFFFFFFF).astype(UINT64)
-        totals = [
-            _totals(replace(plan, dtype=d.dtype, accumulator=d.dtype), graph, d) for d in digits
-        ]
-    else:
-        totals = [_totals(plan, graph, x)]
-    operands = [(total, range(x.ndim)) for total in totals]
-    return graph.layer(_convert, plan, dict(enumerate(totals[0].chunks)), operands)
+    totals = joined(_by_chunk(plan, graph, x, _run_totals), plan.mode, plan.axes)
+    return graph.layer(_convert, plan, dict(enumerate(totals.chunks)), [(totals, range(x.ndim))])
 
 
 def build(plan: ReducePlan, graph: Graph, x: da.Array) -> da.Array:

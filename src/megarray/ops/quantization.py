@@ -49,7 +49,8 @@ DEQUANTIZE = Operator("dequantize", ("inp",), _plan_dequantize)
 def quantize(inp: Array, qtype: QuantizedType, *, device: str | None = None) -> QuantizedArray:
     """Round real values to levels: ``saturate(round(inp / scale) + zero_point)``.
 
-    NaN gives the zero point, and infinities saturate.
+    NaN gives the zero point, and infinities saturate. A finite value beyond ``qint32`` is an
+    ``OverflowError``; ``conv2d`` takes such a bias as floats.
 
     >>> quantize(np.array([-1.25, 0.25, 99.0]), qint8(0.5)).values
     array([ -3,   1, 127], dtype=int8)
@@ -95,12 +96,16 @@ def choose_qtype(
     op = "choose_qtype"
     kind = checks.option(op, "kind", getattr(kind, "__name__", kind), STORAGE)
     _, lowest, highest = STORAGE[kind]
-    if lowest < 0 and symmetric is not None and not symmetric:
+    if symmetric is not None:
+        symmetric = checks.flag(op, "symmetric", symmetric)
+    if lowest < 0 and symmetric is False:
         raise ValueError(f"{op}: symmetric=False needs a zero point; use kind 'quint8' or 'quint4'")
     low, high = _range(op, data, axis)
     middle = (lowest + highest + 1) // 2
     symmetric = symmetric or lowest < 0
     scale = np.maximum(-low, high) / (highest - middle) if symmetric else (high - low) / highest
+    if kind == "qint32":  # rounding the scale down to a float32 would leave data uncovered
+        scale = scale * (1 + 2.0**-23)
     scale = np.where(scale > 0, np.maximum(scale, np.finfo(FLOAT32).tiny), 1.0)
     zero = middle if symmetric else round_nearest(np, np.asarray(-low / scale), "away")
     return make_qtype(kind, scale, zero, axis, rounding)

@@ -6,9 +6,10 @@ from typing import Any
 from megarray.arrays import FLOAT64, INT64, UINT64, Array, DType
 from megarray.dispatch import Operator, call
 from megarray.plans.base import Spec
+from megarray.plans.encoding import Encoding, magnitude_of
 from megarray.plans.products import Factor
 from megarray.plans.reduce import MODES, ExtremesPlan, ReducePlan
-from megarray.quantized import ElementType, QuantizedType, qint32
+from megarray.quantized import ElementType, QuantizedType, qint32, storage_dtype, zero_point
 from megarray.validation import checks
 
 Axis = int | tuple[int, ...] | None
@@ -40,15 +41,37 @@ def _default_type(op: str, mode: str, inp: Spec) -> ElementType:
     return inp.qtype if mode == "mean" else qint32(inp.qtype.scale)
 
 
-def _accumulator(mode: str, inp: Spec, out: ElementType) -> DType:
-    """Exact integers, but for a real result whose exact total might wrap."""
+def _largest_total(mode: str, inp: Spec, count: int) -> int:
+    """A bound on an integer total, or else some number past 64 bits."""
+    if inp.dtype.kind == "f" or mode in ("min", "max"):
+        return 0
+    element = inp.qtype
+    each = Factor.of(element, zero_point(element)).magnitude if element else magnitude_of(inp.dtype)
+    if mode == "product":
+        return int(each ** (count if count < 65 else 65))
+    return count * each * each if mode == "sum_sqr" else count * each
+
+
+def _arithmetic(mode: str, inp: Spec, out: ElementType, largest: int) -> tuple[DType, bool]:
+    """A plan's ``accumulator`` and ``may_wrap``."""
     if mode in ("min", "max"):
-        return inp.dtype
-    real_result = isinstance(out, QuantizedType) or out.kind == "f"
-    may_wrap = mode == "product" or inp.dtype.itemsize > (2 if mode == "sum_sqr" else 4)
-    if inp.dtype.kind == "f" or (real_result and may_wrap):
-        return FLOAT64
-    return UINT64 if inp.dtype.kind == "u" and inp.qtype is None else INT64
+        return inp.dtype, False
+    if inp.dtype.kind == "f" or (mode == "product" and inp.qtype is not None):
+        return FLOAT64, False
+    unsigned = inp.dtype.kind == "u" and inp.qtype is None
+    exact = UINT64 if unsigned and (storage_dtype(out).kind == "u" or largest >= 2**63) else INT64
+    may_wrap = largest > Encoding.of(exact).high
+    if mode in ("sum_sqr", "product") and (isinstance(out, QuantizedType) or out.kind == "f"):
+        # Nothing cancels, so floats are accurate enough.
+        return FLOAT64 if may_wrap or mode == "product" else exact, False
+    return FLOAT64 if may_wrap and mode == "product" else exact, may_wrap
+
+
+def _keepdims(op: str, keepdims: Any) -> bool:
+    try:
+        return checks.flag(op, "keepdims", keepdims)
+    except TypeError as error:
+        raise TypeError(f"{error}; to choose the result's type, give reduce() out_dtype=") from None
 
 
 def _plan(op: str, mode: Any, axis: Any, keepdims: Any, out_dtype: Any, inp: Spec) -> ReducePlan:
@@ -56,7 +79,7 @@ def _plan(op: str, mode: Any, axis: Any, keepdims: Any, out_dtype: Any, inp: Spe
     if inp.dtype.kind != "b":
         checks.numeric(op, "inp", inp)
     checks.per_tensor(op, "inp", inp)
-    axes = _axes(op, axis, len(inp.shape))
+    axes, keepdims = _axes(op, axis, len(inp.shape)), _keepdims(op, keepdims)
     out = _default_type(op, mode, inp) if out_dtype is None else checks.result_type(op, out_dtype)
     integer_result = not isinstance(out, QuantizedType) and out.kind != "f"
     if inp.qtype is not None and integer_result and mode == "product":
@@ -68,7 +91,8 @@ def _plan(op: str, mode: Any, axis: Any, keepdims: Any, out_dtype: Any, inp: Spe
             f"{op}: inp has shape {inp.shape}, and no elements have no {mode}; "
             f"reduce along an axis that is not empty"
         )
-    magnitude = Factor.of(inp.qtype, inp.qtype.zero_point).magnitude if inp.qtype else 0
+    largest = _largest_total(mode, inp, count)
+    accumulator, may_wrap = _arithmetic(mode, inp, out, largest)
     shape = [1 if a in axes else n for a, n in enumerate(inp.shape) if keepdims or a not in axes]
     return ReducePlan(
         out_shape=tuple(shape),
@@ -78,8 +102,10 @@ def _plan(op: str, mode: Any, axis: Any, keepdims: Any, out_dtype: Any, inp: Spe
         qtype=inp.qtype,
         axes=axes,
         mode=mode,
-        accumulator=_accumulator(mode, inp, out),
-        must_fit=mode == "sum" and out_dtype is None and count * magnitude >= 2**31,
+        accumulator=accumulator,
+        may_wrap=may_wrap,
+        must_fit=out_dtype is None and mode != "mean" and largest > Encoding.of(out).high,
+        operator=op,
     )
 
 
@@ -106,8 +132,9 @@ def reduce(
     """Reduce ``axis`` (by default all) by "sum", "sum_sqr", "product", "mean", "min" or "max".
 
     Floats keep their type, with pairwise accuracy along any axis; NaN propagates. Integers sum to
-    int64 or uint64 and average to float64. A quantized sum is exact, as ``qint32``.
-    ``out_dtype`` converts the wide result once: an integer type wraps, a quantized one saturates.
+    int64 or uint64 and average to float64. A quantized sum is exact, as ``qint32``. An integer
+    result that does not fit is an ``OverflowError``. ``out_dtype`` converts the true result once:
+    an integer or quantized type saturates.
 
     >>> reduce(np.array([[3, 4], [100, 100]], np.int8), "sum_sqr", axis=1)
     array([   25, 20000])

@@ -98,7 +98,8 @@ def col2im(
 ) -> Array:
     """Add columns back into NCHW images of ``output_size``: the adjoint of ``im2col``.
 
-    Floats keep their type. Integers are summed as int64 or uint64, as in ``sum``.
+    Floats keep their type. Integers are summed as int64 or uint64, as in ``sum``: a sum that
+    does not fit is an ``OverflowError``.
 
     >>> col2im(np.ones((1, 4, 2)), (2, 3), 2)[0, 0]
     array([[1., 2., 1.],

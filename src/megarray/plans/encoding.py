@@ -26,6 +26,11 @@ class Encoding(NamedTuple):
         return Encoding(element)
 
 
+def magnitude_of(dtype: DType) -> int:
+    """The largest absolute value of an integer or bool ``dtype``."""
+    return 1 if dtype.kind == "b" else max(-np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
 def real_dtype(*dtypes: DType) -> DType:
     """The float type to compute in: float32, unless that cannot hold one of ``dtypes``."""
     wide = any(dtype.itemsize > (4 if dtype.kind == "f" else 2) for dtype in dtypes)

@@ -1,17 +1,21 @@
 """Plans of ``matmul`` and ``conv2d``."""
 
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, Array, DType, Namespace, Shape
+from megarray.arrays import FLOAT32, FLOAT64, INT64, Array, DType, Namespace, Shape
 from megarray.plans.base import Plan
 from megarray.plans.encoding import Encoding
 from megarray.plans.windows import Sweep
 from megarray.quantized import ElementType, QuantizedType, storage_dtype
 
 ACTIVATIONS = ("identity", "relu", "sigmoid", "h_swish")
+# The steps of an epilogue at which a result can leave its range, in their order.
+CAUSES = ("sum", "bias", "residual", "nonlinearity")
 
 
 class Factor(NamedTuple):
@@ -52,9 +56,18 @@ class Epilogue(NamedTuple):
     residual: DType | None = None
     scaled_residual: bool = False  # dequantize it by the plan's ``residual_type``
     activation: str = "identity"
-    # Integer results that ``encoding`` cannot hold: "wrap", "saturate" or "raise". It is "wrap"
-    # wherever none can occur.
-    overflow: str = "wrap"
+    must_fit: bool = False  # a result may be past ``encoding``, and must then not saturate
+
+    @property
+    def checks_range(self) -> bool:
+        """Whether a total that int64 holds can still be an overflow."""
+        return self.must_fit and self.encoding.dtype != INT64
+
+    @property
+    def integer_addends(self) -> tuple[bool, bool]:
+        """Whether the bias, and whether the residual, joins an integer sum as an integer."""
+        bias, residual = (x is not None and x.kind != "f" for x in (self.bias, self.residual))
+        return bias, residual and not self.scaled_residual
 
 
 @dataclass(frozen=True)
@@ -65,10 +78,11 @@ class ProductPlan(Plan):
     left: Factor
     right: Factor
     depth: int
-    accumulator: DType  # float32, float64, or int64 for sums that are exact modulo 2^64
+    accumulator: DType  # float32, float64, or int64 for exact sums
     epilogue: Epilogue
     scale: float | tuple[float, ...]  # of one unit of the sum; a tuple has one for each channel
     residual_type: QuantizedType | None
+    addends: tuple[int, int]  # bounds on the bias and the residual that join an exact sum, or 0
 
     @property
     def is_empty(self) -> bool:
@@ -93,11 +107,56 @@ class ProductPlan(Plan):
     def sums_fit_int32(self) -> bool:
         return self.largest_sum <= np.iinfo("i4").max
 
-    def overflow_error(self) -> OverflowError:
-        return OverflowError(
-            f"{self.operator}: a result does not fit in 32 bits (it sums {self.depth} products); "
-            f"pass out_dtype: int64 for plain integers, or a float type"
+    @property
+    def largest_total(self) -> int:
+        """A bound on every integer sum with its bias and residual."""
+        return self.largest_sum + sum(self.addends)
+
+    @property
+    def may_wrap(self) -> bool:
+        """Whether int64 may be too narrow for a total. See ``generic.magnitudes``."""
+        return self.largest_total > np.iinfo(INT64).max
+
+    @property
+    def operand_dtypes(self) -> tuple[DType | None, ...]:
+        return self.left.dtype, self.right.dtype, self.epilogue.bias, self.epilogue.residual
+
+    @property
+    def operand_sizes(self) -> tuple[int, ...]:
+        """How many elements each operand has, if it is given."""
+        raise NotImplementedError
+
+    @property
+    def wide_operands(self) -> list[int]:
+        """The positions of the operands whose types say little about their values."""
+        bounds = self.left.magnitude, self.right.magnitude, *self.addends
+        return [i for i, bound in enumerate(bounds) if bound > (2**16 if i < 2 else 2**32)]
+
+    def narrowed(self, bits: Mapping[int, int]) -> Self:
+        """This plan, given that the operand at each position ``i`` is within ``2**bits[i]``."""
+        bounds = self.left.magnitude, self.right.magnitude, *self.addends
+        left, right, bias, residual = (min(x, 1 << bits.get(i, 64)) for i, x in enumerate(bounds))
+        return replace(
+            self,
+            left=self.left._replace(magnitude=left),
+            right=self.right._replace(magnitude=right),
+            addends=(bias, residual),
         )
+
+    def overflow_error(self, cause: int) -> OverflowError:
+        """The error for a result that left its range at ``CAUSES[cause]``."""
+        what = f"a sum of {self.depth} products does not fit"
+        if cause:
+            what = f"the {CAUSES[cause]} takes a result beyond"
+        if isinstance(self.out_type, QuantizedType):
+            name, wider = "qint32", "a float out_dtype, or a quantized one to saturate"
+        else:
+            types = "int64 or a float type" if self.out_dtype.itemsize < 8 else "a float type"
+            name, wider = (
+                self.out_dtype.name,
+                f"{types} as out_dtype, or {self.out_dtype} to saturate",
+            )
+        return OverflowError(f"{self.operator}: {what} the default {name}; pass {wider}")
 
 
 @dataclass(frozen=True)
@@ -114,6 +173,11 @@ class MatmulPlan(ProductPlan):
     transpose_left: bool  # stored as (..., depth, m); False for a 1-D operand
     transpose_right: bool  # stored as (..., n, depth); False for a 1-D operand
 
+    @property
+    def operand_sizes(self) -> tuple[int, ...]:
+        left, right = math.prod(self.left_batch) * self.m, math.prod(self.right_batch) * self.n
+        return left * self.depth, right * self.depth
+
     def left_matrices(self, xp: Namespace, left: Array) -> Array:
         """A view with shape left_batch + (m, depth)."""
         left = left[(None,) * (len(self.batch) + 2 - left.ndim) + (...,)]
@@ -124,6 +188,17 @@ class MatmulPlan(ProductPlan):
         right = right[:, None] if right.ndim == 1 else right
         right = right[(None,) * (len(self.batch) + 2 - right.ndim) + (...,)]
         return xp.matrix_transpose(right) if self.transpose_right else right
+
+
+@dataclass(frozen=True)
+class DigitsPlan(MatmulPlan):
+    """Sums that may pass int64. Their digits lie along a new first axis: see ``formulas.wide``."""
+
+    family: ClassVar[str] = "digits"
+
+    @property
+    def may_wrap(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True)
@@ -147,6 +222,13 @@ class ConvPlan(ProductPlan):
     @property
     def is_empty(self) -> bool:
         return super().is_empty or 0 in (self.rows.size, self.cols.size)
+
+    @property
+    def operand_sizes(self) -> tuple[int, ...]:
+        images = self.batch * self.in_channels * self.rows.size * self.cols.size
+        out = self.out_pixels * self.out_channels
+        bias = out if self.epilogue.full_bias else self.out_channels
+        return images, self.out_channels * self.depth, bias, out
 
     @property
     def out_pixels(self) -> int:

@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from megarray.arrays import DType, Shape
+import numpy as np
+
+from megarray.arrays import FLOAT64, INT64, UINT64, DType, Shape
 from megarray.plans.base import Plan
 from megarray.quantized import QuantizedType
 
@@ -24,7 +26,11 @@ class ReducePlan(Plan):
     # The type of the total: ``dtype`` for min and max, else float64, int64 or uint64. A kernel
     # may use narrower partial totals that are exact, or as accurate as pairwise summation.
     accumulator: DType
-    must_fit: bool  # a total may overflow the default qint32, and that is an error
+    # Integers may have a total that the accumulator cannot hold exactly. A kernel must then see
+    # that no element is past ``safe_magnitude``, or that a product, a float, was not rounded.
+    may_wrap: bool = False
+    must_fit: bool = False  # a result may be past its default type, and must then not saturate
+    operator: str = "reduce"
 
     @property
     def count(self) -> int:
@@ -41,10 +47,10 @@ class ReducePlan(Plan):
         return 0 in self.shape
 
     @property
-    def needs_wide_mean(self) -> bool:
-        """Whether this is a mean, or a real sum, whose exact total may pass 64 bits."""
-        unwrapped = self.mode == "mean" or (self.mode == "sum" and self.accumulator.kind == "f")
-        return unwrapped and self.dtype.kind != "f" and self.dtype.itemsize == 8
+    def safe_magnitude(self) -> int:
+        """The largest elements of which no sum, or sum of squares, passes the accumulator."""
+        share = np.iinfo(UINT64 if self.accumulator == UINT64 else INT64).max // max(self.count, 1)
+        return min(math.isqrt(share) if self.mode == "sum_sqr" else share, np.iinfo(self.dtype).max)
 
     @property
     def sides(self) -> tuple["ReducePlan", ...]:
@@ -56,10 +62,27 @@ class ReducePlan(Plan):
         part = replace(self, shape=shape)
         return replace(part, out_shape=part.kept_shape)
 
+    def unconverted(self, accumulator: DType) -> "ReducePlan":
+        """The plan whose results are this one's totals. In int64 they are the low 64 bits."""
+        mode, qtype = "sum" if self.mode == "mean" else self.mode, self.qtype
+        if qtype is not None and mode != "product":
+            # Sums stay in units of the scale, and extremes stay as they are stored.
+            qtype = None if mode in ("min", "max") else replace(qtype, scale=1.0)
+        plan = replace(self, mode=mode, qtype=qtype, out_type=accumulator, accumulator=accumulator)
+        return replace(plan, may_wrap=False, must_fit=False)
+
+    @property
+    def wide_parts(self) -> tuple["ReducePlan", "ReducePlan"]:
+        """The plans of the two fields of a ``formulas.wide.Wide`` total."""
+        return self.unconverted(INT64), self.unconverted(FLOAT64)
+
     def overflow_error(self) -> OverflowError:
+        name, wider = self.out_dtype.name, "a float type"
+        if isinstance(self.out_type, QuantizedType):
+            name, wider = "qint32", "int64 or a float type"
         return OverflowError(
-            f"reduce: a sum of {self.count} elements does not fit the default qint32; "
-            f"pass a float or int64 out_dtype"
+            f"{self.operator}: a {self.mode} of {self.count} elements does not fit the default "
+            f"{name}; give reduce() {wider} as out_dtype, or {name} to saturate"
         )
 
 

@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
 from megarray.arrays import DType
 from megarray.plans.base import Plan
+from megarray.plans.encoding import magnitude_of
+from megarray.sizes import ceil_div
 
 
 class Sweep(NamedTuple):
@@ -29,6 +33,11 @@ class Sweep(NamedTuple):
     @property
     def outputs(self) -> int:
         return (self.size + 2 * self.padding - self.span) // self.stride + 1
+
+    @property
+    def overlap(self) -> int:
+        """A bound on how many windows have a tap on one element."""
+        return min(self.kernel, self.outputs, ceil_div(self.span, self.stride))
 
     @property
     def is_tiling(self) -> bool:
@@ -64,6 +73,23 @@ class FoldPlan(SweepPlan):
     family: ClassVar[str] = "fold"
     dtype: DType
 
+    @property
+    def safe_magnitude(self) -> int:
+        """The largest integers of which no sum passes the result's type."""
+        return int(np.iinfo(self.out_dtype).max) // (self.rows.overlap * self.cols.overlap)
+
+    @property
+    def may_wrap(self) -> bool:
+        """Whether ``dtype`` has integers past ``safe_magnitude``, and more than one is summed."""
+        adds = self.rows.overlap * self.cols.overlap > 1
+        return adds and self.dtype.kind != "f" and magnitude_of(self.dtype) > self.safe_magnitude
+
+    def overflow_error(self) -> OverflowError:
+        return OverflowError(
+            f"col2im: a sum of overlapping windows does not fit {self.out_dtype}; "
+            f"convert cols to float64"
+        )
+
 
 @dataclass(frozen=True)
 class PoolPlan(SweepPlan):
@@ -72,3 +98,11 @@ class PoolPlan(SweepPlan):
     family: ClassVar[str] = "pool"
     format: str  # "NCHW" or "NHWC"
     mode: str  # "max", "average" or "average_count_exclude_padding"
+
+    @property
+    def may_wrap(self) -> bool:
+        """Whether a window may hold so many integers that their sum passes int64."""
+        if self.mode == "max" or self.out_dtype.kind == "f":
+            return False
+        pixels = min(self.rows.kernel, self.rows.size) * min(self.cols.kernel, self.cols.size)
+        return pixels * magnitude_of(self.out_dtype) > np.iinfo(np.int64).max

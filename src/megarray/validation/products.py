@@ -7,7 +7,7 @@ import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, DType
 from megarray.plans.base import Spec
-from megarray.plans.encoding import Encoding, real_dtype
+from megarray.plans.encoding import Encoding, magnitude_of, real_dtype
 from megarray.plans.products import Epilogue, Factor
 from megarray.quantized import ElementType, QuantizedType, make_qtype, storage_dtype, zero_point
 from megarray.validation import checks
@@ -146,12 +146,6 @@ def product_fields(
         real: DType | None = accumulator
     else:
         accumulator, real = INT64, _real_type(sums, out, bias, residual, activation)
-    overflow = "wrap"
-    may_overflow = bias or residual or depth * factors[0].magnitude * factors[1].magnitude >= 2**31
-    if out_dtype is None and storage_dtype(out) == INT32 and (may_overflow or real is not None):
-        overflow = "raise"
-    elif may_overflow and real is None and isinstance(out, QuantizedType):
-        overflow = "saturate"
     epilogue = Epilogue(
         encoding=Encoding.of(out),
         real=real,
@@ -161,8 +155,15 @@ def product_fields(
         residual=residual.dtype if residual else None,
         scaled_residual=residual is not None and residual.qtype is not None,
         activation=activation,
-        overflow=overflow,
     )
+    joining = zip((bias, residual), epilogue.integer_addends, strict=True)
+    addends = tuple(
+        magnitude_of(spec.dtype) if spec and joins and accumulator == INT64 else 0
+        for spec, joins in joining
+    )
+    if out_dtype is None and accumulator == INT64:
+        largest = depth * factors[0].magnitude * factors[1].magnitude + sum(addends)
+        epilogue = epilogue._replace(must_fit=real is not None or largest > epilogue.encoding.high)
     return {
         "out_type": out,
         "left": factors[0],
@@ -172,4 +173,5 @@ def product_fields(
         "epilogue": epilogue,
         "scale": sums.scale if isinstance(sums, QuantizedType) else 1.0,
         "residual_type": residual.qtype if residual else None,
+        "addends": addends,
     }

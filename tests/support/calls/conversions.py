@@ -24,7 +24,7 @@ def tensor_type(make, name, axis, **options):
 )
 def quantize(make, qtype, dtype, axis, rounding):
     shape, qtype = tensor_type(make, qtype, axis, rounding=rounding)
-    return Call("quantize", [make.array(shape, dtype), qtype], {})
+    return Call("quantize", [make.array(shape, dtype), qtype], {}, qtype.name == "qint32")
 
 
 @family(qtype=list(LEVELS), axis=[None, 0, -1])

@@ -4,6 +4,7 @@ from megarray import QuantizedArray, qint32
 from tests.reference.layouts import MATRIX_PACK, PACK, from_nchw, pack_weight
 from tests.reference.products import scale_product
 from tests.reference.windows import windows
+from tests.support.arrays import narrowed
 from tests.support.calls.family import Call, family
 from tests.support.calls.warp import images
 from tests.support.calls.windows import image_size
@@ -94,14 +95,16 @@ def conv_float(make, types, bias, residual, **options):
         ("uint8", "int8", "int16"),
         ("uint8", "uint8", "float32"),
         ("int16", "int16", None),
+        ("int32", "int32", "uint64"),
     ],
     nonlinear_mode=ACTIVATIONS[:2],
     **CONVOLUTION | {"format": ["NCHW", "NHWC", "NCHW32"]},
 )
 def conv_integer(make, types, bias, residual, **options):
     call, shape = convolution(make, types, out_dtype=make.type(types[2], 1), **options)
-    call = with_addends(make, call, shape, bias, residual, "int16")
-    return call._replace(may_sync=types[2] is None and bool(bias or residual))
+    is_wide = types[0] == "int32"
+    call = with_addends(make, call, shape, bias, residual, "int64" if is_wide else "int16")
+    return call._replace(may_sync=is_wide)
 
 
 def accumulator_bias(make, call, kind, shape):
@@ -188,12 +191,16 @@ def matmul_float(make, types, **options):
         ("uint16", "int8", "int32"),
         ("int32", "uint32", None),
         ("int64", "int64", None),
+        ("int32", "uint32", "int64"),
+        ("uint64", "int64", "float64"),
     ],
     shapes=["matrices", "row", "column", "broadcast"],
     **TRANSPOSES,
 )
 def matmul_integer(make, types, **options):
-    return product(make, types, out_dtype=make.type(types[2], 1), **options)
+    call = product(make, types, out_dtype=make.type(types[2], 1), **options)
+    call = call._replace(may_sync=np.dtype(types[0]).itemsize > 2)
+    return call if types[2] else call.map_operands(narrowed)
 
 
 @family(

@@ -1,6 +1,7 @@
 from tests import reference
 from tests.reference.layouts import PACK
 from tests.reference.windows import pair
+from tests.support.arrays import narrowed
 from tests.support.calls.family import Call, family
 from tests.support.calls.warp import images
 
@@ -29,12 +30,12 @@ def unfold(make, op, dtype, **geometry):
     return Call(op, [make.array((make.between(1, 2), make.between(1, 3), *size), dtype)], geometry)
 
 
-@family(dtype=["float16", "float32", "float64"], **GEOMETRY)
+@family(dtype=["float16", "float32", "float64", "uint8", "int64"], **GEOMETRY)
 def fold(make, dtype, **geometry):
     size = image_size(make, geometry["kernel_size"], geometry["dilation"])
     image = make.array((make.between(1, 2), make.between(1, 3), *size), dtype)
     cols = make.array(reference.im2col(image, **geometry).values.shape, dtype)
-    return Call("col2im", [cols, tuple(size)], geometry)
+    return Call("col2im", [narrowed(cols, 58), tuple(size)], geometry, dtype == "int64")
 
 
 @family(

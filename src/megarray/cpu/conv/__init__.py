@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from megarray.arrays import FLOAT32
+from megarray.cpu.common.magnitudes import measurer
 from megarray.cpu.conv import direct, dots, gemm, pointwise, turned, winograd
 from megarray.cpu.conv.turned import Algorithm
 from megarray.cpu.targets import current_target
+from megarray.generic.magnitudes import by_magnitudes
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 
@@ -45,7 +47,7 @@ def _algorithms(plan: ConvPlan) -> Iterator[Algorithm]:
     """The fastest first."""
     has_planes = plan.format == "NCHW" and plan.in_channels > plan.groups
     if has_planes and turned.skips_pixels(plan.cols) and turned.cost(plan) < math.inf:
-        yield partial(turned.subsampled, prepare)
+        yield partial(turned.subsampled, _first_that_runs)
     suits_dots = _suits_dots(plan)
     if pointwise.has_few_pixels(plan):
         yield pointwise.as_vectors
@@ -60,6 +62,10 @@ def _algorithms(plan: ConvPlan) -> Iterator[Algorithm]:
     yield from (gemm.prepare, direct.prepare)
 
 
-def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
+def _first_that_runs(plan: ConvPlan, threads: int) -> Kernel | None:
     """The first algorithm that suits ``plan`` and can run it."""
     return next(filter(None, (algorithm(plan, threads) for algorithm in _algorithms(plan))), None)
+
+
+def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
+    return by_magnitudes(plan, _first_that_runs(plan, threads), threads, measurer)

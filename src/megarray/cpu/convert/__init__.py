@@ -84,7 +84,9 @@ def _in_one_pass(plan: ConvertPlan, strides: Shape, threads: int) -> Run:
     table = nest_table([(*row.pieces(span), span), *((*axis, 0) for axis in axes)])
     step = step_of(row.source, plan.dtype.itemsize)
     each = NANOSECONDS_PER_GATHERED if step == ANY_STEP else NANOSECONDS_PER_ELEMENT
-    launch = convert_rows(plan.dtype, plan.real, out, step, per_lane, estimates).bind(
+    launch = convert_rows(
+        plan.dtype, plan.real, out, step, per_lane, estimates, plan.must_fit
+    ).bind(
         **share_out(table, math.prod(shape) * each),
         threads=threads,
         stride=row.source,
@@ -96,7 +98,13 @@ def _in_one_pass(plan: ConvertPlan, strides: Shape, threads: int) -> Run:
         launch(x, result := empty(), table, numbers)
         return result
 
-    return run
+    def run_checked(x: Array) -> Array:
+        launch(x, result := empty(), table, numbers, overflowed := np.zeros(1, bool))
+        if overflowed:
+            raise plan.overflow_error()
+        return result
+
+    return run_checked if plan.must_fit else run
 
 
 def prepare(plan: ConvertPlan, threads: int) -> Kernel:

@@ -13,10 +13,10 @@ from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.jit.shuffles import concatenate, folded_to
 from megarray.cpu.runtime import Call, traced_quickly
-from megarray.formulas.rounding import clamp, decode, encode
+from megarray.formulas.rounding import beyond_levels, clamp, decode, encode
 from megarray.plans.encoding import Encoding
 
-SOURCE, RESULT, NEST, NUMBERS = range(4)
+SOURCE, RESULT, NEST, NUMBERS, OVERFLOWED = range(5)
 KINDS = SCALE, ZERO_POINT, INVERSE, OFFSET = range(4)
 BIAS, FRACTION_BITS = 768, 14  # every level plus BIAS is a float32 with so many bits to spare
 UNROLL = 4
@@ -51,6 +51,7 @@ def convert_rows(
     step: int,
     per_lane: bool,
     estimates: bool,
+    must_fit: bool,
 ) -> None:
     source = Spaced(call.array(SOURCE, dtype), call.integer("stride"), step)
     result = call.array(RESULT, out.dtype)
@@ -67,6 +68,14 @@ def convert_rows(
         def convert(at: Value, lanes: int, count: Value | None = None) -> None:
             x = row.load(at, lanes, count)
             scale, zero = (xp.astype(number(k, at, lanes), real) for k in (SCALE, ZERO_POINT))
+            if must_fit:
+                x = xp.astype(x, real)
+                with xp.when(xp.any(xp.abs(x) > scale * (out.high / 2)), likely=False):
+                    present = xp.lanes_between(0, lanes if count is None else count, lanes)
+                    with xp.when(
+                        xp.any(beyond_levels(xp, x, out, scale) & xp.isfinite(x) & present)
+                    ):
+                        call.array(OVERFLOWED, xp.uint8).store(0, 1)
             if out.scaled:
                 x = encode(xp, xp.astype(x, real), out, scale, zero)
             else:

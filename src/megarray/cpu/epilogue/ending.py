@@ -20,25 +20,31 @@ class Ending(NamedTuple):
     finite: bool  # no value is NaN or infinite, even when divided by the result's scale
     exact: bool  # the sums are integers, whatever type holds them
     wide: bool  # integers are added to a sum in 64 bits
-    checks_bias: bool  # in 32 bits, so a bias that could overflow them must be reported
+    checks_bias: bool  # ``finite`` or a narrow sum relies on a small bias, so others are reported
 
     @staticmethod
     def of(plan: ProductPlan) -> "Ending":
         epilogue, scales = plan.epilogue, Scales.of(plan)
         bias = None if epilogue.bias is None else epilogue.bias.kind
         residual = None if epilogue.residual is None else epilogue.residual.kind
-        adds_bias = plan.is_exact and bias not in (None, "f")
+        integer_bias, integer_residual = epilogue.integer_addends
         wide = plan.is_exact and (
-            not plan.sums_fit_int32
-            or (adds_bias and epilogue.full_bias)
-            or (residual is not None and epilogue.real is None)
+            not plan.sums_fit_int32 or (integer_bias and epilogue.full_bias) or integer_residual
         )
         largest = max(
             np.max(scales.product), scales.residual, np.max(scales.out), 1 / np.min(scales.out)
         )
-        finite = plan.is_exact and "f" not in (bias, residual) and bool(largest < SAFE_SCALE)
+        unchecked = residual, bias if epilogue.full_bias or not epilogue.encoding.scaled else None
+        finite = plan.is_exact and "f" not in unchecked and bool(largest < SAFE_SCALE)
         scales_vary, out_scales_vary = (isinstance(x, tuple) for x in (scales.product, scales.out))
-        checks_bias = adds_bias and not wide
+        checks_bias = finite if bias == "f" else plan.is_exact and integer_bias and not wide
         return Ending(
             epilogue, scales_vary, out_scales_vary, finite, plan.is_exact, wide, checks_bias
         )
+
+    @property
+    def for_any_bias(self) -> "Ending":
+        """The slower ending for a bias that this one reports."""
+        if self.epilogue.integer_addends[0]:
+            return self._replace(wide=True, checks_bias=False)
+        return self._replace(finite=False, checks_bias=False)

@@ -44,6 +44,8 @@ class Requantizer:
         self._xp, self._is_relu = xp, epilogue.activation == "relu"
         # The clamp does a relu's work.
         self._epilogue = epilogue._replace(activation="identity") if self._is_relu else epilogue
+        # A float bias may cancel most of the sum, so the line then starts from their exact total.
+        self._from_sum = epilogue.bias is None or epilogue.integer_addends[0]
         self._zero = xp.astype(call.integer("zero_level"), INT32)
 
     def line(self, scales: Scales, lanes: int | None) -> Line | None:
@@ -53,7 +55,8 @@ class Requantizer:
         if not (is_linear and epilogue.scaled and dtype.itemsize == 1):
             return None
         middle = scales.out_zero + (BASE - int(np.iinfo(dtype).min) + 0.5)
-        gain, start = scales.product * (1 / scales.out), middle + DOUBT / 2**FRACTION_BITS
+        gain = scales.product * (1 / scales.out) if self._from_sum else 1 / scales.out
+        start = middle + DOUBT / 2**FRACTION_BITS
         low, high = ((middle + limit).view(INT32) for limit in self._limits(scales.out_zero))
         return Line(*(self._xp.splat(x, lanes) for x in (gain, start, low, high)))
 
@@ -68,7 +71,8 @@ class Requantizer:
         if line is None:
             return self._exactly(total, bias, residual, scales)
         xp, dtype = self._xp, self._epilogue.encoding.dtype
-        biased = steps.finish(xp, self._epilogue._replace(real=None), total, bias, None, scales)
+        first_steps = self._epilogue._replace(real=None) if self._from_sum else self._epilogue
+        biased = steps.finish(xp, first_steps, total, bias, None, scales)
         bits = xp.fma(xp.astype(biased, FLOAT32), line.gain, line.start).view(INT32)
         bits = xp.minimum(xp.maximum(bits, line.low), line.high)
         level = xp.astype(bits >> FRACTION_BITS, xp.uint8) ^ -int(np.iinfo(dtype).min)

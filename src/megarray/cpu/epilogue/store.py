@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, INT32, INT64, DType
-from megarray.cpu.epilogue.ending import Ending
+from megarray.cpu.epilogue.ending import SAFE_SCALE, Ending
 from megarray.cpu.epilogue.requantize import Line, Requantizer
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.runtime import Call
 from megarray.formulas import epilogue as steps
 from megarray.formulas.epilogue import Scales
-from megarray.plans.products import Epilogue, ProductPlan
+from megarray.plans.products import CAUSES, Epilogue, ProductPlan
 
 OUT, BIAS, RESIDUAL, SCALES, FLAGS, FIRST_ARRAY = range(6)
-OVERFLOWED, BIAS_TOO_LARGE = range(2)
+BIAS_TOO_LARGE = len(CAUSES)  # the flag after one for each cause of an overflow
 
 
 class Channels(NamedTuple):
@@ -41,9 +41,9 @@ class Store:
 
         self.out = call.array(OUT, epilogue.encoding.dtype)
         # Whether a store is an instruction or two, so that many can be unrolled.
-        self.is_plain = epilogue == Epilogue(epilogue.encoding, epilogue.real) and (
-            self.out.dtype.kind == "f" or epilogue.real is None
-        )
+        plain = Epilogue(epilogue.encoding, epilogue.real, must_fit=epilogue.must_fit)
+        is_cast = self.out.dtype.kind == "f" or epilogue.real is None
+        self.is_plain = epilogue == plain and is_cast and not epilogue.checks_range
         self._bias = array(BIAS, epilogue.bias)
         residual = array(RESIDUAL, epilogue.residual)
         self._residual = residual and residual.readable(call.integer("out_size"))
@@ -57,11 +57,12 @@ class Store:
 
     def _check_bias(self, bias: Pointer, count: Value, room: Value) -> None:
         xp, lanes = self._xp, self._xp.lanes(INT32)
-        signed = INT32 if np.can_cast(bias.dtype, INT32) else INT64
-        room = xp.astype(room, signed)
+        dtype = INT32 if np.can_cast(bias.dtype, INT32) else INT64
+        dtype = FLOAT32 if bias.dtype.kind == "f" else dtype
+        limit = xp.constant(SAFE_SCALE**2, dtype) if dtype == FLOAT32 else xp.astype(room, dtype)
         with xp.loop(0, count, lanes) as first:
-            levels = xp.astype(bias.load(first, lanes, count=count - first), signed)
-            with xp.when(xp.any((levels > room) | (levels < -room)), likely=False):
+            values = xp.astype(bias.load(first, lanes, count=count - first), dtype)
+            with xp.when(~xp.all((values <= limit) & (values >= -limit)), likely=False):
                 self._flag(BIAS_TOO_LARGE)
 
     def prefetch(self, at: Value, level: int = 1) -> None:
@@ -109,14 +110,15 @@ class Store:
         if self._requantize:
             return self._requantize(total, bias, residual, scales, line)
         value = steps.finish(xp, epilogue, total, bias, residual, scales)
-        if value.dtype == INT32:  # known to fit
-            epilogue = epilogue._replace(overflow="wrap")
-        if epilogue.overflow == "raise":
+        if epilogue.checks_range and value.dtype != self.out.dtype:
             outside = steps.overflows(xp, epilogue, value, scales)
             if lanes and count is not None:
                 outside = outside & xp.lanes_between(0, count, lanes)
             with xp.when(xp.any(outside), likely=False):
-                self._flag(OVERFLOWED)
+                by_step = steps.overflows_by_step(xp, epilogue, total, bias, residual, scales)
+                for cause, early in by_step:
+                    with xp.when(xp.any(early & outside)):
+                        self._flag(cause)
         return steps.store(xp, epilogue, value, scales, finite=ending.finite)
 
 

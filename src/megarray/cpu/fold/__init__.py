@@ -9,8 +9,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from megarray.arrays import INT64, Array, DType
 from megarray.cpu.common.buffers import CACHE_LINE, odd_lines
+from megarray.cpu.common.guard import guard_numbers
 from megarray.cpu.common.phases import SHUFFLED_STEP, phase_lanes, phases_at_once
 from megarray.cpu.common.runs import PREFETCH_BYTES
 from megarray.cpu.fold.kernel import COLUMN, ENTRY, PLANE, ROW, fold, scatter
@@ -19,6 +22,7 @@ from megarray.cpu.runtime import Launch
 from megarray.cpu.runtime.boxes import MAX_INDEX, box_parameters, halved
 from megarray.cpu.runtime.results import allocator
 from megarray.cpu.targets import current_target
+from megarray.generic.fold import prepare as exactly
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
 from megarray.plans.encoding import real_dtype
@@ -101,10 +105,11 @@ def _bound(plan: FoldPlan, wide: DType, scatters: bool, threads: int) -> Launch:
     layout = layout_of(box)
     sums_at = round_up((rows.kernel + cols.kernel) * ENTRY * INT64.itemsize, CACHE_LINE)
     if scatters:
-        program, scratch = scatter(plan.dtype, wide), sums_at
+        program, scratch = scatter(plan.dtype, wide, plan.may_wrap), sums_at
     else:
         shuffled = step if step <= SHUFFLED_STEP else None
-        program = fold(plan.dtype, wide, plan.out_dtype, shuffled, phases_at_once(step, wide))
+        at_once = phases_at_once(step, wide)
+        program = fold(plan.dtype, wide, plan.out_dtype, shuffled, at_once, plan.may_wrap)
         # A merged row follows the sums, and takes the zeros that the last of them overruns with.
         scratch = sums_at + (layout.room + layout.y_pitch * (step + 1)) * wide.itemsize
     return program.bind(
@@ -114,6 +119,7 @@ def _bound(plan: FoldPlan, wide: DType, scatters: bool, threads: int) -> Launch:
         **box_parameters(grid, box),
         **layout._asdict(),
         **_sweep_parameters(plan),
+        **guard_numbers(plan.safe_magnitude if plan.may_wrap else 0),
         ahead=_ahead(plan, box),
         channels=plan.channels,
         sums_at=sums_at,
@@ -138,4 +144,9 @@ def prepare(plan: FoldPlan, threads: int) -> Kernel | None:
         launch(columns, out)
         return out
 
-    return Kernel("cpu.fold.scatter" if scatters else "cpu.fold", run)
+    def run_guarded(columns: Array) -> Array:
+        launch(columns, out := new_result(), unsafe := np.zeros(1, bool))
+        return exactly(plan)(columns) if unsafe else out
+
+    name = "cpu.fold.scatter" if scatters else "cpu.fold"
+    return Kernel(name, run_guarded if plan.may_wrap else run)

@@ -1,9 +1,11 @@
 """The traced kernels of ``col2im``. A task owns a box of the result and adds the taps in order."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from megarray.arrays import INT64, DType
+from megarray.cpu.common.guard import Guard
 from megarray.cpu.common.phases import phase_lanes, write_phases
 from megarray.cpu.common.runs import vectors
 from megarray.cpu.jit import Lanes, Pointer, Value
@@ -15,6 +17,7 @@ PLANE, ROW, COLUMN = range(3)
 SOURCE, TARGET, WINDOWS, ENTRY = range(4)
 
 Adder = Callable[[Pointer, Pointer], None]
+Loader = Callable[[Pointer, int | None, Value | None], Value]
 Merger = Callable[[Pointer], Pointer]
 
 
@@ -48,8 +51,25 @@ def _list_taps(xp: Lanes, call: Call, axis: str, span: Span, entries: Pointer) -
     return end.value
 
 
+@contextmanager
+def _loader(xp: Lanes, call: Call, dtype: DType, may_wrap: bool) -> Iterator[Loader]:
+    """``load(source, lanes, count)``. Integers that could make a sum wrap are reported after."""
+    guard = Guard(xp, call, dtype, xp.lanes(INT64)) if may_wrap else None
+
+    def load(source: Pointer, lanes: int | None, count: Value | None) -> Value:
+        terms = source.load(0, lanes, count=count)
+        if guard:
+            guard.see(terms)
+        return terms
+
+    yield load
+    if guard:
+        with xp.when(guard.found_unsafe()):
+            call.array(2, xp.uint8).store(0, 1)
+
+
 def _adders(
-    xp: Lanes, gap: Value, ahead: Value, dtype: DType, lanes: int, count: Value
+    xp: Lanes, load: Loader, gap: Value, ahead: Value, dtype: DType, lanes: int, count: Value
 ) -> Iterator[Adder]:
     """Ways to ``add(sums, source)`` a run of ``count`` elements, each under its condition."""
     masks = xp.target.masks(dtype.itemsize)
@@ -58,7 +78,7 @@ def _adders(
     def add(sums: Pointer, source: Pointer, width: int | None, rest: Value | None = None) -> None:
         if width:
             source.prefetch(ahead)
-        term = xp.astype(source.load(0, width, count=rest), sums.dtype)
+        term = xp.astype(load(source, width, rest), sums.dtype)
         sums.store(0, sums.load(0, width) + term)
 
     def add_singly(start: Value | int, sums: Pointer, source: Pointer) -> None:
@@ -153,15 +173,22 @@ def _store(
 
 @traced
 def fold(
-    xp: Lanes, call: Call, dtype: DType, wide: DType, out: DType, step: int | None, at_once: int
+    xp: Lanes,
+    call: Call,
+    dtype: DType,
+    wide: DType,
+    out: DType,
+    step: int | None,
+    at_once: int,
+    may_wrap: bool,
 ) -> None:
     """``step`` is the stride across, or None for any that is too long to shuffle."""
-    with call.tasks() as task:
+    with _loader(xp, call, dtype, may_wrap) as load, call.tasks() as task:
         box, sums = spans(xp, call, task, 3), call.scratch(wide).skip(call.integer("sums_at"))
         room = call.integer("room")
         _clear(xp, sums, room)
         adders = partial(
-            _adders, xp, call.stride(0, 2), call.integer("ahead"), dtype, xp.lanes(wide)
+            _adders, xp, load, call.stride(0, 2), call.integer("ahead"), dtype, xp.lanes(wide)
         )
         _add_taps(xp, call, box, dtype, sums, adders)
         merged = _merger(xp, call, box[COLUMN], sums + room, step, at_once)
@@ -169,17 +196,16 @@ def fold(
 
 
 @traced
-def scatter(xp: Lanes, call: Call, dtype: DType, out: DType) -> None:
+def scatter(xp: Lanes, call: Call, dtype: DType, out: DType, may_wrap: bool) -> None:
     """Add each element straight into the result, for windows that leave most of it zero."""
     gap, (height, width, stride) = call.stride(0, 2), call.integers("y_size x_size x_stride")
 
     def add(count: Value, sums: Pointer, source: Pointer) -> None:
         with xp.loop(0, count) as x:
-            sums.store(
-                x * stride, sums.load(x * stride) + xp.astype(source.skip(x * gap).load(), out)
-            )
+            term = xp.astype(load(source.skip(x * gap), None, None), out)
+            sums.store(x * stride, sums.load(x * stride) + term)
 
-    with call.tasks() as task:
+    with _loader(xp, call, dtype, may_wrap) as load, call.tasks() as task:
         planes, rows, columns = box = spans(xp, call, task, 3)
         sums = call.array(1, out) + (planes.start * height + rows.start) * width + columns.start
         _clear(xp, sums, planes.count * rows.count * columns.count)  # a box is all in one piece

@@ -9,10 +9,12 @@ import numpy as np
 
 from megarray.arrays import FLOAT64, Array
 from megarray.cpu.common.contiguous import FEW_ELEMENTS, contiguous
+from megarray.cpu.common.magnitudes import measurer
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.matmul import dots, gemm, rows, tiles, tiny
 from megarray.cpu.matmul.unpacked import Operands
 from megarray.cpu.targets import current_target
+from megarray.generic.magnitudes import by_magnitudes
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 from megarray.prepacked import Prepacked, unpacked
@@ -137,7 +139,7 @@ def _dense(x: Array) -> Array:
     return x if _is_dense(x) else contiguous(x)
 
 
-def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:
+def _for_any_strides(plan: MatmulPlan, threads: int) -> Kernel | None:
     """The kernel for ``plan``, which reads transposed views in place."""
     if plan.depth > (MAX_EXACT_DEPTH if plan.is_exact else MAX_DEPTH):
         return None
@@ -170,3 +172,7 @@ def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:
         return run_views(left, right)
 
     return usual._replace(run=run)
+
+
+def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:
+    return by_magnitudes(plan, _for_any_strides(plan, threads), threads, measurer)

@@ -29,7 +29,7 @@ def _as_reduction(plan: PoolPlan) -> ReducePlan | None:
         return None
     sizes = {"N": plan.batch, "C": plan.channels, "H": rows.size, "W": cols.size}
     shape, axes = tuple(map(sizes.__getitem__, plan.format)), tuple(map(plan.format.index, "HW"))
-    whole = ReducePlan(plan.out_shape, dtype, shape, dtype, None, axes, "max", dtype, False)
+    whole = ReducePlan(plan.out_shape, dtype, shape, dtype, None, axes, "max", dtype)
     if plan.mode == "max":
         return whole
     if dtype.kind == "f":

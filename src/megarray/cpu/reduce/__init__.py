@@ -1,28 +1,26 @@
 """``reduce`` in one pass over an array of any strides."""
 
-import sys
 from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
-from megarray.arrays import INT64, UINT64, Array, DType, Shape
+from megarray.arrays import INT64, Array, Shape
+from megarray.cpu.common.guard import guard_numbers
 from megarray.cpu.common.strided import Run, by_strides
 from megarray.cpu.common.transposed import in_source_order
 from megarray.cpu.reduce.arithmetic import Arithmetic
 from megarray.cpu.reduce.kernel import reduce_blocks, reduce_directly
 from megarray.cpu.reduce.schedule import Schedule, schedule
-from megarray.cpu.reduce.totals import ARRIVALS, DOES_NOT_FIT, STATUS
+from megarray.cpu.reduce.totals import ARRIVALS, STATUS
 from megarray.cpu.runtime import Launch
 from megarray.cpu.runtime.results import allocator
-from megarray.formulas.reduction import Numbers, convert_digits
-from megarray.generic.reduce import behind
-from megarray.generic.tiling import assemble
+from megarray.formulas.reduction import Numbers
+from megarray.generic.reduce import exactly
 from megarray.plans.base import Kernel
 from megarray.plans.reduce import ReducePlan
 
 NANOSECONDS_PER_BYTE = 0.01
-DIGIT_TEMPORARIES = 16  # about as many arrays as it takes to join the sums of digits
 
 
 def _for_view(plan: ReducePlan, strides: Shape, threads: int) -> Run:
@@ -49,6 +47,7 @@ def _bound(
         scratch=work.scratch,
         **work.parameters,
         **Numbers.of(plan)._asdict(),
+        **guard_numbers(plan.safe_magnitude if how.checks_elements else 0),
     )
 
 
@@ -59,17 +58,17 @@ def _in_one_pass(plan: ReducePlan, strides: Shape, threads: int, careful: bool =
 
     @cache
     def carefully() -> Run:
-        if plan.needs_wide_mean:
-            return _by_digits(plan, threads)
+        if plan.may_wrap:
+            return exactly(plan, lambda part: prepare(part, threads).run)
         return _in_one_pass(plan, strides, threads, careful=True)
 
     def run(x: Array) -> Array:
         out, signals = empty(), np.zeros(words, INT64)
         partials = np.empty(partial_bytes, np.uint8) if partial_bytes else signals
         launch(x, out, kept, reduced, signals, partials)
-        if not (status := signals.item(STATUS)):
+        if not signals.item(STATUS):
             return out
-        if status == DOES_NOT_FIT:
+        if plan.must_fit and not plan.may_wrap:
             raise plan.overflow_error()
         del out
         return carefully()(x)
@@ -85,31 +84,6 @@ def _in_one_pass(plan: ReducePlan, strides: Shape, threads: int, careful: bool =
         return run(x)
 
     return run_small if work.tasks == 1 else run
-
-
-def _by_digits(plan: ReducePlan, threads: int) -> Run:
-    """A total that may pass 64 bits, from the sums of the elements' two halves."""
-
-    @cache
-    def summer(wide: DType, half: DType, shape: Shape) -> Run:
-        summing = replace(plan, mode="sum", dtype=half, accumulator=wide, out_type=wide)
-        return prepare(summing.of_part(shape), threads).run
-
-    def digit_sums(x: Array, wide: DType, place: int) -> Array:
-        half, index = np.dtype(f"{wide.kind}4"), place if sys.byteorder == "little" else 1 - place
-        return summer(wide, half, x.shape)(x[..., None].view(half)[..., index]).reshape(-1)
-
-    @np.errstate(all="ignore")
-    def run(x: Array) -> Array:
-        def compute(*tile: slice) -> Array:
-            part = behind(plan, x, tile)
-            high, low = digit_sums(part, plan.dtype, 1), digit_sums(part, UINT64, 0)
-            return convert_digits(np, plan, high, low).reshape(plan.of_part(part.shape).out_shape)
-
-        results = assemble(x, plan.kept_shape, plan.out_dtype, compute, DIGIT_TEMPORARIES)
-        return results.reshape(plan.out_shape)
-
-    return run
 
 
 def prepare(plan: ReducePlan, threads: int) -> Kernel:

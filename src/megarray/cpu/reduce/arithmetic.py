@@ -21,6 +21,8 @@ def stored(dtype: DType) -> DType:
 
 
 def _partial_type(plan: ReducePlan, total: DType, careful: bool) -> DType:
+    if plan.mode == "product" and plan.may_wrap and plan.dtype.itemsize <= 2:
+        return FLOAT32
     if plan.mode not in SUMS or careful:
         return total
     if plan.dtype.kind == "f":
@@ -33,8 +35,8 @@ class Arithmetic(NamedTuple):
     """What a kernel computes, and in which types.
 
     A fast kernel can overflow where the true result does not: in a float32 partial sum, in one
-    lane of a product, or on the way to a mean of 64-bit integers. It then reports ``NEEDS_CARE``,
-    and the call is repeated with ``careful`` arithmetic.
+    lane of a product, or in a 64-bit total of integers. It then sets its status, and the
+    call is repeated with ``careful`` arithmetic, or for integers with wide totals.
     """
 
     dtype: DType
@@ -43,23 +45,27 @@ class Arithmetic(NamedTuple):
     conversion: Conversion
     keeps_type: bool  # the result is one of the elements
     must_fit: bool
-    must_not_wrap: bool
+    may_wrap: bool
     careful: bool
 
     @staticmethod
     def of(plan: ReducePlan, careful: bool) -> "Arithmetic":
-        accumulator = plan.dtype if plan.needs_wide_mean else plan.accumulator
-        total = FLOAT32 if accumulator == FLOAT16 else stored(accumulator)
+        total = FLOAT32 if plan.accumulator == FLOAT16 else stored(plan.accumulator)
         same = same_type(plan.out_type, plan.qtype or plan.dtype)
         keeps_type = same and plan.mode in ("min", "max")
         types = plan.dtype, _partial_type(plan, total, careful), total
         return Arithmetic(
-            *types, Conversion.of(plan), keeps_type, plan.must_fit, plan.needs_wide_mean, careful
+            *types, Conversion.of(plan), keeps_type, plan.must_fit, plan.may_wrap, careful
         )
 
     @property
     def mode(self) -> str:
         return self.conversion.mode
+
+    @property
+    def checks_elements(self) -> bool:
+        """Whether elements past the plan's ``safe_magnitude`` must be reported."""
+        return self.may_wrap and self.mode in SUMS
 
     @property
     def in_order(self) -> bool:

@@ -89,6 +89,7 @@ def reduce_blocks(
                 loop.collapse()
                 with xp.when(_merge_parts(xp, call, totals, side * tiles + tile, part, width)):
                     totals.store(out + side * call.integer("results") + out_offset, out_step, width)
+    sides[0].close()
 
 
 @traced
@@ -104,3 +105,4 @@ def reduce_directly(xp: Lanes, call: Call, how: Arithmetic, kind: type[Loop], st
 
         loop = kind(xp, call, totals, xp.minimum(extent - position, most), store)
         loop.add_block(source.skip(tile_offset), xp.index(0), xp.index(0))
+    totals.close()

@@ -2,18 +2,20 @@
 
 from functools import partial
 
-from megarray.arrays import FLOAT32, FLOAT64, UINT64
+import numpy as np
+
+from megarray.arrays import FLOAT32, FLOAT64
+from megarray.cpu.common.guard import Guard
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import concatenate, folded_to
 from megarray.cpu.reduce.arithmetic import SUMS, Arithmetic, stored
 from megarray.cpu.reduce.combining import combined
 from megarray.cpu.runtime import Call
 from megarray.formulas.reduction import Numbers, combine, convert, lift
-from megarray.formulas.rounding import outside_int32
+from megarray.formulas.rounding import outside
 
 SOURCE, RESULT, KEPT, REDUCED, SIGNALS, PARTIALS = range(6)  # the kernel's arrays
 STATUS, ARRIVALS = range(2)  # the signals: a status, then a counter for each shared tile
-DOES_NOT_FIT, NEEDS_CARE = 1, 2
 
 NEAR_OVERFLOW = 2.0**123  # up to 16 smaller float32 have a finite sum
 
@@ -39,8 +41,9 @@ class Totals:
             call.number("out_scale", FLOAT64),
             call.integer("out_zero_point"),
         )
-        if how.must_not_wrap:  # no sum of elements up to this size wraps
-            self._largest = ((2**63 - 1) // self._numbers.elements).view(how.dtype)
+        self._guard = None
+        if how.checks_elements:
+            self._guard = Guard(xp, call, how.dtype, xp.lanes(how.partial))
 
     def nothing(self, lanes: int) -> Value:
         """The partial total of no elements."""
@@ -51,10 +54,8 @@ class Totals:
         xp, how = self.xp, self.how
         if how.dtype.kind == "b":
             elements = xp.minimum(elements, 1)
-        if how.must_not_wrap:
-            lowest = -self._largest if how.dtype.kind == "i" else 0
-            above, span = ((x - lowest).view(UINT64) for x in (elements, self._largest))
-            self._report(above > span, NEEDS_CARE, count)
+        if self._guard:
+            self._guard.see(self._first(count, elements, 0))
         scale = zero_point = None
         if how.conversion.quantized:
             scale = self._numbers.scale
@@ -62,9 +63,13 @@ class Totals:
         with xp.contracting():
             terms = lift(xp, elements, how.mode, how.partial, scale, zero_point)
             more = self.combine(partial, xp.astype(terms, how.partial))
+        return self._first(count, more, partial)
+
+    def _first(self, count: Value | None, values: Value, others: Value | int) -> Value:
+        """``values`` in the first ``count`` lanes or in all, and ``others`` in the rest."""
         if count is None:
-            return more
-        return xp.where(xp.lanes_between(0, count, more.size), more, partial)
+            return values
+        return self.xp.where(self.xp.lanes_between(0, count, values.size), values, others)
 
     def plus_pair(self, partial: Value, elements: Value) -> Value:
         """``plus`` for twice as many elements, where the arithmetic ``takes_pairs``."""
@@ -77,13 +82,18 @@ class Totals:
         if how.dtype == how.partial == FLOAT32 and how.mode in SUMS:
             probe = folded_to(total, self.combine, xp.lanes(FLOAT32))
             with xp.when(~xp.all(xp.isfinite(probe)), likely=False):
-                self._report(xp.abs(concatenate(partials)) > NEAR_OVERFLOW, NEEDS_CARE)
+                self._report(xp.abs(concatenate(partials)) > NEAR_OVERFLOW)
 
-    def _report(self, lanes: Value, status: int, count: Value | None = None) -> None:
+    def close(self) -> None:
+        """Report what the tasks of this thread have met."""
+        if self._guard:
+            self._report(self._guard.found_unsafe())
+
+    def _report(self, lanes: Value, count: Value | None = None) -> None:
         if count is not None:
             lanes = lanes & self.xp.lanes_between(0, count, lanes.size)
         with self.xp.when(self.xp.any(lanes), likely=False):
-            self._status.store(0, status)
+            self._status.store(0, 1)
 
     def clear(self, count: Value) -> None:
         xp, how = self.xp, self.how
@@ -121,10 +131,13 @@ class Totals:
     def results(self, total: Value, count: Value | None) -> Value:
         """What to store for complete totals, of which only ``count`` may be real."""
         xp, how = self.xp, self.how
-        if how.must_fit:
-            self._report(outside_int32(xp, total), DOES_NOT_FIT, count)
-        if how.mode == "product" and how.total.kind == "f" and not how.careful:
-            self._report(xp.isnan(total), NEEDS_CARE, count)
+        if how.must_fit and how.conversion.quantized:
+            self._report(outside(xp, total, how.conversion.encoding.dtype), count)
+        has_fractions = how.dtype.kind == "f" or how.conversion.quantized
+        if how.mode == "product" and how.may_wrap:
+            self._report(xp.abs(total) >= 2 << np.finfo(how.partial).nmant, count)  # may be rounded
+        elif how.mode == "product" and has_fractions and not how.careful:
+            self._report(xp.isnan(total), count)
         if how.keeps_type:
             return xp.astype(total, stored(how.dtype))
         return convert(xp, how.conversion, total, self._numbers)

@@ -1,6 +1,6 @@
 """The launch of ``direct.cu``."""
 
-from megarray.arrays import INT32, UINT64, Array
+from megarray.arrays import INT32, INT64, Array
 from megarray.cuda.arguments import divisor, narrow, struct, sweep
 from megarray.cuda.launch import Launch
 from megarray.cuda.memory import dense, empty
@@ -53,7 +53,7 @@ def _launch(plan: ConvPlan, ending: Ending) -> Launch:
         input_step=taps if planar else 1,
         threads=threads,
     )
-    total = plan.accumulator if not plan.is_exact else INT32 if plan.sums_fit_int32 else UINT64
+    total = plan.accumulator if not plan.is_exact else INT32 if plan.sums_fit_int32 else INT64
     types = plan.left.dtype, plan.right.dtype, total
     window = inputs, rows.kernel, cols.kernel, rows.stride, rows.dilation
     name = instance("direct", *types, *window, ending.name)

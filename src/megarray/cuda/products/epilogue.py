@@ -20,9 +20,7 @@ def _encoder(epilogue: Epilogue, zero_point: int) -> Policy:
     encoding = epilogue.encoding
     if epilogue.real is not None:
         return encoder(encoding, epilogue.real, zero_point=zero_point)
-    saturates = epilogue.overflow == "saturate"
-    low, high = (np.int64(limit * saturates) for limit in (encoding.low, encoding.high))
-    return Policy(instance("IntegerEncoder", encoding.dtype, saturates), struct(low=low, high=high))
+    return Policy(instance("IntegerEncoder", encoding.dtype), struct(unused=0))
 
 
 class Ending:
@@ -40,8 +38,8 @@ class Ending:
         )
         encode = _encoder(epilogue, scales.out_zero)
         addends = ("Absent" if x is None else x for x in (epilogue.bias, epilogue.residual))
-        activation, checks = f"Activation::{epilogue.activation}", epilogue.overflow == "raise"
-        self.name = instance("Epilogue", *addends, activation, checks, encode.name)
+        steps = epilogue.integer_addends[1], f"Activation::{epilogue.activation}"
+        self.name = instance("Epilogue", *addends, *steps, epilogue.checks_range, encode.name)
         self.value = struct(
             encode=encode.value,
             shared=self._channels.shared,
@@ -53,13 +51,13 @@ class Ending:
             epilogue.bias is None
             and epilogue.residual is None
             and epilogue.activation == "identity"
-            and not (checks or epilogue.scaled)
+            and not (epilogue.checks_range or epilogue.scaled)
         )
 
     @contextmanager
     def addends(self, bias: Array = None, residual: Array = None) -> Iterator[Addends]:
         """The arrays for one call's launches. Raises afterwards if one of them overflowed."""
-        table, overflowed = self._channels.table, Flag(self._plan.epilogue.overflow == "raise")
+        table, overflowed = self._channels.table, Flag(self._plan.epilogue.checks_range)
         yield on_device(bias), on_device(residual), table and table(), overflowed.array
         if overflowed.is_set():
-            raise self._plan.overflow_error()
+            raise self._plan.overflow_error(overflowed.array.get().tobytes().index(1))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from megarray import generic
 from megarray.arrays import Array, DType, Shape
 from megarray.cuda.arguments import Policy
 from megarray.cuda.launch import BLOCK_THREADS, Launch, where_it_fits
@@ -10,6 +11,7 @@ from megarray.cuda.memory import Flag, dense, empty
 from megarray.cuda.reduce.passes import Extents, next_pass
 from megarray.cuda.reduce.steps import converting, keeping, steps, total_type
 from megarray.cuda.sources import instance
+from megarray.generic.reduce import exactly
 from megarray.plans.base import Kernel
 from megarray.plans.reduce import ReducePlan
 
@@ -33,19 +35,21 @@ def _launches(
 
 @where_it_fits
 def prepare(plan: ReducePlan) -> Kernel | None:
-    extents, last = Extents.of(plan), converting(plan)
-    if plan.needs_wide_mean or extents is None or last is None:
+    if (extents := Extents.of(plan)) is None:
         return None
-    launches = list(_launches(plan, extents, last))
+    launches = list(_launches(plan, extents, converting(plan)))
+    exact = exactly(plan, lambda part: (prepare(part, 1) or generic.prepare(part)).run)
 
-    def run(x: Array) -> Array:
-        x, overflowed = dense(x), Flag(plan.must_fit)
+    def run(inp: Array) -> Array:
+        x, overflowed = dense(inp), Flag(plan.must_fit or plan.may_wrap)
         for launch, shape, dtype in launches:
             totals = empty(shape, dtype)
             launch(x, totals, overflowed.array)
             x = totals
-        if overflowed.is_set():
-            raise plan.overflow_error()
-        return x
+        if not overflowed.is_set():
+            return x
+        if plan.may_wrap:
+            return exact(inp)
+        raise plan.overflow_error()
 
     return Kernel("cuda.reduce", run)

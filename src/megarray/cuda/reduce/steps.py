@@ -3,7 +3,7 @@
 import numpy as np
 
 from megarray.arrays import FLOAT64, INT32, INT64, UINT64, DType
-from megarray.cuda.arguments import Policy, encoder, rounding, struct
+from megarray.cuda.arguments import Policy, encoder, guard, rounding, struct
 from megarray.cuda.sources import instance
 from megarray.formulas.reduction import Conversion, Numbers
 from megarray.plans.encoding import real_dtype
@@ -46,12 +46,14 @@ def steps(plan: ReducePlan, first: bool) -> Policy:
     total, numbers = total_type(plan), Numbers.of(plan)
     part, quantized = _part_type(plan) if first else total, first and plan.qtype is not None
     mode = "sum" if plan.mode == "mean" or (plan.mode == "sum_sqr" and not first) else plan.mode
+    guarded = first and plan.may_wrap and mode != "product"
     return Policy(
-        instance("Steps", f"Reduction::{mode}", part, total, quantized),
+        instance("Steps", f"Reduction::{mode}", part, total, quantized, guarded),
         struct(
             identity=total.type(_identity(mode, total)),
             zero=part.type(numbers.zero_point),
             scale=part.type(numbers.scale if part.kind == "f" else 1),
+            guard=guard(plan.dtype, plan.safe_magnitude if guarded else 0),
         ),
     )
 
@@ -61,23 +63,28 @@ def keeping(plan: ReducePlan) -> Policy:
     return Policy(instance("KeepTotal", total_type(plan)), struct(unused=0))
 
 
-def converting(plan: ReducePlan) -> Policy | None:
-    """How the last pass stores a total. None for a real total that wraps into an integer."""
+def converting(plan: ReducePlan) -> Policy:
+    """How the last pass stores a total."""
     how, numbers, mean = Conversion.of(plan), Numbers.of(plan), plan.mode == "mean"
     encoding = how.encoding
     exact = total_type(plan) if plan.mode in EXTREMES else plan.accumulator
-    if how.same_scale and plan.mode not in ("sum_sqr", "product"):
+    if how.keeps_units and encoding.scaled:
         limits = {"zero": numbers.out_zero_point, "low": encoding.low, "high": encoding.high}
         return Policy(
             instance("LevelOfTotal", encoding.dtype, rounding(encoding), mean),
             struct(count=np.int64(plan.count), **{k: np.int64(v) for k, v in limits.items()}),
         )
-    if encoding.dtype.kind != "f" and not encoding.scaled:
-        name = instance("WrapTotal", encoding.dtype, exact, mean)
-        return None if exact.kind == "f" else Policy(name, struct(count=np.int64(plan.count)))
+    if how.keeps_units:
+        name = instance("IntegerOfTotal", encoding.dtype, exact, mean)
+        return Policy(name, struct(count=np.int64(plan.count)))
     unit = {"product": 1.0, "sum_sqr": numbers.scale * numbers.scale}.get(plan.mode, numbers.scale)
     encode = encoder(encoding, FLOAT64, numbers.out_scale, numbers.out_zero_point)
     return Policy(
         instance("EncodeTotal", encode.name, exact, mean),
-        struct(count=np.float64(plan.count), unit=np.float64(unit), encode=encode.value),
+        struct(
+            count=np.float64(plan.count),
+            unit=np.float64(unit),
+            encode=encode.value,
+            integers=how.integers and plan.mode == "product",
+        ),
     )
