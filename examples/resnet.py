@@ -101,11 +101,10 @@ def quantize(convs: Mapping[str, Conv], samples: Array) -> tuple[Any, dict[str, 
     quantized = {}
 
     def calibrate(name: str, x: Array, residual: Array = None) -> Array:
-        # Inputs are quantized as they will be later, so each layer learns its input's scale.
+        # The bias stays float: qint32 levels cannot hold it where a filter is nearly zero.
         conv = convs[name]
         weight = megarray.quantize(conv.weight, megarray.choose_qtype(conv.weight, axis=0))
-        bias_type = megarray.qint32(np.float32(weight.qtype.scale) * x.qtype.scale, axis=0)
-        conv = replace(conv, weight=weight, bias=megarray.quantize(conv.bias, bias_type))
+        conv = replace(conv, weight=weight)
         real = replace(conv, out_dtype=np.float32)(x, residual)
         quantized[name] = replace(conv, out_dtype=megarray.choose_qtype(real, "quint8"))
         return megarray.quantize(real, quantized[name].out_dtype)
