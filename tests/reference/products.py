@@ -32,6 +32,7 @@ ACTIVATIONS = {
     "h_swish": lambda v: v * np.clip(v + 3, 0, 6) / 6,
 }
 STEEPEST_SLOPE = 1.5  # of h_swish, at 3
+WINDOW_ERROR = 2e-5  # of a float32 sum, relative to the norms of its filter and its window
 
 
 def largest(values):
@@ -143,6 +144,15 @@ def conv2d(
         sums = np.einsum("ngcyxij,gocij->ngoyx", grouped, w)
         return from_nchw(sums.reshape(n, groups * w.shape[1], oh, ow), format)
 
+    def norm_products():
+        """Each output's filter norm times its window norm. `hypot` cannot overflow on the way."""
+        n, _, *size = x.shape
+        pixels = np.hypot.reduce(x.reshape(n, groups, w.shape[2], *size), axis=2)
+        patches = windows(pixels, w.shape[3:], padding, stride, dilation)
+        filters = np.hypot.reduce(w, axis=(2, 3, 4))
+        both = np.hypot.reduce(patches, axis=(4, 5))[:, :, None] * filters[..., None, None]
+        return from_nchw(both.reshape(n, groups * w.shape[1], *both.shape[3:]), format)
+
     def per_channel(v):
         if v.size == 1:
             return v.reshape(())
@@ -153,11 +163,11 @@ def conv2d(
     if x.dtype.kind == "f":
         promoted = np.result_type(unwrap(inp)[0], unwrap(weight)[0])
         eps = epsilon(promoted)
-        # Winograd's error follows the size of the whole result, not that of each element.
-        magnitude = np.nan_to_num(correlate(np.abs(x), np.abs(w)), posinf=0).max(initial=0)
+        peak = np.nan_to_num(correlate(np.abs(x), np.abs(w)), posinf=0).max(initial=0)
+        error = np.fmin(WINDOW_ERROR * eps / EPS32 * norm_products(), 64 * eps * peak)
         terms = [acc, *(per_channel(real_values(term)) for term in addends)]
         target = np.dtype(promoted if out_dtype is None else out_dtype)
-        return real_result(terms, 64 * eps * magnitude, eps, activation, target)
+        return real_result(terms, error, eps, activation, target)
     if unwrap(inp)[1] is None:
         acc = acc + sum(per_channel(unwrap(term)[0].astype(object)) for term in addends)
         return integer_result(ACTIVATIONS[activation](acc), inp, weight, out_dtype)
