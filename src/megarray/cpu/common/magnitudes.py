@@ -9,7 +9,7 @@ from megarray.arrays import Array, DType
 from megarray.cpu.common.contiguous import FEW_ELEMENTS
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import folded
-from megarray.cpu.runtime import Call, traced_quickly
+from megarray.cpu.runtime import Call, NoParams, Work, program
 from megarray.generic.magnitudes import Measure, extremes
 from megarray.plans.products import ProductPlan
 from megarray.sizes import ceil_div
@@ -39,8 +39,8 @@ def _bits(xp: Lanes, x: Pointer, start: Value, stop: Value) -> Value:
     return bits.value
 
 
-@traced_quickly
-def find_bits(xp: Lanes, call: Call, dtypes: tuple[DType, ...]) -> None:
+@program(NoParams, quick=True)
+def find_bits(xp: Lanes, call: Call, _: NoParams, dtypes: tuple[DType, ...]) -> None:
     """Each task writes a row of the first array, with an entry for each of the flat others."""
     out = call.array(0, xp.uint8)
     with call.tasks() as task:
@@ -60,9 +60,9 @@ def measurer(plan: ProductPlan, positions: Sequence[int], threads: int) -> Measu
     """The ``Measure`` of the operands at ``positions``."""
     sizes = [plan.operand_sizes[i] for i in positions]
     tasks = ceil_div(max(sizes), TASK_ELEMENTS)
-    launch = find_bits(tuple(np.dtype(plan.operand_dtypes[i]) for i in positions)).bind(
-        tasks=tasks, nanoseconds=sum(sizes) * NANOSECONDS_PER_ELEMENT, threads=threads
-    )
+    work = Work(tasks, sum(sizes) * NANOSECONDS_PER_ELEMENT)
+    dtypes = tuple(np.dtype(plan.operand_dtypes[i]) for i in positions)
+    launch = find_bits(dtypes).bind(NoParams(), work, threads).run
     shape, is_small = (tasks, len(positions)), max(sizes) <= FEW_ELEMENTS
 
     def measure(operands: Sequence[Array]) -> bytes:
