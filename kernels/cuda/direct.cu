@@ -27,6 +27,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
            const Ending ending, const Direct s) {
   constexpr int SPAN = (DIRECT_ROWS - 1) * STRIDE + (KH - 1) * DILATION + 1;
   constexpr int UNROLLED = KH * KW <= 25 ? KW : 1;
+  // Round-off grows with the length of a sum, so a large filter is summed column by column.
+  constexpr bool BY_COLUMNS = is_float<Total> && INPUTS * KH * KW > 256;
   uint32 image = thread_number();
   if (image >= s.threads) return;
   const int inner = s.inner.pop(image), out_x = s.out_width.pop(image);
@@ -45,7 +47,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     in = pinned(in), weights = pinned(weights);
 #pragma unroll UNROLLED
     for (int j = 0; j < KW; ++j) {
-      Total taps[KH];
+      Total taps[KH], column[DIRECT_ROWS] = {};
+      Total(&sums)[DIRECT_ROWS] = BY_COLUMNS ? column : totals;
 #pragma unroll
       for (int i = 0; i < KH; ++i) {
         taps[i] = cast<Total>(weights[(i * KW + j) * s.tap_step]) - weight_zero;
@@ -62,9 +65,13 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         for (int o = 0; o < DIRECT_ROWS; ++o) {
           const int below = r - o * STRIDE, i = below / DILATION;
           if (below < 0 || below % DILATION || i >= KH) continue;
-          if constexpr (is_float<Total>) totals[o] = fma(taps[i], value, totals[o]);
-          else totals[o] += taps[i] * value;
+          if constexpr (is_float<Total>) sums[o] = fma(taps[i], value, sums[o]);
+          else sums[o] += taps[i] * value;
         }
+      }
+      if constexpr (BY_COLUMNS) {
+#pragma unroll
+        for (int o = 0; o < DIRECT_ROWS; ++o) totals[o] += column[o];
       }
     }
   }

@@ -120,5 +120,8 @@ template <Activation ACTIVATION, class T> DEVICE T activate(T value) {
   if constexpr (ACTIVATION == Activation::relu) return value < 0 ? 0 : value;
   else if constexpr (ACTIVATION == Activation::sigmoid) return 1 / (1 + exp(-value));
   else if constexpr (ACTIVATION == Activation::identity) return value;
-  else return value * clamp<T>(value + 3, 0, 6) / 6;
+  else {
+    static_assert(ACTIVATION == Activation::h_swish, "this activation has no formula");
+    return value * clamp<T>(value + 3, 0, 6) / 6;
+  }
 }

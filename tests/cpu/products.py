@@ -2,41 +2,28 @@
 
 from contextlib import contextmanager
 from functools import partial
-from unittest import mock
 
 import numpy as np
 
 import megarray
-from megarray.cpu import conv, matmul
-from megarray.cpu.conv import direct, dots, gemm, pointwise, turned, winograd
+from megarray.cpu import algorithms
 from tests import reference
 from tests.support.arrays import guarded, make_type, random
 from tests.support.compare import assert_matches, stored
 from tests.support.kernels import ran
 from tests.support.paths import map_operands
 
-CONVOLUTIONS = {
-    "direct": partial(turned.in_nhwc, partial(turned.in_columns, direct.prepare)),
-    "dots": partial(turned.in_nhwc, dots.prepare),
-    "planes": pointwise.as_planes,
-    "vectors": pointwise.as_vectors,
-    "gemm": gemm.prepare,
-    "winograd2": partial(winograd.prepare, tile=2),
-    "winograd4": partial(winograd.prepare, tile=4),
-}
-
 
 @contextmanager
 def forced(op, algorithm):
-    """Make every call inside use one algorithm, and prove that it did."""
-    if op == "conv2d":
-        name, choice = "conv", mock.patch.object(conv, "prepare", CONVOLUTIONS[algorithm])
-    else:
-        prepare = getattr(matmul, algorithm).prepare
-        name, choice = "matmul", mock.patch.object(matmul, "choose", lambda plan: prepare)
-    with choice, ran() as names:
-        yield
-    assert set(names) == {f"cpu.{name}.{algorithm}"}
+    """Make every call inside use one entry of its table, and prove that it did."""
+    token = algorithms.forced.set(algorithm)
+    try:
+        with ran() as names:
+            yield
+    finally:
+        algorithms.forced.reset(token)
+    assert set(names) == {f"cpu.{op.removesuffix('2d')}.{algorithm}"}
 
 
 def check(op, algorithm, *args, **kwargs):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray.cpu import conv
-from megarray.cpu.conv import direct
-from megarray.cpu.conv.direct import method as methods
+from megarray.cpu import algorithms
 from megarray.cpu.conv.direct import tiling
+from megarray.cpu.conv.direct import variant as methods
+from tests.cpu.caches import shrink_caches
 from tests.support.arrays import awkward, guarded, random
 from tests.support.compare import assert_matches, stored
 from tests.support.kernels import ran
@@ -17,9 +17,10 @@ FORMATS = ["NCHW", "NHWC"]
 
 
 @pytest.fixture(autouse=True)
-def forced(request, monkeypatch):
-    if "rule" not in request.node.name:
-        monkeypatch.setattr(conv, "prepare", direct.prepare)
+def forced(request):
+    token = algorithms.forced.set(None if "rule" in request.node.name else "direct")
+    yield
+    algorithms.forced.reset(token)
 
 
 @pytest.fixture(params=["streamed", "blocked", "staged", "small tiles"])
@@ -29,7 +30,8 @@ def method(request, monkeypatch):
     if request.param == "staged":
         monkeypatch.setattr(methods, "MAX_IN_PLACE_PRODUCTS", 0)
     if request.param == "small tiles":
-        for name in "TILE_BYTES", "ROW_BYTES", "HALO", "LEAST_VECTORS", "STREAMED_ROWS":
+        shrink_caches(monkeypatch, tiling)
+        for name in "HALO", "LEAST_VECTORS", "STREAMED_ROWS":
             monkeypatch.setattr(tiling, name, 1)
 
 

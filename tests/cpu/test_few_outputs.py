@@ -105,17 +105,17 @@ def test_planes_add_a_full_bias_and_a_residual(rng, outputs):
 def test_a_row_is_convolved_as_a_column(rng, format, types):
     inp, weight = layer(rng, format, (2, 21, 3, 50), 21, (1, 7), types, groups=21)
     options = {"stride": (1, 2), "padding": (0, 3), "groups": 21, "conv_mode": "convolution"}
-    out = check("conv2d", "direct", inp, weight, format=format, **options)
+    out = check("conv2d", "columns", inp, weight, format=format, **options)
     if types == FLOATS:
-        check("conv2d", "direct", inp, weight, out, residual=out, format=format, **options)
+        check("conv2d", "columns", inp, weight, out, residual=out, format=format, **options)
 
 
 @pytest.mark.parametrize("types", TYPES[:3], ids="-".join)
 @pytest.mark.parametrize(("format", "shape"), [("NCHW", (3, 70, 1, 1)), ("NHWC", (1, 33, 1, 2))])
 def test_a_few_pixels_are_multiplied_as_vectors(rng, format, shape, types):
     inp, weight = layer(rng, format, shape, 203, (1, 1), types)
-    out = check("conv2d", "vectors", inp, weight, random(rng, (203,), types[1]), format=format)
-    check("conv2d", "vectors", inp, weight, residual=out, format=format)
+    out = check("conv2d", "gemv", inp, weight, random(rng, (203,), types[1]), format=format)
+    check("conv2d", "gemv", inp, weight, residual=out, format=format)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_few_pixels_are_multiplied_as_vectors(rng, format, shape, types):
         ("NHWC", (1, 3, 28, 28), 2, 5, "direct"),
         ("NCHW", (1, 64, 32, 32), 64, 1, "planes"),
         ("NCHW", (8, 256, 1, 1), 256, 1, "gemm"),
-        ("NCHW", (1, 256, 1, 1), 256, 1, "vectors"),
+        ("NCHW", (1, 256, 1, 1), 256, 1, "gemv"),
     ],
 )
 def test_the_shape_picks_the_algorithm(rng, format, shape, outputs, kernel, algorithm):

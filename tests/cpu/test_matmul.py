@@ -32,9 +32,9 @@ SIZES = [2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 130]
 # The rows that an algorithm takes, and whether it reads a transposed right operand.
 ALGORITHMS = {
     "gemm": (range(1, 27), [False, True]),
-    "dots": (range(1, 10), [False, True]),
-    "rows": (range(1, 5), [False]),
-    "tiles": (range(1, 19), [False, False, True]),
+    "gemv_dot": (range(1, 10), [False, True]),
+    "gemv_axpy": (range(1, 5), [False]),
+    "small_gemm": (range(1, 19), [False, False, True]),
 }
 every_type = pytest.mark.parametrize("types", TYPES, ids="-".join)
 has_masks = pytest.mark.skipif(
@@ -64,11 +64,11 @@ def test_sizes_around_a_tile(rng, algorithm, types):
     [
         ("gemm", (13, 1700, 70)),
         ("gemm", (2500, 12, 70)),
-        ("dots", (3, 1700, 300)),
-        ("dots", (1001, 300, 1)),
-        ("rows", (3, 70, 4500)),
-        ("tiles", (1001, 20, 70)),
-        ("tiles", (50, 40, 512)),
+        ("gemv_dot", (3, 1700, 300)),
+        ("gemv_dot", (1001, 300, 1)),
+        ("gemv_axpy", (3, 70, 4500)),
+        ("small_gemm", (1001, 20, 70)),
+        ("small_gemm", (50, 40, 512)),
     ],
     ids=str,
 )
@@ -111,7 +111,7 @@ def test_byte_sums_beyond_32_bits_are_exact_or_raise(algorithm):
 def test_int16_dot_products_are_exact_up_to_float64_s_limit_and_past_it(doublings):
     line = np.full(1 << 23 + doublings, -32768, "int16")
     line[0] = 1
-    with forced("matmul", "dots"):
+    with forced("matmul", "gemv_dot"):
         assert megarray.matmul(line, line) == 2 ** (53 + doublings) - 2**30 + 1
 
 
@@ -119,9 +119,9 @@ def test_int16_dot_products_are_exact_up_to_float64_s_limit_and_past_it(doubling
 @pytest.mark.parametrize("types", [TYPES[0], TYPES[1], TYPES[7], TYPES[11]], ids="-".join)
 def test_tiny_matrices(rng, types):
     for m, k, n in (3, 3, 3), (4, 4, 4), (1, 2, 2), (101, 3, 2), (17, 2, 4):
-        check("matmul", "tiny", *operands(rng, types, m, k, n, batches=((7,), (7,))))
-    check("matmul", "tiny", *operands(rng, types, 2, 3, 2, (True, True), ((3, 1), (1, 4))))
-    check("matmul", "tiny", *operands(rng, types, 30_001, 3, 3))
+        check("matmul", "tiny_gemm", *operands(rng, types, m, k, n, batches=((7,), (7,))))
+    check("matmul", "tiny_gemm", *operands(rng, types, 2, 3, 2, (True, True), ((3, 1), (1, 4))))
+    check("matmul", "tiny_gemm", *operands(rng, types, 30_001, 3, 3))
 
 
 @pytest.mark.parametrize("size", [(1, 40, 90), (90, 40, 1), (3, 90, 2), (170, 100, 170)], ids=str)
@@ -137,12 +137,12 @@ def test_views_give_the_same_product(rng, size, types):
     ("size", "dtype", "transposes", "name"),
     [
         ((100, 100, 100), "int8", (False, False), "cpu.matmul.gemm"),
-        ((1, 300, 300), "int8", (False, False), "cpu.matmul.rows"),
-        ((300, 300, 1), "int8", (True, False), "cpu.matmul.rows"),
-        ((300, 300, 1), "int8", (False, False), "cpu.matmul.dots"),
-        ((2, 300, 300), "float32", (False, True), "cpu.matmul.dots"),
-        ((16, 16, 16), "float32", (False, False), "cpu.matmul.tiles"),
-        pytest.param((3, 3, 3), "float32", (False, False), "cpu.matmul.tiny", marks=has_masks),
+        ((1, 300, 300), "int8", (False, False), "cpu.matmul.gemv_axpy"),
+        ((300, 300, 1), "int8", (True, False), "cpu.matmul.gemv_axpy"),
+        ((300, 300, 1), "int8", (False, False), "cpu.matmul.gemv_dot"),
+        ((2, 300, 300), "float32", (False, True), "cpu.matmul.gemv_dot"),
+        ((16, 16, 16), "float32", (False, False), "cpu.matmul.small_gemm"),
+        pytest.param((3, 3, 3), "float32", (False, False), "cpu.matmul.tiny_gemm", marks=has_masks),
         ((900, 100, 3), "float32", (True, False), "generic.matmul"),
         ((600, 600, 600), "float16", (False, False), "cpu.matmul.gemm"),
         ((600, 600, 600), "float32", (False, False), "generic.matmul"),

@@ -7,6 +7,7 @@ import pytest
 
 import megarray
 from megarray.cpu.pool import pixels, tiling
+from tests.cpu.caches import shrink_caches
 from tests.reference.layouts import from_nchw
 from tests.support.arrays import awkward, guarded, random
 from tests.support.compare import assert_matches, stored
@@ -35,7 +36,8 @@ def method(request, monkeypatch):
     if request.param == "two passes":
         monkeypatch.setattr(tiling, "MAX_ONE_PASS_LOADS", 0)
     if request.param == "small tiles":
-        for name in "TILE_BYTES", "ROW_BYTES", "TILE_ROWS", "HALO":
+        shrink_caches(monkeypatch, tiling)
+        for name in "TILE_ROWS", "HALO":
             monkeypatch.setattr(tiling, name, 1)
 
 

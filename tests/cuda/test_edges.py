@@ -1,11 +1,13 @@
 """Values and sizes that could lead a kernel astray."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import megarray
 from megarray import QuantizedArray, qint8
-from tests import test_same_bits, test_warp
+from tests import test_long_sums, test_same_bits, test_warp
 from tests.cuda.edges import EDGES, edge
 from tests.cuda.gpu import view_of
 from tests.support.arrays import narrowed, random
@@ -179,3 +181,9 @@ def test_divisors_are_exact_for_31_bit_numbers(rng):
         last = (2**31 - 1) // size * size
         for number in (0, size - 1, size, last - 1, last, 2**31 - 1):
             assert number * magic >> bits == number // size
+
+
+@pytest.mark.parametrize("format", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("layer", ["tall box filter", "deep", "deep and wide"])
+def test_long_float_sums_meet_the_bound(gpu, layer, format):
+    assert test_long_sums.worst_error(partial(gpu.call, "conv2d"), layer, format) < 2e-5

@@ -4,12 +4,13 @@ Quantized results have the same bits everywhere because these steps are done in 
 each rounded on its own: kernels must not contract them into fused multiply-adds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from megarray.arrays import Array, Namespace, cast
 from megarray.formulas.rounding import beyond_levels, clamp, decode, encode, outside, saturate
 from megarray.formulas.wide import Wide
+from megarray.plans.activations import IDENTITY, RELU, Activation
 from megarray.plans.products import Epilogue, ProductPlan
 from megarray.quantized import scale_and_zero
 
@@ -33,15 +34,17 @@ class Scales(NamedTuple):
         return Scales(plan.scale, *residual, out[0], 0 if isinstance(out[1], tuple) else out[1])
 
 
-def activate(xp: Namespace, value: Array, activation: str) -> Array:
+_ACTIVATIONS: dict[str, Callable[..., Array]] = {
+    "identity": lambda xp, x: x,
+    "relu": lambda xp, x: xp.maximum(x, 0),
+    "sigmoid": lambda xp, x: 1 / (1 + xp.exp(-x)),
+    "h_swish": lambda xp, x: x * clamp(xp, x + 3, 0, 6) / 6,
+}
+
+
+def activate(xp: Namespace, value: Array, activation: Activation) -> Array:
     """Apply a nonlinearity. NaN stays NaN."""
-    if activation == "relu":
-        return xp.maximum(value, 0)
-    if activation == "sigmoid":
-        return 1 / (1 + xp.exp(-value))
-    if activation == "h_swish":
-        return value * clamp(xp, value + 3, 0, 6) / 6
-    return value
+    return _ACTIVATIONS[activation.name](xp, value, *activation.parameters)
 
 
 def _plus(xp: Namespace, total: Array, addend: Array) -> Array:
@@ -65,7 +68,7 @@ def finish(
         if integer_residual and residual is not None:
             total, residual = _plus(xp, total, residual), None
     if real is None and is_wide:
-        return total.relu(xp) if epilogue.activation == "relu" else total
+        return total.relu(xp) if epilogue.activation == RELU else total
     if real is None:
         return activate(xp, total, epilogue.activation)
     value = cast(xp, total.real(xp) if is_wide else total, real)
@@ -93,7 +96,7 @@ def overflows_by_step(
     xp: Namespace, epilogue: Epilogue, total: Array, bias: Array, residual: Array, scales: Scales
 ) -> Iterator[tuple[int, Array]]:
     """``overflows`` after each step that there is, with the step's place in ``CAUSES``."""
-    linear = epilogue._replace(activation="identity")
+    linear = epilogue._replace(activation=IDENTITY)
     steps = [(linear, None, None), (linear, bias, None), (linear, bias, residual)]
     present = [True, bias is not None, residual is not None, epilogue != linear]
     for cause, (own, own_bias, own_residual) in enumerate([*steps, (epilogue, bias, residual)]):

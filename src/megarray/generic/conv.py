@@ -7,7 +7,7 @@ from megarray.arrays import FLOAT32, Array, beside, empty_beside, namespace
 from megarray.generic.patches import patches, skipped
 from megarray.generic.products import Finisher, multiply, tile_limit
 from megarray.generic.tiling import Constant, Tile, broadcast_part, extent, tiles
-from megarray.plans.products import ConvPlan
+from megarray.plans.products import MAX_FLOAT_TERMS, ConvPlan
 from megarray.prepacked import unpacked
 
 
@@ -60,6 +60,7 @@ def prepare(plan: ConvPlan) -> Callable[..., Array]:
         side = math.isqrt(limit)
         width = max(1, min(outputs, side))
         depth = max(1, min(plan.depth, limit // max(width, min(side, rows.outputs * cols.outputs))))
+        depth = min(depth, MAX_FLOAT_TERMS) if plan.accumulator == FLOAT32 else depth
         whole = (slice(0, 0), slice(0, rows.kernel), slice(0, cols.kernel))
         reach = list(tiles((inputs, rows.kernel, cols.kernel), depth)) or [whole]
         pixels = max(

@@ -10,8 +10,9 @@ from megarray.arrays import Array, Shape
 from megarray.dispatch import Operator, Role, as_operand, call
 from megarray.layouts import LAYOUTS, PLAIN, plain_filters, relaid
 from megarray.ops.windows import Pair
+from megarray.plans.activations import ACTIVATIONS
 from megarray.plans.base import Spec
-from megarray.plans.products import ACTIVATIONS, ConvPlan
+from megarray.plans.products import MAX_FLOAT32_DEPTH, ConvPlan
 from megarray.validation import checks
 from megarray.validation.products import COMPUTE_MODES, check_factors, product_fields
 
@@ -86,7 +87,7 @@ def _plan(
 ) -> ConvPlan:
     flip = checks.option(OP, "conv_mode", conv_mode, CONV_MODES) == "convolution"
     checks.option(OP, "compute_mode", compute_mode, COMPUTE_MODES)
-    activation = checks.option(OP, "nonlinear_mode", nonlinear_mode, ACTIVATIONS)
+    activation = ACTIVATIONS[checks.option(OP, "nonlinear_mode", nonlinear_mode, ACTIVATIONS)]
     groups = checks.integer(OP, "groups", groups, 1)
     check_factors(OP, ("inp", "weight"), inp, weight)
     n, channels, *size = checks.image_sizes(OP, "inp", inp, format)
@@ -102,6 +103,7 @@ def _plan(
     fields = product_fields(
         *(OP, inp, weight, depth, out_dtype, partial(_per_output, weight), channel_axis),
         *(bias, _is_full(bias, shape, channel_axis), residual, activation),
+        wide_floats=depth > MAX_FLOAT32_DEPTH,
     )
     return ConvPlan(
         out_shape=shape,
@@ -169,7 +171,8 @@ def conv2d(
     channel. ``bias`` has one value for each output channel, or the output's shape, as
     ``residual`` does. ``nonlinear_mode`` is "identity", "relu", "sigmoid" or "h_swish".
     ``conv_mode="convolution"`` flips the filters. ``format`` may also be "NCHW4", "NCHW32",
-    "NCHW44" or "NCHW88". Types follow ``matmul``; a quantized result is rounded once, at the end.
+    "NCHW44" or "NCHW88". Types follow ``matmul``; a quantized result is rounded once, at the end,
+    and its ``bias`` is best left as floats.
 
     >>> conv2d(np.ones((1, 1, 2, 3)), np.ones((1, 1, 3, 3)), padding=1)[0, 0]
     array([[4., 6., 4.],

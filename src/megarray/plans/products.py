@@ -8,12 +8,16 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT64, Array, DType, Namespace, Shape
+from megarray.plans.activations import IDENTITY, Activation
 from megarray.plans.base import Plan
 from megarray.plans.encoding import Encoding
 from megarray.plans.windows import Sweep
 from megarray.quantized import ElementType, QuantizedType, storage_dtype
 
-ACTIVATIONS = ("identity", "relu", "sigmoid", "h_swish")
+# A float32 convolution adds no more terms one after another, and then no more than about a hundred
+# such sums. That keeps it within 2e-5 of its norms even where all terms round the same way.
+MAX_FLOAT_TERMS = 640
+MAX_FLOAT32_DEPTH = 1 << 16
 # The steps of an epilogue at which a result can leave its range, in their order.
 CAUSES = ("sum", "bias", "residual", "nonlinearity")
 
@@ -55,7 +59,7 @@ class Epilogue(NamedTuple):
     full_bias: bool = False  # the bias has the output's shape, not one value a channel
     residual: DType | None = None
     scaled_residual: bool = False  # dequantize it by the plan's ``residual_type``
-    activation: str = "identity"
+    activation: Activation = IDENTITY
     must_fit: bool = False  # a result may be past ``encoding``, and must then not saturate
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, DType
+from megarray.plans.activations import IDENTITY, Activation
 from megarray.plans.base import Spec
 from megarray.plans.encoding import Encoding, magnitude_of, real_dtype
 from megarray.plans.products import Epilogue, Factor
@@ -47,7 +48,7 @@ def _close(a: Any, b: Any) -> bool:
 
 
 def _check_addends(
-    op: str, sums: ElementType, bias: Spec | None, residual: Spec | None, activation: str
+    op: str, sums: ElementType, bias: Spec | None, residual: Spec | None, activation: Activation
 ) -> None:
     quantized = isinstance(sums, QuantizedType)
     for name, spec in ("bias", bias), ("residual", residual):
@@ -72,10 +73,10 @@ def _check_addends(
                 f"{op}: bias must have the product of the operands' scales, {sums}; "
                 f"got {bias.qtype}"
             )
-    if not quantized and storage_dtype(sums).kind != "f" and activation not in ("identity", "relu"):
+    if not quantized and storage_dtype(sums).kind != "f" and not activation.takes_integers:
         raise ValueError(
             f"{op}: nonlinear_mode must be 'identity' or 'relu' for plain integers, "
-            f"got {activation!r}; use floats or quantized operands"
+            f"got {activation.name!r}; use floats or quantized operands"
         )
 
 
@@ -95,7 +96,11 @@ def _out_type(op: str, sums: ElementType, out_dtype: Any) -> ElementType:
 
 
 def _real_type(
-    sums: ElementType, out: ElementType, bias: Spec | None, residual: Spec | None, activation: str
+    sums: ElementType,
+    out: ElementType,
+    bias: Spec | None,
+    residual: Spec | None,
+    activation: Activation,
 ) -> DType | None:
     """The float type of an exact product's epilogue, or None if integers serve."""
     if not isinstance(sums, QuantizedType):
@@ -105,7 +110,7 @@ def _real_type(
         and (out.name, out.scale) == (sums.name, sums.scale)
         and (bias is None or bias.qtype is not None)
         and residual is None
-        and activation in ("identity", "relu")
+        and activation.takes_integers
     )
     return None if stays_exact else real_dtype(storage_dtype(out))
 
@@ -121,7 +126,8 @@ def product_fields(
     bias: Spec | None = None,
     full_bias: bool = False,
     residual: Spec | None = None,
-    activation: str = "identity",
+    activation: Activation = IDENTITY,
+    wide_floats: bool = False,
 ) -> dict[str, Any]:
     """The fields of a ``ProductPlan`` besides its shape."""
     right_zero: Any = 0
@@ -142,7 +148,9 @@ def product_fields(
     )
 
     if storage_dtype(sums).kind == "f":
-        accumulator = real_dtype(storage_dtype(sums), storage_dtype(out))
+        accumulator = (
+            FLOAT64 if wide_floats else real_dtype(storage_dtype(sums), storage_dtype(out))
+        )
         real: DType | None = accumulator
     else:
         accumulator, real = INT64, _real_type(sums, out, bias, residual, activation)

@@ -55,8 +55,9 @@ class Cublas:
         assert (computeType, dtype.name, out_dtype.name) in SUPPORTED
         if dtype == "int8":
             assert (transa, transb, m % 4, k % 4) == (1, 0, 0, 0), "not for integer tensor cores"
-        one, zero = (ctypes.string_at(address, out_dtype.itemsize) for address in (alpha, beta))
-        assert np.frombuffer(one + zero, out_dtype).tolist() == [1, 0]
+        factors = b"".join(ctypes.string_at(x, out_dtype.itemsize) for x in (alpha, beta))
+        one, adds = np.frombuffer(factors, out_dtype).tolist()
+        assert one == 1 and adds in (0, 1)
 
         a = self.matrices(A, dtype, (batchCount, m, k), lda, strideA, transa)
         b = self.matrices(B, dtype, (batchCount, k, n), ldb, strideB, transb)
@@ -65,7 +66,8 @@ class Cublas:
         self.machine.log("gemm", dtype.name)
         wide = "float64" if dtype == "int8" else out_dtype
         with np.errstate(all="ignore"):
-            c[...] = a.astype(wide) @ b.astype(wide)
+            product = a.astype(wide) @ b.astype(wide)
+            c[...] = c + product if adds else product
 
 
 def overlaps_itself(array):

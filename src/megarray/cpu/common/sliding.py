@@ -8,24 +8,42 @@ is worked out once for all its rows.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
 from megarray.arrays import DType
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import picked
-from megarray.cpu.runtime import Call
-from megarray.cpu.runtime.boxes import Span, box_parameters, spans
+from megarray.cpu.runtime.work import TASK_NANOSECONDS
 from megarray.plans.windows import Sweep
 from megarray.sizes import ceil_div, even_part
 
-TASK_NANOSECONDS = 3_000
 TILES_PER_THREAD = 8
 PREFETCH_BYTES = 1024
-SHORT_ROW_BYTES = 4096  # too short for the processor to find a stream in
+SHORT_ROW_BYTES = 4096  # The processor finds no stream in a row this short.
 MAX_PREFETCHES = 32
+
+
+class AxisParams(NamedTuple, Generic[Int]):
+    size: Int
+    kernel: Int
+    stride: Int
+    padding: Int
+    dilation: Int
+    outputs: Int
+
+
+class ImageParams(NamedTuple, Generic[Int]):
+    """C-contiguous planes of flat rows, whose pixels have ``pixel`` elements."""
+
+    rows: AxisParams[Int]
+    cols: AxisParams[Int]
+    pixel: Int
+    row_length: Int
+    elements: Int
+    prefetch_distance: Int
 
 
 def is_countable(rows: Sweep, cols: Sweep, pixel: int) -> bool:
@@ -33,23 +51,18 @@ def is_countable(rows: Sweep, cols: Sweep, pixel: int) -> bool:
     return max(sum(rows), sum(cols) * pixel) < 2**29
 
 
-def image_numbers(
+def image_params(
     planes: int, rows: Sweep, cols: Sweep, pixel: int, dtype: DType, tile_rows: int
-) -> dict[str, int]:
-    """The arguments of ``bind`` that describe images read ``tile_rows`` rows at a time."""
+) -> ImageParams[int]:
+    """Images that are read ``tile_rows`` rows at a time."""
     length, ahead = cols.size * pixel, PREFETCH_BYTES // dtype.itemsize
-    if length * dtype.itemsize <= SHORT_ROW_BYTES:  # fetch the next tile instead
+    if length * dtype.itemsize <= SHORT_ROW_BYTES:  # The next tile is fetched instead.
         ahead = tile_rows * length
-    return {
-        **{f"row_{name}": number for name, number in rows._asdict().items()},
-        **{f"col_{name}": number for name, number in cols._asdict().items()},
-        "pixel": pixel,
-        "row_length": length,
-        "elements": planes * rows.size * length,
-        "prefetch_distance": ahead,
-        "out_height": rows.outputs,
-        "out_width": cols.outputs,
-    }
+    down, across = (
+        AxisParams(x.size, x.kernel, x.stride, x.padding, x.dilation, x.outputs)
+        for x in (rows, cols)
+    )
+    return ImageParams(down, across, pixel, length, planes * rows.size * length, ahead)
 
 
 def shared_width(width: int, bands: int, nanoseconds: float, threads: int) -> int:
@@ -61,33 +74,6 @@ def shared_width(width: int, bands: int, nanoseconds: float, threads: int) -> in
 def tile_width(width: int, most: int, pixel: int, lanes: int) -> int:
     """The pixels of equal tiles, of about ``most``. Small pixels come in whole vectors."""
     return even_part(width, most, lanes // math.gcd(lanes, pixel) if pixel < lanes else 1)
-
-
-def tile_numbers(extents: Sequence[int], tile: Sequence[int], nanoseconds: float) -> dict[str, Any]:
-    """The arguments of ``bind`` for ``tiles``. A task is as many as outweigh its overhead."""
-    numbers = box_parameters(extents, tile)
-    total = numbers["tasks"]
-    each = max(1, int(total * TASK_NANOSECONDS / nanoseconds))
-    tasks = {"tasks": ceil_div(total, each), "tiles_each": each, "tiles": total}
-    return {**numbers, **tasks, "nanoseconds": nanoseconds}
-
-
-@contextmanager
-def tiles(xp: Lanes, call: Call, axes: int) -> Iterator[list[Span]]:
-    """Loop over this thread's tiles, as what each covers of every axis."""
-    each, total = call.integers("tiles_each tiles")
-    extents = [call.integer(f"extent{axis}") for axis in range(axes)]
-    with call.tasks() as task:
-        first = spans(xp, call, task * each, axes)
-        starts = [xp.variable(span.start) for span in first]
-        axis_parts = list(zip(starts, (span.most for span in first), extents, strict=True))
-        with xp.loop(0, xp.minimum(each, total - task * each)):
-            yield [Span(x.value, xp.minimum(most, n - x.value), most) for x, most, n in axis_parts]
-            carries = xp.constant(1, np.dtype(bool))  # counting on saves a small tile's divisions
-            for start, most, extent in reversed(axis_parts):
-                moved = start.value + xp.where(carries, most, 0)
-                carries = moved >= extent
-                start.value = xp.where(carries, 0, moved)
 
 
 class Pattern(NamedTuple):
@@ -144,12 +130,12 @@ def strips(xp: Lanes, pattern: Pattern, lanes: int, length: Value) -> Iterator[t
 
 
 @contextmanager
-def runs(xp: Lanes, call: Call, pixels: Value, pixel: Value) -> Iterator[tuple[Value, Value]]:
+def runs(xp: Lanes, by_pixel: Value, pixels: Value, pixel: Value) -> Iterator[tuple[Value, Value]]:
     """Loop over the flat runs of a row of ``pixels``, as each one's first pixel and its length.
 
-    The row is one run, unless ``by_pixel`` is set: for strides that no pattern undoes.
+    The row is one run, unless a stride that no pattern undoes has it go ``by_pixel``.
     """
-    by_pixel = call.integer("by_pixel") == 1
+    by_pixel = by_pixel == 1
     with xp.loop(0, xp.where(by_pixel, pixels, 1)) as first:
         yield first, xp.where(by_pixel, pixel, pixels * pixel)
 
@@ -162,7 +148,7 @@ def prefetch(first: Pointer, count: int, *, write: bool = False) -> None:
 
 def each_width(xp: Lanes, room: Value, lanes: int, body: Callable[[Value | None], None]) -> None:
     """Trace ``body(count)`` for a store with ``room``, sparing whole vectors a costly mask."""
-    if xp.target.vector_bytes == 64:
+    if xp.target.has_mask_registers:
         return body(room)
     with xp.branch(room >= lanes) as (whole, part):
         with whole:
@@ -172,13 +158,15 @@ def each_width(xp: Lanes, room: Value, lanes: int, body: Callable[[Value | None]
 
 
 class PaddedPlanes:
-    """C-contiguous planes of flat rows, with ``fill`` all around each. See ``image_numbers``."""
+    """C-contiguous planes of flat rows, with ``fill`` all around each."""
 
-    def __init__(self, xp: Lanes, call: Call, data: Pointer, fill: Value, vectors: int) -> None:
+    def __init__(
+        self, xp: Lanes, p: ImageParams[Value], data: Pointer, fill: Value, vectors: int
+    ) -> None:
         self._xp, self._data, self.fill = xp, data, fill
         self._offsets = range(0, vectors * fill.size, fill.size)
-        self._height, self.length, self._size = call.integers("row_size row_length elements")
-        self._ahead = call.integer("prefetch_distance")
+        self._height, self.length, self._size = p.rows.size, p.row_length, p.elements
+        self._ahead = p.prefetch_distance
         self._padding = xp.stack(data.dtype, self._offsets.stop)
         for offset in self._offsets:
             self._padding.store(offset, fill)
@@ -190,7 +178,7 @@ class PaddedPlanes:
         """Which lanes of the vector at ``column`` are not padding."""
         xp, lanes, size = self._xp, self.fill.size, min(self.fill.dtype.itemsize, 4)
         start, count, unsigned = -column, self.length, np.dtype(f"u{size}")
-        if size < 4:  # compared as narrow as the elements are, which spares packing the result
+        if size < 4:  # Comparing in the elements' own width spares packing the result.
             start, stop = (xp.minimum(xp.maximum(x, 0), lanes) for x in (start, start + count))
             count = stop - start
         return xp.arange(lanes, unsigned) - xp.astype(start, unsigned) < xp.astype(count, unsigned)
@@ -210,7 +198,7 @@ class PaddedPlanes:
         xp, at = self._xp, self._offset(plane, y, column)
         row, masks = xp.variable(self._data + at), xp.target.masks(self._data.dtype.itemsize)
         self.prefetch(row.value)
-        if not masks:  # whole vectors may reach into other rows, but not out of the array
+        if not masks:  # Whole vectors may reach into other rows, but not out of the array.
             sticks_out = (at < 0) | (at > self._size - self._offsets.stop)
             with xp.when(sticks_out & self.has_row(y), likely=False):
                 row.value = self._copied(at)

@@ -6,10 +6,12 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from megarray.arrays import INT32, Array
+from megarray.cpu.algorithms import Write
 from megarray.cpu.common import runs
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.conv.gemm import images_of, in_whole_words
-from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
+from megarray.cpu.common.sums import RunningSums, in_rows, is_long
+from megarray.cpu.conv.implicit_gemm import images_of, in_whole_words
+from megarray.cpu.epilogue import FIRST_ARRAY, EpilogueSpec, ProductLaunch, Store
 from megarray.cpu.gemm.arithmetic import Arithmetic, arithmetic_of, levels_fit_int8
 from megarray.cpu.gemm.blocks import BlockBuffers, Blocks, PatchParams, Steps
 from megarray.cpu.gemm.driver import TASKS_PER_THREAD
@@ -19,14 +21,12 @@ from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.jit.shuffles import lane_sums
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Call, Work, lay_out, program
 from megarray.cpu.targets import current_target, current_tuning
-from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import derived
 from megarray.sizes import ceil_div, even_part
 
 IMAGES, FILTERS, STARTS = range(FIRST_ARRAY, FIRST_ARRAY + 3)
 MAX_PIXELS = 8  # Each pixel of a tile takes a pointer.
-MAX_VECTORS = 4096  # A lane's round-off grows with the registers of a filter.
 
 
 class DotTile(NamedTuple):
@@ -64,7 +64,10 @@ class DotParams(NamedTuple, Generic[Int]):
 class Sums:
     """A block's sums, in a buffer and in the order of the result."""
 
-    def __init__(self, xp: Lanes, call: Call, p: DotParams[Value], arithmetic: Arithmetic) -> None:
+    def __init__(
+        self, xp: Lanes, call: Call, p: DotParams[Value], arithmetic: Arithmetic, long: bool
+    ) -> None:
+        self.long = long
         self.xp, self.call, self.p, self.arithmetic = xp, call, p, arithmetic
         self.blocks = Blocks(xp, call, p.left, p.buffers.blocks)
 
@@ -75,7 +78,10 @@ class Sums:
         """A register of partial sums for each patch and filter."""
         xp, lane, multiply_add = self.xp, self.arithmetic.lane, self.arithmetic.multiply_add
         lanes, offsets, length = xp.lanes(lane), self.blocks.word_offsets, preload(self.p.run_words)
-        totals = [[xp.variable(xp.constant(0, lane, lanes)) for _ in filters] for _ in patches]
+        running = RunningSums(
+            xp, [xp.constant(0, lane, lanes)] * (len(patches) * len(filters)), self.long
+        )
+        totals = in_rows(running.totals, len(filters))
         with xp.loop(0, preload(self.p.runs)) as run:
             offset = offsets.load(run)
             for k, count in runs.vectors(xp, length, lanes):
@@ -85,7 +91,8 @@ class Sums:
                     words = (patch + at).view(lane).load(0, lanes, count=count)
                     for total, weight in zip(sums, weights, strict=True):
                         total.value = opaque(multiply_add(xp, total.value, words, weight))
-        return [total.value for sums in totals for total in sums]
+                running.end_step()
+        return running.values()
 
     def add_group(self, tile: DotTile, source: Pointer, group: Value, count: Value) -> None:
         """Make one group's sums for ``count`` pixels."""
@@ -124,11 +131,12 @@ def convolve(
     xp: Lanes,
     call: Call,
     p: DotParams[Value],
-    ending: Ending,
+    spec: EpilogueSpec,
     arithmetic: Arithmetic,
     tile: DotTile,
+    long: bool,
 ) -> None:
-    store, sums = Store(xp, call, ending), Sums(xp, call, p, arithmetic)
+    store, sums = Store(xp, call, spec), Sums(xp, call, p, arithmetic, long)
     with call.tasks() as task:
         images, rows, cols = block = call.box(task, 3)
         count = images.count * rows.count * cols.count
@@ -142,24 +150,30 @@ def _arithmetic(plan: ConvPlan) -> Arithmetic:
     return arithmetic_of(plan, bytes=levels_fit_int8(plan.right))
 
 
+def _vectors(plan: ConvPlan, arithmetic: Arithmetic) -> int:
+    """The registers that one filter fills."""
+    run = images_of(plan).run()
+    return plan.depth // run * ceil_div(run, current_target().lanes(arithmetic.left))
+
+
+def supports(plan: ConvPlan) -> bool:
+    return _arithmetic(plan).limbs == 1
+
+
 def cost(plan: ConvPlan) -> float:
-    """``gemm.cost`` for an NHWC layer on this kernel. Infinite if it cannot run."""
-    arithmetic, run = _arithmetic(plan), images_of(plan).run()
-    if arithmetic.limbs > 1:
-        return math.inf
-    tile, size = DotTile.of(plan), current_target().vector_bytes
-    vectors = plan.depth // run * ceil_div(run * arithmetic.left.itemsize, size)
+    """The time for one output pixel of an NHWC layer, as ``Costs`` counts."""
+    tile, vectors = DotTile.of(plan), _vectors(plan, _arithmetic(plan))
     passes = plan.groups * ceil_div(plan.out_channels // plan.groups, tile.outputs)
     each_pass = vectors * (tile.outputs + 0.8) + current_tuning().costs.transpose * tile.outputs
-    return passes * each_pass if vectors <= MAX_VECTORS else math.inf
+    return passes * each_pass
 
 
 class Dots:
-    """A layer whose ``cost`` is finite."""
+    """An NHWC layer that this kernel ``supports``."""
 
     def __init__(self, plan: ConvPlan, threads: int) -> None:
         arithmetic, images, outputs = _arithmetic(plan), images_of(plan), plan.out_channels
-        self._plan, self._arithmetic, self._threads, run = plan, arithmetic, threads, images.run()
+        self._plan, self._arithmetic, run = plan, arithmetic, images.run()
         tasks = TASKS_PER_THREAD * (threads - 1) + 1
         left = Patches(images, plan.left, arithmetic, plan.out_pixels // tasks)
         pixels = math.prod(left.block) + 2 * MAX_PIXELS
@@ -181,10 +195,14 @@ class Dots:
         self._channels = np.arange(outputs + current_target().lanes(arithmetic.lane) - 1) % outputs
         self._arrange = in_whole_words(plan, run, arithmetic.word)
         self._key = f"dots {arithmetic} {run} {arithmetic.kept_zero(plan.left)}"
-        variant, bound = (arithmetic, DotTile.of(plan)), (self.work, threads, self.scratch)
-        self._finish = finisher(
+        variant = arithmetic, DotTile.of(plan), is_long(plan, _vectors(plan, arithmetic))
+        self._launch = ProductLaunch(
             plan,
-            lambda e, own: convolve(e, *variant).bind(self.params, *bound, **own).run,
+            lambda spec: convolve(spec, *variant),
+            self.params,
+            self.work,
+            threads,
+            self.scratch,
             self._channels,
         )
 
@@ -199,12 +217,11 @@ class Dots:
         starts = levels.sum((1, 2), INT32) * -arithmetic.kept_zero(plan.left)
         return levels, starts.take(self._channels)
 
-    def run(self, images: Array, weight: Array, bias: Array, residual: Array) -> Array:
-        return self._finish(
-            bias, residual, contiguous(images), *derived(weight, self._key, self._pack)
-        )
+    def write(self, out: Array, images: Array, weight: Array, bias: Array, residual: Array) -> None:
+        filters, starts = derived(weight, self._key, self._pack)
+        self._launch.run(out, bias, residual, contiguous(images), filters, starts)
 
 
-def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
+def prepare(plan: ConvPlan, threads: int) -> Write | None:
     layer = Dots(plan, threads)
-    return Kernel("cpu.conv.dots", layer.run) if layer.scratch <= MAX_SCRATCH_BYTES else None
+    return layer.write if layer.scratch <= MAX_SCRATCH_BYTES else None

@@ -1,19 +1,18 @@
 """The store step of every product kernel.
 
-A kernel is specialised on an ``Ending``, and its own arrays start at position ``FIRST_ARRAY``::
+A kernel is specialised on an ``EpilogueSpec``, and its own arrays start at ``FIRST_ARRAY``::
 
-    @traced
-    def kernel(xp: Lanes, call: Call, ending: Ending) -> None:
-        store, images = Store(xp, call, ending), call.array(FIRST_ARRAY, FLOAT32)
+    @program(Params[int])
+    def kernel(xp: Lanes, call: Call, p: Params[Value], spec: EpilogueSpec) -> None:
+        store, images = Store(xp, call, spec), call.array(FIRST_ARRAY, FLOAT32)
         ...
         store(at, total, store.channels(first, lanes, count), count=count)
 
-    finish = finisher(plan, lambda ending, numbers: kernel(ending).bind(..., **numbers))
-    out = finish(bias, residual, images)
+    ProductLaunch(plan, kernel, params, work, threads).run(out, bias, residual, images)
 """
 
-from megarray.cpu.epilogue.ending import Ending
-from megarray.cpu.epilogue.finishing import finisher
+from megarray.cpu.epilogue.launch import ProductLaunch
+from megarray.cpu.epilogue.spec import EpilogueSpec
 from megarray.cpu.epilogue.store import FIRST_ARRAY, Channels, Store
 
-__all__ = ["FIRST_ARRAY", "Channels", "Ending", "Store", "finisher"]
+__all__ = ["FIRST_ARRAY", "Channels", "EpilogueSpec", "ProductLaunch", "Store"]

@@ -6,10 +6,10 @@ import numpy as np
 
 from megarray.arrays import FLOAT32, INT32
 from megarray.cpu.jit import Lanes, Value
-from megarray.cpu.runtime import Call
 from megarray.formulas import epilogue as steps
 from megarray.formulas.epilogue import Scales
 from megarray.formulas.rounding import before_truncation
+from megarray.plans.activations import IDENTITY, RELU
 from megarray.plans.products import Epilogue
 
 # A float32 from 256 to 512 holds a byte's level above so many bits of fraction.
@@ -29,7 +29,7 @@ class Line(NamedTuple):
 
 def _quotient(xp: Lanes, value: Value, divisor: Value) -> Value:
     """``value / divisor`` to the bit: a product by the reciprocal, and one fused correction."""
-    if xp.target.is_x86 and "fma" not in xp.target.features:
+    if not xp.target.has_fma:
         return value / divisor
     reciprocal = 1 / divisor
     estimate = value * reciprocal
@@ -40,18 +40,18 @@ def _quotient(xp: Lanes, value: Value, divisor: Value) -> Value:
 class Requantizer:
     """Make it once, before the kernel's tasks."""
 
-    def __init__(self, xp: Lanes, call: Call, epilogue: Epilogue) -> None:
-        self._xp, self._is_relu = xp, epilogue.activation == "relu"
+    def __init__(self, xp: Lanes, epilogue: Epilogue, zero_point: Value) -> None:
+        self._xp, self._is_relu = xp, epilogue.activation == RELU
         # The clamp does a relu's work.
-        self._epilogue = epilogue._replace(activation="identity") if self._is_relu else epilogue
+        self._epilogue = epilogue._replace(activation=IDENTITY) if self._is_relu else epilogue
         # A float bias may cancel most of the sum, so the line then starts from their exact total.
         self._from_sum = epilogue.bias is None or epilogue.integer_addends[0]
-        self._zero = xp.astype(call.integer("zero_level"), INT32)
+        self._zero = xp.astype(zero_point, INT32)
 
     def line(self, scales: Scales, lanes: int | None) -> Line | None:
         """The estimate's numbers, if results are bytes on a line. Loops should not redo them."""
         epilogue, dtype = self._epilogue, self._epilogue.encoding.dtype
-        is_linear = epilogue.activation == "identity" and epilogue.residual is None
+        is_linear = epilogue.activation == IDENTITY and epilogue.residual is None
         if not (is_linear and epilogue.scaled and dtype.itemsize == 1):
             return None
         middle = scales.out_zero + (BASE - int(np.iinfo(dtype).min) + 0.5)

@@ -1,21 +1,22 @@
 """``formulas.epilogue``, traced."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, INT32, INT64, DType
-from megarray.cpu.epilogue.ending import SAFE_SCALE, Ending
+from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from megarray.cpu.epilogue.requantize import Line, Requantizer
+from megarray.cpu.epilogue.spec import SAFE_SCALE, EpilogueSpec
 from megarray.cpu.jit import Lanes, Pointer, Value
-from megarray.cpu.runtime import Call
+from megarray.cpu.runtime import REDO, Call
 from megarray.formulas import epilogue as steps
 from megarray.formulas.epilogue import Scales
-from megarray.plans.products import CAUSES, Epilogue, ProductPlan
+from megarray.plans.products import Epilogue, ProductPlan
 
-OUT, BIAS, RESIDUAL, SCALES, FLAGS, FIRST_ARRAY = range(6)
-BIAS_TOO_LARGE = len(CAUSES)  # the flag after one for each cause of an overflow
+OUT, BIAS, RESIDUAL, NUMBERS, SCALES, FIRST_ARRAY = range(6)
+OUT_SIZE, BIAS_COUNT, BIAS_ROOM, FIRST_SCALE = range(4)  # These are places in NUMBERS.
+FIRST_CAUSE = 2 * REDO  # Each cause of an overflow has a bit of the status, from this one on.
 
 
 class Channels(NamedTuple):
@@ -29,9 +30,10 @@ class Channels(NamedTuple):
 class Store:
     """Turns sums into stored results. Make it once, before the kernel's tasks."""
 
-    def __init__(self, xp: Lanes, call: Call, ending: Ending) -> None:
-        self._xp, self._ending = xp, ending
-        epilogue = ending.epilogue
+    def __init__(self, xp: Lanes, call: Call, spec: EpilogueSpec) -> None:
+        self._xp, self._call, self._spec = xp, call, spec
+        numbers = call.array(NUMBERS, FLOAT64)
+        epilogue = spec.epilogue
         real = FLOAT32 if epilogue.real is None else epilogue.real
 
         def array(position: int, dtype: DType | None) -> Pointer | None:
@@ -40,20 +42,23 @@ class Store:
             return call.array(position, xp.uint8 if dtype.kind == "b" else dtype)
 
         self.out = call.array(OUT, epilogue.encoding.dtype)
-        # Whether a store is an instruction or two, so that many can be unrolled.
+        # A plain store is an instruction or two, so that many can be unrolled.
         plain = Epilogue(epilogue.encoding, epilogue.real, must_fit=epilogue.must_fit)
         is_cast = self.out.dtype.kind == "f" or epilogue.real is None
         self.is_plain = epilogue == plain and is_cast and not epilogue.checks_range
         self._bias = array(BIAS, epilogue.bias)
         residual = array(RESIDUAL, epilogue.residual)
-        self._residual = residual and residual.readable(call.integer("out_size"))
-        self._channel_scales = array(SCALES, real if ending.channel_scales else None)
-        self._scales = Scales(*(call.number(f"scale_{name}", real) for name in Scales._fields))
-        requantizes = ending.finite and epilogue.encoding.scaled and epilogue.real == FLOAT32
-        self._requantize = Requantizer(xp, call, epilogue) if requantizes else None
-        self._flag = lambda which: call.array(FLAGS, xp.uint8).store(which, 1)
-        if ending.checks_bias and self._bias is not None:
-            self._check_bias(self._bias, *call.integers("bias_count bias_room"))
+        self._residual = residual and residual.readable(xp.index(numbers.load(OUT_SIZE)))
+        self._channel_scales = array(SCALES, real if spec.channel_scales else None)
+        self._scales = Scales._make(
+            xp.astype(numbers.load(FIRST_SCALE + i), real) for i in range(len(Scales._fields))
+        )
+        requantizes = spec.finite and epilogue.encoding.scaled and epilogue.real == FLOAT32
+        self._requantize = Requantizer(xp, epilogue, self._scales.out_zero) if requantizes else None
+        if spec.checks_bias and self._bias is not None:
+            self._check_bias(
+                self._bias, *(xp.index(numbers.load(i)) for i in (BIAS_COUNT, BIAS_ROOM))
+            )
 
     def _check_bias(self, bias: Pointer, count: Value, room: Value) -> None:
         xp, lanes = self._xp, self._xp.lanes(INT32)
@@ -63,12 +68,12 @@ class Store:
         with xp.loop(0, count, lanes) as first:
             values = xp.astype(bias.load(first, lanes, count=count - first), dtype)
             with xp.when(~xp.all((values <= limit) & (values >= -limit)), likely=False):
-                self._flag(BIAS_TOO_LARGE)
+                self._call.report(REDO)
 
     def prefetch(self, at: Value, level: int = 1) -> None:
         """Ask for the lines that storing element ``at`` will read and write."""
         self.out.prefetch(at, write=level == 1, level=level)
-        for array in self._residual, self._bias if self._ending.epilogue.full_bias else None:
+        for array in self._residual, self._bias if self._spec.epilogue.full_bias else None:
             if array is not None:
                 array.prefetch(at, level=level)
 
@@ -77,11 +82,11 @@ class Store:
     ) -> Channels:
         """The numbers of ``lanes`` channels, of which ``count`` exist; or of one, for all lanes."""
         bias, scales = None, self._scales
-        if self._bias is not None and not self._ending.epilogue.full_bias:
+        if self._bias is not None and not self._spec.epilogue.full_bias:
             bias = self._bias.load(first, lanes, count=count)
         if self._channel_scales is not None:
             product = self._channel_scales.load(first, lanes, count=count, fill=1)
-            out = product if self._ending.channel_out_scales else scales.out
+            out = product if self._spec.channel_out_scales else scales.out
             scales = scales._replace(product=product, out=out)
         line = self._requantize.line(scales, lanes) if self._requantize else None
         return Channels(bias, scales, line)
@@ -99,14 +104,14 @@ class Store:
     def _finished(
         self, at: Value | int, total: Value, channels: Channels, count: Value | int | None = None
     ) -> Value:
-        xp, ending, lanes = self._xp, self._ending, total.size or None
-        epilogue, (bias, scales, line), residual = ending.epilogue, channels, None
+        xp, spec, lanes = self._xp, self._spec, total.size or None
+        epilogue, (bias, scales, line), residual = spec.epilogue, channels, None
         if self._bias is not None and epilogue.full_bias:
             bias = self._bias.load(at, lanes, count=count)
         if self._residual is not None:
             residual = self._residual.load(at, lanes, count=count)
-        if ending.exact:
-            total = xp.astype(total, INT64 if ending.wide else INT32)
+        if spec.exact:
+            total = xp.astype(total, INT64 if spec.wide else INT32)
         if self._requantize:
             return self._requantize(total, bias, residual, scales, line)
         value = steps.finish(xp, epilogue, total, bias, residual, scales)
@@ -118,14 +123,17 @@ class Store:
                 by_step = steps.overflows_by_step(xp, epilogue, total, bias, residual, scales)
                 for cause, early in by_step:
                     with xp.when(xp.any(early & outside)):
-                        self._flag(cause)
-        return steps.store(xp, epilogue, value, scales, finite=ending.finite)
+                        self._call.report(FIRST_CAUSE << cause)
+        return steps.store(xp, epilogue, value, scales, finite=spec.finite)
 
 
-def store_numbers(plan: ProductPlan) -> dict[str, Any]:
-    """The parameters that a ``Store`` reads."""
-    scales = Scales.of(plan)._asdict()
-    numbers = {f"scale_{name}": 1.0 if isinstance(x, tuple) else x for name, x in scales.items()}
+def store_numbers(plan: ProductPlan, channels: Array) -> tuple[Array, Array]:
+    """The arrays NUMBERS and SCALES. The second follows any list of ``channels``."""
     room = max(0, np.iinfo(INT32).max - plan.largest_sum)
-    numbers |= {"zero_level": int(scales["out_zero"]), "out_size": math.prod(plan.out_shape)}
-    return {**numbers, "bias_room": room, "bias_count": getattr(plan, "out_channels", 0)}
+    sizes = math.prod(plan.out_shape), getattr(plan, "out_channels", 0), room
+    shared = (1.0 if isinstance(x, tuple) else x for x in Scales.of(plan))
+    scales = None
+    if isinstance(plan.scale, tuple):
+        scales = np.array(plan.scale, FLOAT32 if plan.epilogue.real is None else plan.epilogue.real)
+        scales = scales if channels is None else scales.take(channels)
+    return np.array([*sizes, *shared], FLOAT64), scales

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from megarray.arrays import INT32, Array
-from megarray.cpu.epilogue import finisher
+from megarray.cpu.common.contiguous import contiguous
+from megarray.cpu.epilogue import ProductLaunch
 from megarray.cpu.gemm.arithmetic import INT8, Arithmetic, shift
 from megarray.cpu.gemm.microkernel import (
     MAX_MR,
@@ -63,7 +64,7 @@ class Gemm:
         redone_block: tuple[int, int, int] | None = None,
     ) -> None:
         self._plan, self._arrange, self._threads = plan, arrange, threads
-        self._variant = arithmetic.total, planar_out
+        self._program = partial(gemm, total=arithmetic.total, planar=planar_out)
         self._packer = packer = Packer(plan, arithmetic, matrices, threads)
         right, out_pixels = packer.params, images.rows.outputs * images.cols.outputs
         pixels, panels = pairing.pairs * images.batch * out_pixels, right.panels.panels
@@ -104,38 +105,35 @@ class Gemm:
     def fits(self) -> bool:
         return self.scratch <= MAX_SCRATCH_BYTES
 
-    def _bound(self, is_packed: bool) -> Callable[..., Array]:
-        params, rest = self.params._replace(is_packed=is_packed), (self._threads, self.scratch)
-        return finisher(
-            self._plan,
-            lambda e, own: gemm(e, *self._variant).bind(params, self.work, *rest, **own).run,
+    def _bound(self, is_packed: bool) -> ProductLaunch[GemmParams[int]]:
+        params = self.params._replace(is_packed=is_packed)
+        return ProductLaunch(
+            self._plan, self._program, params, self.work, self._threads, self.scratch
         )
 
     @cached_property
-    def _on_packed(self) -> Callable[..., Array]:
+    def _on_packed(self) -> ProductLaunch[GemmParams[int]]:
         return self._bound(is_packed=True)
 
     @cached_property
-    def _on_plain(self) -> Callable[..., Array]:
+    def _on_plain(self) -> ProductLaunch[GemmParams[int]]:
         return self._bound(is_packed=False)
-
-    def flagged(self, e, own):  # type: ignore[no-untyped-def]
-        params, rest = self.params._replace(is_packed=1), (self._threads, self.scratch)
-        launch = gemm(e, *self._variant).bind(params, self.work, *rest, **own)
-
-        def run(*arrays: Array) -> int:
-            *store, left, _, _, weight, flags = arrays
-            right = derived(weight, self._key, self._pack)
-            return launch.run(*store, left, right, self._packer.zeros, flags)
-
-        return run
 
     def _pack(self, values: Array) -> Array:
         return self._packer.pack(self._arrange(values))
 
-    def run(self, left: Array, weight: Array, bias: Array = None, residual: Array = None) -> Array:
+    def write(
+        self,
+        out: Array,
+        left: Array,
+        weight: Array,
+        bias: Array = None,
+        residual: Array = None,
+        flags: Array = None,
+    ) -> int:
         if self._packs_ahead or type(weight) is Prepacked:
-            product, right = self._on_packed, derived(weight, self._key, self._pack)
+            launch, right = self._on_packed, derived(weight, self._key, self._pack)
         else:
-            product, right = self._on_plain, self._arrange(weight)
-        return product(bias, residual, left, right, self._packer.zeros, *self._tables)
+            launch, right = self._on_plain, self._arrange(weight)
+        zeros = self._packer.zeros
+        return launch.run(out, bias, residual, contiguous(left), right, zeros, *self._tables, flags)

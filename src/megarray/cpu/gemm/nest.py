@@ -10,7 +10,7 @@ task: one block of MC pixels, times one panel of NR output channels
 from typing import Generic, NamedTuple
 
 from megarray.arrays import INT32, DType
-from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store
+from megarray.cpu.epilogue import FIRST_ARRAY, EpilogueSpec, Store
 from megarray.cpu.gemm.arithmetic import UINT8
 from megarray.cpu.gemm.blocks import BlockBuffers, Blocks, PatchParams
 from megarray.cpu.gemm.microkernel import microkernel, remove_right_zeros
@@ -155,8 +155,8 @@ class Nest:
 
 @program(GemmParams[int], quick=True)
 def gemm(
-    xp: Lanes, call: Call, p: GemmParams[Value], ending: Ending, total: DType, planar: bool
+    xp: Lanes, call: Call, p: GemmParams[Value], spec: EpilogueSpec, total: DType, planar: bool
 ) -> None:
-    nest = Nest(xp, call, p, Writer(xp, p.out, Store(xp, call, ending), planar), total)
+    nest = Nest(xp, call, p, Writer(xp, p.out, Store(xp, call, spec), planar), total)
     with call.tasks() as task, xp.when(call.is_wanted(task), likely=True):
         nest.run(task)

@@ -20,10 +20,6 @@ class BatchLoops(NamedTuple, Generic[Int]):
     inner: BatchLoop[Int]
     outer: BatchLoop[Int]
 
-    @staticmethod
-    def of(left: Shape, right: Shape) -> "Pairing | None":
-        return pairing_of(left, right)
-
     @property
     def pairs(self) -> Int:
         return self.inner.size * self.outer.size

@@ -1,6 +1,7 @@
 """Max and average pooling: as a reduction, a window at a time, or in strips of flat rows."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,18 +9,18 @@ from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from megarray.cpu import reduce
 from megarray.cpu.common import sliding
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.pool.arithmetic import Types
+from megarray.cpu.pool.arithmetic import PoolTypes, pool_numbers
 from megarray.cpu.pool.pixels import by_pixels
 from megarray.cpu.pool.tiling import by_strips
-from megarray.cpu.runtime.launch import MAX_SCRATCH_BYTES
-from megarray.cpu.runtime.results import allocator
+from megarray.cpu.runtime.launch import Launch
+from megarray.cpu.runtime.results import returning
 from megarray.plans.base import Kernel
 from megarray.plans.encoding import Encoding
 from megarray.plans.reduce import ReducePlan
 from megarray.plans.windows import PoolPlan
 from megarray.quantized import qint8, quint8, zero_point
 
-MAX_FLOAT32_TAPS = 32  # along one axis; longer sums drift
+MAX_FLOAT32_TAPS = 32  # Longer sums along one axis drift.
 
 
 def _as_reduction(plan: PoolPlan) -> ReducePlan | None:
@@ -36,7 +37,7 @@ def _as_reduction(plan: PoolPlan) -> ReducePlan | None:
         return replace(whole, mode="mean", accumulator=FLOAT64)
     if dtype.itemsize > 1:
         return None
-    rounding = Encoding.of(plan.out_type).rounding  # only a quantized mean is rounded
+    rounding = Encoding.of(plan.out_type).rounding  # Only a quantized mean is rounded.
     levels = qint8(1, rounding=rounding) if dtype.kind == "i" else quint8(1, 0, rounding=rounding)
     return replace(whole, mode="mean", accumulator=INT64, qtype=levels, out_type=levels)
 
@@ -56,11 +57,19 @@ def _number_types(plan: PoolPlan) -> tuple[DType, DType] | None:
     return (INT32 if bound <= 2**31 else FLOAT64, FLOAT64) if bound < 2**52 else None
 
 
-def _types(plan: PoolPlan, total: DType, real: DType) -> Types:
+def _types(plan: PoolPlan, total: DType, real: DType) -> PoolTypes:
     padded = plan.rows.padding + plan.cols.padding > 0
     mode, encoding = "max" if plan.mode == "max" else "sum", Encoding.of(plan.out_type)
     counts_pixels = padded and plan.mode not in ("max", "average")
-    return Types(mode, encoding._replace(scaled=False), total, real, counts_pixels)
+    return PoolTypes(mode, encoding._replace(scaled=False), total, real, counts_pixels)
+
+
+class Pool(NamedTuple):
+    launch: Launch
+    numbers: Array
+
+    def write(self, out: Array, images: Array) -> None:
+        self.launch.run(out, contiguous(images), self.numbers)
 
 
 def prepare(plan: PoolPlan, threads: int) -> Kernel | None:
@@ -70,21 +79,8 @@ def prepare(plan: PoolPlan, threads: int) -> Kernel | None:
     if not dtypes or not sliding.is_countable(plan.rows, plan.cols, pixel):
         return None
     types, area = _types(plan, *dtypes), plan.rows.kernel * plan.cols.kernel
-    program, numbers = by_pixels(plan, pixel, types) or by_strips(plan, pixel, types, threads)
-    if numbers.get("scratch", 0) > MAX_SCRATCH_BYTES:
+    launch = by_pixels(plan, pixel, types, threads) or by_strips(plan, pixel, types, threads)
+    if launch is None:
         return None
-    launch = program.bind(
-        **numbers,
-        threads=threads,
-        area=area,
-        shrink=0.5 ** area.bit_length(),
-        fill=zero_point(plan.out_type) if plan.mode == "average" else 0,
-    )
-    new_result = allocator(plan.out_shape, plan.out_dtype)
-
-    def run(images: Array) -> Array:
-        out = new_result()
-        launch(contiguous(images), out)
-        return out
-
-    return Kernel("cpu.pool", run)
+    numbers = pool_numbers(area, zero_point(plan.out_type) if plan.mode == "average" else 0)
+    return Kernel("cpu.pool", returning(plan, Pool(launch, numbers).write))

@@ -4,22 +4,32 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from megarray.arrays import DType
+import numpy as np
+
+from megarray.arrays import FLOAT64, Array, DType
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.reduce.combining import combined
 from megarray.cpu.runtime import Call
 from megarray.formulas.rounding import encode
 from megarray.plans.encoding import Encoding
 
+OUT, IMAGES, NUMBERS = range(3)
+FILL, SHRINK, AREA = range(3)
 
-class Types(NamedTuple):
+
+def pool_numbers(area: int, fill: int) -> Array:
+    """The array that ``Totals`` reads."""
+    return np.array([fill, 0.5 ** area.bit_length(), area], FLOAT64)
+
+
+class PoolTypes(NamedTuple):
     """What is computed, and in which types."""
 
-    mode: str  # "max" or "sum"
+    mode: str  # It is "max" or "sum".
     encoding: Encoding
-    total: DType  # of maxima or sums
-    real: DType  # in which a sum is divided
-    counts_pixels: bool  # the divisor is not the same everywhere
+    total: DType
+    compute_dtype: DType  # A sum is divided in this type.
+    counts_pixels: bool  # The divisor is not the same everywhere.
 
     @property
     def sums_own_floats(self) -> bool:
@@ -27,17 +37,20 @@ class Types(NamedTuple):
         return self.mode == "sum" and self.encoding.dtype == self.total and self.total.kind == "f"
 
 
-class Arithmetic:
+class Totals:
     """``fill`` is the pixel that stands for padding, and ``area`` counts a whole window."""
 
-    def __init__(self, xp: Lanes, call: Call, types: Types) -> None:
+    def __init__(self, xp: Lanes, call: Call, types: PoolTypes) -> None:
         self.xp, self.types, dtype = xp, types, types.encoding.dtype
+        numbers = call.array(NUMBERS, FLOAT64)
         self.fill = xp.constant(-math.inf if dtype.kind == "f" else types.encoding.low, dtype)
         if types.mode == "sum":
-            self.fill = xp.astype(call.integer("fill"), dtype)
+            self.fill = xp.astype(numbers.load(FILL), dtype)
         # Float sums are scaled by a power of two, so that they overflow only if the mean does.
-        self._shrink = call.number("shrink", types.real) if types.sums_own_floats else 1.0
-        self.area = call.number("area", types.real)
+        self._shrink = (
+            xp.astype(numbers.load(SHRINK), types.compute_dtype) if types.sums_own_floats else 1.0
+        )
+        self.area = xp.astype(numbers.load(AREA), types.compute_dtype)
 
     def lifted(self, pixels: Value) -> Value:
         if not self.types.sums_own_floats:
@@ -50,7 +63,7 @@ class Arithmetic:
 
     def divisor(self, count: Value) -> Value:
         """What ``finished`` takes for ``count`` pixels. Integers need a true division for ties."""
-        count = self.xp.astype(count, self.types.real)
+        count = self.xp.astype(count, self.types.compute_dtype)
         return 1 / (count * self._shrink) if self.types.encoding.dtype.kind == "f" else count
 
     def finished(self, total: Value, divisor: Value) -> Value:
@@ -58,6 +71,6 @@ class Arithmetic:
         xp, encoding = self.xp, self.types.encoding
         if self.types.mode == "max":
             return xp.astype(total, encoding.dtype)
-        total = xp.astype(total, self.types.real)
+        total = xp.astype(total, self.types.compute_dtype)
         mean = total * divisor if encoding.dtype.kind == "f" else total / divisor
         return encode(xp, mean, encoding, finite=True)

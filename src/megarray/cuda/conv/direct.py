@@ -7,7 +7,7 @@ from megarray.cuda.memory import dense, empty
 from megarray.cuda.products.epilogue import Ending
 from megarray.cuda.sources import instance
 from megarray.plans.base import Kernel
-from megarray.plans.products import ConvPlan
+from megarray.plans.products import MAX_FLOAT_TERMS, ConvPlan
 from megarray.prepacked import unpacked
 from megarray.sizes import ceil_div
 
@@ -23,6 +23,7 @@ def is_preferred(plan: ConvPlan) -> bool:
         plan.out_channels <= MAX_GROUP_OUTPUTS * plan.groups
         and plan.in_channels <= MAX_GROUP_INPUTS * plan.groups
         and (BAND_ROWS - 1) * plan.rows.stride + plan.rows.span <= MAX_SPAN
+        and (plan.is_exact or plan.depth // plan.rows.kernel <= MAX_FLOAT_TERMS)
     )
 
 

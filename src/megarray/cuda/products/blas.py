@@ -9,6 +9,7 @@ import numpy as np
 from megarray.arrays import Array, DType
 from megarray.cuda.arguments import narrow
 from megarray.cuda.products.layouts import Layout, Loop, Sizes, loop, merged
+from megarray.sizes import even_part
 
 # The values of cudaDataType and cublasComputeType_t. No compute type here allows TF32.
 DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "int8": 3, "int32": 10}
@@ -16,6 +17,7 @@ COMPUTE_TYPES = {"float32": 68, "float64": 70, "int32": 72}
 AS_IS, TRANSPOSED = 0, 1
 DEFAULT_ALGORITHM = -1
 MAX_BATCH = 65535
+ALIGNED_DEPTH = 16
 
 
 class Reading(NamedTuple):
@@ -50,19 +52,31 @@ def _calls(batch: list[Loop], starts: list[int]) -> tuple[tuple[int, ...], list[
 class Gemm:
     """``out[..., m, n] = sum over k of left[..., m, k] * right[..., n, k]``.
 
-    One of each array's two matrix axes must have step 1.
+    One of each array's two matrix axes must have step 1. No call of cuBLAS sums over more than
+    ``max_depth``, as it may add all those terms one after another.
     """
 
-    def __init__(self, dtype: DType, sum_dtype: DType, sizes: Sizes, *layouts: Layout) -> None:
+    def __init__(
+        self,
+        dtype: DType,
+        sum_dtype: DType,
+        sizes: Sizes,
+        *layouts: Layout,
+        max_depth: int | None = None,
+    ) -> None:
         m, n, k = (loop(sizes, axis, layouts) for axis in "mnk")
         batch = merged(loop(sizes, axis, layouts) for axis in sizes if axis not in ("m", "n", "k"))
         if batch and batch[-1].continues(m):
             m = m._replace(size=batch.pop().size * m.size)
         (first, rows), (second, columns) = ((1, n), (0, m)) if n.steps[2] == 1 else ((0, m), (1, n))
         self._readings = _reading(first, rows, k, True), _reading(second, columns, k, False)
-        self._sizes = narrow(rows.size), narrow(columns.size), narrow(k.size)
+        self._sizes = narrow(rows.size), narrow(columns.size)
         self._leading = narrow(max(columns.steps[2], rows.size))
-        self._steps, self._calls = _calls(batch, [layout.start for layout in layouts])
+        depth = even_part(k.size, max_depth, ALIGNED_DEPTH) if max_depth else narrow(k.size)
+        self._calls = []
+        for start in range(0, k.size, depth):
+            self._steps, calls = _calls(batch, [layout.moved(k=start).start for layout in layouts])
+            self._calls += [(*call, min(depth, k.size - start), start > 0) for call in calls]
         self._types = DATA_TYPES[dtype.name], DATA_TYPES[sum_dtype.name]
         self._how = COMPUTE_TYPES[sum_dtype.name], DEFAULT_ALGORITHM
         self._scalars = np.array([1, 0], sum_dtype)  # owns the memory that the pointers name
@@ -71,17 +85,19 @@ class Gemm:
     def __call__(self, *arrays: Array) -> None:
         """Takes left, right and out."""
         cublas, (a, b), (own_type, sum_type) = cupy.cuda.cublas, self._readings, self._types
-        head = cupy.cuda.get_cublas_handle(), a.operation, b.operation, *self._sizes, self._one
-        for count, offsets in self._calls:
+        head = cupy.cuda.get_cublas_handle(), a.operation, b.operation, *self._sizes
+        for count, offsets, depth, adds in self._calls:
             at = [x.data.ptr + i * x.dtype.itemsize for x, i in zip(arrays, offsets, strict=True)]
             first, second = ((at[x.which], own_type, x.leading) for x in (a, b))
-            out = self._zero, at[2], sum_type, self._leading
+            out = self._one if adds else self._zero, at[2], sum_type, self._leading
             if count == 1:
-                cublas.gemmEx(*head, *first, *second, *out, *self._how)
+                cublas.gemmEx(*head, depth, self._one, *first, *second, *out, *self._how)
             else:
                 first_step, second_step, out_step = (self._steps[i] for i in (a.which, b.which, 2))
                 cublas.gemmStridedBatchedEx(
                     *head,
+                    depth,
+                    self._one,
                     *first,
                     first_step,
                     *second,

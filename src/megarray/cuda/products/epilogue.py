@@ -10,6 +10,7 @@ from megarray.cuda.arguments import Policy, encoder, struct
 from megarray.cuda.memory import Flag, PerChannel, on_device
 from megarray.cuda.sources import instance
 from megarray.formulas.epilogue import Scales
+from megarray.plans.activations import IDENTITY
 from megarray.plans.products import Epilogue, ProductPlan
 
 # Bias, residual, the table of channels and the overflow flag. Any may be None.
@@ -38,7 +39,7 @@ class Ending:
         )
         encode = _encoder(epilogue, scales.out_zero)
         addends = ("Absent" if x is None else x for x in (epilogue.bias, epilogue.residual))
-        steps = epilogue.integer_addends[1], f"Activation::{epilogue.activation}"
+        steps = epilogue.integer_addends[1], f"Activation::{epilogue.activation.name}"
         self.name = instance("Epilogue", *addends, *steps, epilogue.checks_range, encode.name)
         self.value = struct(
             encode=encode.value,
@@ -50,7 +51,7 @@ class Ending:
         self.only_converts = (
             epilogue.bias is None
             and epilogue.residual is None
-            and epilogue.activation == "identity"
+            and epilogue.activation == IDENTITY
             and not (epilogue.checks_range or epilogue.scaled)
         )
 

@@ -14,7 +14,7 @@ from megarray.cuda.products.epilogue import Addends, Ending
 from megarray.cuda.products.finish import Shifts, Target, finish_launch
 from megarray.cuda.products.layouts import Layout, Sizes
 from megarray.cuda.products.packing import INT8, Matrices, signed_offset
-from megarray.plans.products import Factor, ProductPlan
+from megarray.plans.products import MAX_FLOAT_TERMS, ConvPlan, Factor, ProductPlan
 from megarray.sizes import round_up
 
 FLOAT16 = np.dtype("float16")
@@ -48,7 +48,13 @@ def float_product(
     sums = target.layout if in_place else Layout.dense(target.sizes, target.sizes)
     # With the images last among the batch axes, they may merge with the rows.
     sizes = {**dict(sorted(target.sizes.items())), "k": plan.depth}
-    gemm = Gemm(float_operand_type(plan), dtype, sizes, left, right, sums)
+    operand = float_operand_type(plan)
+    max_depth = (
+        MAX_FLOAT_TERMS
+        if isinstance(plan, ConvPlan) and plan.out_dtype == dtype == FLOAT32
+        else None
+    )
+    gemm = Gemm(operand, dtype, sizes, left, right, sums, max_depth=max_depth)
     if in_place and ending.only_converts:
         return Product(gemm, None, None)
     scratch = None if in_place else (math.prod(target.sizes.values()), dtype)

@@ -7,41 +7,50 @@ from typing import NamedTuple
 
 from megarray.arrays import INT64
 from megarray.cpu.common.sliding import each_width, prefetch
-from megarray.cpu.conv.direct.method import Method
+from megarray.cpu.common.sums import RunningSums
+from megarray.cpu.conv.direct.params import DirectParams
 from megarray.cpu.conv.direct.sources import TAPS, WEIGHTS, Reader, Strip
-from megarray.cpu.epilogue import Channels, Ending, Store
+from megarray.cpu.conv.direct.variant import DirectVariant
+from megarray.cpu.epilogue import Channels, EpilogueSpec, Store
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.runtime import Call
 
 
 class Outputs(NamedTuple):
-    """Where a strip's results go."""
+    """Where a strip's ``first`` lane goes: its channel, and its offsets in the result and a row."""
 
-    channel: Value  # of the first lane
-    first: Value  # offset in the result
-    column: Value  # and in its row
+    channel: Value
+    first: Value
+    column: Value
     rows: Value
 
 
 class Sums:
     """What both ways share."""
 
-    def __init__(self, xp: Lanes, call: Call, method: Method, ending: Ending) -> None:
-        self.xp, self.call, self.method = xp, call, method
-        self.lanes, self.store = xp.lanes(method.words.dtype), Store(xp, call, ending)
-        self.zero = xp.constant(0, method.words.dtype, self.lanes)
+    def __init__(
+        self,
+        xp: Lanes,
+        call: Call,
+        p: DirectParams[Value],
+        variant: DirectVariant,
+        spec: EpilogueSpec,
+    ) -> None:
+        self.xp, self.p, self.variant = xp, p, variant
+        self.lanes, self.store = xp.lanes(variant.words.dtype), Store(xp, call, spec)
+        self.zero = xp.constant(0, variant.words.dtype, self.lanes)
         self.weights = call.array(WEIGHTS, self.zero.dtype).aligned()
-        self.pitch = call.integer("weight_pitch")
-        width, pixel, dilation = call.integers("out_width out_pixel row_dilation")
-        self.out_step, self.prefetches = width * pixel * dilation, call.integer("prefetches") == 1
+        self.pitch = p.weight_pitch
+        width, pixel, dilation = p.image.cols.outputs, p.sizes.out_pixel, p.image.rows.dilation
+        self.out_step, self.prefetches = width * pixel * dilation, p.prefetches == 1
 
     def weight(self, at: Pointer) -> Value:
         lanes = self.lanes
-        return at.load(0, lanes) if self.method.channels_last else self.xp.splat(at.load(), lanes)
+        return at.load(0, lanes) if self.variant.channels_last else self.xp.splat(at.load(), lanes)
 
     def channels(self, out: Outputs) -> Channels:
-        return self.store.channels(out.channel, self.lanes if self.method.channels_last else None)
+        return self.store.channels(out.channel, self.lanes if self.variant.channels_last else None)
 
 
 class Streamed(Sums):
@@ -51,8 +60,8 @@ class Streamed(Sums):
         each_width(self.xp, strip.room, self.lanes, partial(self._stream, strip.reader, out))
 
     def _stream(self, reader: Reader, out: Outputs, count: Value | None) -> None:
-        xp, method, ahead = self.xp, self.method, self.call.integer("out_prefetch_distance")
-        height, width, stride = method.steps, method.streamed, method.row_stride
+        xp, variant, ahead = self.xp, self.variant, self.p.out_prefetch_distance
+        height, width, stride = variant.steps, variant.streamed, variant.row_stride
         first, channels = opaque(self.weights + out.channel), self.channels(out)
         weights = [self.weight(first + line * self.pitch) for line in range(height * width)]
 
@@ -78,53 +87,64 @@ class Streamed(Sums):
             self.store(at, total, channels, count)
 
 
-def _products(method: Method, registers: int) -> list[tuple[int, int, int, int]]:
+def _products(variant: DirectVariant, registers: int) -> list[tuple[int, int, int, int]]:
     """A tap's (row of pixels, input, word of the filter, output row), in the order that needs the
     fewest registers."""
-    axes = map(range, (method.inputs, method.steps, method.height))
+    axes = map(range, (variant.inputs, variant.steps, variant.height))
     products = [
-        (output * method.row_stride + step * method.step_stride, c, step, output)
+        (output * variant.row_stride + step * variant.step_stride, c, step, output)
         for c, step, output in itertools.product(*axes)
     ]
-    if method.inputs * method.steps + method.height + 2 <= registers:
-        return sorted(products)  # keep the weights, and use each row up at once
-    return sorted(products, key=lambda p: (p[1], p[0] % method.row_stride, p[2]))
+    if variant.inputs * variant.steps + variant.height + 2 <= registers:
+        return sorted(products)  # This keeps the weights, and uses each row up at once.
+    return sorted(products, key=lambda p: (p[1], p[0] % variant.row_stride, p[2]))
 
 
 class Blocked(Sums):
     """Keeps the sums of several rows in registers, so that they share what they load."""
 
-    def __init__(self, xp: Lanes, call: Call, method: Method, ending: Ending) -> None:
-        super().__init__(xp, call, method, ending)
+    def __init__(
+        self,
+        xp: Lanes,
+        call: Call,
+        p: DirectParams[Value],
+        variant: DirectVariant,
+        spec: EpilogueSpec,
+    ) -> None:
+        super().__init__(xp, call, p, variant, spec)
         self.taps = call.array(TAPS, INT64)
-        self.step_pitch = call.integer("col_kernel") * self.pitch
-        self.lines, self.tap_count = call.integers("lines tap_count")
+        self.step_pitch = p.image.cols.kernel * self.pitch
+        self.lines, self.tap_count = p.sizes.filter_words, p.tap_count
 
     def __call__(self, strip: Strip, out: Outputs) -> None:
-        xp, height = self.xp, self.method.height
+        xp, height = self.xp, self.variant.height
         totals = self._totals(strip.reader, opaque(self.weights + out.channel))
-        with xp.when(self.prefetches):  # a share of the next rows, in the order of memory
+        with xp.when(self.prefetches):  # Each strip asks for a share of the next rows.
             ahead = out.first + height * self.out_step + (height - 1) * out.column
             prefetch(self.store.out + ahead, height * self.lanes, write=True)
-        room, given = strip.room, self.method.given(self.lanes)
-        if self.method.words.exact and given < self.lanes:  # idle lanes must not report overflow
+        room, given = strip.room, self.variant.given(self.lanes)
+        if self.variant.words.exact and given < self.lanes:  # Idle lanes must not report overflow.
             room = xp.minimum(room, given)
         each_width(xp, room, self.lanes, partial(self._finish, totals, out))
 
     def _totals(self, reader: Reader, weights: Pointer) -> list[Value]:
-        xp, method, taps = self.xp, self.method, self.taps
-        start = self.weight(weights + self.lines * self.pitch) if method.words.exact else self.zero
-        totals = [xp.variable(start) for _ in range(method.height)]
+        xp, variant, taps = self.xp, self.variant, self.taps
+        start = self.weight(weights + self.lines * self.pitch) if variant.words.exact else self.zero
+        running = RunningSums(
+            xp, [start] * variant.height, variant.long, variant.inputs * variant.steps
+        )
+        totals = running.totals
         with xp.loop(0, 2 * self.tap_count, 2) as tap:
             pixels, line = reader(taps.load(tap)), weights + taps.load(tap + 1)
             weight = cache(lambda k: self.weight(line + k * self.step_pitch))
             sums = [total.value for total in totals]
-            for row, c, step, r in _products(method, xp.target.registers):
-                factors = pixels(row)[c], weight(c * method.steps + step)
-                sums[r] = method.words.multiply_add(xp, sums[r], *factors)
+            for row, c, step, r in _products(variant, xp.target.registers):
+                factors = pixels(row)[c], weight(c * variant.steps + step)
+                sums[r] = variant.words.arithmetic.multiply_add(xp, sums[r], *factors)
             for total, value in zip(totals, sums, strict=True):
                 total.value = value
-        return [opaque(total.value) for total in totals]
+            running.end_step()
+        return list(map(opaque, running.values()))
 
     def _finish(self, totals: list[Value], out: Outputs, count: Value | None) -> None:
         first, channels = opaque(out.first), self.channels(out)

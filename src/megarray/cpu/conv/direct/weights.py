@@ -5,30 +5,35 @@ There is a line for each (input, word of a filter's column, column). After them 
 value that integer sums start from, which cancels the image's zero point.
 """
 
-from collections.abc import Callable, Hashable
 from itertools import product
+from typing import Generic, NamedTuple
 
 import numpy as np
 
 from megarray.arrays import INT32, Array, DType
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.conv.direct.method import Sizes
+from megarray.cpu.conv.direct.variant import Sizes
 from megarray.cpu.conv.direct.words import Words
-from megarray.cpu.jit import Lanes, Value
-from megarray.cpu.runtime import Call, traced_quickly
+from megarray.cpu.jit import Int, Lanes, Value, preload
+from megarray.cpu.runtime import Call, Work, program
 from megarray.plans.products import ConvPlan
 
 FILTERS, PACKED, CHANNELS, ZEROS = range(4)
 
 
-@traced_quickly
-def _pack(xp: Lanes, call: Call, words: Words, dtype: DType) -> None:
+class LineParams(NamedTuple, Generic[Int]):
+    pitch: Int
+    image_zero: Int
+
+
+@program(LineParams[int], quick=True)
+def _pack(xp: Lanes, call: Call, p: LineParams[Value], words: Words, dtype: DType) -> None:
     """The filters have axes (output, input, row, column)."""
     filters, packed = call.array(FILTERS, dtype), call.array(PACKED, words.dtype).aligned()
     channels, zeros = call.array(CHANNELS, xp.int64), call.array(ZEROS, INT32)
     inputs, height, width = (call.extent(FILTERS, axis) for axis in (1, 2, 3))
     strides = [call.stride(FILTERS, axis) for axis in range(4)]
-    pitch, image_zero = call.integers("pitch image_zero")
+    pitch, image_zero = preload(p)
     bits = 32 // words.levels
     with call.tasks(), xp.loop(0, call.extent(CHANNELS, 0)) as place:
         channel, out = channels.load(place), xp.variable(packed + place)
@@ -56,30 +61,25 @@ def _pack(xp: Lanes, call: Call, words: Words, dtype: DType) -> None:
         out.value.store(0, total.value * xp.astype(-image_zero, words.dtype))
 
 
-def packer(
-    plan: ConvPlan, words: Words, sizes: Sizes, channels: Array, pitch: int
-) -> tuple[Hashable, Callable[[Array], Array]]:
-    """A key, and a function that packs a weight's output ``channels`` in lines of ``pitch``."""
-    image_zero = int(np.add(plan.left.zero_point, words.offset))
-    zeros = np.full(plan.out_channels, plan.right.zero_point, INT32)
-    shape = (plan.out_channels, -1, plan.rows.kernel, plan.cols.kernel)
-    launch = _pack(words, plan.right.dtype).bind(
-        tasks=1,
-        nanoseconds=plan.depth * len(channels),
-        threads=1,
-        pitch=pitch,
-        image_zero=image_zero,
-    )
+class LinePacker:
+    """Packs a weight's output ``channels`` in lines of ``pitch``."""
 
-    size = (sizes.lines + 1) * pitch + CACHE_LINE // words.dtype.itemsize
-    is_in_order = plan.format == "NCHW" and not plan.flip
+    def __init__(
+        self, plan: ConvPlan, words: Words, sizes: Sizes[int], channels: Array, pitch: int
+    ) -> None:
+        params = LineParams(pitch, plan.left.shared_zero_point + words.offset)
+        work = Work(1, plan.depth * len(channels))
+        self._launch = _pack(words, plan.right.dtype).bind(params, work, threads=1)
+        self._plan, self._channels, self._dtype = plan, channels, words.dtype
+        self._zeros = np.full(plan.out_channels, plan.right.zero_point, INT32)
+        self._size = (sizes.filter_words + 1) * pitch + CACHE_LINE // words.dtype.itemsize
+        self._is_in_order = plan.format == "NCHW" and not plan.flip
+        self.key = repr(("direct", plan.format, plan.flip, words, params, len(channels)))
 
-    def pack(weight: Array) -> Array:
-        packed = np.empty(size, words.dtype)
-        filters = (
-            weight if is_in_order and weight.ndim == 4 else plan.filters(np, weight).reshape(shape)
-        )
-        launch(filters, packed, channels, zeros)
+    def pack(self, weight: Array) -> Array:
+        packed, plan = np.empty(self._size, self._dtype), self._plan
+        if weight.ndim != 4 or not self._is_in_order:
+            shape = (plan.out_channels, -1, plan.rows.kernel, plan.cols.kernel)
+            weight = plan.filters(np, weight).reshape(shape)
+        self._launch.run(weight, packed, self._channels, self._zeros)
         return packed
-
-    return ("direct", plan.format, plan.flip, words, image_zero, len(channels)), pack

@@ -1,48 +1,54 @@
-"""The arithmetic of direct convolution.
-
-A word is what one lane multiplies at once: a float, an int64, or two or four 8-bit levels. Those
-are of channels where they lie side by side, and else of rows.
-"""
+"""The words that direct convolution multiplies: channels where they lie together, or rows."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from megarray.arrays import INT32, DType
-from megarray.cpu.gemm.arithmetic import single_arithmetic
+from megarray.cpu.gemm.arithmetic import (
+    Arithmetic,
+    arithmetic_of,
+    levels_fit_int8,
+    shift,
+    single_arithmetic,
+)
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.jit.opaque import opaque
-from megarray.cpu.targets import current_target
-from megarray.cpu.targets.dots import dot_bytes, dot_pairs, has_byte_dot
 from megarray.plans.products import ConvPlan
 
 
 class Words(NamedTuple):
+    """How an image's elements fill the words of an ``arithmetic``."""
+
     image: DType
-    dtype: DType
+    arithmetic: Arithmetic
     exact: bool
-    rows: int = 1  # in a word, the topmost in its lowest bits
-    channels: int = 1  # in a word
-    offset: int = 0  # added to levels, to give them the sign that the instruction takes
+    channels: int  # A word holds so many channels, or else rows, with the topmost lowest.
 
     @staticmethod
     def of(plan: ConvPlan) -> "Words":
-        left, right, target = plan.left, plan.right, current_target()
-        if not plan.is_exact:
-            return Words(left.dtype, plan.accumulator, False)
-        if left.dtype.itemsize > 1 or right.dtype.itemsize > 1 or not plan.sums_fit_int32:
-            return Words(left.dtype, single_arithmetic(plan).lane, True)
-        fits_int8 = right.magnitude < 128 or (right.dtype.kind, right.zero_point) == ("i", 0)
-        levels, offset = 2, 0
-        if fits_int8 and has_byte_dot(target):
-            levels, offset = 4, 128 * (target.is_x86 - (left.dtype.kind == "u"))
-        if plan.format == "NHWC" and plan.in_channels // plan.groups % levels == 0:
-            return Words(left.dtype, INT32, True, channels=levels, offset=offset)
-        return Words(left.dtype, INT32, True, rows=levels, offset=offset)
+        arithmetic = single_arithmetic(plan)
+        if plan.left.dtype.itemsize == plan.right.dtype.itemsize == 1:
+            arithmetic = arithmetic_of(plan, bytes=levels_fit_int8(plan.right), limbs=False)
+        fills = plan.format == "NHWC" and plan.in_channels // plan.groups % arithmetic.word == 0
+        return Words(plan.left.dtype, arithmetic, plan.is_exact, arithmetic.word if fills else 1)
+
+    @property
+    def dtype(self) -> DType:
+        return self.arithmetic.lane
+
+    @property
+    def rows(self) -> int:
+        return self.levels // self.channels
+
+    @property
+    def offset(self) -> int:
+        """What is added to levels, to give them the sign that the instruction takes."""
+        return shift(self.image, self.arithmetic.left) if self.arithmetic.keeps_zero_points else 0
 
     @property
     def levels(self) -> int:
-        return self.rows * self.channels
+        return self.arithmetic.word
 
     @property
     def element(self) -> DType:
@@ -65,8 +71,3 @@ class Words(NamedTuple):
             return xp.astype(row.view(self.image), np.dtype(f"i{4 // self.levels}")).view(INT32)
         row = xp.astype(row, self.dtype)
         return row if self.rows == 1 else xp.intrinsic("fshr", row, word, 32 // self.rows)
-
-    def multiply_add(self, xp: Lanes, total: Value, pixels: Value, weights: Value) -> Value:
-        if self.levels == 1:
-            return xp.fma(pixels, weights, total)
-        return (dot_bytes if self.levels == 4 else dot_pairs)(xp, total, pixels, weights)

@@ -5,20 +5,19 @@ show, the outputs are redone as plain sums.
 """
 
 import math
-from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 from megarray.arrays import FLOAT32, Array
+from megarray.cpu.algorithms import Write
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.conv import gemm
+from megarray.cpu.conv import implicit_gemm
 from megarray.cpu.conv.winograd.blocking import lay_out_tiles
 from megarray.cpu.conv.winograd.filters import ARITHMETIC, Filters
-from megarray.cpu.conv.winograd.kernel import convolve
-from megarray.cpu.epilogue import finisher
+from megarray.cpu.conv.winograd.kernel import WinogradParams, convolve
+from megarray.cpu.epilogue import ProductLaunch
 from megarray.cpu.gemm.driver import MAX_PACKED_AHEAD, Gemm
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Retry, Work
 from megarray.cpu.targets import current_target, current_tuning
-from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import Prepacked, derived
 from megarray.sizes import ceil_div, round_up
@@ -34,11 +33,15 @@ def _multiply_adds(plan: ConvPlan, tile: int) -> float:
     return (tile + 2) ** 2 * (products + tiles * transforms)
 
 
+def supports(plan: ConvPlan) -> bool:
+    windows = {(axis.kernel, axis.stride, axis.dilation) for axis in (plan.rows, plan.cols)}
+    dtypes = {plan.left.dtype, plan.right.dtype, plan.accumulator}
+    return windows == {(3, 1, 1)} and dtypes == {FLOAT32} and plan.groups == 1
+
+
 def best_tile(plan: ConvPlan) -> int | None:
     """The tile size that is fastest for ``plan``, if any applies and beats plain sums."""
-    windows = {(sweep.kernel, sweep.stride, sweep.dilation) for sweep in (plan.rows, plan.cols)}
-    dtypes = {plan.left.dtype, plan.right.dtype, plan.accumulator}
-    if windows != {(3, 1, 1)} or dtypes != {FLOAT32} or plan.groups > 1:
+    if not supports(plan):
         return None
     tile = min(2, 4, key=lambda tile: _multiply_adds(plan, tile))
     outputs = round_up(plan.out_channels, current_target().lanes(FLOAT32))
@@ -47,7 +50,7 @@ def best_tile(plan: ConvPlan) -> int | None:
 
 
 def cost(plan: ConvPlan) -> float:
-    """The time for one output pixel, in the units of ``gemm.cost``."""
+    """The time for one output pixel, as ``Costs`` counts."""
     tile, lanes = best_tile(plan), current_target().lanes(FLOAT32)
     return 1.7 * _multiply_adds(plan, tile) / (lanes * plan.out_pixels) if tile else math.inf
 
@@ -62,48 +65,46 @@ class Winograd:
         self.work = Work(blocks * p.filters.panels.panels, ARITHMETIC.nanoseconds(nanoseconds))
         self._packs_ahead = blocks > 1 and self._filters.nbytes <= MAX_PACKED_AHEAD
         self._key = f"winograd {tile} {plan.format} {plan.flip}"
+        flags = plan.batch * p.rows.redone_blocks * p.cols.redone_blocks
+        block = 1, p.rows.redone, p.cols.redone
+        self._retry = Retry(
+            self._in_tiles, lambda: implicit_gemm.product(plan, threads, block).write, flags
+        )
 
-    def _bound(self, is_packed: bool) -> Callable[..., Array]:
-        p, planar = self.params._replace(is_packed=is_packed), self._plan.format == "NCHW"
-        flags = self._plan.batch * p.rows.redone_blocks * p.cols.redone_blocks
-
-        def bind(e, own):  # type: ignore[no-untyped-def]
-            fast = convolve(e, planar).bind(p, self.work, self._threads, self.scratch, **own)
-
-            def careful():  # type: ignore[no-untyped-def]
-                g = gemm.product(self._plan, self._threads, (1, p.rows.redone, p.cols.redone))
-                return g.flagged(e, own)
-
-            return Retry(fast.run, careful, flags).run
-
-        return finisher(self._plan, bind)
+    def _bound(self, is_packed: bool) -> ProductLaunch[WinogradParams[int]]:
+        params = self.params._replace(is_packed=is_packed)
+        program = partial(convolve, planar=self._plan.format == "NCHW")
+        return ProductLaunch(self._plan, program, params, self.work, self._threads, self.scratch)
 
     @cached_property
-    def _on_packed(self) -> Callable[..., Array]:
+    def _on_packed(self) -> ProductLaunch[WinogradParams[int]]:
         return self._bound(is_packed=True)
 
     @cached_property
-    def _on_plain(self) -> Callable[..., Array]:
+    def _on_plain(self) -> ProductLaunch[WinogradParams[int]]:
         return self._bound(is_packed=False)
 
     @cached_property
     def _plain_sums(self) -> Gemm:
-        return gemm.product(self._plan, self._threads)
+        return implicit_gemm.product(self._plan, self._threads)
 
-    def run(self, images: Array, weight: Array, bias: Array, residual: Array) -> Array:
-        images = contiguous(images)
-        weight = weight if type(weight) is Prepacked else contiguous(weight)
+    def _in_tiles(
+        self, out: Array, images: Array, weight: Array, bias: Array, residual: Array, flags: Array
+    ) -> int:
         energies, are_ordinary = derived(weight, "filter energies", self._filters.measured)
         if not are_ordinary:
-            return self._plain_sums.run(images, weight, bias, residual)
+            return self._plain_sums.write(out, images, weight, bias, residual)
         if self._packs_ahead or type(weight) is Prepacked:
-            filters = derived(weight, self._key, self._filters.transformed)
-            return self._on_packed(bias, residual, images, filters, energies, weight)
-        return self._on_plain(bias, residual, images, weight, energies, weight)
+            launch, weight = self._on_packed, derived(weight, self._key, self._filters.transformed)
+        else:
+            launch = self._on_plain
+        return launch.run(out, bias, residual, images, weight, energies, flags)
+
+    def write(self, out: Array, images: Array, weight: Array, bias: Array, residual: Array) -> None:
+        weight = weight if type(weight) is Prepacked else contiguous(weight)
+        self._retry.run(out, contiguous(images), weight, bias, residual)
 
 
-def prepare(plan: ConvPlan, threads: int, tile: int) -> Kernel | None:
-    """For a plan that has a ``best_tile``."""
+def prepare(plan: ConvPlan, threads: int, tile: int) -> Write | None:
     layer = Winograd(plan, threads, tile)
-    fits = layer.scratch <= MAX_SCRATCH_BYTES
-    return Kernel(f"cpu.conv.winograd{tile}", layer.run) if fits else None
+    return layer.write if layer.scratch <= MAX_SCRATCH_BYTES else None

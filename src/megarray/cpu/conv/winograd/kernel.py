@@ -10,7 +10,7 @@ from megarray.cpu.common.padding import PaddedRow
 from megarray.cpu.conv.winograd.filters import SIZE, TransformParams, transform_chunk
 from megarray.cpu.conv.winograd.guard import measure_tiles
 from megarray.cpu.conv.winograd.transforms import transform_inputs, transform_outputs
-from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store
+from megarray.cpu.epilogue import FIRST_ARRAY, EpilogueSpec, Store
 from megarray.cpu.gemm.arithmetic import UINT8
 from megarray.cpu.gemm.blocks import write_steps
 from megarray.cpu.gemm.microkernel import microkernel
@@ -241,8 +241,10 @@ class Block:
 
 
 @program(WinogradParams[int], quick=True)
-def convolve(xp: Lanes, call: Call, p: WinogradParams[Value], ending: Ending, planar: bool) -> None:
-    writer, zero = Writer(xp, p.out, Store(xp, call, ending), planar), xp.index(0)
+def convolve(
+    xp: Lanes, call: Call, p: WinogradParams[Value], spec: EpilogueSpec, planar: bool
+) -> None:
+    writer, zero = Writer(xp, p.out, Store(xp, call, spec), planar), xp.index(0)
     panels, transformed = p.filters.panels, xp.variable(-1)
     with call.tasks() as task:
         number = task // panels.panels

@@ -2,14 +2,14 @@
 
 from typing import Generic, NamedTuple
 
+from megarray.cpu.algorithms import Write
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.strided import is_crowded
-from megarray.cpu.epilogue import Ending, Store
+from megarray.cpu.common.sums import RunningSums, in_rows, is_long
+from megarray.cpu.epilogue import EpilogueSpec, Store
 from megarray.cpu.gemm.microkernel import each_tile, tile_heights
 from megarray.cpu.gemm.pairing import Pairing
-from megarray.cpu.jit import Int, Lanes, Pointer, Value
-from megarray.cpu.jit.opaque import opaque
-from megarray.cpu.matmul.unpacked import (
+from megarray.cpu.gemm.unpacked import (
     TASK_PRODUCTS,
     InPlace,
     MatrixParams,
@@ -19,13 +19,14 @@ from megarray.cpu.matmul.unpacked import (
     matrix_params,
     parts,
 )
+from megarray.cpu.jit import Int, Lanes, Pointer, Value
+from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.targets import current_target
-from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 from megarray.sizes import ceil_div
 
-MAX_DEPTH = 1024  # Each sum has one accumulator, so its round-off grows with the depth.
+MAX_DEPTH = 1024  # A panel of more rows is worth packing.
 LONG_ROW = 1024  # No processor foresees reads that are so many elements apart.
 MANY_ROWS = 48  # Fewer wait for memory, and do not pay for a copy of a panel.
 CROWDED_DEPTH = 32  # Fewer rows stay cached even if they share few sets.
@@ -42,6 +43,7 @@ class SmallVariant(NamedTuple):
     widths: tuple[int, ...]  # A panel is so many registers wide, and then any narrower last one.
     narrow: bool  # A row does not fill one register.
     prefetches: bool  # The next panel of the right operand is asked for early.
+    long: bool
 
 
 class Columns:
@@ -88,7 +90,8 @@ class Columns:
         xp, part, operands = self.xp, self.part, self.part.operands
         lines = [opaque(part.left_row(row)) for row in rows]
         nothing = xp.constant(0, operands.lane, self.lanes)
-        totals = [[xp.variable(nothing) for _ in self.columns] for _ in rows]
+        running = RunningSums(xp, [nothing] * (len(rows) * len(self.columns)), self.variant.long)
+        totals = in_rows(running.totals, len(self.columns))
         # Left to itself, LLVM loads all rows' factors first, and then spills the sums.
         in_order = opaque if len(self.columns) > 1 else lambda total: total
         step = xp.variable(0)
@@ -101,7 +104,8 @@ class Columns:
                 for total, right in zip(sums, rights, strict=True):
                     total.value = in_order(operands.multiply_add(xp, total.value, left, right))
             step.value += part.left_step
-        return [[total.value for total in sums] for sums in totals]
+            running.end_step()
+        return in_rows(running.values(), len(self.columns))
 
     def _write(self, store: Store, row: Value, sums: list[Value]) -> None:
         for column, total in zip(self.columns, sums, strict=True):
@@ -133,11 +137,11 @@ def multiply_tiles(
     xp: Lanes,
     call: Call,
     p: SmallParams[Value],
-    ending: Ending,
+    spec: EpilogueSpec,
     operands: Operands,
     variant: SmallVariant,
 ) -> None:
-    store, lanes = Store(xp, call, ending), xp.lanes(operands.lane)
+    store, lanes = Store(xp, call, spec), xp.lanes(operands.lane)
     with parts(xp, call, p.matrices, operands) as part:
         rows, columns = part.rows, part.columns
         first, stop = xp.variable(columns.start), columns.start + columns.count
@@ -152,7 +156,7 @@ def multiply_tiles(
                 first.value += width * lanes
 
 
-def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
+def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
     """A right operand that is transposed is copied, so it should be small."""
     operands, target = Operands.of(plan), current_target()
     lanes, widest = target.lanes(operands.lane), target.register_tile[1]
@@ -161,17 +165,17 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
         widths=(widest,) * bool(whole) + (rest,) * bool(rest),
         narrow=plan.n < lanes,
         prefetches=plan.n > LONG_ROW and plan.m < MANY_ROWS,
+        long=is_long(plan, plan.depth),
     )
     work = cut(plan, pairing, threads, max(1, TASK_PRODUCTS // (plan.depth * plan.m)))
     evicts = plan.depth > CROWDED_DEPTH and is_crowded(plan.n * operands.right.itemsize)
     copies = plan.m >= MANY_ROWS and (evicts or target.vector_bytes < CACHE_LINE)
-    product = InPlace(
+    return InPlace(
         plan,
-        lambda ending: multiply_tiles(ending, operands, variant),
+        lambda spec: multiply_tiles(spec, operands, variant),
         SmallParams(matrix_params(plan, pairing), copies),
         work,
         threads,
         scratch=copies * plan.depth * widest * target.vector_bytes,
         transposes=(False, plan.transpose_right),
-    )
-    return Kernel("cpu.matmul.tiles", product.run)
+    ).write

@@ -6,10 +6,10 @@ Each lane is one element of the result, and picks its factors from loads of whol
 from typing import Generic, NamedTuple
 
 from megarray.arrays import INT32, INT64
-from megarray.cpu.epilogue import Ending, Store
+from megarray.cpu.algorithms import Write
+from megarray.cpu.epilogue import EpilogueSpec, Store
 from megarray.cpu.gemm.pairing import ONE_PAIR, Pairing
-from megarray.cpu.jit import Int, Lanes, Value, preload
-from megarray.cpu.matmul.unpacked import (
+from megarray.cpu.gemm.unpacked import (
     AHEAD_BYTES,
     InPlace,
     MatrixParams,
@@ -18,10 +18,10 @@ from megarray.cpu.matmul.unpacked import (
     matrix_params,
     parts,
 )
+from megarray.cpu.jit import Int, Lanes, Value, preload
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.targets import current_target
 from megarray.cpu.targets.permutes import can_permute, permuted
-from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 
 MAX_DEPTH = 8
@@ -37,9 +37,9 @@ class TinyParams(NamedTuple, Generic[Int]):
 
 @program(TinyParams[int])
 def pick_lanes(
-    xp: Lanes, call: Call, p: TinyParams[Value], ending: Ending, operands: Operands, depth: int
+    xp: Lanes, call: Call, p: TinyParams[Value], spec: EpilogueSpec, operands: Operands, depth: int
 ) -> None:
-    store, lanes = Store(xp, call, ending), xp.lanes(operands.lane)
+    store, lanes = Store(xp, call, spec), xp.lanes(operands.lane)
     index = INT32 if operands.lane.itemsize == 4 else INT64
     n, left_row, left_step, right_column = (
         xp.astype(x, INT32)
@@ -84,7 +84,7 @@ def _params(plan: MatmulPlan, pairing: Pairing) -> TinyParams[int]:
     )
 
 
-def accepts(plan: MatmulPlan) -> bool:
+def supports(plan: MatmulPlan) -> bool:
     target, p = current_target(), _params(plan, ONE_PAIR)
     return (
         can_permute(target)
@@ -97,13 +97,12 @@ def accepts(plan: MatmulPlan) -> bool:
     )
 
 
-def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
-    """For a plan that ``accepts`` allows."""
-    product = InPlace(
+def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
+    """For a plan that this kernel ``supports``."""
+    return InPlace(
         plan,
-        lambda ending: pick_lanes(ending, Operands.of(plan), plan.depth),
+        lambda spec: pick_lanes(spec, Operands.of(plan), plan.depth),
         _params(plan, pairing),
         cut(plan, pairing, threads, plan.n),
         threads,
-    )
-    return Kernel("cpu.matmul.tiny", product.run)
+    ).write

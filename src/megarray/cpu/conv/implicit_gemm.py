@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from megarray.arrays import Array
+from megarray.cpu.algorithms import Write
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.driver import Gemm
 from megarray.cpu.gemm.panels import Matrices
 from megarray.cpu.gemm.patches import Images, pointwise
 from megarray.cpu.targets import current_target, current_tuning
-from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
 from megarray.sizes import ceil_div, round_up
 
@@ -52,7 +52,6 @@ def cost(plan: ConvPlan) -> float:
 
 
 def product(plan: ConvPlan, threads: int, redone_block: tuple[int, int, int] | None = None) -> Gemm:
-    """The layer as a product, which takes C-contiguous images."""
     arithmetic, images = arithmetic_of(plan), images_of(plan)
     run, word, groups = images.run(), arithmetic.word, plan.groups
     depth = plan.depth // run * round_up(run, word)
@@ -62,8 +61,6 @@ def product(plan: ConvPlan, threads: int, redone_block: tuple[int, int, int] | N
     return Gemm(plan, *operands, threads, planar_out=images.planar, redone_block=redone_block)
 
 
-def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
+def prepare(plan: ConvPlan, threads: int) -> Write | None:
     gemm = product(plan, threads)
-    if not gemm.fits:
-        return None
-    return Kernel("cpu.conv.gemm", lambda x, *rest: gemm.run(contiguous(x), *rest))
+    return gemm.write if gemm.fits else None

@@ -1,11 +1,10 @@
 """A few rows times a large matrix, as weighted sums of its rows, which are read once, in order."""
 
+from megarray.cpu.algorithms import Write
 from megarray.cpu.common import runs
-from megarray.cpu.epilogue import Ending, Store
+from megarray.cpu.epilogue import EpilogueSpec, Store
 from megarray.cpu.gemm.pairing import Pairing
-from megarray.cpu.jit import Lanes, Pointer, Value
-from megarray.cpu.jit.shuffles import interleave
-from megarray.cpu.matmul.unpacked import (
+from megarray.cpu.gemm.unpacked import (
     InPlace,
     MatrixParams,
     Operands,
@@ -14,9 +13,10 @@ from megarray.cpu.matmul.unpacked import (
     matrix_params,
     parts,
 )
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import interleave
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.targets import current_tuning
-from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 
 MAX_ROWS = 4
@@ -59,9 +59,14 @@ def _add_rows(xp: Lanes, part: Part, sums: Pointer, height: int, depths: list[Va
 
 @program(MatrixParams[int])
 def sum_rows(
-    xp: Lanes, call: Call, p: MatrixParams[Value], ending: Ending, operands: Operands, height: int
+    xp: Lanes,
+    call: Call,
+    p: MatrixParams[Value],
+    spec: EpilogueSpec,
+    operands: Operands,
+    height: int,
 ) -> None:
-    store, lanes = Store(xp, call, ending), xp.lanes(operands.lane)
+    store, lanes = Store(xp, call, spec), xp.lanes(operands.lane)
     streams = WORDS * operands.arithmetic.word
     with parts(xp, call, p, operands) as part:
         sums, columns = call.scratch(operands.lane), part.columns
@@ -76,18 +81,17 @@ def sum_rows(
             part.store(store, part.rows.start + i, columns.start + x, total)
 
 
-def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
+def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
     """For at most ``MAX_ROWS`` rows and a right operand that is not transposed."""
     operands = Operands.of(plan)
     height = plan.m if plan.m <= 2 else MAX_ROWS
     column_bytes = height * operands.lane.itemsize
     work = cut(plan, pairing, threads, current_tuning().caches.l1 // 3 // column_bytes)
-    product = InPlace(
+    return InPlace(
         plan,
-        lambda ending: sum_rows(ending, operands, height),
+        lambda spec: sum_rows(spec, operands, height),
         matrix_params(plan, pairing),
         work,
         threads,
         scratch=(work.axes[-1].most + 64) * column_bytes,
-    )
-    return Kernel("cpu.matmul.rows", product.run)
+    ).write

@@ -1,11 +1,13 @@
 """Products as dot products along the depth, for a few rows or a few columns. Nothing is packed."""
 
+from itertools import product
+
+from megarray.cpu.algorithms import Write
 from megarray.cpu.common import runs
-from megarray.cpu.epilogue import Ending, Store
+from megarray.cpu.common.sums import RunningSums, in_rows, is_long
+from megarray.cpu.epilogue import EpilogueSpec, Store
 from megarray.cpu.gemm.pairing import Pairing
-from megarray.cpu.jit import Lanes, Pointer, Value
-from megarray.cpu.jit.shuffles import lane_sums
-from megarray.cpu.matmul.unpacked import (
+from megarray.cpu.gemm.unpacked import (
     InPlace,
     MatrixParams,
     Operands,
@@ -14,9 +16,10 @@ from megarray.cpu.matmul.unpacked import (
     matrix_params,
     parts,
 )
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import lane_sums
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.targets import current_target
-from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 
 SIDE = 4
@@ -28,11 +31,12 @@ def _dots(
     lefts: list[tuple[Pointer, Value]],
     rights: list[tuple[Pointer, Value]],
     depth: Value,
+    long: bool,
 ) -> list[list[Value]]:
     """A register of partial sums for each pair of lines, which come with their zero points."""
     lane, element = operands.lane, operands.arithmetic.left
     lanes, nothing = xp.lanes(element), xp.constant(0, lane, xp.lanes(lane))
-    totals = [[xp.variable(nothing) for _ in rights] for _ in lefts]
+    running = RunningSums(xp, [nothing] * (len(lefts) * len(rights)), long)
     for k, count in runs.vectors(xp, depth, lanes):
         levels = [
             operands.level(xp, line.load(k, lanes, count=count, fill=zero), zero, element)
@@ -40,17 +44,22 @@ def _dots(
         ]
         for line, _ in rights if len(lefts) == 1 else lefts if len(rights) == 1 else []:
             line.prefetch(k + SIDE * depth)  # A vector product waits for its matrix.
-        for left, sums in zip(levels, totals, strict=False):
-            for right, total in zip(levels[len(lefts) :], sums, strict=True):
-                total.value = operands.arithmetic.multiply_add(xp, total.value, left, right)
-    return [[total.value for total in sums] for sums in totals]
+        pairs = product(levels[: len(lefts)], levels[len(lefts) :])
+        for (left, right), total in zip(pairs, running.totals, strict=True):
+            total.value = operands.arithmetic.multiply_add(xp, total.value, left, right)
+        running.end_step()
+    return in_rows(running.values(), len(rights))
 
 
-def _tile(xp: Lanes, store: Store, part: Part, rows: list[Value], columns: list[Value]) -> None:
+def _tile(
+    xp: Lanes, store: Store, part: Part, rows: list[Value], columns: list[Value], long: bool
+) -> None:
     lefts = [(part.left + i * part.depth, part.left_zero) for i in rows]
     present = (xp.minimum(column, part.n - 1) for column in columns)
     rights = [(part.right + j * part.depth, part.right_zeros(j)) for j in present]
-    for row, sums in zip(rows, _dots(xp, part.operands, lefts, rights, part.depth), strict=True):
+    for row, sums in zip(
+        rows, _dots(xp, part.operands, lefts, rights, part.depth, long), strict=True
+    ):
         part.store(store, row, columns[0], lane_sums(sums))
 
 
@@ -59,31 +68,32 @@ def dot_lines(
     xp: Lanes,
     call: Call,
     p: MatrixParams[Value],
-    ending: Ending,
+    spec: EpilogueSpec,
     operands: Operands,
     height: int,
     width: int,
+    long: bool,
 ) -> None:
-    store = Store(xp, call, ending)
+    store = Store(xp, call, spec)
     with parts(xp, call, p, operands) as part:
         rows, columns = part.rows, part.columns
         with xp.loop(columns.start, columns.start + columns.count, width) as column:
             with xp.loop(rows.start, rows.start + rows.count, height) as row:
                 across = [column + j for j in range(width)]
-                _tile(xp, store, part, part.rows_from(row, height), across)
+                _tile(xp, store, part, part.rows_from(row, height), across, long)
 
 
-def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Kernel:
+def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
     """An operand that is not stored along the depth is copied, so it should be the small one."""
     operands, square = Operands.of(plan), current_target().registers // 8
     tile = (SIDE, 1) if plan.n == 1 else (1 if plan.m == 1 else square, SIDE)
+    long = is_long(plan, plan.depth // current_target().lanes(operands.lane))
     transposes = plan.transpose_left, not plan.transpose_right and min(plan.n, plan.depth) > 1
-    product = InPlace(
+    return InPlace(
         plan,
-        lambda ending: dot_lines(ending, operands, *tile),
+        lambda spec: dot_lines(spec, operands, *tile, long),
         matrix_params(plan, pairing),
         cut(plan, pairing, threads, plan.n),
         threads,
         transposes=transposes,
-    )
-    return Kernel("cpu.matmul.dots", product.run)
+    ).write

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple
 
 from megarray.arrays import INT32, Array, DType
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.epilogue import FIRST_ARRAY, Ending, Store, finisher
+from megarray.cpu.epilogue import FIRST_ARRAY, EpilogueSpec, ProductLaunch, Store
 from megarray.cpu.gemm.arithmetic import Arithmetic, arithmetic_of
 from megarray.cpu.gemm.microkernel import MAX_MR, WHOLE_TILES
 from megarray.cpu.gemm.pairing import BatchLoops, Pairing, paired
@@ -192,24 +192,24 @@ class InPlace:
     def __init__(
         self,
         plan: MatmulPlan,
-        program: Callable[[Ending], Program[Params]],
+        program: Callable[[EpilogueSpec], Program[Params]],
         params: Params,
         work: Work,
         threads: int,
         scratch: int = 0,
         transposes: tuple[bool, bool] = (False, False),
     ) -> None:
-        self._finish = finisher(
-            plan, lambda e, own: program(e).bind(params, work, threads, scratch, **own).run
-        )
+        self._launch = ProductLaunch(plan, program, params, work, threads, scratch)
         self._zeros = zero_points(plan.right, plan.right.dtype)
         self._transposes_left, self._transposes_right = transposes
 
-    def run(self, left: Array, right: Array, bias: Array = None, residual: Array = None) -> Array:
+    def write(
+        self, out: Array, left: Array, right: Array, bias: Array = None, residual: Array = None
+    ) -> None:
         if self._transposes_left:
             left = transposed(left)
         if self._transposes_right:
             right = transposed(right)
         elif type(right) is Prepacked:
             right = derived(right, "contiguous", contiguous)
-        return self._finish(bias, residual, left, right, self._zeros)
+        self._launch.run(out, bias, residual, left, right, self._zeros)

@@ -11,19 +11,19 @@ from megarray.plans.products import Epilogue, ProductPlan
 SAFE_SCALE = 2.0**30
 
 
-class Ending(NamedTuple):
+class EpilogueSpec(NamedTuple):
     """All that shapes the code of a store."""
 
     epilogue: Epilogue
-    channel_scales: bool  # the sum has a scale for each channel
-    channel_out_scales: bool  # and the result has the same ones
-    finite: bool  # no value is NaN or infinite, even when divided by the result's scale
-    exact: bool  # the sums are integers, whatever type holds them
-    wide: bool  # integers are added to a sum in 64 bits
-    checks_bias: bool  # ``finite`` or a narrow sum relies on a small bias, so others are reported
+    channel_scales: bool  # The sum has a scale for each channel.
+    channel_out_scales: bool  # The result has the same ones.
+    finite: bool  # No value is NaN or infinite, even when divided by the result's scale.
+    exact: bool  # The sums are integers, whatever type holds them.
+    wide: bool  # Integers are added to a sum in 64 bits.
+    checks_bias: bool  # ``finite`` or a narrow sum relies on a small bias, so others ask for REDO.
 
     @staticmethod
-    def of(plan: ProductPlan) -> "Ending":
+    def of(plan: ProductPlan) -> "EpilogueSpec":
         epilogue, scales = plan.epilogue, Scales.of(plan)
         bias = None if epilogue.bias is None else epilogue.bias.kind
         residual = None if epilogue.residual is None else epilogue.residual.kind
@@ -38,13 +38,13 @@ class Ending(NamedTuple):
         finite = plan.is_exact and "f" not in unchecked and bool(largest < SAFE_SCALE)
         scales_vary, out_scales_vary = (isinstance(x, tuple) for x in (scales.product, scales.out))
         checks_bias = finite if bias == "f" else plan.is_exact and integer_bias and not wide
-        return Ending(
+        return EpilogueSpec(
             epilogue, scales_vary, out_scales_vary, finite, plan.is_exact, wide, checks_bias
         )
 
     @property
-    def for_any_bias(self) -> "Ending":
-        """The slower ending for a bias that this one reports."""
+    def for_any_bias(self) -> "EpilogueSpec":
+        """The slower spec for a bias that this one reports."""
         if self.epilogue.integer_addends[0]:
             return self._replace(wide=True, checks_bias=False)
         return self._replace(finite=False, checks_bias=False)
