@@ -14,7 +14,7 @@ import numpy as np
 
 from megarray.arrays import DType
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.jit import Int, Lanes, Pointer, Value
+from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.shuffles import picked
 from megarray.cpu.runtime.work import TASK_NANOSECONDS
 from megarray.plans.windows import Sweep
@@ -165,8 +165,8 @@ class PaddedPlanes:
     ) -> None:
         self._xp, self._data, self.fill = xp, data, fill
         self._offsets = range(0, vectors * fill.size, fill.size)
-        self._height, self.length, self._size = p.rows.size, p.row_length, p.elements
-        self._ahead = p.prefetch_distance
+        self._height, self.length, self._size = preload((p.rows.size, p.row_length, p.elements))
+        self._ahead = preload(p.prefetch_distance)
         self._padding = xp.stack(data.dtype, self._offsets.stop)
         for offset in self._offsets:
             self._padding.store(offset, fill)

@@ -11,8 +11,10 @@ from megarray.cpu.runtime import Call, program
 
 def _convolve_tile(tile: OutTile, source: InPlace | Staged, sums: Blocked | Streamed) -> None:
     xp, p, variant = sums.xp, sums.p, sums.variant
-    planes, height, width = p.sizes.out_planes, p.image.rows.outputs, p.image.cols.outputs
-    pixel, advance = p.sizes.out_pixel, p.advance
+    planes, height, width = preload(
+        (p.sizes.out_planes, p.image.rows.outputs, p.image.cols.outputs)
+    )
+    pixel, advance = preload((p.sizes.out_pixel, p.advance))
     block = tile.rows if variant.streamed else variant.height
     with xp.loop(0, planes) as o, xp.loop(0, tile.rows, block) as row:
         lead = xp.variable(tile.group * planes + o)
@@ -30,12 +32,11 @@ def _convolve_tile(tile: OutTile, source: InPlace | Staged, sums: Blocked | Stre
 def convolve(
     xp: Lanes, call: Call, p: DirectParams[Value], variant: DirectVariant, spec: EpilogueSpec
 ) -> None:
-    p = preload(p)
     kind = Columns if variant.streamed else InPlace if variant.in_place else Staged
     source = kind(xp, call, p, variant)
     sums = (Streamed if variant.streamed else Blocked)(xp, call, p, variant, spec)
-    groups, dilation = p.sizes.groups, p.image.rows.dilation
-    full_series, most_rows = p.full_series, p.sizes.series_rows
+    groups, dilation = preload((p.sizes.groups, p.image.rows.dilation))
+    full_series, most_rows = preload((p.full_series, p.sizes.series_rows))
     with call.boxes(5) as (image, stack, series, band, chunk):
         series_rows = most_rows - xp.index(series.start >= full_series)
         rows = xp.minimum(band.count, series_rows - band.start)

@@ -9,7 +9,7 @@ from megarray.cpu.common.sliding import PaddedPlanes, prefetch, runs, strips
 from megarray.cpu.conv.direct.params import DirectParams
 from megarray.cpu.conv.direct.variant import DirectVariant
 from megarray.cpu.epilogue import FIRST_ARRAY
-from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit import Lanes, Pointer, Value, preload
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.runtime import Call
 from megarray.sizes import ceil_div
@@ -47,8 +47,8 @@ class Source:
         self.xp, self.p, self.variant = xp, p, variant
         words, lanes = variant.words, xp.lanes(variant.words.dtype)
         self.lanes, self.vectors = lanes, variant.pattern.sources(lanes)
-        self.pixel, self.out_pixel = p.sizes.pixel, p.sizes.out_pixel
-        self.stride, self.dilation = p.image.cols.stride, p.image.rows.dilation
+        self.pixel, self.out_pixel = preload((p.sizes.pixel, p.sizes.out_pixel))
+        self.stride, self.dilation = preload((p.image.cols.stride, p.image.rows.dilation))
         # Narrow elements are loaded for several vectors of words at once.
         width = min(lanes << (self.vectors - 1).bit_length(), max(lanes, xp.lanes(words.element)))
         padding = words.padding(xp, p.zero_point)
@@ -62,10 +62,8 @@ class Source:
 
     def corner(self, tile: OutTile) -> tuple[Value, Value]:
         """The row and the element at which a tile's first window starts."""
-        stride, top, left = (
-            self.p.image.rows.stride,
-            self.p.image.rows.padding,
-            self.p.image.cols.padding,
+        stride, top, left = preload(
+            (self.p.image.rows.stride, self.p.image.rows.padding, self.p.image.cols.padding)
         )
         return tile.y * stride - top, (tile.x * self.stride - left) * self.pixel
 
@@ -110,7 +108,7 @@ class InPlace(Source):
     def strips(self, tile: OutTile, first_row: Value) -> Iterator[Strip]:
         """Loop over the strips of the output rows that are summed together."""
         variant, step, (top, left) = self.variant, self.row_step, self.corner(tile)
-        plane_size, prefetches = self.p.plane_size, self.p.prefetches
+        plane_size, prefetches = preload((self.p.plane_size, self.p.prefetches))
         top, fresh = (
             top + first_row * variant.row_stride * step,
             variant.height * variant.row_stride,
@@ -169,11 +167,8 @@ class Staged(Source):
     def stage(self, tile: OutTile) -> None:
         """Copy the pixels under a tile to scratch."""
         xp, p, variant = self.xp, self.p, self.variant
-        planes, plane_pitch, reach, extra = (
-            p.sizes.in_planes,
-            p.staged.plane_pitch,
-            p.staged.reach,
-            p.staged.extra_rows,
+        planes, plane_pitch, reach, extra = preload(
+            (p.sizes.in_planes, p.staged.plane_pitch, p.staged.reach, p.staged.extra_rows)
         )
         (top, left), rows = self.corner(tile), tile.rows * variant.row_stride + extra
         length = (tile.cols * (self.stride if variant.by_pixel else 1) + reach) * self.out_pixel
@@ -188,10 +183,8 @@ class Staged(Source):
     ) -> None:
         """Stage ``rows`` rows of a strip, into planes that are ``step`` apart."""
         xp, variant = self.xp, self.variant
-        pitch, first_row, row_step = (
-            self.p.staged.pitch,
-            self.p.sizes.first_row,
-            self.p.sizes.row_step,
+        pitch, first_row, row_step = preload(
+            (self.p.staged.pitch, self.p.sizes.first_row, self.p.sizes.row_step)
         )
         zero = xp.constant(0, variant.words.dtype, self.lanes)
         words = [xp.variable(zero) for _ in range(self.vectors)]
@@ -214,7 +207,7 @@ class Staged(Source):
     @contextmanager
     def strips(self, tile: OutTile, first_row: Value) -> Iterator[Strip]:
         """Loop over the strips of the output rows that are summed together."""
-        xp, pitch = self.xp, self.p.staged.pitch
+        xp, pitch = self.xp, preload(self.p.staged.pitch)
         top = self.scratch + first_row * self.variant.row_stride * pitch
         with runs(xp, self.p.by_pixel, tile.cols, self.out_pixel) as (run, length):
             with xp.loop(0, length, self.lanes) as at:

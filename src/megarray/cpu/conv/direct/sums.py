@@ -12,7 +12,7 @@ from megarray.cpu.conv.direct.params import DirectParams
 from megarray.cpu.conv.direct.sources import TAPS, WEIGHTS, Reader, Strip
 from megarray.cpu.conv.direct.variant import DirectVariant
 from megarray.cpu.epilogue import Channels, EpilogueSpec, Store
-from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit import Lanes, Pointer, Value, preload
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.runtime import Call
 
@@ -41,8 +41,10 @@ class Sums:
         self.lanes, self.store = xp.lanes(variant.words.dtype), Store(xp, call, spec)
         self.zero = xp.constant(0, variant.words.dtype, self.lanes)
         self.weights = call.array(WEIGHTS, self.zero.dtype).aligned()
-        self.pitch = p.weight_pitch
-        width, pixel, dilation = p.image.cols.outputs, p.sizes.out_pixel, p.image.rows.dilation
+        self.pitch = preload(p.weight_pitch)
+        width, pixel, dilation = preload(
+            (p.image.cols.outputs, p.sizes.out_pixel, p.image.rows.dilation)
+        )
         self.out_step, self.prefetches = width * pixel * dilation, p.prefetches == 1
 
     def weight(self, at: Pointer) -> Value:
@@ -60,7 +62,7 @@ class Streamed(Sums):
         each_width(self.xp, strip.room, self.lanes, partial(self._stream, strip.reader, out))
 
     def _stream(self, reader: Reader, out: Outputs, count: Value | None) -> None:
-        xp, variant, ahead = self.xp, self.variant, self.p.out_prefetch_distance
+        xp, variant, ahead = self.xp, self.variant, preload(self.p.out_prefetch_distance)
         height, width, stride = variant.steps, variant.streamed, variant.row_stride
         first, channels = opaque(self.weights + out.channel), self.channels(out)
         weights = [self.weight(first + line * self.pitch) for line in range(height * width)]
@@ -114,7 +116,7 @@ class Blocked(Sums):
         super().__init__(xp, call, p, variant, spec)
         self.taps = call.array(TAPS, INT64)
         self.step_pitch = p.image.cols.kernel * self.pitch
-        self.lines, self.tap_count = p.sizes.filter_words, p.tap_count
+        self.lines, self.tap_count = preload((p.sizes.filter_words, p.tap_count))
 
     def __call__(self, strip: Strip, out: Outputs) -> None:
         xp, height = self.xp, self.variant.height
