@@ -110,10 +110,9 @@ def pool(
             yield from _byte_peers(setup, x, mode, window, counts_padding)
         if mode != "max" and (stride, padding) == (kernel, 0):
             yield from _tile_averages(setup, x, format, kernel)
-        if dtype == "float32" and format == "NCHW" and torch.backends.mkldnn.is_available():
-            yield torch_peer(
-                "torch onednn", setup, x, format, lambda x: run(x.to_mkldnn()).to_dense()
-            )
+        if dtype == "float32" and format == "NCHW":  # its kernels for planes are scalar
+            last = partial(torch.Tensor.contiguous, memory_format=torch.channels_last)
+            yield torch_peer("torch channels last", setup, x, format, lambda x: run(last(x)))
 
     operator = megarray.max_pool2d if mode == "max" else megarray.avg_pool2d
     ours = partial(operator, operand(setup, x, dtype, rounding=rounding), *window, format=format)
