@@ -170,32 +170,39 @@ QUICK = {
     "float32": [
         matmul((64, 64, 64), "float32"),
         matmul((768, 768, 768), "float32"),
-        matmul((4, 1024, 1024), "float32", transpose="b"),
     ],
     "8-bit": [
         matmul((256, 256, 256), "int8"),
         matmul((1024, 1024, 1024), "uint8", "int8"),
         matmul((16, 1024, 1024), "int8"),
         matmul((3136, 64, 24), "uint8", "int8"),
+    ],
+    "float16": [matmul((512, 512, 512), "float16")],
+    "int16": [matmul((500, 500, 500), "int16")],
+    "vectors, few rows": [
+        matmul((4, 1024, 1024), "float32", transpose="b"),
         matmul((1, 2048, 1000), "uint8", "int8", transpose="b"),
         matmul((2048, 2048, 1), "int8"),
+        matmul((1, 2048, 2048), "float16"),
     ],
-    "float16": [matmul((512, 512, 512), "float16"), matmul((1, 2048, 2048), "float16")],
-    "int16": [matmul((500, 500, 500), "int16")],
     "tiny matrices": [
         matmul((3, 3, 3), "float32", batch=10000),
         matmul((16, 16, 16), "float32", batch=1000),
     ],
 }
 MORE = {
-    "float32": [matmul((1, 512, 1000), "float32"), matmul((197, 768, 3072), "float32")],
+    "float32": [
+        matmul((333, 777, 555), "float32"),
+        matmul((3136, 64, 256), "float32"),
+        matmul((197, 768, 3072), "float32"),
+    ],
     "8-bit": [
         matmul((2048, 2048, 2048), "int8"),
         matmul((333, 777, 555), "int8", transpose="b"),
-        matmul((1, 4096, 4096), "int8"),
     ],
     "float16": [matmul((197, 768, 3072), "float16", transpose="b")],
     "int16": [matmul((8, 2048, 512), "int16")],
+    "vectors, few rows": [matmul((1, 512, 1000), "float32"), matmul((1, 4096, 4096), "int8")],
     "tiny matrices": [
         matmul((100000, 3, 3), "float32"),
         matmul((4, 4, 4), "float32", batch=100000),

@@ -128,7 +128,6 @@ PATTERNS: list[tuple[tuple[int, ...], Axes | None]] = [
     ((8, 64, 56, 56), (0, 2, 3)),
     ((8, 56, 56, 64), (0, 1, 2)),
     ((480, 720, 3), (0, 1)),
-    ((480, 720, 3), (2,)),
 ]
 DTYPES = ("uint8", "int8", "uint16", "float16", "float32")
 
@@ -150,6 +149,11 @@ def _large(dtype: str) -> list[Case]:
 QUICK = {
     **{f"{dtype} sum, mean": _cases(dtype, "sum") for dtype in DTYPES},
     **{f"{dtype} max": _cases(dtype, "max") for dtype in DTYPES},
+    "across a pixel": [
+        reduce(mode, (480, 720, 3), dtype, axis=(2,))
+        for dtype in ("uint8", "float32")
+        for mode in ("sum", "max")
+    ],
 }
 MORE = {
     **{f"{dtype} sum, mean": _cases(dtype, "mean") for dtype in DTYPES},
