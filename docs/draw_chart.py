@@ -1,39 +1,61 @@
-"""Draw the README's chart from the file that ``python -m bench --json FILE`` writes."""
+"""Draw the README's chart from the files that runs of ``python -m bench --json FILE`` write."""
 
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
 from matplotlib.figure import Figure
 
+# A row for each suite and group.
 TITLES = {
-    "warp": "Affine warp",
-    "crops": "Crops to a tensor",
-    "im2col": "im2col",
-    "conv": "conv2d, float32",
-    "conv-int8": "conv2d, int8",
-    "pool": "Pooling",
-    "matmul": "matmul",
-    "resnet": "ResNet-18",
-    "reduce": "Reductions",
-    "dct": "Block DCT",
+    ("warp", "linear, constant, uint8"): "Linear warp, uint8, constant border",
+    ("warp", "linear, replicate, uint8"): "Linear warp, uint8, replicate border",
+    ("warp", "nearest, constant"): "Nearest warp, constant border",
+    ("warp", "cubic, constant"): "Cubic warp, constant border",
+    ("resize", "uint8"): "Resize, uint8",
+    ("resize", "float32"): "Resize, float32",
+    ("crops", "axis-aligned"): "Boxes to a normalised tensor",
+    ("im2col", "float32"): "im2col, float32",
+    ("conv-plain", "3x3 stride 1"): "conv2d, float32, 3 x 3 at stride 1",
+    ("conv-plain", "other dense"): "conv2d, float32, other dense",
+    ("conv-plain", "depthwise, grouped"): "conv2d, float32, depthwise or grouped",
+    ("matmul", "float32"): "matmul, float32",
+    ("matmul", "8-bit"): "matmul, 8-bit",
+    ("reduce", "uint8 sum, mean"): "Sum and mean, uint8",
+    ("reduce", "float32 sum, mean"): "Sum and mean, float32",
+    ("dct", "8 x 8"): "8 x 8 DCT",
+    ("idct", "8 x 8"): "Its inverse",
 }
-TICKS = (0.5, 1, 2, 4, 8, 16, 32, 64)
+TICKS = (0.5, 1, 2, 4, 8)
+Ratios = dict[tuple[str, str], dict[str, float]]  # of each case, by suite and group
 
 
-def draw(suites: dict[str, list[dict[str, float]]], path: Path) -> None:
-    figure = Figure((7.5, 3.8), layout="constrained")
+def load(files: list[str]) -> Ratios:
+    found: Ratios = defaultdict(dict)
+    for file in files:
+        for suite, cases in json.loads(Path(file).read_text("utf-8"))["suites"].items():
+            for case in cases:
+                for group in case["groups"]:
+                    found[suite, group][case["name"]] = case["ratio"]
+    if missing := sorted({suite for suite, _ in TITLES.keys() - found.keys()}):
+        sys.exit(f"the chart also needs a run of: {' '.join(missing)}")
+    return found
+
+
+def draw(groups: Ratios, path: Path) -> None:
+    figure = Figure((8, 5.6), layout="constrained")
     axes = figure.subplots()
-    for row, suite in enumerate(TITLES):
-        ratios = [case["ratio"] for case in suites[suite]]
+    for row, key in enumerate(TITLES):
+        ratios = list(groups[key].values())
         mean = geometric_mean(ratios)
         axes.scatter(ratios, [row] * len(ratios), 14, "#7da7d9", alpha=0.6, linewidths=0)
         axes.scatter(mean, row, 170, "#12355b", marker="|", linewidths=2.5)
-        axes.annotate(f"{mean:.1f}x", (mean, row), (5, 5), textcoords="offset points", size=9)
+        axes.text(1.01, row, f"{mean:.1f}x", transform=axes.get_yaxis_transform(), va="center")
     axes.axvline(1, color="grey", linewidth=1)
     axes.set(xscale="log", ylim=(len(TITLES) - 0.5, -0.8))
-    axes.set_xlabel("The fastest peer's time over megarray's: each case, and the geometric mean")
+    axes.set_xlabel("Fastest peer's time over megarray's: each case, and geometric mean")
     axes.minorticks_off()
     axes.set_xticks(TICKS, [f"{tick:g}x" for tick in TICKS])
     axes.set_yticks(range(len(TITLES)), TITLES.values())
@@ -42,5 +64,4 @@ def draw(suites: dict[str, list[dict[str, float]]], path: Path) -> None:
 
 
 if __name__ == "__main__":
-    results = json.loads(Path(sys.argv[1]).read_text("utf-8"))
-    draw(results["suites"], Path(__file__).with_name("images") / "speed.png")
+    draw(load(sys.argv[1:]), Path(__file__).with_name("images") / "speed.png")
