@@ -20,6 +20,7 @@ from megarray.cpu.targets import current_tuning
 from megarray.plans.products import MatmulPlan
 
 MAX_ROWS = 4
+HEIGHTS = 1, 2, MAX_ROWS
 WORDS = 4  # The matrix's rows for so many words of depth are read side by side.
 
 
@@ -57,25 +58,28 @@ def _add_rows(xp: Lanes, part: Part, sums: Pointer, height: int, depths: list[Va
                 sums.store(at, sums.load(at, lanes) + total)
 
 
+def _sum_rows(xp: Lanes, part: Part, sums: Pointer, height: int) -> None:
+    streams = WORDS * part.operands.arithmetic.word
+    whole = part.depth // streams * streams
+    for start, stop, step in (0, whole, streams), (whole, part.depth, 1):
+        with xp.loop(start, stop, step) as k:
+            _add_rows(xp, part, sums, height, [k + i for i in range(step)])
+
+
 @program(MatrixParams[int])
 def sum_rows(
-    xp: Lanes,
-    call: Call,
-    p: MatrixParams[Value],
-    spec: EpilogueSpec,
-    operands: Operands,
-    height: int,
+    xp: Lanes, call: Call, p: MatrixParams[Value], spec: EpilogueSpec, operands: Operands
 ) -> None:
+    """It holds a loop for each of ``HEIGHTS``, so that a new batch size needs no new code."""
     store, lanes = Store(xp, call, spec), xp.lanes(operands.lane)
-    streams = WORDS * operands.arithmetic.word
     with parts(xp, call, p, operands) as part:
         sums, columns = call.scratch(operands.lane), part.columns
+        height = xp.where(part.m <= 2, part.m, MAX_ROWS)
         with xp.loop(0, (columns.count + 2 * lanes) * height, lanes) as x:
             sums.store(x, xp.constant(0, sums.dtype, lanes))
-        whole = part.depth // streams * streams
-        for start, stop, step in (0, whole, streams), (whole, part.depth, 1):
-            with xp.loop(start, stop, step) as k:
-                _add_rows(xp, part, sums, height, [k + i for i in range(step)])
+        for unrolled in HEIGHTS:
+            with xp.when(height == unrolled):
+                _sum_rows(xp, part, sums, unrolled)
         with xp.loop(0, part.rows.count) as i, xp.loop(0, columns.count, lanes) as x:
             total = sums.load(x * height + i * lanes, lanes)
             part.store(store, part.rows.start + i, columns.start + x, total)
@@ -89,7 +93,7 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
     work = cut(plan, pairing, threads, current_tuning().caches.l1 // 3 // column_bytes)
     return InPlace(
         plan,
-        lambda spec: sum_rows(spec, operands, height),
+        lambda spec: sum_rows(spec, operands),
         matrix_params(plan, pairing),
         work,
         threads,

@@ -70,28 +70,37 @@ def dot_lines(
     p: MatrixParams[Value],
     spec: EpilogueSpec,
     operands: Operands,
-    height: int,
-    width: int,
+    is_column: bool,
     long: bool,
 ) -> None:
+    """One row and several rows are in one program, so that a new batch size needs no new code."""
     store = Store(xp, call, spec)
-    with parts(xp, call, p, operands) as part:
+
+    def multiply(part: Part, height: int, width: int) -> None:
         rows, columns = part.rows, part.columns
         with xp.loop(columns.start, columns.start + columns.count, width) as column:
             with xp.loop(rows.start, rows.start + rows.count, height) as row:
                 across = [column + j for j in range(width)]
                 _tile(xp, store, part, part.rows_from(row, height), across, long)
 
+    with parts(xp, call, p, operands) as part:
+        if is_column:
+            multiply(part, SIDE, 1)
+        else:
+            with xp.when(part.m == 1):
+                multiply(part, 1, SIDE)
+            with xp.when(part.m > 1):
+                multiply(part, xp.target.registers // 8, SIDE)
+
 
 def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
     """An operand that is not stored along the depth is copied, so it should be the small one."""
-    operands, square = Operands.of(plan), current_target().registers // 8
-    tile = (SIDE, 1) if plan.n == 1 else (1 if plan.m == 1 else square, SIDE)
+    operands = Operands.of(plan)
     long = is_long(plan, plan.depth // current_target().lanes(operands.lane))
     transposes = plan.transpose_left, not plan.transpose_right and min(plan.n, plan.depth) > 1
     return InPlace(
         plan,
-        lambda spec: dot_lines(spec, operands, *tile, long),
+        lambda spec: dot_lines(spec, operands, plan.n == 1, long),
         matrix_params(plan, pairing),
         cut(plan, pairing, threads, plan.n),
         threads,
