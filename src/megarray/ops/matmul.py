@@ -106,8 +106,9 @@ def matmul(
     """The matrix product, with NumPy's batch broadcasting and 1-D operands.
 
     Floats are summed in float32 or wider. Integer products are exact: two 8-bit operands give
-    int32 (``OverflowError`` if a sum does not fit) and wider ones int64. Two quantized operands
-    give ``qint32`` at the product of their scales, or are rounded once to ``out_dtype``.
+    int32 and wider ones int64. A result that does not fit is an ``OverflowError``; an integer
+    ``out_dtype`` saturates instead, and a float one holds any. Two quantized operands give
+    ``qint32`` at the product of their scales, or are rounded once to ``out_dtype``.
     ``inp2`` may be prepacked, and quantized per column. ``format`` may name MegEngine's packed
     layouts "MK4", "MK8" and "MK4_DOT".
 
