@@ -97,6 +97,14 @@ def test_arrays_past_the_caches_are_prefetched_harmlessly(rng, monkeypatch, shap
     check_sum(guarded(random(rng, shape, "int16"), "after"), axis)
 
 
+@pytest.mark.parametrize(("dtype", "mode"), [("uint8", "max"), ("int16", "min")])
+@pytest.mark.parametrize("length", [511, 512, 513, 1000, 2048, 2049])
+def test_a_short_run_of_distant_elements_ends_with_its_row(dtype, mode, length):
+    x = guarded(np.zeros((10, length, 64), dtype), "after")[..., 0]
+    x[:, 0] = np.arange(10) * (1 if mode == "max" else -1)
+    np.testing.assert_array_equal(reduce(x, mode, 1), x[:, 0])
+
+
 def test_random_views_and_axes(rng):
     for _ in range(400):
         shape = rng.choice([1, 2, 3, 4, 7, 16, 33, 70], rng.integers(1, 5))

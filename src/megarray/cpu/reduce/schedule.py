@@ -137,7 +137,7 @@ def _tile_runs(run: Axis, across: Axis, rows: Axis, how: Arithmetic) -> Tiling:
     fit = max(1, BLOCK_BYTES // (span * pitch))
     block = min(rows.size, max(fit, SHORTEST_VECTOR)) if distance(rows) < distance(across) else 1
     width = min(fit // block, TOTALS_BYTES // 2 // CACHE_LINE)
-    short = across.size >= TOGETHER and _is_short(run, how)
+    short = across.size >= TOGETHER and span == run.size and _is_short(run, how)
     if short or distance(across) < run.source:
         width = round_up(max(width, 1), TOGETHER)
     width = min(max(width, 1), across.size)
