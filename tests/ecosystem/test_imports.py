@@ -25,7 +25,7 @@ LAYERS = [
     ["quantized"],
     ["axes"],
     ["interop"],
-    ["devices", "config"],
+    ["devices", "config", "strides"],
     ["arrays", "locks", "kernels", "sizes"],
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}

@@ -14,6 +14,9 @@ from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import concatenate, picked
 from megarray.cpu.runtime import Call, Work
 from megarray.sizes import ceil_div
+from megarray.strides import Axis as Axis
+from megarray.strides import dense_strides as dense_strides
+from megarray.strides import merged as merged
 
 MAX_VIEWS = 4  # how many sets of strides one plan keeps its loops for
 MAX_STEP = 4  # elements up to so far apart are picked out of whole vectors
@@ -39,19 +42,6 @@ def by_strides(prepare: Callable[[Shape], Run]) -> Run:
     return run
 
 
-class Axis(NamedTuple):
-    """One loop. Each turn moves so far in the source, in the result, and in what else is read."""
-
-    size: int
-    source: int  # bytes
-    result: int
-    other: int = 0
-
-    def pieces(self, length: int) -> "Axis":
-        """The loop over pieces of ``length``. The last may be shorter."""
-        return Axis(ceil_div(self.size, length), *(stride * length for stride in self[1:]))
-
-
 NO_AXIS = Axis(1, 0, 0)
 
 
@@ -63,25 +53,6 @@ def distance(axis: Axis) -> float:
 def is_crowded(stride: int) -> bool:
     """Whether lines so far apart compete for the same few places in the cache."""
     return stride % 1024 == 0
-
-
-def dense_strides(shape: Sequence[int], itemsize: int = 1) -> Shape:
-    """The strides of a C-contiguous array."""
-    strides = [itemsize]
-    for size in reversed(shape):
-        strides.insert(0, strides[0] * size)
-    return tuple(strides[1:])
-
-
-def merged(axes: Iterable[Axis]) -> list[Axis]:
-    """The same nest, innermost first, in as few loops as possible."""
-    nest: list[Axis] = []
-    for axis in axes:
-        if nest and axis[1:] == nest[-1].pieces(nest[-1].size)[1:]:
-            nest[-1] = nest[-1]._replace(size=nest[-1].size * axis.size)
-        elif axis.size > 1:
-            nest.append(axis)
-    return nest
 
 
 def nest_table(loops: Iterable[Sequence[int]]) -> Array:

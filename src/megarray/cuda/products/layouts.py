@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from megarray import strides
+
 Sizes = Mapping[str, int]
 
 
@@ -41,7 +43,7 @@ class Loop(NamedTuple):
 
     def continues(self, inner: "Loop") -> bool:
         """Whether this and ``inner`` can be counted as one."""
-        return self.steps == tuple(inner.size * step for step in inner.steps)
+        return strides.continues(self, inner)
 
 
 def loop(sizes: Sizes, axis: str, layouts: Iterable[Layout]) -> Loop:
@@ -49,10 +51,5 @@ def loop(sizes: Sizes, axis: str, layouts: Iterable[Layout]) -> Loop:
 
 
 def merged(loops: Iterable[Loop]) -> list[Loop]:
-    """The fewest loops that visit the same elements in the same order."""
-    found: list[Loop] = []
-    for inner in (own for own in loops if own.size > 1):
-        if found and found[-1].continues(inner):
-            inner = inner._replace(size=found.pop().size * inner.size)
-        found.append(inner)
-    return found
+    """``strides.merged`` for loops that are listed outermost first."""
+    return strides.merged(reversed(list(loops)))[::-1]

@@ -1,7 +1,6 @@
 """How a reduction's elements are shared among passes, blocks and threads."""
 
 import math
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -11,27 +10,28 @@ from megarray.cuda.arguments import divisor, narrow, struct, vector_length
 from megarray.cuda.launch import BLOCK_THREADS, WARP_LANES
 from megarray.plans.reduce import ReducePlan
 from megarray.sizes import ceil_div
+from megarray.strides import Axis, broadcast_strides, dense_strides, merged
 
-# These are fixed, not read from the device, so that every GPU adds in the same order.
-BUSY_BLOCKS = 1056  # eight for each multiprocessor of an H100
-LANE_LOADS = 8  # the least that a lane is added for
-PART_LOADS = 16  # the least, for each lane, that a block is added for
-FOLDED_ROWS = 4096  # the least that are worth a further pass
+# The numbers below are fixed, not read from the device, so that every GPU adds in the same order.
+BUSY_BLOCKS = 1056  # Each multiprocessor of an H100 then has eight.
+LANE_LOADS = 8  # A lane is added only for so many loads.
+PART_LOADS = 16  # A block is added only for so many loads in each lane.
+FOLDED_ROWS = 4096  # Fewer rows are not worth a further pass.
 
 
 class Extents(NamedTuple):
-    """A dense array as four axes, by turns kept and reduced, after a kept axis of ``slabs``."""
+    """A dense array as four axes, alternately kept and reduced, after a kept axis of ``slabs``."""
 
     slabs: int
     sizes: tuple[int, int, int, int]
-    along: bool  # the last axis is reduced
+    along: bool  # The last axis is reduced.
 
     @staticmethod
     def of(plan: ReducePlan) -> "Extents | None":
-        axes = [(axis in plan.axes, size) for axis, size in enumerate(plan.shape) if size > 1]
-        runs = [math.prod(size for _, size in run) for _, run in groupby(axes, lambda a: a[0])]
-        along = bool(axes) and axes[-1][0]
-        if along and len(runs) == 1:  # one column, so that it can be folded
+        steps = dense_strides(plan.shape), broadcast_strides(plan.kept_shape)
+        axes = merged(reversed([*map(Axis, plan.shape, *steps)]))
+        runs, along = [axis.size for axis in reversed(axes)], bool(axes) and not axes[0].result
+        if along and len(runs) == 1:  # A lone run becomes a column, which can be folded.
             runs, along = [*runs, 1], False
         *beyond, a, b, c, d = [1, 1, 1, 1, *runs]
         fits = len(runs) <= (4 if along else 5)
@@ -41,11 +41,11 @@ class Extents(NamedTuple):
 class Pass(NamedTuple):
     """One launch of the kernel."""
 
-    length: int  # of a vector
+    length: int  # A vector has so many elements.
     along: bool
     blocks: int
     shape: Array
-    rest: Extents | None  # what it writes, if that has to be reduced further
+    rest: Extents | None  # The next pass, if there is one, reads this.
 
 
 def _fold(extents: Extents, dtype: DType) -> int:
