@@ -1,6 +1,9 @@
 """The steps of a reduction: lift each element, combine them, and convert the total."""
 
+import math
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from megarray.arrays import FLOAT64, INT64, Array, DType, Namespace, cast
 from megarray.formulas.rounding import (
@@ -16,15 +19,17 @@ from megarray.plans.encoding import Encoding
 from megarray.plans.reduce import ReducePlan
 from megarray.quantized import QuantizedType, scale_and_zero
 
+SUMS, EXTREMES = ("sum", "sum_sqr", "mean"), ("min", "max")
+
 
 class Conversion(NamedTuple):
     """What shapes the code that turns a total into a result."""
 
     mode: str
     accumulator: DType
-    quantized: bool  # the input is
-    integers: bool  # the input is integers, quantized or not
-    same_scale: bool  # input and result are quantized with one scale
+    quantized: bool  # The input is quantized.
+    integers: bool  # The input is integers, quantized or not.
+    same_scale: bool  # The input and the result are quantized with one scale.
     encoding: Encoding
 
     @staticmethod
@@ -42,18 +47,26 @@ class Conversion(NamedTuple):
         return self.encoding.dtype.kind != "f"
 
 
-class Numbers(NamedTuple):
-    """The numbers of a reduction: counts and zero points are integers, scales float64."""
+class ReduceScales(NamedTuple):
+    """The scales, as float64, and the integer zero points of the input and the result."""
 
-    elements: Any
-    scale: Any = 1.0
-    zero_point: Any = 0
-    out_scale: Any = 1.0
-    out_zero_point: Any = 0
+    scale: Any
+    zero_point: Any
+    out_scale: Any
+    out_zero_point: Any
 
     @staticmethod
-    def of(plan: ReducePlan) -> "Numbers":
-        return Numbers(plan.count, *scale_and_zero(plan.qtype), *scale_and_zero(plan.out_type))
+    def of(plan: ReducePlan) -> "ReduceScales":
+        return ReduceScales(*scale_and_zero(plan.qtype), *scale_and_zero(plan.out_type))
+
+
+def identity(mode: str, dtype: DType) -> float:
+    """The total of no elements, in a float or integer ``dtype``."""
+    if mode not in EXTREMES:
+        return int(mode == "product")
+    if dtype.kind == "f":
+        return math.inf if mode == "min" else -math.inf
+    return np.iinfo(dtype).max if mode == "min" else np.iinfo(dtype).min
 
 
 def lift(xp: Namespace, x: Array, mode: str, wide: DType, scale: Any, zero_point: Any) -> Array:
@@ -61,7 +74,7 @@ def lift(xp: Namespace, x: Array, mode: str, wide: DType, scale: Any, zero_point
 
     ``scale`` and ``zero_point`` are None unless it is quantized. Sums stay in units of the scale.
     """
-    if mode in ("min", "max"):
+    if mode in EXTREMES:
         return x
     if mode == "product" and scale is not None:
         return decode(xp, x, scale, zero_point, wide)
@@ -73,7 +86,7 @@ def lift(xp: Namespace, x: Array, mode: str, wide: DType, scale: Any, zero_point
 
 def combine(xp: Namespace, mode: str, a: Array, b: Array) -> Array:
     """The total of two totals. NaN wins in every mode."""
-    if mode in ("min", "max"):
+    if mode in EXTREMES:
         return xp.minimum(a, b) if mode == "min" else xp.maximum(a, b)
     return a * b if mode == "product" else a + b
 
@@ -82,46 +95,49 @@ def _like(xp: Namespace, number: Any, other: Array) -> Any:
     return number if isinstance(number, int | float) else xp.astype(number, other.dtype)
 
 
-def _quotient(xp: Namespace, how: Conversion, total: Array, count: Any) -> Array:
+def _quotient(xp: Namespace, conversion: Conversion, total: Array, count: Any) -> Array:
     """An integer mean: levels are rounded, and plain integers truncated."""
-    if how.encoding.scaled:
-        return rounded_quotient(xp, total, count, how.encoding.rounding)
+    if conversion.encoding.scaled:
+        return rounded_quotient(xp, total, count, conversion.encoding.rounding)
     return truncated_quotient(xp, total, _like(xp, count, total))
 
 
-def convert(xp: Namespace, how: Conversion, total: Array, numbers: Numbers) -> Array:
-    """The stored result for a total of type ``how.accumulator``."""
-    encoding = how.encoding
-    if how.quantized and how.mode in ("min", "max"):
-        total = cast(xp, total, INT64) - numbers.zero_point
-    if how.keeps_units and how.accumulator.kind != "f":
-        if how.mode == "mean":
-            total = _quotient(xp, how, total, numbers.elements)
+def convert(
+    xp: Namespace, conversion: Conversion, total: Array, count: Any, scales: ReduceScales
+) -> Array:
+    """The stored result for a total of ``count`` elements, in the conversion's accumulator."""
+    encoding = conversion.encoding
+    if conversion.quantized and conversion.mode in EXTREMES:
+        total = cast(xp, total, INT64) - scales.zero_point
+    if conversion.keeps_units and conversion.accumulator.kind != "f":
+        if conversion.mode == "mean":
+            total = _quotient(xp, conversion, total, count)
         if not encoding.scaled:
             return saturate(xp, total, encoding.dtype)
-        zero = numbers.out_zero_point
+        zero = scales.out_zero_point
         levels = clamp(xp, total, encoding.low - zero, encoding.high - zero) + zero
         return cast(xp, levels, encoding.dtype)
     value = cast(xp, total, FLOAT64)
-    if how.mode == "mean":
-        value = value / _like(xp, numbers.elements, value)
-    if how.keeps_units:
+    if conversion.mode == "mean":
+        value = value / _like(xp, count, value)
+    if conversion.keeps_units:
         return saturate(xp, value, encoding.dtype)
-    if how.integers and how.mode == "product":  # only a zero times an overflow gives NaN
+    if conversion.integers and conversion.mode == "product":  # Only 0 times an overflow is NaN.
         value = xp.where(xp.isnan(value), 0.0, value)
-    if how.quantized and how.mode != "product":
-        value = value * (numbers.scale * numbers.scale if how.mode == "sum_sqr" else numbers.scale)
-    return encode(xp, value, encoding, numbers.out_scale, _like(xp, numbers.out_zero_point, value))
+    if conversion.quantized and conversion.mode != "product":
+        scale = scales.scale
+        value = value * (scale * scale if conversion.mode == "sum_sqr" else scale)
+    return encode(xp, value, encoding, scales.out_scale, _like(xp, scales.out_zero_point, value))
 
 
 def convert_wide(xp: Namespace, plan: ReducePlan, total: Wide) -> Array:
     """The stored result of a plan that ``may_wrap``."""
-    how, numbers, count = Conversion.of(plan), Numbers.of(plan), plan.count
-    if not how.keeps_units:
-        return convert(xp, how._replace(accumulator=FLOAT64), total.real(xp), numbers)
-    if how.mode == "mean":
+    conversion, scales, count = Conversion.of(plan), ReduceScales.of(plan), plan.count
+    if not conversion.keeps_units:
+        return convert(xp, conversion._replace(accumulator=FLOAT64), total.real(xp), count, scales)
+    if conversion.mode == "mean":
         guess, rest = total.divided(xp, count)
-        exact = cast(xp, guess + _quotient(xp, how, rest, count), plan.accumulator)
+        exact = cast(xp, guess + _quotient(xp, conversion, rest, count), plan.accumulator)
     else:
-        exact = total.saturate(xp, INT64 if how.encoding.scaled else plan.out_dtype)
-    return convert(xp, how._replace(mode="sum", accumulator=INT64), exact, numbers)
+        exact = total.saturate(xp, INT64 if conversion.encoding.scaled else plan.out_dtype)
+    return convert(xp, conversion._replace(mode="sum", accumulator=INT64), exact, count, scales)

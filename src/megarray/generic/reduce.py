@@ -7,7 +7,16 @@ from functools import cache, partial
 import numpy as np
 
 from megarray.arrays import FLOAT64, Array, Shape, namespace
-from megarray.formulas.reduction import Conversion, Numbers, combine, convert, convert_wide, lift
+from megarray.formulas.reduction import (
+    EXTREMES,
+    SUMS,
+    Conversion,
+    ReduceScales,
+    combine,
+    convert,
+    convert_wide,
+    lift,
+)
 from megarray.formulas.rounding import outside
 from megarray.formulas.wide import Wide
 from megarray.generic.patches import along
@@ -19,7 +28,7 @@ Run = Callable[[Array], Array]
 
 # A library's own sum may add one element after another; so few lose no accuracy.
 PAIRWISE_RUN = 16
-WIDE_TEMPORARIES = 8  # about as many arrays as it takes to convert a wide total
+WIDE_TEMPORARIES = 8  # Converting a wide total takes about so many arrays.
 
 
 def _pairwise_sum(x: Array, axis: int) -> Array:
@@ -40,11 +49,11 @@ def _direct_total(plan: ReducePlan, x: Array) -> Array:
     scale, zero = (qtype.scale, qtype.zero_point) if qtype else (None, None)
     x = lift(xp, x, mode, plan.accumulator, scale, zero)
     has_spare_bits = plan.dtype.itemsize < 8 or plan.accumulator != FLOAT64
-    if not has_spare_bits and mode in ("sum", "sum_sqr", "mean"):
+    if not has_spare_bits and mode in SUMS:
         for axis in plan.axes:
             x = _pairwise_sum(x, axis)
         return x
-    if plan.dtype.kind == "b" and mode in ("min", "max"):
+    if plan.dtype.kind == "b" and mode in EXTREMES:
         reducer = xp.all if mode == "min" else xp.any
     else:
         reducer = {"min": xp.min, "max": xp.max, "product": xp.prod}.get(mode, xp.sum)
@@ -74,7 +83,7 @@ def finished(plan: ReducePlan, totals: Array | Wide) -> Array:
     totals = xp.asarray(totals)
     if plan.must_fit and xp.any(outside(xp, totals, plan.out_dtype)):
         raise plan.overflow_error()
-    return convert(xp, Conversion.of(plan), totals, Numbers.of(plan))
+    return convert(xp, Conversion.of(plan), totals, plan.count, ReduceScales.of(plan))
 
 
 def behind(plan: ReducePlan, x: Array, tile: Tile) -> Array:

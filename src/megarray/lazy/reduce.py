@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import dask.array as da
 
-from megarray.arrays import INT64, Array, Shape, namespace
+from megarray.arrays import INT64, Array, namespace
 from megarray.devices import activated, place_of
 from megarray.formulas.wide import Wide
 from megarray.generic.reduce import finished
@@ -16,12 +16,8 @@ from megarray.lazy.trees import joined, place_of_total
 from megarray.plans.reduce import ReducePlan
 
 
-def _kept(plan: ReducePlan, shape: Shape) -> Shape:
-    return tuple(1 if axis in plan.axes else size for axis, size in enumerate(shape))
-
-
 def _run_chunk(run: Runner, plan: ReducePlan, x: Array) -> Array:
-    return run(replace(plan, shape=x.shape, out_shape=_kept(plan, x.shape)), x)
+    return run(plan.of_part(x.shape), x)
 
 
 def _run_totals(run: Runner, plan: ReducePlan, x: Array) -> Array | Wide:
@@ -29,7 +25,7 @@ def _run_totals(run: Runner, plan: ReducePlan, x: Array) -> Array | Wide:
     totals = plan.unconverted(plan.accumulator)
     if not plan.may_wrap:
         return _run_chunk(run, totals, x)
-    with suppress(OverflowError):  # most chunks' own totals fit, and take one pass
+    with suppress(OverflowError):  # Most chunks' own totals fit, and take one pass.
         exact = INT64 if plan.mode == "product" else plan.accumulator
         total = _run_chunk(run, replace(totals, out_type=exact, may_wrap=True, must_fit=True), x)
         with activated(place_of(total)):

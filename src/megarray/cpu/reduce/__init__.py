@@ -15,7 +15,7 @@ from megarray.cpu.reduce.schedule import Schedule, schedule
 from megarray.cpu.reduce.totals import ARRIVALS, STATUS
 from megarray.cpu.runtime import Launch
 from megarray.cpu.runtime.results import allocator
-from megarray.formulas.reduction import Numbers
+from megarray.formulas.reduction import ReduceScales
 from megarray.generic.reduce import exactly
 from megarray.plans.base import Kernel
 from megarray.plans.reduce import ReducePlan
@@ -46,7 +46,8 @@ def _bound(
         threads=1 if how.in_order and work.shared_tiles else threads,
         scratch=work.scratch,
         **work.parameters,
-        **Numbers.of(plan)._asdict(),
+        **ReduceScales.of(plan)._asdict(),
+        elements=plan.count,
         **guard_numbers(plan.safe_magnitude if how.checks_elements else 0),
     )
 

@@ -1,6 +1,5 @@
 """The types that a reduction computes in."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -95,11 +94,3 @@ class Arithmetic(NamedTuple):
         """Whether a result takes a division that no target has for vectors."""
         kinds = self.total.kind, self.conversion.encoding.dtype.kind
         return self.mode == "mean" and "f" not in kinds
-
-    @property
-    def identity(self) -> float:
-        if self.mode not in ("min", "max"):
-            return int(self.mode == "product")
-        if self.total.kind == "f":
-            return math.inf if self.mode == "min" else -math.inf
-        return np.iinfo(self.total).max if self.mode == "min" else np.iinfo(self.total).min

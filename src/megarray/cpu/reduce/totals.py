@@ -11,7 +11,7 @@ from megarray.cpu.jit.shuffles import concatenate, folded_to
 from megarray.cpu.reduce.arithmetic import SUMS, Arithmetic, stored
 from megarray.cpu.reduce.combining import combined
 from megarray.cpu.runtime import Call
-from megarray.formulas.reduction import Numbers, combine, convert, lift
+from megarray.formulas.reduction import ReduceScales, combine, convert, identity, lift
 from megarray.formulas.rounding import outside
 
 SOURCE, RESULT, KEPT, REDUCED, SIGNALS, PARTIALS = range(6)  # the kernel's arrays
@@ -34,20 +34,19 @@ class Totals:
         compensates = how.partial == FLOAT64 and how.mode in SUMS
         self._errors = self.values + capacity if compensates else None
         self._status = call.array(SIGNALS, xp.int64) + STATUS
-        self._numbers = Numbers(
-            call.integer("elements"),
+        self._numbers = ReduceScales(
             call.number("scale", FLOAT64),
             call.integer("zero_point"),
             call.number("out_scale", FLOAT64),
             call.integer("out_zero_point"),
         )
-        self._guard = None
+        self._guard, self._count = None, call.integer("elements")
         if how.checks_elements:
             self._guard = Guard(xp, call, how.dtype, xp.lanes(how.partial))
 
     def nothing(self, lanes: int) -> Value:
         """The partial total of no elements."""
-        return self.xp.constant(self.how.identity, self.how.partial, lanes)
+        return self.xp.constant(identity(self.how.mode, self.how.partial), self.how.partial, lanes)
 
     def plus(self, partial: Value, elements: Value, count: Value | None = None) -> Value:
         """A partial total with one more element in each lane, or in the first ``count``."""
@@ -98,7 +97,7 @@ class Totals:
     def clear(self, count: Value) -> None:
         xp, how = self.xp, self.how
         with xp.loop(0, count, self.lanes) as at:
-            self.values.store(at, xp.constant(how.identity, how.total, self.lanes))
+            self.values.store(at, xp.constant(identity(how.mode, how.total), how.total, self.lanes))
             if self._errors:
                 self._errors.store(at, xp.constant(0, how.total, self.lanes))
 
@@ -140,7 +139,7 @@ class Totals:
             self._report(xp.isnan(total), count)
         if how.keeps_type:
             return xp.astype(total, stored(how.dtype))
-        return convert(xp, how.conversion, total, self._numbers)
+        return convert(xp, how.conversion, total, self._count, self._numbers)
 
     def store(self, out: Pointer, step: Value, count: Value) -> None:
         """Write ``count`` results, ``step`` elements apart."""

@@ -5,11 +5,9 @@ import numpy as np
 from megarray.arrays import FLOAT64, INT32, INT64, UINT64, DType
 from megarray.cuda.arguments import Policy, encoder, guard, rounding, struct
 from megarray.cuda.sources import instance
-from megarray.formulas.reduction import Conversion, Numbers
+from megarray.formulas.reduction import EXTREMES, Conversion, ReduceScales, identity
 from megarray.plans.encoding import real_dtype
 from megarray.plans.reduce import ReducePlan
-
-EXTREMES = ("min", "max")
 
 
 def total_type(plan: ReducePlan) -> DType:
@@ -32,27 +30,18 @@ def _part_type(plan: ReducePlan) -> DType:
     return INT32 if small else total_type(plan)
 
 
-def _identity(mode: str, total: DType) -> float:
-    if mode not in EXTREMES:
-        return int(mode == "product")
-    low, high = (
-        (-np.inf, np.inf) if total.kind == "f" else (np.iinfo(total).min, np.iinfo(total).max)
-    )
-    return high if mode == "min" else low
-
-
 def steps(plan: ReducePlan, first: bool) -> Policy:
     """The ``Steps`` of the first pass, or of a later one, which only combines totals."""
-    total, numbers = total_type(plan), Numbers.of(plan)
+    total, scales = total_type(plan), ReduceScales.of(plan)
     part, quantized = _part_type(plan) if first else total, first and plan.qtype is not None
     mode = "sum" if plan.mode == "mean" or (plan.mode == "sum_sqr" and not first) else plan.mode
     guarded = first and plan.may_wrap and mode != "product"
     return Policy(
         instance("Steps", f"Reduction::{mode}", part, total, quantized, guarded),
         struct(
-            identity=total.type(_identity(mode, total)),
-            zero=part.type(numbers.zero_point),
-            scale=part.type(numbers.scale if part.kind == "f" else 1),
+            identity=total.type(identity(mode, total)),
+            zero=part.type(scales.zero_point),
+            scale=part.type(scales.scale if part.kind == "f" else 1),
             guard=guard(plan.dtype, plan.safe_magnitude if guarded else 0),
         ),
     )
@@ -65,26 +54,26 @@ def keeping(plan: ReducePlan) -> Policy:
 
 def converting(plan: ReducePlan) -> Policy:
     """How the last pass stores a total."""
-    how, numbers, mean = Conversion.of(plan), Numbers.of(plan), plan.mode == "mean"
-    encoding = how.encoding
+    conversion, scales, mean = Conversion.of(plan), ReduceScales.of(plan), plan.mode == "mean"
+    encoding = conversion.encoding
     exact = total_type(plan) if plan.mode in EXTREMES else plan.accumulator
-    if how.keeps_units and encoding.scaled:
-        limits = {"zero": numbers.out_zero_point, "low": encoding.low, "high": encoding.high}
+    if conversion.keeps_units and encoding.scaled:
+        limits = {"zero": scales.out_zero_point, "low": encoding.low, "high": encoding.high}
         return Policy(
             instance("LevelOfTotal", encoding.dtype, rounding(encoding), mean),
             struct(count=np.int64(plan.count), **{k: np.int64(v) for k, v in limits.items()}),
         )
-    if how.keeps_units:
+    if conversion.keeps_units:
         name = instance("IntegerOfTotal", encoding.dtype, exact, mean)
         return Policy(name, struct(count=np.int64(plan.count)))
-    unit = {"product": 1.0, "sum_sqr": numbers.scale * numbers.scale}.get(plan.mode, numbers.scale)
-    encode = encoder(encoding, FLOAT64, numbers.out_scale, numbers.out_zero_point)
+    unit = {"product": 1.0, "sum_sqr": scales.scale * scales.scale}.get(plan.mode, scales.scale)
+    encode = encoder(encoding, FLOAT64, scales.out_scale, scales.out_zero_point)
     return Policy(
         instance("EncodeTotal", encode.name, exact, mean),
         struct(
             count=np.float64(plan.count),
             unit=np.float64(unit),
             encode=encode.value,
-            integers=how.integers and plan.mode == "product",
+            integers=conversion.integers and plan.mode == "product",
         ),
     )
