@@ -1,10 +1,13 @@
 """The CPU kernel of quantize and dequantize, bit for bit."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import megarray
 from megarray import QuantizedArray, qint4, qint8, qint32, quint8
+from megarray.cpu import convert
 from tests import reference
 from tests.cpu.boxes import small_boxes  # noqa: F401
 from tests.support.arrays import awkward, random
@@ -53,6 +56,31 @@ def test_any_bits_at_any_scale(rng, scale):
             check("quantize", x, qtype)
         beyond = np.isfinite(x) & (np.abs(x.astype("f8")) > 2e9 * qint32(scale).scale)
         check("quantize", np.where(beyond, 0, x), qint32(scale))
+
+
+@pytest.mark.parametrize("shape", [(5, 300), (300, 5)], ids=str)
+def test_extreme_scales_among_everyday_ones(rng, shape):
+    axis, scales = shape.index(5), np.float32([0.1, 1e-44, 1, 2e36, 1e-31])
+    x = rng.uniform(-130, 130, shape) * np.expand_dims(scales, 1 - axis)
+    with np.errstate(all="ignore"):
+        check("quantize", x.astype("f4"), quint8(scales, [0, 128, 255, 0, 255], axis=axis))
+
+
+@pytest.mark.parametrize("make", [qint8, qint32])
+def test_no_scale_changes_the_code(make):
+    with ran(), mock.patch.object(convert, "convert_rows", wraps=convert.convert_rows) as compiled:
+        for scale in 1e-44, 0.1, 3e38:
+            megarray.quantize(np.zeros(100, "int16"), make(scale))
+    assert compiled.call_args_list == [compiled.call_args] * 3
+
+
+@pytest.mark.usefixtures("small_boxes")
+@pytest.mark.parametrize("place", [0, -1])
+def test_an_overflow_in_any_box_is_reported(place):
+    x = np.ones((70, 131), "float32").T
+    x[place, place] = 3e9
+    with pytest.raises(OverflowError, match="beyond the levels"):
+        megarray.quantize(x, qint32(1))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "uint8", "int16", "int32", "uint64"])

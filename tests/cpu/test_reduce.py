@@ -1,7 +1,6 @@
 """The CPU kernel of reduce: each kind of loop, at its edges and on views."""
 
 import math
-import sys
 from itertools import product
 from unittest import mock
 
@@ -65,12 +64,18 @@ def check_sum(x, axis):
     ids=str,
 )
 def test_the_shape_chooses_the_loop(rng, shape, axis, loop, step, traits):
-    seen, schedule = [], tuned.schedule
-    with mock.patch.object(tuned, "schedule", lambda *a: seen.append(schedule(*a)) or seen[-1]):
+    seen, make = [], tuned.ReducePass
+    with mock.patch.object(
+        tuned, "ReducePass", lambda *a, **k: seen.append(make(*a, **k)) or seen[-1]
+    ):
         check_sum(guarded(random(rng, shape, "int16"), "after"), axis)
-    [work] = seen
-    counted = [name for name in ("parts", "side_by_side") if work.parameters[name] > 1]
-    assert (work.loop, work.step, ["direct"] * work.direct + counted) == (loop, step, traits)
+    [own] = seen
+    found = {
+        "direct": own.direct,
+        "parts": own.parts > 1,
+        "side_by_side": own.tiling.side_by_side > 1,
+    }
+    assert (own.tiling.kind, own.step, [*filter(found.get, found)]) == (loop, step, traits)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +98,7 @@ def test_views_are_read_in_place(rng, shape, axis, view):
 
 @pytest.mark.parametrize(("shape", "axis"), LARGE, ids=str)
 def test_arrays_past_the_caches_are_prefetched_harmlessly(rng, monkeypatch, shape, axis):
-    monkeypatch.setattr(sys.modules[tuned.schedule.__module__], "CACHED_BYTES", 0)
+    monkeypatch.setattr(tuned.tiling, "PREFETCHED_FROM", 0)
     check_sum(guarded(random(rng, shape, "int16"), "after"), axis)
 
 
@@ -222,6 +227,14 @@ def test_boxes_of_a_transposed_view_cover_the_result(rng, keepdims):
         actual = reduce(view, "sum", axis, keepdims=keepdims)
         assert actual.flags.c_contiguous
         np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.usefixtures("small_boxes")
+@pytest.mark.parametrize(("dtype", "large"), [("float32", 3e38), ("int64", 2**62)])
+def test_one_box_of_a_transposed_view_is_redone(dtype, large):
+    x = np.ones((3, 70, 131), dtype).transpose(0, 2, 1)
+    x[:, 50, 40] = large
+    np.testing.assert_array_equal(reduce(x, "mean", 0, out_dtype=dtype), x[0], strict=True)
 
 
 @pytest.mark.parametrize("bits", [20, 62])

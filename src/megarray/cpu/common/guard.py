@@ -1,27 +1,35 @@
 """Finding integers that are past a plan's ``safe_magnitude``, as a kernel reads them."""
 
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
-from megarray.arrays import DType
+from megarray.arrays import Array, DType
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.jit.shuffles import concatenate, folded_to
-from megarray.cpu.runtime import Call
+from megarray.cpu.runtime import REDO, Call
+
+OVERFLOW = 2 * REDO  # This bit of a status says that a result does not fit its type.
 
 
-def guard_numbers(safe_magnitude: int) -> dict[str, int]:
-    """The parameters that a ``Guard`` reads."""
-    return {"safe_bits": max(safe_magnitude.bit_length() - 1, 0)}
+def safe_bits(safe_magnitude: int) -> int:
+    """The parameter that a ``Guard`` takes."""
+    return max(safe_magnitude.bit_length() - 1, 0)
+
+
+def redo_with(exact: Callable[[Array], Array], out: Array, x: Array) -> int:
+    """The careful step after a ``Guard``, from a function that returns the exact result."""
+    out[...] = exact(x).reshape(out.shape)
+    return 0
 
 
 class Guard:
     """Collects the bits of all elements in a register. Make it before the kernel's tasks."""
 
-    def __init__(self, xp: Lanes, call: Call, dtype: DType, lanes: int) -> None:
+    def __init__(self, xp: Lanes, bits: Value, dtype: DType, lanes: int) -> None:
         self._xp, self._lanes, self._unsigned = xp, lanes, np.dtype(f"u{dtype.itemsize}")
-        self._limit = 1 << xp.astype(call.integer("safe_bits"), self._unsigned)
-        self._is_signed = dtype.kind == "i"
+        self._limit, self._is_signed = 1 << xp.astype(bits, self._unsigned), dtype.kind == "i"
         self._vector, self._scalar = (
             xp.variable(xp.constant(0, self._unsigned, size)) for size in (lanes, None)
         )
@@ -36,7 +44,7 @@ class Guard:
         bits = folded_to(bits, operator.or_, self._lanes)
         self._vector.value |= concatenate([bits] * (self._lanes // bits.size))
 
-    def found_unsafe(self) -> Value:
-        """Whether any element so far was too large. Ask after the kernel's tasks."""
-        bits = self._vector.value | self._scalar.value
-        return self._xp.any(bits >> int(self._is_signed) >= self._limit)
+    def report(self, call: Call) -> None:
+        """After the kernel's tasks, ask for ``REDO`` if any element was too large."""
+        xp, bits = self._xp, self._vector.value | self._scalar.value
+        call.report(xp.where(xp.any(bits >> int(self._is_signed) >= self._limit), REDO, 0))

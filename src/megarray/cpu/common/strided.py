@@ -18,8 +18,8 @@ from megarray.strides import Axis as Axis
 from megarray.strides import dense_strides as dense_strides
 from megarray.strides import merged as merged
 
-MAX_VIEWS = 4  # how many sets of strides one plan keeps its loops for
-MAX_STEP = 4  # elements up to so far apart are picked out of whole vectors
+MAX_VIEWS = 4  # A plan keeps its launches for so many sets of strides.
+MAX_STEP = 4  # Elements up to so far apart are picked out of whole vectors.
 ANY_STEP = 0
 AHEAD_BYTES = 3 << 10
 TASK_NANOSECONDS = 3000
@@ -65,16 +65,16 @@ def nest_table(loops: Iterable[Sequence[int]]) -> Array:
 def walk(
     xp: Lanes, call: Call, position: int, strides: int, first: Value, stop: Value
 ) -> Iterator[list[Value]]:
-    """Loop over turns ``first`` to ``stop`` of the ``nest_table`` that is argument ``position``.
+    """Loop over iterations ``first`` to ``stop`` of the ``nest_table`` at argument ``position``.
 
-    Yields the turn's number, and then its offset for each of the table's ``strides``.
+    Yields the iteration's number, and then its offset for each of the table's ``strides``.
     """
     table, width = call.array(position, INT64), strides + 1
     outermost = (call.extent(position, 0) - 1) * width
     steps = [table.load(1 + k) for k in range(strides)]
-    turn = xp.variable(first)
-    with xp.repeat(lambda: turn.value < stop):
-        start = turn.value
+    iteration = xp.variable(first)
+    with xp.repeat(lambda: iteration.value < stop):
+        start = iteration.value
         rest, end, offsets = xp.variable(start), xp.variable(stop), [xp.variable(0) for _ in steps]
         with xp.loop(0, outermost, width) as row:
             size = table.load(row)
@@ -90,7 +90,7 @@ def walk(
             yield [number, *(offset.value for offset in offsets)]
             for offset, step in zip(offsets, steps, strict=True):
                 offset.value += step
-        turn.value = end.value
+        iteration.value = end.value
 
 
 def share_out(table: Array, nanoseconds: float) -> dict[str, Any]:
@@ -115,9 +115,13 @@ def walk_tasks(xp: Lanes, call: Call, position: int, strides: int) -> Iterator[l
             yield offsets
 
 
+def nest_size(table: Array) -> int:
+    return math.prod(table[:, 0].tolist())
+
+
 def nest_work(table: Array, nanoseconds: float) -> Work:
     """A unit for each iteration of a ``nest_table`` that takes so long."""
-    return Work(math.prod(table[:, 0].tolist()), nanoseconds).grouped()
+    return Work(nest_size(table), nanoseconds).grouped()
 
 
 @contextmanager
@@ -178,9 +182,10 @@ class Spaced(NamedTuple):
         xp = at.xp
         if count is None:
             return at.load(0, lanes)
-        at.skip(AHEAD_BYTES).prefetch()  # the processor does not look ahead of masked loads
+        at.skip(AHEAD_BYTES).prefetch()  # The processor does not look ahead of masked loads.
         if self.end is not None and not xp.target.masks(at.dtype.itemsize):
-            count = xp.where((at + lanes).address <= self.end, lanes, count)  # much faster here
+            # A whole vector is much faster here than a part of one.
+            count = xp.where((at + lanes).address <= self.end, lanes, count)
         return at.load(0, lanes, count=count)
 
     def _gathered(self, index: Value, lanes: int, count: Value | None) -> Value:

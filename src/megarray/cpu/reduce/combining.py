@@ -7,13 +7,14 @@ from functools import partial, reduce
 import numpy as np
 
 from megarray.cpu.jit import Lanes, Value
-from megarray.formulas.reduction import combine
+from megarray.formulas.reduction import EXTREMES, combine
 
 
 def combined(xp: Lanes, mode: str, values: Sequence[Value]) -> Value:
     """``combine`` over all ``values``."""
     first, *others = values
-    if mode in ("min", "max") and first.dtype.kind == "f" and xp.target.is_x86 and len(others) > 1:
+    loses_nan = mode in EXTREMES and first.dtype.kind == "f" and not xp.target.extremes_keep_nan
+    if loses_nan and len(others) > 1:
         # One instruction keeps a NaN of its first operand, and one finds those of two more.
         beats = operator.gt if mode == "max" else operator.lt
         rival = reduce(lambda a, b: xp.where(beats(b, a), b, a), others)

@@ -1,23 +1,43 @@
-"""The ways to take a block of elements into the totals of a tile.
+"""The ways to take a block of elements into the totals of a tile, which ``tiling`` describes."""
 
-``schedule`` explains the parameters.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Generic, NamedTuple
 
 from megarray.arrays import FLOAT64
 from megarray.cpu.common.strided import AHEAD_BYTES, Spaced
-from megarray.cpu.jit import Lanes, Value
+from megarray.cpu.jit import Int, Value
 from megarray.cpu.jit.shuffles import concatenate, folded_to
-from megarray.cpu.reduce.arithmetic import SUMS, UNROLL
+from megarray.cpu.reduce.combining import combined
 from megarray.cpu.reduce.totals import Totals
-from megarray.cpu.runtime import Call
+from megarray.cpu.reduce.variant import UNROLL
+from megarray.formulas.reduction import EXTREMES, SUMS
 
-TOGETHER = 8  # short runs that are summed at the same time
-EARLY_END_BYTES = 512  # of a run, between looks at whether its result is decided
+TOGETHER = 8  # So many short runs are summed at the same time.
+EARLY_END_BYTES = 512  # After so much of a run, a kernel looks whether its result is decided.
 
-# Takes a place among the totals, partial totals for there, and how many are real if not all.
-Sink = Callable[[Value, Value, Value | None], None]
+# Each item is a place among the totals, partial totals for it, and how many are real if not all.
+Partials = Iterator[tuple[Value, Value, Value | None]]
+
+
+class CutAxis(NamedTuple, Generic[Int]):
+    """An axis of elements ``stride`` bytes apart, of which ``most`` are taken at a time."""
+
+    size: Int
+    stride: Int
+    most: Int
+
+
+class TileParams(NamedTuple, Generic[Int]):
+    across: CutAxis[Int]
+    rows: CutAxis[Int]
+    run: CutAxis[Int]
+    side_by_side: Int
+    leftover: Int  # So many elements follow the last whole wide row.
+    ahead: Int
+
+
+def piece_length(axis: CutAxis[Value], first: Value) -> Value:
+    return first.xp.minimum(axis.size - first, axis.most)
 
 
 def _each_folded(vectors: Sequence[Value], totals: Totals) -> Value:
@@ -33,65 +53,59 @@ def _each_folded(vectors: Sequence[Value], totals: Totals) -> Value:
     return concatenate(vectors)
 
 
-class Loop:
-    """The work on a tile of ``width`` results, which takes ``slots`` totals.
+class TileLoop:
+    """The work on a tile of ``width`` results, which takes ``slots`` totals."""
 
-    Partial totals are added to those, unless there is a ``sink`` for them.
-    """
+    def __init__(self, p: TileParams[Value], totals: Totals, width: Value) -> None:
+        self.xp, self.p, self.totals, self.width = totals.xp, p, totals, width
+        self.lanes = self.xp.lanes(totals.variant.partial)
 
-    def __init__(
-        self, xp: Lanes, call: Call, totals: Totals, width: Value, sink: Sink | None = None
-    ) -> None:
-        self.xp, self.totals, self.width, self.slots = xp, totals, width, width
-        self.sink = sink or (lambda at, partial, _: totals.add(at, partial))
-        self.lanes = xp.lanes(totals.how.partial)
-        self.rows, self.block, self.row_stride = call.integers("rows block row_stride")
-        self.run, self.span, self.pitch, self.ahead = call.integers("run span pitch ahead")
+    @property
+    def slots(self) -> Value:
+        return self.width
 
-    def add_block(self, source: Spaced, first_row: Value, first: Value) -> None:
-        """Take the block that starts at ``source``, at that row and element of its run."""
+    def partials(self, source: Spaced, first_row: Value, first: Value) -> Partials:
+        """Loop over the block that starts at ``source``, at that row and element of its run."""
         raise NotImplementedError
 
     def collapse(self) -> None:
         """Leave one total for each result, at the start."""
 
 
-class Columns(Loop):
+class Columns(TileLoop):
     """Vectors lie along the kept axis, so each lane has a total of its own.
 
     Narrow rows that follow each other in memory are taken ``side_by_side``, as one wide row.
     """
 
-    def __init__(
-        self, xp: Lanes, call: Call, totals: Totals, width: Value, sink: Sink | None = None
-    ) -> None:
-        super().__init__(xp, call, totals, width, sink)
-        self.slots, self.leftover = width * call.integer("side_by_side"), call.integer("leftover")
+    @property
+    def slots(self) -> Value:
+        return self.width * self.p.side_by_side
 
-    def add_block(self, source: Spaced, first_row: Value, first: Value) -> None:
-        xp, left, wide = self.xp, self.rows - first_row, UNROLL * self.lanes
+    def partials(self, source: Spaced, first_row: Value, first: Value) -> Partials:
+        xp, p, left, wide = self.xp, self.p, self.p.rows.size - first_row, UNROLL * self.lanes
         # What does not fill a wide row follows the last block as a shorter one.
-        with xp.loop(0, xp.where((left <= self.block) & (self.leftover > 0), 2, 1)) as extra:
-            start = source.skip(extra * left * self.row_stride)
-            rows = xp.where(extra == 0, xp.minimum(left, self.block), 1)
-            length = xp.where(extra == 0, self.slots, self.leftover)
-            with xp.loop(0, length & -wide, wide) as column:
-                self._add_strip(start, rows, column, wide, None)
-            with xp.loop(length & -wide, length, self.lanes) as column:
-                self._add_strip(start, rows, column, self.lanes, length - column)
+        with xp.loop(0, xp.where((left <= p.rows.most) & (p.leftover > 0), 2, 1)) as extra:
+            start = source.skip(extra * left * p.rows.stride)
+            rows = xp.where(extra == 0, piece_length(p.rows, first_row), 1)
+            length = xp.where(extra == 0, self.slots, p.leftover)
+            with xp.loop(0, length & -wide, wide) as at:
+                yield at, self._strip(start, rows, at, wide, None), None
+            with xp.loop(length & -wide, length, self.lanes) as at:
+                yield at, self._strip(start, rows, at, self.lanes, length - at), length - at
 
-    def _add_strip(
-        self, source: Spaced, rows: Value, column: Value, lanes: int, count: Value | None
-    ) -> None:
-        totals = self.totals
-        partial = self.xp.variable(totals.nothing(lanes))
-        with self.xp.loop(0, rows) as row:
-            line = source.skip(row * self.row_stride)
-            with self.xp.when(self.ahead != 0, likely=False):
-                line.prefetch(column, lanes, self.ahead)
-            partial.value = totals.plus(partial.value, line.load(column, lanes, count), count)
+    def _strip(
+        self, start: Spaced, rows: Value, at: Value, lanes: int, count: Value | None
+    ) -> Value:
+        xp, p, totals = self.xp, self.p, self.totals
+        partial = xp.variable(totals.nothing(lanes))
+        with xp.loop(0, rows) as row:
+            line = start.skip(row * p.rows.stride)
+            with xp.when(p.ahead != 0, likely=False):
+                line.prefetch(at, lanes, p.ahead)
+            partial.value = totals.plus(partial.value, line.load(at, lanes, count), count)
         totals.watch(partial.value, partial.value)
-        self.sink(column, partial.value, count)
+        return partial.value
 
     def collapse(self) -> None:
         xp, values, lanes = self.xp, self.totals.values, self.totals.lanes
@@ -103,73 +117,67 @@ class Columns(Loop):
             half.value >>= 1
 
 
-class ShortRuns(Loop):
+class ShortRuns(TileLoop):
     """Vectors lie along a run that fits one partial total. Several runs share the folding."""
 
-    def add_block(self, source: Spaced, first_row: Value, first: Value) -> None:
-        xp, rows = self.xp, self.xp.minimum(self.rows - first_row, self.block)
-        with xp.loop(0, rows) as row, xp.loop(0, self.width, TOGETHER) as result:
-            start = source.skip(row * self.row_stride + result * self.pitch)
-            left = self.width - result
+    def partials(self, source: Spaced, first_row: Value, first: Value) -> Partials:
+        xp, pitch, rows = self.xp, self.p.across.stride, piece_length(self.p.rows, first_row)
+        with xp.loop(0, rows) as row, xp.loop(0, self.width, TOGETHER) as at:
+            start, left = source.skip(row * self.p.rows.stride + at * pitch), self.width - at
             # Beyond the tile's end, its last run is read again.
-            offsets = [
-                xp.minimum(k * self.pitch, (left - 1) * self.pitch) for k in range(1, TOGETHER)
-            ]
-            partials = self._partials([start, *map(start.skip, offsets)])
+            offsets = [xp.minimum(k * pitch, (left - 1) * pitch) for k in range(1, TOGETHER)]
+            partials = self._each_run([start, *map(start.skip, offsets)])
             folded = _each_folded(partials, self.totals)
             self.totals.watch(folded, *partials)
-            self.sink(result, folded, left)
+            yield at, folded, left
 
-    def _partials(self, runs: list[Spaced]) -> list[Value]:
-        xp, totals, lanes = self.xp, self.totals, self.lanes
-        last = self.run - 1 & -lanes
-        left, nothing = self.run - last, totals.nothing(lanes)
-        partials = [xp.variable(nothing) for _ in runs]
+    def _each_run(self, runs: list[Spaced]) -> list[Value]:
+        xp, p, totals, lanes = self.xp, self.p, self.totals, self.lanes
+        last, ahead = p.run.size - 1 & -lanes, xp.maximum(p.ahead, AHEAD_BYTES)
+        left, partials = p.run.size - last, [xp.variable(totals.nothing(lanes)) for _ in runs]
         with xp.loop(0, last, lanes) as at:
             for partial, run in zip(partials, runs, strict=True):
-                run.skip(TOGETHER * self.pitch).prefetch(
-                    at, lanes, xp.maximum(self.ahead, AHEAD_BYTES)
-                )
+                run.prefetch(at, lanes, TOGETHER * p.across.stride + ahead)
                 partial.value = totals.plus(partial.value, run.load(at, lanes))
-        for partial, run in zip(partials, runs, strict=True):
-            partial.value = totals.plus(partial.value, run.load(last, lanes, left), left)
-        return [partial.value for partial in partials]
+        pairs = zip(partials, runs, strict=True)
+        return [totals.plus(x.value, run.load(last, lanes, left), left) for x, run in pairs]
 
 
-class Runs(Loop):
+class Runs(TileLoop):
     """Vectors lie along a run of any length, so each result has a short vector of totals."""
 
-    def __init__(
-        self, xp: Lanes, call: Call, totals: Totals, width: Value, sink: Sink | None = None
-    ) -> None:
-        super().__init__(xp, call, totals, width, sink)
-        self.each = xp.lanes(FLOAT64)
-        self.slots = width * self.each
+    @property
+    def slots(self) -> Value:
+        return self.width * self.xp.lanes(FLOAT64)
 
-    def add_block(self, source: Spaced, first_row: Value, first: Value) -> None:
-        xp, totals = self.xp, self.totals
-        piece = totals.how.depth * UNROLL * self.lanes if totals.how.mode in SUMS else self.span
-        piece = EARLY_END_BYTES if totals.how.ends_early else piece
-        rows = xp.minimum(self.rows - first_row, self.block)
-        length = xp.minimum(self.run - first, self.span)
+    def partials(self, source: Spaced, first_row: Value, first: Value) -> Partials:
+        xp, p, totals, variant = self.xp, self.p, self.totals, self.totals.variant
+        piece = variant.depth * UNROLL * self.lanes if variant.mode in SUMS else p.run.most
+        piece, each = EARLY_END_BYTES if variant.ends_early else piece, xp.lanes(FLOAT64)
+        rows, length = piece_length(p.rows, first_row), piece_length(p.run, first)
         with xp.loop(0, self.width) as result, xp.loop(0, rows) as row:
-            run = source.skip(result * self.pitch + row * self.row_stride)
-            start, at = xp.variable(0), result * self.each
-            with xp.repeat(lambda: (start.value < length) & totals.is_open(at, self.each)):
-                partial = self._partial(run, start.value, xp.minimum(start.value + piece, length))
-                total = folded_to(xp.astype(partial, totals.how.total), totals.combine, self.each)
-                self.sink(at, total, None)
+            run = source.skip(result * p.across.stride + row * p.rows.stride)
+            start, at = xp.variable(0), result * each
+            with xp.repeat(lambda: (start.value < length) & totals.is_open(at, each)):
+                partial = self._piece(run, start.value, xp.minimum(start.value + piece, length))
+                yield at, folded_to(xp.astype(partial, variant.total), totals.combine, each), None
                 start.value += piece
 
-    def _partial(self, run: Spaced, start: Value, stop: Value) -> Value:
-        xp, totals, lanes, pairs = self.xp, self.totals, self.lanes, self.totals.how.takes_pairs
-        wide, plus = (1 + pairs) * UNROLL * lanes, totals.plus_pair if pairs else totals.plus
+    def _plus_pair(self, partial: Value, elements: Value) -> Value:
+        """Float extremes take two vectors at a time, which share the search for NaN."""
+        terms, lanes = self.xp.astype(elements, partial.dtype), partial.size
+        return combined(self.xp, self.totals.variant.mode, [partial, terms[:lanes], terms[lanes:]])
+
+    def _piece(self, run: Spaced, start: Value, stop: Value) -> Value:
+        xp, totals, lanes, variant = self.xp, self.totals, self.lanes, self.totals.variant
+        pairs = variant.dtype.kind == "f" and variant.mode in EXTREMES
+        wide, plus = (1 + pairs) * UNROLL * lanes, self._plus_pair if pairs else totals.plus
         partial = xp.variable(totals.nothing(lanes))
         with xp.when(start < stop & -wide):
             several = xp.variable(totals.nothing(UNROLL * lanes))
             with xp.loop(start, stop & -wide, wide) as at:
-                with xp.when(self.ahead != 0, likely=False):
-                    run.prefetch(at, wide, self.ahead)
+                with xp.when(self.p.ahead != 0, likely=False):
+                    run.prefetch(at, wide, self.p.ahead)
                 several.value = plus(several.value, run.load(at, wide))
             partial.value = folded_to(several.value, totals.combine, lanes)
             totals.watch(partial.value, several.value)
@@ -182,7 +190,7 @@ class Runs(Loop):
         return partial.value
 
     def collapse(self) -> None:
-        values, each = self.totals.values, self.each
+        values, each = self.totals.values, self.xp.lanes(FLOAT64)
         with self.xp.loop(0, self.width, each) as at:
             vectors = [values.load((at + k) * each, each) for k in range(each)]
             values.store(at, _each_folded(vectors, self.totals))

@@ -1,23 +1,27 @@
 """Running totals: short partial ones in registers, added to wide ones in memory."""
 
 from functools import partial
+from typing import Generic, NamedTuple
 
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64
-from megarray.cpu.common.guard import Guard
-from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.common.guard import OVERFLOW, Guard
+from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import concatenate, folded_to
-from megarray.cpu.reduce.arithmetic import SUMS, Arithmetic, stored
-from megarray.cpu.reduce.combining import combined
-from megarray.cpu.runtime import Call
-from megarray.formulas.reduction import ReduceScales, combine, convert, identity, lift
+from megarray.cpu.reduce.variant import ReduceVariant, stored
+from megarray.cpu.runtime import REDO, Call
+from megarray.formulas.reduction import SUMS, ReduceScales, combine, convert, identity, lift
 from megarray.formulas.rounding import outside
 
-SOURCE, RESULT, KEPT, REDUCED, SIGNALS, PARTIALS = range(6)  # the kernel's arrays
-STATUS, ARRIVALS = range(2)  # the signals: a status, then a counter for each shared tile
+SCALES = 0  # The kernel's first array holds a ``ReduceScales``.
+NEAR_OVERFLOW = 2.0**123  # Up to 16 smaller float32 have a finite sum.
 
-NEAR_OVERFLOW = 2.0**123  # up to 16 smaller float32 have a finite sum
+
+class TotalsParams(NamedTuple, Generic[Int]):
+    capacity: Int
+    elements: Int  # Each result takes so many elements.
+    safe_bits: Int
 
 
 class Totals:
@@ -26,42 +30,38 @@ class Totals:
     float64 sums have no wider type, so what each addition rounds off is kept beside them.
     """
 
-    def __init__(self, xp: Lanes, call: Call, how: Arithmetic, side: int = 0) -> None:
-        self.xp, self.how, self.lanes = xp, how, xp.lanes(how.total)
-        self.combine = partial(combine, xp, how.mode)
-        capacity = call.integer("capacity")
-        self.values = call.scratch(how.total) + 2 * side * capacity
-        compensates = how.partial == FLOAT64 and how.mode in SUMS
-        self._errors = self.values + capacity if compensates else None
-        self._status = call.array(SIGNALS, xp.int64) + STATUS
-        self._numbers = ReduceScales(
-            call.number("scale", FLOAT64),
-            call.integer("zero_point"),
-            call.number("out_scale", FLOAT64),
-            call.integer("out_zero_point"),
-        )
-        self._guard, self._count = None, call.integer("elements")
-        if how.checks_elements:
-            self._guard = Guard(xp, call, how.dtype, xp.lanes(how.partial))
+    def __init__(
+        self, xp: Lanes, call: Call, p: TotalsParams[Value], variant: ReduceVariant, side: int
+    ) -> None:
+        self.xp, self.variant, self.lanes = xp, variant, xp.lanes(variant.total)
+        self._call, self._elements, sums = call, p.elements, variant.mode in SUMS
+        self.combine = partial(combine, xp, variant.mode)
+        self.values = call.scratch(variant.total) + 2 * side * p.capacity
+        self._errors = self.values + p.capacity if sums and variant.partial == FLOAT64 else None
+        scale, zero, out_scale, out_zero = map(call.array(SCALES, FLOAT64).load, range(4))
+        self._scales = ReduceScales(scale, xp.index(zero), out_scale, xp.index(out_zero))
+        self.guard = None
+        if sums and variant.may_wrap:
+            self.guard = Guard(xp, p.safe_bits, variant.dtype, xp.lanes(variant.partial))
 
     def nothing(self, lanes: int) -> Value:
         """The partial total of no elements."""
-        return self.xp.constant(identity(self.how.mode, self.how.partial), self.how.partial, lanes)
+        dtype = self.variant.partial
+        return self.xp.constant(identity(self.variant.mode, dtype), dtype, lanes)
 
     def plus(self, partial: Value, elements: Value, count: Value | None = None) -> Value:
         """A partial total with one more element in each lane, or in the first ``count``."""
-        xp, how = self.xp, self.how
-        if how.dtype.kind == "b":
+        xp, variant, scale, zero_point = self.xp, self.variant, None, None
+        if variant.dtype.kind == "b":
             elements = xp.minimum(elements, 1)
-        if self._guard:
-            self._guard.see(self._first(count, elements, 0))
-        scale = zero_point = None
-        if how.conversion.quantized:
-            scale = self._numbers.scale
-            zero_point = xp.astype(self._numbers.zero_point, how.partial)
+        if self.guard:
+            self.guard.see(self._first(count, elements, 0))
+        if variant.conversion.quantized:
+            scale = self._scales.scale
+            zero_point = xp.astype(self._scales.zero_point, variant.partial)
         with xp.contracting():
-            terms = lift(xp, elements, how.mode, how.partial, scale, zero_point)
-            more = self.combine(partial, xp.astype(terms, how.partial))
+            terms = lift(xp, elements, variant.mode, variant.partial, scale, zero_point)
+            more = self.combine(partial, xp.astype(terms, variant.partial))
         return self._first(count, more, partial)
 
     def _first(self, count: Value | None, values: Value, others: Value | int) -> Value:
@@ -70,76 +70,63 @@ class Totals:
             return values
         return self.xp.where(self.xp.lanes_between(0, count, values.size), values, others)
 
-    def plus_pair(self, partial: Value, elements: Value) -> Value:
-        """``plus`` for twice as many elements, where the arithmetic ``takes_pairs``."""
-        terms, lanes = self.xp.astype(elements, self.how.partial), partial.size
-        return combined(self.xp, self.how.mode, [partial, terms[:lanes], terms[lanes:]])
+    def _report(self, bit: int, lanes: Value, count: Value | None = None) -> None:
+        with self.xp.when(self.xp.any(self._first(count, lanes, 0)), likely=False):
+            self._call.report(bit)
 
     def watch(self, total: Value, *partials: Value) -> None:
         """Report if ``total``, the sum of ``partials``, may have overflowed. A NaN is no cause."""
-        xp, how = self.xp, self.how
-        if how.dtype == how.partial == FLOAT32 and how.mode in SUMS:
+        xp, variant = self.xp, self.variant
+        if variant.dtype == variant.partial == FLOAT32 and variant.mode in SUMS:
             probe = folded_to(total, self.combine, xp.lanes(FLOAT32))
             with xp.when(~xp.all(xp.isfinite(probe)), likely=False):
-                self._report(xp.abs(concatenate(partials)) > NEAR_OVERFLOW)
-
-    def close(self) -> None:
-        """Report what the tasks of this thread have met."""
-        if self._guard:
-            self._report(self._guard.found_unsafe())
-
-    def _report(self, lanes: Value, count: Value | None = None) -> None:
-        if count is not None:
-            lanes = lanes & self.xp.lanes_between(0, count, lanes.size)
-        with self.xp.when(self.xp.any(lanes), likely=False):
-            self._status.store(0, 1)
+                self._report(REDO, xp.abs(concatenate(partials)) > NEAR_OVERFLOW)
 
     def clear(self, count: Value) -> None:
-        xp, how = self.xp, self.how
+        xp, dtype = self.xp, self.variant.total
         with xp.loop(0, count, self.lanes) as at:
-            self.values.store(at, xp.constant(identity(how.mode, how.total), how.total, self.lanes))
+            self.values.store(at, xp.astype(self.nothing(self.lanes), dtype))
             if self._errors:
-                self._errors.store(at, xp.constant(0, how.total, self.lanes))
+                self._errors.store(at, xp.constant(0, dtype, self.lanes))
 
-    def add(self, at: Value, part: Value) -> None:
+    def add(self, at: Value, partial: Value) -> None:
         """Take a vector of partial totals into the totals from ``at`` on."""
-        before, part = self.values.load(at, part.size), self.xp.astype(part, self.how.total)
-        after = self.combine(before, part)
+        before = self.values.load(at, partial.size)
+        after = self.combine(before, term := self.xp.astype(partial, before.dtype))
         self.values.store(at, after)
         if self._errors:
             taken = after - before
-            error = (before - (after - taken)) + (part - taken)
-            self._errors.store(at, self._errors.load(at, part.size) + error)
+            error = (before - (after - taken)) + (term - taken)
+            self._errors.store(at, self._errors.load(at, term.size) + error)
 
     def is_open(self, at: Value, lanes: int) -> Value | bool:
         """Whether further elements can change the result whose totals start ``at`` this place."""
-        if not self.how.ends_early:
+        if not self.variant.ends_early:
             return True
         found = self.values.load(at, lanes)
-        return self.xp.all(found == 0 if self.how.mode == "max" else found != 0)
+        return self.xp.all(found == 0 if self.variant.mode == "max" else found != 0)
 
     def settle(self, count: Value) -> None:
         """Make ``values`` final, after the last ``add``."""
         if self._errors:
-            xp = self.xp
-            with xp.loop(0, count, self.lanes) as at:
+            with self.xp.loop(0, count, self.lanes) as at:
                 total = self.values.load(at, self.lanes)
                 corrected = total + self._errors.load(at, self.lanes)
-                self.values.store(at, xp.where(xp.isfinite(total), corrected, total))
+                self.values.store(at, self.xp.where(self.xp.isfinite(total), corrected, total))
 
     def results(self, total: Value, count: Value | None) -> Value:
         """What to store for complete totals, of which only ``count`` may be real."""
-        xp, how = self.xp, self.how
-        if how.must_fit and how.conversion.quantized:
-            self._report(outside(xp, total, how.conversion.encoding.dtype), count)
-        has_fractions = how.dtype.kind == "f" or how.conversion.quantized
-        if how.mode == "product" and how.may_wrap:
-            self._report(xp.abs(total) >= 2 << np.finfo(how.partial).nmant, count)  # may be rounded
-        elif how.mode == "product" and has_fractions and not how.careful:
-            self._report(xp.isnan(total), count)
-        if how.keeps_type:
-            return xp.astype(total, stored(how.dtype))
-        return convert(xp, how.conversion, total, self._count, self._numbers)
+        xp, variant, conversion = self.xp, self.variant, self.variant.conversion
+        if variant.must_fit and conversion.quantized:
+            self._report(OVERFLOW, outside(xp, total, conversion.encoding.dtype), count)
+        has_fractions = variant.dtype.kind == "f" or conversion.quantized
+        if variant.mode == "product" and variant.may_wrap:  # A larger product may be rounded.
+            self._report(REDO, xp.abs(total) >= 2 << np.finfo(variant.partial).nmant, count)
+        elif variant.mode == "product" and has_fractions and not variant.careful:
+            self._report(REDO, xp.isnan(total), count)
+        if variant.keeps_type:
+            return xp.astype(total, stored(variant.dtype))
+        return convert(xp, conversion, total, self._elements, self._scales)
 
     def store(self, out: Pointer, step: Value, count: Value) -> None:
         """Write ``count`` results, ``step`` elements apart."""

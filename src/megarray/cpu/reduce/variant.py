@@ -1,16 +1,15 @@
-"""The types that a reduction computes in."""
+"""The arithmetic that a reduction's code is specialised on."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from megarray.arrays import FLOAT32, INT32, DType
-from megarray.formulas.reduction import Conversion
+from megarray.formulas.reduction import EXTREMES, SUMS, Conversion
 from megarray.plans.reduce import ReducePlan
 from megarray.quantized import same_type
 
-SUMS = ("sum", "sum_sqr", "mean")
-UNROLL = 4  # registers of partial totals that advance together
+UNROLL = 4  # So many registers of partial totals advance together.
 UINT8, INT16, FLOAT16 = map(np.dtype, ("u1", "i2", "f2"))
 
 
@@ -30,41 +29,31 @@ def _partial_type(plan: ReducePlan, total: DType, careful: bool) -> DType:
     return {1: INT16, 2: INT32}.get(term_bytes, total)
 
 
-class Arithmetic(NamedTuple):
+class ReduceVariant(NamedTuple):
     """What a kernel computes, and in which types.
 
     A fast kernel can overflow where the true result does not: in a float32 partial sum, in one
-    lane of a product, or in a 64-bit total of integers. It then sets its status, and the
-    call is repeated with ``careful`` arithmetic, or for integers with wide totals.
+    lane of a product, or in a 64-bit total of integers. It then reports ``REDO``, and the call is
+    repeated with ``careful`` arithmetic, or for integers with wide totals.
     """
 
+    mode: str
     dtype: DType
     partial: DType
     total: DType
     conversion: Conversion
-    keeps_type: bool  # the result is one of the elements
+    keeps_type: bool  # The result is one of the elements.
     must_fit: bool
     may_wrap: bool
     careful: bool
 
     @staticmethod
-    def of(plan: ReducePlan, careful: bool) -> "Arithmetic":
+    def of(plan: ReducePlan, careful: bool) -> "ReduceVariant":
         total = FLOAT32 if plan.accumulator == FLOAT16 else stored(plan.accumulator)
-        same = same_type(plan.out_type, plan.qtype or plan.dtype)
-        keeps_type = same and plan.mode in ("min", "max")
         types = plan.dtype, _partial_type(plan, total, careful), total
-        return Arithmetic(
-            *types, Conversion.of(plan), keeps_type, plan.must_fit, plan.may_wrap, careful
-        )
-
-    @property
-    def mode(self) -> str:
-        return self.conversion.mode
-
-    @property
-    def checks_elements(self) -> bool:
-        """Whether elements past the plan's ``safe_magnitude`` must be reported."""
-        return self.may_wrap and self.mode in SUMS
+        keeps_type = plan.mode in EXTREMES and same_type(plan.out_type, plan.qtype or plan.dtype)
+        flags = keeps_type, plan.must_fit, plan.may_wrap, careful
+        return ReduceVariant(plan.mode, *types, Conversion.of(plan), *flags)
 
     @property
     def in_order(self) -> bool:
@@ -74,12 +63,7 @@ class Arithmetic(NamedTuple):
     @property
     def ends_early(self) -> bool:
         """Whether one element can decide a result."""
-        return self.dtype.kind == "b" and self.mode in ("min", "max")
-
-    @property
-    def takes_pairs(self) -> bool:
-        """Whether two vectors of elements at a time share the search for NaN."""
-        return self.dtype.kind == "f" and self.mode in ("min", "max")
+        return self.dtype.kind == "b" and self.mode in EXTREMES
 
     @property
     def depth(self) -> int:
