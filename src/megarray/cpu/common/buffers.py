@@ -2,13 +2,15 @@
 
 import ctypes
 import math
+import platform
+import sys
 
 import numpy as np
 
 from megarray.arrays import Array, DType, Shape
 from megarray.sizes import ceil_div
 
-CACHE_LINE = 64
+CACHE_LINE = 128 if sys.platform == "darwin" and platform.machine() == "arm64" else 64
 
 
 def aligned_empty(shape: Shape, dtype: DType, alignment: int = CACHE_LINE) -> Array:

@@ -1,9 +1,6 @@
 """From a traced function to code that ctypes can call."""
 
-import itertools
-import weakref
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -12,12 +9,11 @@ from llvmlite import ir
 from megarray.cpu.jit.lanes import Lanes
 from megarray.cpu.jit.values import Value
 from megarray.cpu.llvm_thread import on_llvm_thread
+from megarray.cpu.loader import ENTRY, PRELUDE, elf_triple, load, machine
 from megarray.cpu.targets import Target, current_target
-from megarray.cpu.targets.detection import machine
 
 Body = Callable[..., Value | None]
 
-ENTRY = "entry"
 QUICK_PASSES = (
     "sroa",
     "simplify_cfg",
@@ -26,14 +22,12 @@ QUICK_PASSES = (
     "loop_rotate",
     "simplify_cfg",
 )
-_library_numbers = itertools.count()
-_retired: list[llvm.ResourceTracker] = []  # Only the LLVM thread may free these.
 
 
 def trace(body: Body, parameters: Sequence[ir.Type], target: Target) -> str:
     """The IR of a function that returns ``body(xp, *its arguments)``, an int64, or else 0."""
     module = ir.Module()
-    module.triple = target.triple
+    module.triple = elf_triple(target.triple)
     function = ir.Function(module, ir.FunctionType(ir.IntType(64), parameters), ENTRY)
     function.attributes.add("nounwind")
     # The first block holds only stack slots, which may be added at any time.
@@ -42,7 +36,7 @@ def trace(body: Body, parameters: Sequence[ir.Type], target: Target) -> str:
     xp = Lanes(ir.IRBuilder(start), target)
     result = body(xp, *function.args)
     xp.builder.ret(xp.index(0 if result is None else result).ir)
-    return str(module)
+    return f"{module}\n{PRELUDE}"
 
 
 def _passes(builder: llvm.PassBuilder, quick: bool) -> llvm.ModulePassManager:
@@ -68,26 +62,10 @@ def translate(source: str, target: Target, quick: bool = False, *, assembly: boo
         return generator.emit_assembly(module) if assembly else generator.emit_object(module)
 
 
-@cache
-def _linker() -> llvm.LLJIT:
-    # The other linker maps code and constants apart, and aborts if 2 GiB lie between them.
-    return llvm.create_lljit_compiler(use_jit_link=True)
-
-
 class Code:
     """Machine code at ``address``, for as long as this object lives."""
 
-    address: int
-
     def __init__(self, body: Body, parameters: Sequence[ir.Type], quick: bool = False) -> None:
         target = current_target()
-        on_llvm_thread(
-            lambda: self._load(translate(trace(body, parameters, target), target, quick))
-        )
-
-    def _load(self, image: bytes) -> None:
-        _retired.clear()
-        builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-        library = builder.export_symbol(ENTRY).link(_linker(), f"k{next(_library_numbers)}")
-        self.address = library[ENTRY]
-        weakref.finalize(self, _retired.append, library).atexit = False
+        image = on_llvm_thread(lambda: translate(trace(body, parameters, target), target, quick))
+        self.address = on_llvm_thread(lambda: load(image, target.triple, self))

@@ -8,6 +8,8 @@ from megarray.arrays import INT32, INT64, DType
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit.values import ADDRESS, BOOL, Value, ir_type, mangled
 
+_UNALIGNED = ir_type(INT32)(1)
+
 
 class Pointer:
     """The address of elements of ``dtype``. ``pointer + n`` is n elements on."""
@@ -94,7 +96,7 @@ class Pointer:
     def load_where(self, mask: Value, fill: Value) -> Value:
         """The vector here where ``mask`` holds, and ``fill`` elsewhere. Nothing else is read."""
         name = f"llvm.masked.load.{mangled(fill.ir.type)}.p0"
-        return fill.like(self.xp.call(name, fill.ir.type, self.ir, mask.ir, fill.ir))
+        return fill.like(self.xp.call(name, fill.ir.type, self.ir, _UNALIGNED, mask.ir, fill.ir))
 
     def store(
         self,
@@ -112,13 +114,8 @@ class Pointer:
             xp.builder.store(value.ir, at.ir, align=1)
         elif xp.target.masks(self.dtype.itemsize):
             mask = xp.lanes_between(start, count, value.size).ir
-            xp.call(
-                f"llvm.masked.store.{mangled(value.ir.type)}.p0",
-                ir.VoidType(),
-                value.ir,
-                at.ir,
-                mask,
-            )
+            name = f"llvm.masked.store.{mangled(value.ir.type)}.p0"
+            xp.call(name, ir.VoidType(), value.ir, at.ir, _UNALIGNED, mask)
         else:
             fits = (xp.index(start) <= 0) & (xp.index(count) >= value.size)
             with xp.branch(fits) as (whole, part):

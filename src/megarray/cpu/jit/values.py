@@ -49,7 +49,10 @@ class Emitter:
         self.float_flags: tuple[str, ...] = ()
 
     def call(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-        """Call an LLVM intrinsic by its full name."""
+        """Call an LLVM intrinsic by its full name.
+
+        Give it the signature that it has in LLVM 20. Later releases upgrade that as they parse it.
+        """
         module = self.builder.module
         if name not in module.globals:
             ir.Function(module, ir.FunctionType(result, [a.type for a in arguments]), name)

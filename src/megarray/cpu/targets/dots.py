@@ -1,6 +1,6 @@
 """Exact integer dot products within each 32-bit lane."""
 
-from megarray.arrays import INT32
+from megarray.arrays import INT32, DType
 from megarray.cpu.jit.lanes import Lanes
 from megarray.cpu.jit.values import Value
 from megarray.cpu.targets.capabilities import Target
@@ -12,14 +12,19 @@ def has_byte_dot(target: Target) -> bool:
     return target.byte_dot_left is not None
 
 
+def _accumulated(name: str, total: Value, a: Value, b: Value, dtype: DType) -> Value:
+    operands = total.ir, a.view(dtype).ir, b.view(dtype).ir
+    return total.like(total.xp.call(name, total.ir.type, *operands))
+
+
 def dot_bytes(xp: Lanes, total: Value, a: Value, b: Value) -> Value:
     """``total`` plus the four products of each lane's bytes, for full registers of int32.
 
     The bytes of ``b`` are signed. Those of ``a`` are the target's ``byte_dot_left``.
     """
-    x86 = f"llvm.x86.avx512.vpdpbusd.{32 * total.size}"
-    name = x86 if xp.target.is_x86 else "llvm.aarch64.neon.sdot.v4i32.v16i8"
-    return total.like(xp.call(name, total.ir.type, total.ir, *(x.view(xp.int8).ir for x in (a, b))))
+    if xp.target.is_x86:
+        return _accumulated(f"llvm.x86.avx512.vpdpbusd.{32 * total.size}", total, a, b, INT32)
+    return _accumulated("llvm.aarch64.neon.sdot.v4i32.v16i8", total, a, b, xp.int8)
 
 
 def dot_pairs(xp: Lanes, total: Value, a: Value, b: Value) -> Value:
@@ -29,6 +34,5 @@ def dot_pairs(xp: Lanes, total: Value, a: Value, b: Value) -> Value:
         products = xp.astype(a, INT32) * xp.astype(b, INT32)
         return total + (products[0::2] + products[1::2])
     if xp.target.has_vnni:
-        name = f"llvm.x86.avx512.vpdpwssd.{bits}"
-        return total.like(xp.call(name, total.ir.type, total.ir, a.ir, b.ir))
+        return _accumulated(f"llvm.x86.avx512.vpdpwssd.{bits}", total, a, b, INT32)
     return total + total.like(xp.call(f"llvm.x86.{_PMADDWD[bits]}", total.ir.type, a.ir, b.ir))
