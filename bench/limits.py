@@ -3,6 +3,7 @@
 import math
 from functools import cache, partial, reduce
 from operator import add
+from typing import Generic, NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,19 @@ from bench.case import Array, Work
 from bench.timing import best_time, settle, wall_timer
 from megarray.arrays import FLOAT32, INT32
 from megarray.cpu.common.buffers import aligned_empty
-from megarray.cpu.jit import Lanes
-from megarray.cpu.runtime import Call, Program, traced
+from megarray.cpu.jit import Int, Lanes, Value, preload
+from megarray.cpu.runtime import Call, program
+from megarray.cpu.runtime import Work as Tasks
+from megarray.cpu.runtime.launch import Program
 from megarray.cpu.targets import current_target
 
 STREAMS = 4  # a memory loop advances in so many places at once
 CHAINS = 12  # independent sums: enough to hide latency, and few enough for 16 registers
+
+
+class LoopParams(NamedTuple, Generic[Int]):
+    turns: Int
+    width: Int
 
 
 def least_time(work: Work, threads: int) -> tuple[float, str]:
@@ -60,19 +68,17 @@ def peak(arithmetic: str, threads: int) -> float:
     return 2 * CHAINS * lanes * _turns_per_second(_multiply_add(), data, 200_000)
 
 
-def _turns_per_second(program: Program, data: Array, turns: int) -> float:
+def _turns_per_second(loop: Program[LoopParams[int]], data: Array, turns: int) -> float:
     """The rate of all threads together. Each works on one row of ``data``."""
     threads, width = data.shape
-    launch = program.bind(
-        tasks=threads, threads=threads, nanoseconds=threads * 1e6, turns=turns, width=width
-    )
+    launch = loop.bind(LoopParams(turns, width), Tasks(threads, threads * 1e6), threads)
     settle()
-    return threads * turns / best_time(partial(launch, data), wall_timer, 0.02)
+    return threads * turns / best_time(partial(launch.run, data), wall_timer, 0.02)
 
 
-@traced
-def _stream(xp: Lanes, call: Call, kind: str) -> None:
-    turns, width = call.integers("turns width")
+@program(LoopParams[int])
+def _stream(xp: Lanes, call: Call, p: LoopParams[Value], kind: str) -> None:
+    turns, width = preload(p)
     lanes = xp.lanes(INT32)
     span = width // 2 if kind in ("copy", "memcpy") else width
     with call.tasks() as task, xp.loop(0, turns):
@@ -95,9 +101,9 @@ def _stream(xp: Lanes, call: Call, kind: str) -> None:
         row.store(0, reduce(add, (total.value for total in totals)))  # keeps the reads alive
 
 
-@traced
-def _multiply_add(xp: Lanes, call: Call) -> None:
-    turns, width = call.integers("turns width")
+@program(LoopParams[int])
+def _multiply_add(xp: Lanes, call: Call, p: LoopParams[Value]) -> None:
+    turns, width = preload(p)
     lanes = xp.lanes(FLOAT32)
     with call.tasks() as task:
         row = call.array(0, FLOAT32) + task * width

@@ -1,37 +1,40 @@
 """Traced values compute what NumPy does."""
 
 import sys
+from typing import Generic, NamedTuple
 
 import numpy as np
 import pytest
 
-from megarray.cpu.jit import shuffles
-from megarray.cpu.runtime import traced
+from megarray.cpu.jit import Int, shuffles
+from megarray.cpu.runtime import NoParams, Work, program
 from tests.support.arrays import guarded
 from tests.support.process import run_python
 
 LANES = 16
 
 
-@traced
-def elementwise(xp, call, function, dtypes, result):
-    size = call.integer("size")
+class SizeParams(NamedTuple, Generic[Int]):
+    size: Int
+
+
+@program(SizeParams[int])
+def elementwise(xp, call, p, function, dtypes, result):
     with call.tasks() as task:
         at = task * LANES
+        count = p.size - at
         values = [
-            call.array(i, t).load(at, LANES, count=size - at, fill=1) for i, t in enumerate(dtypes)
+            call.array(i, t).load(at, LANES, count=count, fill=1) for i, t in enumerate(dtypes)
         ]
-        call.array(len(dtypes), result).store(at, function(xp, *values), count=size - at)
+        call.array(len(dtypes), result).store(at, function(xp, *values), count=count)
 
 
 def apply(function, result, *arrays):
     out = guarded(np.zeros(arrays[0].size, result), "after")
     out.flags.writeable = True
-    program = elementwise(function, tuple(x.dtype for x in arrays), out.dtype)
-    tasks = -(-out.size // LANES)
-    program.bind(tasks=tasks, nanoseconds=1e6, threads=2, size=out.size)(
-        *(guarded(x, "after") for x in arrays), out
-    )
+    kernel = elementwise(function, tuple(x.dtype for x in arrays), out.dtype)
+    launch = kernel.bind(SizeParams(out.size), Work(-(-out.size // LANES), 1e6), threads=2)
+    launch.run(*(guarded(x, "after") for x in arrays), out)
     return out
 
 
@@ -84,8 +87,8 @@ def test_float64_is_rounded_to_float16_only_once():
 
 @pytest.mark.parametrize("streams", [2, 3, 4, 5, 6, 16])
 def test_interleaving_is_a_transpose(streams):
-    @traced
-    def kernel(xp, call):
+    @program(NoParams)
+    def kernel(xp, call, _):
         src, mixed, back = (call.array(i, xp.int32) for i in range(3))
         with call.tasks():
             vectors = shuffles.interleave([src.load(k * LANES, LANES) for k in range(streams)])
@@ -94,7 +97,7 @@ def test_interleaving_is_a_transpose(streams):
 
     x = np.arange(streams * LANES, dtype="i4").reshape(streams, LANES)
     mixed, back = np.empty((LANES, streams), "i4"), np.empty_like(x)
-    kernel().bind(tasks=1, nanoseconds=0, threads=1)(x, mixed, back)
+    kernel().bind(NoParams(), Work(1, 0), threads=1).run(x, mixed, back)
     np.testing.assert_array_equal(mixed, x.T)
     np.testing.assert_array_equal(back, x)
 
@@ -103,18 +106,64 @@ def test_interleaving_is_a_transpose(streams):
 @pytest.mark.parametrize("nanoseconds", [1e6, 1e10], ids=["one slice", "many slices"])
 def test_each_task_runs_once_with_scratch_of_its_thread(threads, nanoseconds):
     runs = np.zeros(10_007, "i8")
-    launch = count_runs().bind(tasks=runs.size, nanoseconds=nanoseconds, threads=threads, scratch=8)
+    launch = count_runs().bind(NoParams(), Work(runs.size, nanoseconds), threads, scratch=8)
     for _ in range(50):
-        launch(runs)
+        launch.run(runs)
     np.testing.assert_array_equal(runs, 50 * np.arange(runs.size))
 
 
-@traced
-def count_runs(xp, call):
+@program(NoParams)
+def count_runs(xp, call, _):
     runs, scratch = call.array(0, xp.int64), call.scratch(xp.int64)
     with call.tasks() as task:
         scratch.store(0, task)
         runs.store(task, runs.load(task) + scratch.load_shared())
+
+
+def test_a_kernel_can_call_the_c_library():
+    x, divisor = np.float32([1e30, -7.5, 3]), np.float32([7, 2, 5])
+    np.testing.assert_array_equal(
+        apply(lambda xp, a, b: xp.remainder(a, b), "f4", x, divisor), x % divisor
+    )
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_frame_of_many_pages_can_be_used_from_its_far_end(threads):
+    """Windows grows a stack only page by page, so such a frame must call ``__chkstk``."""
+    words = 40_000
+
+    @program(NoParams)
+    def kernel(xp, call, _):
+        out, frame = call.array(0, xp.int64), xp.stack(xp.int64, words)
+        with call.tasks() as task:
+            with xp.loop(0, words) as i:
+                frame.store(i, i * task)
+            out.store(task, frame.load(out.load(task)))
+
+    out = np.arange(900)
+    kernel().bind(NoParams(), Work(out.size, 1e7), threads).run(out)
+    np.testing.assert_array_equal(out, np.arange(900) ** 2)
+
+
+def test_code_is_unloaded_once_nothing_holds_it():
+    code = """
+        import psutil
+        from megarray.cpu import loader
+        from megarray.cpu.jit import compiler
+        from megarray.cpu.targets import current_target
+
+        class Owner: ...
+
+        target, sizes = current_target(), []
+        image = compiler.translate(compiler.trace(lambda xp: None, [], target), target)
+        for _ in range(2):
+            for _ in range(1000):
+                loader.load(image, target.triple, Owner())
+            sizes.append(psutil.Process().memory_info().rss)
+        print(sizes[1] - sizes[0])
+    """
+    pytest.importorskip("psutil")
+    assert int(run_python(code)) < 2**20  # Each that stayed would hold at least a page.
 
 
 def test_values_of_different_types_do_not_mix():

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 import tempfile
 
 import numpy as np
@@ -10,7 +11,7 @@ import megarray
 from tests.reference.numbers import LEVELS
 from tests.support.compare import map_values
 
-PROT_NONE = 0
+PROT_NONE, PAGE_NOACCESS = 0, 1
 
 
 def make_type(name, scale=0.05, **options):
@@ -49,6 +50,15 @@ def copy_into(buffer, offset, array):
     return copy
 
 
+def forbid_page(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        before = ctypes.byref(ctypes.c_ulong())
+        assert ctypes.windll.kernel32.VirtualProtect(*page, PAGE_NOACCESS, before)
+    else:
+        assert ctypes.CDLL(None).mprotect(*page, PROT_NONE) == 0
+
+
 def guarded(array, side):
     """A copy flush against an unreadable page "before" or "after" it, so an overrun crashes."""
 
@@ -58,8 +68,7 @@ def guarded(array, side):
         memory = mmap.mmap(-1, end + page)
         start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         for address in (start, start + end):
-            status = ctypes.CDLL(None).mprotect(ctypes.c_void_p(address), page, PROT_NONE)
-            assert status == 0
+            forbid_page(address)
         return copy_into(memory, {"before": page, "after": end - values.nbytes}[side], values)
 
     return map_values(guard, array)
