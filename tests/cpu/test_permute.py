@@ -9,7 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import megarray
 from megarray.cpu.permute import kernels
-from megarray.ops.layouts import permuted
+from megarray.layouts import permuted
+from tests.cpu.writes import unaligned_results  # noqa: F401
 from tests.reference.layouts import from_nchw
 from tests.support.arrays import awkward, random
 from tests.support.kernels import ran
@@ -58,6 +59,7 @@ def test_transposes_around_every_edge_of_a_block(rng, dtype):
     ids=str,
 )
 @pytest.mark.parametrize("guard", GUARDS)
+@pytest.mark.usefixtures("unaligned_results")
 def test_each_kernel_across_tiles(rng, kernel, shape, axes, dtype, guard):
     with mock.patch.object(kernels, kernel, wraps=getattr(kernels, kernel)) as chosen:
         check(awkward(random(rng, shape, dtype), guard), axes)

@@ -2,9 +2,7 @@
 
 from megarray.arrays import Array
 from megarray.dispatch import call
-from megarray.layouts.copies import RELAYOUT, permuted
-
-__all__ = ["permuted", "relayout"]
+from megarray.layouts.copies import RELAYOUT
 
 
 def relayout(inp: Array, src_format: str, dst_format: str, *, device: str | None = None) -> Array:

@@ -11,8 +11,8 @@ Copier = Callable[[Pointer, Pointer], None]
 
 # Masked loads and stores do not set off the processor's own prefetching, so kernels look ahead.
 PREFETCH_BYTES = 4096
-MEMCPY_BYTES = 4096  # from here on, the C library's string instructions are quicker
-STREAMED_BYTES = 1024  # the ends of a shorter run cost more than streaming saves
+MEMCPY_BYTES = 4096  # From here on, the C library's string instructions are quicker.
+STREAMED_BYTES = 1024  # The ends of a shorter run cost more than streaming saves.
 
 
 def copiers(
@@ -37,7 +37,7 @@ def copiers(
     if uncached is not None:
         streams = uncached & (count >= STREAMED_BYTES // dtype.itemsize)
         with xp.when(streams):
-            yield partial(stream, xp, count=count)
+            yield partial(_stream, xp, count)
         count = xp.where(streams, 0, count)
     masked, shortest = xp.target.masks(1), 1
     for width in (lanes // 4, lanes // 2, lanes) if masked else ():
@@ -56,6 +56,11 @@ def copiers(
 def _gather(xp: Lanes, count: Value, gap: Value, target: Pointer, source: Pointer) -> None:
     with xp.loop(0, count) as x:
         target.store(x, source.skip(x * gap).load())
+
+
+def _stream(xp: Lanes, count: Value, target: Pointer, source: Pointer) -> None:
+    """Stream bytes, since the elements of an unaligned array never start a cache line."""
+    stream(xp, target.view(xp.uint8), source.view(xp.uint8), count * target.dtype.itemsize)
 
 
 def _copy_masked(count: Value, width: int, target: Pointer, source: Pointer) -> None:

@@ -6,34 +6,25 @@ source, its *rows*.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 from megarray.arrays import Array, DType, Shape
+from megarray.cpu.common import strided
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.common.strided import (
-    NO_AXIS,
-    Axis,
-    Run,
-    by_strides,
-    dense_strides,
-    distance,
-    is_crowded,
-    merged,
-    nest_table,
-    share_out,
-    step_of,
-)
+from megarray.cpu.common.phases import UNIT
+from megarray.cpu.common.strided import NO_AXIS, Axis, is_crowded
 from megarray.cpu.permute import kernels
-from megarray.cpu.runtime import Program
-from megarray.cpu.runtime.results import CACHED_BYTES, allocator
-from megarray.cpu.targets import current_target
+from megarray.cpu.permute.kernels import TileParams, TransposeVariant
+from megarray.cpu.runtime.launch import Program
+from megarray.cpu.runtime.results import returning
+from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
 from megarray.sizes import even_part, floor_power
 
-WORD_SIZES, VECTOR_SIZES = (1, 2, 4, 8), (16, 32)  # of elements, in bytes
-SQUARE_BYTES = 16
+WORD_SIZES, VECTOR_SIZES = (1, 2, 4, 8), (16, 32)  # These are the bytes of an element.
 MAX_PLANES, FEWEST_ROWS, FEWEST_PICKED = 8, 64, 8
-TILE_BYTES, LONG_BYTES, SHORT_BYTES = 16 << 10, 1 << 10, 256
+LONG_BYTES, SHORT_BYTES = 1 << 10, 256  # A tile's sides are about so long.
 NANOSECONDS_PER_BYTE, NANOSECONDS_PER_LONE_ELEMENT = 0.025, 0.4
 
 
@@ -48,33 +39,32 @@ def _element_size(axes: list[Axis], itemsize: int) -> int:
     return itemsize
 
 
-def _transposer(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
+def _transpose_variant(rows: Axis, columns: Axis, size: int, nbytes: int) -> TransposeVariant:
     crowded = is_crowded(columns.source) or is_crowded(rows.result)
     # Blocks of bytes a whole line wide would not fit in narrower registers.
     lanes = (CACHE_LINE if size > 1 or crowded else current_target().vector_bytes) // size
-    side = floor_power(min(rows.size, columns.size, SQUARE_BYTES // size))
+    side = floor_power(min(rows.size, columns.size, UNIT // size))
     width = floor_power(min(columns.size, lanes))
     # A step of full height reads each line once, but writes to many rows and fills the registers.
     tall = is_crowded(columns.source) or width < lanes or not (size < 4 or is_crowded(rows.result))
     height = lanes if tall and rows.size >= lanes else side
-    by_rows = is_crowded(rows.result) or (
-        nbytes > CACHED_BYTES and rows.result > abs(columns.source)
-    )
+    is_uncached = nbytes > current_tuning().caches.l3 // 2
+    by_rows = is_crowded(rows.result) or (is_uncached and rows.result > abs(columns.source))
     prefetches = by_rows and size > 1 and not is_crowded(columns.source)
-    return kernels.transpose(size, side, height, width, by_rows, prefetches)
+    return TransposeVariant(side, height, width, by_rows, prefetches)
 
 
 def _is_picked(rows: Axis, columns: Axis, size: int) -> bool:
     """Whether the source's rows are the result's, but for a small step."""
-    return (
-        rows.source != size and step_of(columns.source, size) > 1 and columns.size >= FEWEST_PICKED
-    )
+    step = strided.step_of(columns.source, size)
+    return rows.source != size and step > 1 and columns.size >= FEWEST_PICKED
 
 
-def _program(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
+def _program(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program[TileParams[int]]:
+    lanes = current_target().vector_bytes // size
     if _is_picked(rows, columns, size):
-        lanes = floor_power(min(columns.size, current_target().vector_bytes // size))
-        return kernels.pick_rows(size, columns.source // size, lanes)
+        step = columns.source // size
+        return kernels.pick_rows(size, step, floor_power(min(columns.size, lanes)))
     if columns.source == size or rows.source != size:
         return kernels.copy_rows(size)
     for kernel, planes, along, dense in (
@@ -82,15 +72,15 @@ def _program(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program:
         (kernels.split_planes, rows, columns, columns.source),
     ):
         few = planes.size <= MAX_PLANES and dense == planes.size * size and size in WORD_SIZES
-        if few and along.size >= max(2 * planes.size, SQUARE_BYTES // size):
-            lanes = floor_power(min(along.size, current_target().vector_bytes // size))
-            return kernel(size, planes.size, lanes)
-    return _transposer(rows, columns, size, nbytes)
+        if few and along.size >= max(2 * planes.size, UNIT // size):
+            return kernel(size, planes.size, floor_power(min(along.size, lanes)))
+    return kernels.transpose(size, _transpose_variant(rows, columns, size, nbytes))
 
 
 def _tile_size(rows: Axis, columns: Axis, size: int) -> tuple[int, int]:
     """A tile is long in the array where its lines lie further apart."""
-    area, line = TILE_BYTES // size, CACHE_LINE // size
+    tile_bytes = current_tuning().caches.l1 // 3
+    area, line = tile_bytes // size, CACHE_LINE // size
 
     def sides(long: Axis, short: Axis, long_bytes: int, short_bytes: int) -> tuple[int, int]:
         across = min(short.size, even_part(short.size, short_bytes // size, line))
@@ -99,10 +89,10 @@ def _tile_size(rows: Axis, columns: Axis, size: int) -> tuple[int, int]:
     if columns.source == size or _is_picked(rows, columns, size):
         width = min(columns.size, area)
         # Other tiles read what lies between these rows, while it is still cached.
-        return min(area // width, max(TILE_BYTES // max(abs(rows.source), 1), FEWEST_ROWS)), width
+        return min(area // width, max(tile_bytes // max(abs(rows.source), 1), FEWEST_ROWS)), width
     if abs(columns.source) >= rows.result:
         return sides(rows, columns, LONG_BYTES, SHORT_BYTES)
-    if is_crowded(rows.result):  # the source is then read more than once, so it must stay cached
+    if is_crowded(rows.result):  # The source is then read again, so it must stay cached.
         return sides(columns, rows, SHORT_BYTES, LONG_BYTES)[::-1]
     return sides(columns, rows, LONG_BYTES, SHORT_BYTES)[::-1]
 
@@ -113,52 +103,53 @@ def copier(
     out_strides: Sequence[int],
     dtype: DType,
     threads: int,
-) -> Callable[[Array, Array], None]:
+) -> Callable[[Array, Array], int]:
     """``copy(source, out)`` for arrays of these strides. The rows of ``out`` must be dense."""
     itemsize = dtype.itemsize
-    axes = merged(reversed([*map(Axis, shape, strides, out_strides)]))
+    axes = strided.merged(reversed([*map(Axis, shape, strides, out_strides)]))
     size, nbytes = _element_size(axes, itemsize), math.prod(shape) * itemsize
     columns = axes.pop(0) if axes else NO_AXIS
     if columns.source != size:
-        axes.sort(key=lambda axis: (axis.source != size, distance(axis)))
+        axes.sort(key=lambda axis: (axis.source != size, strided.distance(axis)))
     rows = axes.pop(0) if axes else NO_AXIS
     height, width = _tile_size(rows, columns, size)
     loops = [(*rows._replace(other=1).pieces(height), 0), (*columns.pieces(width), width)]
     loops += [(*axis, 0) for axis in axes]
-    table = nest_table(sorted(loops, key=lambda loop: min(abs(loop[1]), loop[2])))
+    table = strided.nest_table(sorted(loops, key=lambda loop: min(abs(loop[1]), loop[2])))
     vectors = size in (rows.source, columns.source) or _is_picked(rows, columns, size)
     each = NANOSECONDS_PER_BYTE if vectors else NANOSECONDS_PER_LONE_ELEMENT / size
-    launch = _program(rows, columns, size, nbytes).bind(
-        **share_out(table, nbytes * each),
-        threads=threads,
-        rows=rows.size,
-        columns=columns.size,
-        height=height,
-        width=width,
-        row_stride=rows.source,
-        column_stride=columns.source,
-        result_stride=rows.result,
+    params = TileParams(
+        rows.size, columns.size, height, width, rows.source, columns.source, rows.result
     )
-    return lambda source, out: launch(source, out, table)
+    work = strided.nest_work(table, nbytes * each)
+    return partial(_program(rows, columns, size, nbytes).bind(params, work, threads).run, table)
 
 
-def mover(plan: PermutePlan, threads: int) -> Run:
-    """A function that carries out ``plan``, for elements of one of ``WORD_SIZES``."""
-    shape, dtype = [plan.split[axis] for axis in plan.axes], plan.out_dtype
-    empty = allocator(plan.out_shape, dtype)
+def _view_copier(plan: PermutePlan, threads: int, strides: Shape) -> Callable[[Array, Array], int]:
+    shape, moved = ([numbers[axis] for axis in plan.axes] for numbers in (plan.split, strides))
+    dense = strided.dense_strides(shape, plan.out_dtype.itemsize)
+    return copier(shape, moved, dense, plan.out_dtype, threads)
 
-    def for_view(strides: Shape) -> Run:
-        moved = [strides[axis] for axis in plan.axes]
-        copy = copier(shape, moved, dense_strides(shape, dtype.itemsize), dtype, threads)
 
-        def run(x: Array) -> Array:
-            copy(x, out := empty())
-            return out
+class Permutation:
+    """A prepared plan, for elements of one of ``WORD_SIZES``."""
 
-        return run
+    def __init__(self, plan: PermutePlan, threads: int) -> None:
+        self._split = plan.split
+        self._dense = strided.dense_strides(plan.split, plan.out_dtype.itemsize)
+        self._copier = lru_cache(strided.MAX_VIEWS)(partial(_view_copier, plan, threads))
 
-    run = by_strides(for_view)
-    return lambda x: run(x.reshape(plan.split))
+    def write(self, out: Array, x: Array) -> None:
+        if x.flags.c_contiguous:  # Reshaping would be much of a small call's time.
+            self._copier(self._dense)(x, out)
+        else:
+            x = x.reshape(self._split)
+            self._copier(x.strides)(x, out)
+
+
+def mover(plan: PermutePlan, threads: int) -> Callable[[Array], Array]:
+    """A function that carries out ``plan`` into a new array."""
+    return returning(plan, Permutation(plan, threads).write)
 
 
 def prepare(plan: PermutePlan, threads: int) -> Kernel | None:

@@ -1,41 +1,43 @@
-"""The ways to move one tile of elements of ``size`` bytes."""
+"""The kernels that move tiles of elements of ``size`` bytes."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, repeat
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
 from megarray.cpu.common.buffers import CACHE_LINE
+from megarray.cpu.common.phases import write_pieces
 from megarray.cpu.common.runs import copiers
-from megarray.cpu.common.strided import Spaced, walk_tasks
-from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.common.strided import Spaced, walk_units
+from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.shuffles import concatenate, deinterleave, interleave, transposed_squares
-from megarray.cpu.runtime import Call, traced_quickly
+from megarray.cpu.runtime import Call, program
 
-SOURCE, RESULT, NEST = range(3)
-
-
-class Tile(NamedTuple):
-    """``height`` rows of the result, each ``width`` elements long. Strides are in bytes."""
-
-    source: Pointer
-    result: Pointer
-    height: Value
-    width: Value
-    row_stride: Value  # in the source
-    column_stride: Value  # in the source
-    result_stride: Value  # between rows
+NEST, SOURCE, RESULT = range(3)
 
 
-def _tiles(xp: Lanes, call: Call, size: int) -> Iterator[Tile]:
-    word = np.dtype(f"u{min(size, 8)}")
+class TileParams(NamedTuple, Generic[Int]):
+    """A tile is ``height`` of the result's ``rows`` by ``width`` of its ``columns``."""
+
+    rows: Int
+    columns: Int
+    height: Int
+    width: Int
+    row_stride: Int  # Strides are in bytes. These two are the source's.
+    column_stride: Int
+    result_stride: Int
+
+
+def _tiles(
+    xp: Lanes, call: Call, p: TileParams[Value], size: int
+) -> Iterator[tuple[Pointer, Pointer, TileParams[Value]]]:
+    """Loop over each tile's source, its result, and ``p`` with its own height and width."""
+    word, p = np.dtype(f"u{min(size, 8)}"), preload(p)
     source, result = call.array(SOURCE, word), call.array(RESULT, word)
-    rows, columns, height, width = call.integers("rows columns height width")
-    strides = call.integers("row_stride column_stride result_stride")
-    with walk_tasks(xp, call, NEST, 4) as (offset, out_offset, row, column):
-        extent = xp.minimum(rows - row, height), xp.minimum(columns - column, width)
-        yield Tile(source.skip(offset), result.skip(out_offset), *extent, *strides)
+    with walk_units(xp, call, NEST, 4) as (offset, out_offset, row, column):
+        height, width = xp.minimum(p.rows - row, p.height), xp.minimum(p.columns - column, p.width)
+        yield source.skip(offset), result.skip(out_offset), p._replace(height=height, width=width)
 
 
 def _steps(xp: Lanes, stop: Value, step: int) -> Iterator[Value]:
@@ -50,44 +52,48 @@ def _lines(first: Pointer, stride: Value, count: int) -> list[Pointer]:
     return [start.skip(k * stride) for start in fours for k in range(4)][:count]
 
 
-@traced_quickly
-def copy_rows(xp: Lanes, call: Call, size: int) -> None:
-    """For rows that are rows of the source too, and for sources that no vector can read."""
-    for tile in _tiles(xp, call, size):
-        for copy in copiers(xp, tile.width, tile.source.dtype, gap=tile.column_stride):
+@program(TileParams[int], quick=True)
+def copy_rows(xp: Lanes, call: Call, p: TileParams[Value], size: int) -> None:
+    """Copy rows that are rows of the source too, or whose source no vector can read."""
+    for source, result, tile in _tiles(xp, call, p, size):
+        for copy in copiers(xp, tile.width, source.dtype, gap=tile.column_stride):
             with xp.loop(0, tile.height) as row:
-                source = tile.source.skip(row * tile.row_stride)
-                copy(tile.result.skip(row * tile.result_stride), source)
+                copy(result.skip(row * tile.result_stride), source.skip(row * tile.row_stride))
 
 
-@traced_quickly
-def pick_rows(xp: Lanes, call: Call, size: int, step: int, lanes: int) -> None:
-    """For rows that take one of every ``step`` elements of the source's."""
-    for tile in _tiles(xp, call, size):
+@program(TileParams[int], quick=True)
+def pick_rows(
+    xp: Lanes, call: Call, p: TileParams[Value], size: int, step: int, lanes: int
+) -> None:
+    """Copy rows that take one of every ``step`` elements of the source's."""
+    for source, result, tile in _tiles(xp, call, p, size):
         with xp.loop(0, tile.height) as row:
-            source = Spaced(tile.source.skip(row * tile.row_stride), tile.column_stride, step)
+            line = Spaced(source.skip(row * tile.row_stride), tile.column_stride, step)
             for at in _steps(xp, tile.width, lanes):
-                tile.result.skip(row * tile.result_stride).store(at, source.load(at, lanes))
+                result.skip(row * tile.result_stride).store(at, line.load(at, lanes))
 
 
-@traced_quickly
-def interleave_planes(xp: Lanes, call: Call, size: int, planes: int, lanes: int) -> None:
-    """The result is dense, with ``planes`` columns."""
-    for tile in _tiles(xp, call, size):
-        sources = _lines(tile.source, tile.column_stride, planes)
+@program(TileParams[int], quick=True)
+def interleave_planes(
+    xp: Lanes, call: Call, p: TileParams[Value], size: int, planes: int, lanes: int
+) -> None:
+    """Transpose into a dense result of ``planes`` columns."""
+    for source, result, tile in _tiles(xp, call, p, size):
+        lines = _lines(source, tile.column_stride, planes)
         for at in _steps(xp, tile.height, lanes):
-            for k, vector in enumerate(interleave([line.load(at, lanes) for line in sources])):
-                tile.result.store(at * planes + k * lanes, vector)
+            write_pieces(result + at * planes, interleave([x.load(at, lanes) for x in lines]))
 
 
-@traced_quickly
-def split_planes(xp: Lanes, call: Call, size: int, planes: int, lanes: int) -> None:
-    """The source is dense, with ``planes`` rows."""
-    for tile in _tiles(xp, call, size):
-        results = _lines(tile.result, tile.result_stride, planes)
+@program(TileParams[int], quick=True)
+def split_planes(
+    xp: Lanes, call: Call, p: TileParams[Value], size: int, planes: int, lanes: int
+) -> None:
+    """Transpose a dense source into a result of ``planes`` rows."""
+    for source, result, tile in _tiles(xp, call, p, size):
+        lines = _lines(result, tile.result_stride, planes)
         for at in _steps(xp, tile.width, lanes):
-            vectors = [tile.source.load(at * planes + k * lanes, lanes) for k in range(planes)]
-            for line, vector in zip(results, deinterleave(vectors), strict=True):
+            vectors = [source.load(at * planes + k * lanes, lanes) for k in range(planes)]
+            for line, vector in zip(lines, deinterleave(vectors), strict=True):
                 line.store(at, vector)
 
 
@@ -116,30 +122,32 @@ def _rows_of(columns: list[Value], side: int, height: int) -> Iterator[tuple[int
         yield from zip(range(k, height, side), rows, strict=True)
 
 
-@traced_quickly
+class TransposeVariant(NamedTuple):
+    """A transpose moves blocks of ``height`` by ``width``, which are squares of ``side``."""
+
+    side: int
+    height: int
+    width: int
+    by_rows: bool  # It finishes a row of blocks before it starts the next.
+    prefetches: bool
+
+
+@program(TileParams[int], quick=True)
 def transpose(
-    xp: Lanes,
-    call: Call,
-    size: int,
-    side: int,
-    height: int,
-    width: int,
-    by_rows: bool,
-    prefetches: bool,
+    xp: Lanes, call: Call, p: TileParams[Value], size: int, variant: TransposeVariant
 ) -> None:
-    """In blocks of ``height`` by ``width``, which are made of squares of ``side``."""
-    for tile in _tiles(xp, call, size):
+    side, height, width, by_rows, prefetches = variant
+    for source, result, tile in _tiles(xp, call, p, size):
         downwards, sideways = _steps(xp, tile.height, height), _steps(xp, tile.width, width)
         for outer in downwards if by_rows else sideways:
             for inner in sideways if by_rows else downwards:
                 row, column = (outer, inner) if by_rows else (inner, outer)
-                source = tile.source.skip(row * size + column * tile.column_stride)
-                result = tile.result.skip(row * tile.result_stride + column * size)
-                lanes = height * size // source.dtype.itemsize
-                sources = _lines(source, tile.column_stride, width)
+                corner = source.skip(row * size + column * tile.column_stride)
+                sources = _lines(corner, tile.column_stride, width)
                 for at in sources if prefetches else ():
-                    at.skip(CACHE_LINE).prefetch()  # for the rows below
-                columns = [at.load(0, lanes) for at in sources]
-                results = _lines(result, tile.result_stride, height)
+                    at.skip(CACHE_LINE).prefetch()  # The rows below will need this line.
+                columns = [at.load(0, height * size // source.dtype.itemsize) for at in sources]
+                corner = result.skip(row * tile.result_stride + column * size)
+                results = _lines(corner, tile.result_stride, height)
                 for k, vector in _rows_of(columns, side, height):
                     results[k].store(0, vector)
