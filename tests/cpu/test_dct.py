@@ -5,9 +5,10 @@ import pytest
 import scipy.fft
 
 import megarray
-from megarray.cpu.runtime import launch, results
+from megarray.cpu.runtime import launch
 from megarray.formulas.dct import dct, dct_basis, inverse_dct
 from tests.cpu.guards import guarded_writes  # noqa: F401
+from tests.cpu.writes import set_caches, unaligned_results  # noqa: F401
 from tests.support.arrays import AWKWARD, awkward, guarded, make_type, random
 from tests.support.kernels import ran
 from tests.support.paths import Path
@@ -117,6 +118,13 @@ def test_the_first_of_a_repeated_coefficient_counts():
     assert np.allclose(megarray.idct_channel_select(coefficients, [0, 2], [0, 0]), 1)
 
 
+def test_a_new_scale_compiles_nothing(rng, monkeypatch):
+    x = random(rng, (1, 1, 8, 40), "uint8")
+    check("dct", x, out_dtype=megarray.quint8(3.0, 100))
+    monkeypatch.setattr(launch, "Program", None)
+    check("dct", x, out_dtype=megarray.quint8(7.0, 0))
+
+
 def test_new_masks_and_shapes_compile_nothing(rng, monkeypatch):
     megarray.dct_channel_select(np.zeros((1, 1, 8, 8), "uint8"), [0, 1], [0])
     monkeypatch.setattr(launch, "Program", None)
@@ -131,8 +139,11 @@ def test_awkward_arrays(rng, kind):
     check("idct", awkward(random(rng, (2, 64, 3, 19), "float32"), kind))
 
 
-def test_results_past_the_caches(rng, monkeypatch):
-    monkeypatch.setattr(results, "CACHED_BYTES", 0)
+@pytest.mark.usefixtures("unaligned_results")
+@pytest.mark.parametrize("l3", [0, 1 << 25], ids=["streamed", "cached"])
+def test_unaligned_results(rng, set_caches, l3):  # noqa: F811
+    set_caches(l3=l3)
+    check("dct", random(rng, (1, 4, 24, 56), "uint8"), format="NCHW4", out_dtype="float16")
     check("dct", random(rng, (1, 1, 8 * 45, 8 * 51), "uint8"))
     check("idct", random(rng, (1, 64, 5, 41), "float32"))
 

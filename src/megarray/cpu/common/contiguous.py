@@ -10,8 +10,8 @@ from megarray.arrays import Array, DType, Shape
 from megarray.cpu import permute
 from megarray.plans.convert import PermutePlan
 
-FEW_ELEMENTS = 1 << 14  # NumPy copies these sooner than a kernel would start
-MAX_COPIED_BYTES = 32 << 20  # of a copy that is made only for speed
+FEW_ELEMENTS = 1 << 14  # NumPy copies these sooner than a kernel would start.
+MAX_COPIED_BYTES = 32 << 20  # No larger copy is made only for speed.
 MAX_SHAPES = 64
 
 
@@ -28,3 +28,10 @@ def contiguous(x: Array) -> Array:
     if x.size <= FEW_ELEMENTS:
         return np.ascontiguousarray(x)
     return _copier(x.shape, x.dtype, config.current().threads)(x)
+
+
+def planar(images: Array) -> Array:
+    """A dense copy of an NCHW view of NHWC memory, unless it is tiny or too large."""
+    is_cheap = images.size > FEW_ELEMENTS and images.nbytes <= MAX_COPIED_BYTES
+    copied = is_cheap and images.strides[3] > abs(images.strides[1]) == images.itemsize
+    return contiguous(images) if copied else images

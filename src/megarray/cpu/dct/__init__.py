@@ -9,11 +9,10 @@ import itertools
 import numpy as np
 
 from megarray.arrays import INT64, Array
-from megarray.cpu.common.planar import planar
-from megarray.cpu.dct import large_blocks
-from megarray.cpu.dct.kernel import dct_strips
-from megarray.cpu.dct.strips import Layout, Masks, channel_masks, strip_parameters, suits_strips
-from megarray.cpu.runtime.results import allocator
+from megarray.cpu.common.contiguous import planar
+from megarray.cpu.dct.forward import DctVariant, dct_strips
+from megarray.cpu.dct.strips import Masks, StripScratch, bind_strips, channel_masks, suits_strips
+from megarray.cpu.runtime.results import returning
 from megarray.formulas.dct import dct_basis
 from megarray.plans.base import Kernel
 from megarray.plans.dct import DctPlan
@@ -21,7 +20,7 @@ from megarray.plans.encoding import Encoding
 from megarray.quantized import scale_and_zero
 from megarray.sizes import ceil_div
 
-MAX_PRUNED_BLOCK = 16  # tracing a larger one several times would take too long
+MAX_PRUNED_BLOCK = 16  # Tracing a larger block several times would take too long.
 
 
 def _needed(mask: tuple[int, ...], block: int) -> list[int]:
@@ -32,42 +31,43 @@ def _needed(mask: tuple[int, ...], block: int) -> list[int]:
     return [max(number % block for number in mask) + 1, *down]
 
 
-def _tables(masks: Masks, layout: Layout, pack: int, sets: int) -> tuple[Array, Array]:
+def _tables(masks: Masks, scratch: StripScratch, pack: int, sets: int) -> tuple[Array, Array]:
     """The steps, and the place in scratch of each channel of the result."""
-    turns = itertools.cycle(range(0, sets * layout.line_room, layout.line_room))
+    block, pitch = scratch.block, scratch.line_pitch
+    free_lines = itertools.cycle(k * block**2 * pitch for k in range(sets))
     steps: list[list[int]] = []
     places: list[int] = []
     for channel, mask in enumerate(masks):
         if mask:
-            lines, first = next(turns), len(places) // pack
-            places += [lines + number * layout.line_pitch for number in mask]
-            steps.append([channel, lines, first, len(places) // pack, *_needed(mask, layout.block)])
+            lines, first = next(free_lines), len(places) // pack
+            places += [lines + number * pitch for number in mask]
+            steps.append([channel, lines, first, len(places) // pack, *_needed(mask, block)])
     return np.array(steps, INT64), np.array(places, INT64)
 
 
+def levels(plan: DctPlan) -> Array:
+    """The scale and the zero point of the result."""
+    return np.array(scale_and_zero(plan.out_type), plan.real)
+
+
+class Dct:
+    def __init__(self, plan: DctPlan, threads: int) -> None:
+        block, pack, masks = plan.block, plan.pack, channel_masks(plan, plan.pack)
+        # Where a pack holds coefficients of several channels, each of them needs a set of lines.
+        sets = pack if any(len(mask) % pack for mask in masks) else 1
+        pruned = plan.selection is not None and block <= MAX_PRUNED_BLOCK
+        reaches = tuple(sorted({1, ceil_div(block, 2), block})) if pruned else (block,)
+        scratch, encoding = StripScratch.of(block, plan.real), Encoding.of(plan.out_type)
+        program = dct_strips(DctVariant(scratch, plan.dtype, encoding, pack, reaches))
+        self._launch = bind_strips(program, plan, scratch, masks, threads, sets)
+        self._steps, self._places = _tables(masks, scratch, pack, sets)
+        self._basis, self._levels = np.array(dct_basis(block).T, plan.real, order="C"), levels(plan)
+
+    def write(self, out: Array, images: Array) -> None:
+        self._launch.run(planar(images), out, self._steps, self._places, self._basis, self._levels)
+
+
 def prepare(plan: DctPlan, threads: int) -> Kernel | None:
-    block, pack, layout = plan.block, plan.pack, Layout(plan.block, plan.real)
     if not suits_strips(plan):
         return None
-    masks = channel_masks(plan, pack)
-    # Where a pack holds coefficients of several channels, they take turns at sets of lines.
-    sets = pack if any(len(mask) % pack for mask in masks) else 1
-    steps, places = _tables(masks, layout, pack, sets)
-    pruned = plan.selection is not None and block <= MAX_PRUNED_BLOCK
-    reaches = tuple(sorted({1, ceil_div(block, 2), block})) if pruned else (block,)
-    scale, zero_point = scale_and_zero(plan.out_type)
-    launch = dct_strips(layout, plan.dtype, Encoding.of(plan.out_type), pack, reaches).bind(
-        threads=threads,
-        **strip_parameters(plan, layout, masks, sets),
-        scale=scale,
-        zero_point=zero_point,
-    )
-    basis = large_blocks.weights(dct_basis(block), plan.real)
-    new_result = allocator(plan.out_shape, plan.out_dtype)
-
-    def run(images: Array) -> Array:
-        out = new_result()
-        launch(planar(images), out, steps, places, basis)
-        return out
-
-    return Kernel("cpu.dct", run)
+    return Kernel("cpu.dct", returning(plan, Dct(plan, threads).write))
