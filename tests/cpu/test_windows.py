@@ -7,8 +7,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 import megarray
 from megarray.cpu import fold
 from megarray.cpu.runtime import results
-from megarray.cpu.windows import layout
+from megarray.cpu.windows import tiling
 from tests.cpu.guards import guarded_writes  # noqa: F401
+from tests.cpu.writes import set_caches, unaligned_results  # noqa: F401
 from tests.support.arrays import AWKWARD, awkward, guarded, random
 from tests.support.kernels import ran
 
@@ -103,10 +104,10 @@ def test_awkward_arrays(rng, kind):
         check_fold(rng, x.shape, "float32", *options, kind=kind)
 
 
-@pytest.mark.parametrize("scratch", [1500, 1 << 18])
-def test_random_sweeps_in_boxes_of_any_size(rng, monkeypatch, scratch):
-    monkeypatch.setattr(layout, "SCRATCH_BYTES", scratch)
-    monkeypatch.setattr(layout, "TASK_BYTES", (scratch // 4, scratch))
+@pytest.mark.parametrize("scratch", [2500, 1 << 18])
+def test_random_sweeps_in_boxes_of_any_size(rng, monkeypatch, set_caches, scratch):  # noqa: F811
+    set_caches(l1=scratch, l2=4 * scratch)
+    monkeypatch.setattr(tiling, "TASK_BYTES", (scratch // 4, scratch))
     monkeypatch.setattr(fold, "SUMS_BYTES", scratch)
     monkeypatch.setattr(fold, "SMALL_PLANES_BYTES", scratch // 4)
     for threads in [1, 3] * 40:
@@ -148,11 +149,20 @@ def test_sparse_windows_are_scattered(rng, dtype):
         assert check_fold(rng, (2, 3, 41, 37), dtype, *options) == "cpu.fold.scatter"
 
 
-def test_results_past_the_caches_and_on_huge_pages(rng, monkeypatch):
-    for name in "ALIGNED_FROM", "CACHED_BYTES", "FRESH_FROM":
+def test_results_past_the_caches_and_on_huge_pages(rng, monkeypatch, set_caches):  # noqa: F811
+    set_caches(l3=0)
+    for name in "ALIGNED_FROM", "FRESH_FROM":
         monkeypatch.setattr(results, name, 0)
     for width in 255, 258, 301:
         check_windows(guarded(random(rng, (1, 2, 6, width), "float32"), "after"), 3)
+
+
+@pytest.mark.usefixtures("unaligned_results")
+@pytest.mark.parametrize("l3", [0, 1 << 25], ids=["streamed", "cached"])
+def test_unaligned_results(rng, set_caches, l3):  # noqa: F811
+    set_caches(l3=l3)
+    for options in (3, 1), (3, 1, 2), (2, 0, 3), (2, 0, 2):
+        check_windows(random(rng, (1, 2, 6, 602), "float32"), *options)
 
 
 def test_steps_too_long_for_a_kernel_run_in_the_array_api(rng):

@@ -16,6 +16,10 @@ class PaddedRow:
         self.start = clamp(xp, -left, 0, count)
         self.stop = clamp(xp, width - left, self.start, count)
 
+    @property
+    def is_interior(self) -> Value:
+        return self.stop - self.start == self.count
+
     def stage(self, y: Value, height: Value, copy: Run, pad: Run) -> None:
         """Fill the places from left to right, so each run may overrun. ``y`` may lie outside."""
         stop = self._xp.where((y >= 0) & (y < height), self.stop, self.start)

@@ -10,20 +10,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from megarray.arrays import Array
+from megarray.arrays import INT64, Array
+from megarray.cpu.common.contiguous import planar
 from megarray.cpu.common.phases import SHUFFLED_STEP, phases_at_once
-from megarray.cpu.common.planar import planar
-from megarray.cpu.permute import mover
-from megarray.cpu.runtime import Launch
-from megarray.cpu.runtime.boxes import MAX_INDEX, box_parameters
-from megarray.cpu.runtime.results import allocator, is_uncached
+from megarray.cpu.permute import Permutation
+from megarray.cpu.runtime import Work
+from megarray.cpu.runtime.launch import Launch
+from megarray.cpu.runtime.results import is_uncached, returning
+from megarray.cpu.runtime.work import MAX_INDEX
 from megarray.cpu.windows.kernel import windows
-from megarray.cpu.windows.layout import LONG_RUN, SCRATCH_BYTES, Axis, D, Layout
+from megarray.cpu.windows.tiling import LONG_RUN, D, WindowParams, WindowTiling
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
 from megarray.plans.windows import Sweep, WindowsPlan
 from megarray.quantized import zero_point
-from megarray.sizes import ceil_div
 
 SINGLE = Sweep(size=1, kernel=1, stride=1, padding=0, dilation=1)
 
@@ -52,46 +52,38 @@ def _as_permutation(plan: WindowsPlan) -> PermutePlan | None:
 
 
 def _bound(plan: WindowsPlan, threads: int) -> Launch | None:
-    dtype = np.dtype(f"u{plan.out_dtype.itemsize}")
-    down, across = Axis.of(plan.rows, plan.taps_first), Axis.of(plan.cols, plan.taps_first)
-    layout = Layout(plan.batch * plan.channels, down, across, dtype, plan.taps_first)
-    grid, step = layout.grid, across.inner_step
-    box = layout.box(ceil_div(plan.rows.span, plan.rows.stride), not is_uncached(plan))
-    scratch = layout.scratch(box)
-    if scratch.scratch > SCRATCH_BYTES:  # so long a step leaves nothing to gain
+    tiling = WindowTiling(plan)
+    grid, box, dtype, step = tiling.grid, tiling.box(), tiling.dtype, tiling.across.inner_step
+    scratch, nbytes = tiling.scratch(box)
+    if nbytes > tiling.max_scratch:  # So long a step leaves nothing to gain.
         return None
     shuffled = step if step <= SHUFFLED_STEP else None
-    return windows(dtype, shuffled, phases_at_once(step, dtype), layout.method).bind(
-        nanoseconds=math.prod(grid) * dtype.itemsize / 50 + math.prod(grid[:D]) / 2,
-        threads=threads,
-        **box_parameters(grid, box),
-        **scratch._asdict(),
-        **{f"pitch{axis}": math.prod(grid[axis + 1 :]) for axis in range(D)},
-        a_step=down.outer_step,
-        b_step=across.outer_step,
-        c_step=down.inner_step,
-        d_step=step,
-        top=plan.rows.padding,
-        left=plan.cols.padding,
-        fill=zero_point(plan.out_type),
-        uncached=is_uncached(plan),
-    )
+    program = windows(dtype, tiling.order, shuffled, phases_at_once(step, dtype))
+    params = WindowParams(tiling.down, tiling.across, scratch, is_uncached(plan))
+    nanoseconds = math.prod(grid) * dtype.itemsize / 50 + math.prod(grid[:D]) / 2
+    return program.bind(params, Work.in_boxes(grid, box, nanoseconds), threads, nbytes)
+
+
+def fill_value(plan: WindowsPlan) -> Array:
+    """The stored value of the padding."""
+    return np.array([zero_point(plan.out_type)], INT64)
+
+
+class Windows:
+    def __init__(self, plan: WindowsPlan, launch: Launch) -> None:
+        self._shape = plan.batch, plan.channels, plan.rows.size, plan.cols.size
+        self._launch, self._fill = launch, fill_value(plan)
+
+    def write(self, out: Array, images: Array) -> None:
+        self._launch.run(planar(images).reshape(self._shape), out, self._fill)
 
 
 def prepare(plan: WindowsPlan, threads: int) -> Kernel | None:
     if plan.out_dtype.itemsize > 8 or max(*plan.rows, *plan.cols) > MAX_INDEX:
         return None
     if permutation := _as_permutation(plan):
-        return Kernel("cpu.windows.tiles", mover(permutation, threads))
+        return Kernel("cpu.windows.tiles", returning(plan, Permutation(permutation, threads).write))
     plan = _with_longest_runs(plan)
     if (launch := _bound(plan, threads)) is None:
         return None
-    shape = plan.batch, plan.channels, plan.rows.size, plan.cols.size
-    new_result = allocator(plan.out_shape, plan.out_dtype)
-
-    def run(images: Array) -> Array:
-        out = new_result()
-        launch(planar(images).reshape(shape), out)
-        return out
-
-    return Kernel("cpu.windows", run)
+    return Kernel("cpu.windows", returning(plan, Windows(plan, launch).write))

@@ -4,55 +4,65 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from megarray.arrays import INT64, DType
+from megarray.cpu.common.padding import PaddedRow
 from megarray.cpu.common.phases import UNIT, phase_lanes, read_phases
 from megarray.cpu.common.runs import copiers
-from megarray.cpu.jit import Lanes, Pointer, Value, Variable
-from megarray.cpu.runtime import Call
-from megarray.cpu.runtime.boxes import Span
+from megarray.cpu.jit import Lanes, Value, Variable, preload
+from megarray.cpu.runtime import Call, Span
+from megarray.cpu.windows.tiling import C, WindowParams, reach
 
-NO_MARGINS = 0  # in place of where the rows lie within filled lines
+IMAGES, OUT, FILL = range(3)
+NO_MARGINS = 0
 
 
-class Rows:
+class RowList:
     """``listed`` holds ``count`` addresses for each plane.
 
     They are those of all rows from the first that is needed to the last, or if that would be more
-    (``sparse``), of one row for each (a, c).
+    (``sparse``), of one row for each (a, c). A row outside the image is the line of ``padding``.
     """
 
-    def __init__(self, xp: Lanes, call: Call, dtype: DType, box: list[Span], sparse: bool) -> None:
-        self.xp, self.call, self.dtype, self.box = xp, call, dtype, box
-        planes, a, b, c, d = box
-        a_step, b_step, c_step, d_step = call.integers("a_step b_step c_step d_step")
-        self.top = a.start * a_step + c.start * c_step - call.integer("top")
-        self.left = b.start * b_step + d.start * d_step - call.integer("left")
-        self.right = self.left + (b.count - 1) * b_step + (d.count - 1) * d_step + 1
-        self.interior = (self.left >= 0) & (self.right <= call.extent(0, 3))
-        self.reach = (a.count - 1) * a_step + (c.count - 1) * c_step + 1
+    def __init__(
+        self,
+        xp: Lanes,
+        call: Call,
+        p: WindowParams[Value],
+        dtype: DType,
+        box: list[Span],
+        sparse: bool,
+    ) -> None:
+        self.xp, self.call, self.p, self.dtype, self.box = xp, call, p, dtype, box
+        (planes, a, b, c, d), down, across = box, p.down, p.across
+        self.top = a.start * down.outer_step + c.start * down.inner_step - down.padding
+        self.left = b.start * across.outer_step + d.start * across.inner_step - across.padding
+        width = reach(across, b.count, d.count)
+        self.places = PaddedRow(xp, self.left, call.extent(IMAGES, 3), width)
+        self.reach = reach(down, a.count, c.count)
         self.sparse = (a.count * c.count < self.reach) | sparse
         self.count = xp.where(self.sparse, a.count * c.count, self.reach)
         self.total = planes.count * self.count
         self.listed = call.scratch(INT64)
-        self.padding = call.scratch(dtype).skip(call.integer("lines_at"))
+        self.padding = call.buffer(p.scratch.lines_at).view(dtype)
 
     def steps(self) -> tuple[Value, Value]:
         """The entries of the list from one a to the next, and from one c to the next."""
-        xp, (a_step, c_step) = self.xp, self.call.integers("a_step c_step")
-        return xp.where(self.sparse, self.box[3].count, a_step), xp.where(self.sparse, 1, c_step)
+        xp, sparse, down = self.xp, self.sparse, self.p.down
+        a_entries = xp.where(sparse, self.box[C].count, down.outer_step)
+        return a_entries, xp.where(sparse, 1, down.inner_step)
 
-    def fill(self, lines: Value | int) -> None:
-        """Fill the line of padding and those after it."""
+    def _fill(self, count: Value) -> None:
+        """Fill ``count`` elements from the line of padding on."""
         xp, lanes = self.xp, self.xp.lanes(self.dtype)
-        padding = xp.splat(xp.astype(self.call.integer("fill"), self.dtype), lanes)
-        with xp.loop(0, lines * self.call.integer("line_pitch"), lanes) as x:
-            self.padding.store(x, padding)
+        value = xp.splat(xp.astype(self.call.array(FILL, INT64).load(), self.dtype), lanes)
+        with xp.loop(0, count, lanes) as x:
+            self.padding.store(x, value)
 
     @contextmanager
     def _each_plane(self, column: Value) -> Iterator[Value]:
         """Loop over the address of ``column`` in the first row of each plane."""
-        xp, call, planes = self.xp, self.call, self.box[0]
-        channels, image_gap, plane_gap = call.extent(0, 1), call.stride(0, 0), call.stride(0, 1)
-        corner = call.array(0, self.dtype).address + column * call.stride(0, 3)
+        xp, call, planes, channels = self.xp, self.call, self.box[0], self.call.extent(IMAGES, 1)
+        image_gap, plane_gap, _, gap = (call.stride(IMAGES, axis) for axis in range(4))
+        corner = call.array(IMAGES, self.dtype).address + column * gap
         image, channel = xp.variable(planes.start // channels), xp.variable(planes.start % channels)
         with xp.loop(0, planes.count):
             yield corner + image.value * image_gap + channel.value * plane_gap
@@ -62,20 +72,21 @@ class Rows:
 
     def find(self) -> None:
         """List each row's first column inside the image, or else the line of padding."""
-        xp, call, (_, a, _, c, _) = self.xp, self.call, self.box
-        first, row_gap = xp.maximum(self.left, 0), call.stride(0, 2)
-        seen = first < xp.minimum(self.right, call.extent(0, 3))
-        height = xp.where(seen, call.extent(0, 2), 0).view(xp.uint64)
+        xp, call, places, (_, a, _, c, _) = self.xp, self.call, self.places, self.box
+        self._fill(places.count)
+        row_gap, outside = call.stride(IMAGES, 2), self.padding.address
+        height = xp.where(places.start < places.stop, call.extent(IMAGES, 2), 0).view(xp.uint64)
         groups = xp.where(self.sparse, a.count, 1)
         members = xp.where(self.sparse, c.count, self.reach)
-        jump, step = call.integer("a_step"), xp.where(self.sparse, call.integer("c_step"), 1)
+        jump, step = (
+            preload(self.p.down.outer_step),
+            xp.where(self.sparse, self.p.down.inner_step, 1),
+        )
         entries = xp.variable(self.listed)
-        with self._each_plane(first) as plane, xp.loop(0, groups) as group:
+        with self._each_plane(self.left + places.start) as plane, xp.loop(0, groups) as group:
             with xp.loop(0, members) as member:
                 y = self.top + group * jump + member * step
-                row = xp.where(
-                    y.view(xp.uint64) < height, plane + y * row_gap, self.padding.address
-                )
+                row = xp.where(y.view(xp.uint64) < height, plane + y * row_gap, outside)
                 entries.value.store(member, row)
                 entries.value.follow(member, self.dtype).prefetch()
             entries.value += members
@@ -83,45 +94,47 @@ class Rows:
     def readable_in_place(self, splits: bool) -> Value:
         """Whether the rows need no padding, and all that is read past them is in the array."""
         xp, call, size, planes = self.xp, self.call, self.dtype.itemsize, self.box[0]
-        readable = self.interior & (call.stride(0, 3) == size)
+        readable = self.places.is_interior & (call.stride(IMAGES, 3) == size)
         if not splits:
             return readable
-        height, width = call.extent(0, 2), call.extent(0, 3)
+        height, width = call.extent(IMAGES, 2), call.extent(IMAGES, 3)
         elements = width
         for axis in 2, 1, 0:
-            readable &= (call.stride(0, axis) == elements * size) | (call.extent(0, axis) == 1)
-            elements *= call.extent(0, axis)
+            extent = call.extent(IMAGES, axis)
+            readable &= (call.stride(IMAGES, axis) == elements * size) | (extent == 1)
+            elements *= extent
         bottom = xp.minimum(self.top + self.reach, height) - 1
         last = ((planes.start + planes.count - 1) * height + bottom) * width + self.left
-        read = call.integer("phase_pitch") * call.integer("d_step") + UNIT // size
+        read = self.p.scratch.phase_pitch * self.p.across.inner_step + UNIT // size
         return readable & (last + read <= elements)
 
-    def pad(self, filled_for: Variable) -> None:
-        """Copy the rows into lines, whose margins stay filled while boxes keep their columns."""
-        xp, call, pitch = self.xp, self.call, self.call.integer("line_pitch")
-        first = xp.maximum(self.left, 0)
-        count, margin = xp.minimum(self.right, call.extent(0, 3)) - first, first - self.left
-        placement = xp.where(self.interior | (count <= 0), NO_MARGINS, margin * pitch + count)
-        with xp.when((placement != NO_MARGINS) & (placement != filled_for.value)):
-            self.fill(call.integer("rows") + 1)
-        filled_for.value = placement
-        for copy in copiers(xp, count, self.dtype, gap=call.stride(0, 3)):
+    def stage(self, margins: Variable) -> None:
+        """Copy the rows into lines. ``margins`` says which of their margins are already filled."""
+        xp, places, pitch = self.xp, self.places, preload(self.p.scratch.line_pitch)
+        count = places.stop - places.start
+        wanted = xp.where(
+            places.is_interior | (count == 0), NO_MARGINS, places.start * pitch + count
+        )
+        with xp.when((wanted != NO_MARGINS) & (wanted != margins.value)):
+            self._fill(self.p.scratch.lines * pitch)
+        margins.value = wanted
+        for copy in copiers(xp, count, self.dtype, gap=self.call.stride(IMAGES, 3)):
             with xp.loop(0, self.total) as k:
                 row, line = self.listed.follow(k, self.dtype), self.padding + (k + 1) * pitch
                 with xp.when(row.address != self.padding.address, likely=True):
-                    copy(line + margin, row)
+                    copy(line + places.start, row)
                     self.listed.store(k, line.address)
 
     def split(self, step: Value | int, at_once: int) -> None:
         """Split each row into phases, so that what was ``step`` apart is adjacent."""
-        xp, call, lanes = self.xp, self.call, phase_lanes(self.xp.target, self.dtype)
-        phases, pitch = call.integers("phases phase_pitch")
-        split: Pointer = call.scratch(self.dtype).skip(call.integer("phases_at"))
+        xp, scratch = self.xp, preload(self.p.scratch)
+        lanes, pitch = phase_lanes(xp.target, self.dtype), scratch.phase_pitch
+        split = self.call.buffer(scratch.phases_at).view(self.dtype)
         with xp.loop(0, self.total) as k:
-            line, target = self.listed.follow(k, self.dtype), split + k * phases * pitch
+            line, target = self.listed.follow(k, self.dtype), split + k * scratch.phases * pitch
             self.listed.store(k, target.address)
             with xp.loop(0, pitch, lanes) as x:
-                with xp.loop(0, step if isinstance(step, int) else phases, at_once) as j:
+                with xp.loop(0, step if isinstance(step, int) else scratch.phases, at_once) as j:
                     found = read_phases(xp, line + x * step + j, step, at_once, lanes)
                     for i, phase in enumerate(found):
                         target.store((j + i) * pitch + x, phase)
