@@ -1,12 +1,15 @@
 """The tuned warp: each way it reads, blends and writes, on both of its kernels."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import megarray
-from megarray.cpu import warp
+from megarray.cpu.runtime import launch
+from megarray.cpu.sample import driver
+from tests.cpu.writes import set_caches, unaligned_results  # noqa: F401
 from tests.support.arrays import guarded, random
 from tests.support.kernels import ran
 from tests.support.paths import Path
@@ -16,19 +19,21 @@ MODES = ["nearest", "linear", "cubic", "lanczos4"]
 TYPES = ["uint8", "float32", "uint16", "float16", "int8", "int16", "float64"]
 
 # Between them these meet interior blocks, every edge and corner, and blocks far outside.
-UPRIGHT = [
+AXIS_ALIGNED = [
     [[1, 0, 0], [0, 1, 0]],
     [[0.71, 0, -9.3], [0, 0.43, -7.1]],
     [[-1.9, 0, 170.2], [0, -2.3, 61.7]],
     [[11.3, 0, -400], [0, 9.7, -120]],
 ]
-SLANTED = [
+GENERAL = [
     [[0.96, -0.29, 20.3], [0.29, 0.96, -15.6]],
     [[0, 1, 0], [1, 0, 0]],
     [[-2.1, 1.4, 160.3], [-1.4, -2.1, 99.9]],
     [[0.2, 0.01, 40], [-0.01, 0.2, 12]],
 ]
-KERNELS = pytest.mark.parametrize("matrices", [UPRIGHT, SLANTED], ids=["upright", "slanted"])
+KERNELS = pytest.mark.parametrize(
+    "matrices", [AXIS_ALIGNED, GENERAL], ids=["axis-aligned", "general"]
+)
 
 
 def check(*args, **options):
@@ -65,7 +70,7 @@ def test_images_smaller_than_the_filter(rng, matrices, mode, size):
     check(image, np.array(matrices), (9, 20), "reflect_101", 0, "NHWC", mode)
 
 
-@pytest.mark.parametrize("turn", [0, 0.3], ids=["upright", "slanted"])
+@pytest.mark.parametrize("shear", [0, 0.3], ids=["axis-aligned", "general"])
 @pytest.mark.parametrize(
     ("mode", "channels", "options"),
     [
@@ -76,10 +81,10 @@ def test_images_smaller_than_the_filter(rng, matrices, mode, size):
         ("linear", 3, {"mean": 3, "std": 2, "out_format": "NCHW"}),
     ],
 )
-def test_a_small_image_pasted_into_a_large_background(rng, turn, mode, channels, options):
+def test_a_small_image_pasted_into_a_large_background(rng, shear, mode, channels, options):
     image, fill = random(rng, (9, 11, channels), "uint8"), list(range(7, 7 + channels))
     for size, (x, y) in ((131, 203), (127, 63)), ((3, 8500), (4200, -2)), ((150, 5), (0, 70)):
-        matrix = np.array([[1, turn, 0.25 - x - turn * y], [-turn, 1, 0.25 + turn * x - y]])
+        matrix = np.array([[1, shear, 0.25 - x - shear * y], [-shear, 1, 0.25 + shear * x - y]])
         check(image, matrix, size, "constant", fill, "NHWC", mode, **options)
 
 
@@ -113,7 +118,7 @@ def test_each_channel_keeps_its_own_numbers(rng, matrices, dtype, out_format):
     check(image, np.array(matrices), (20, 50), "constant", [5, 50, 250], **options)
 
 
-@pytest.mark.parametrize("shear", [0, 0.1], ids=["upright", "slanted"])
+@pytest.mark.parametrize("shear", [0, 0.1], ids=["axis-aligned", "general"])
 @pytest.mark.parametrize("step", [0.1, 1 / 3, 0.5, 0.7, 1.1])
 def test_nearest_breaks_near_ties_exactly_as_the_generic_path(shear, step):
     image = np.arange(200 * 400, dtype="i4").reshape(200, 400)
@@ -135,20 +140,41 @@ def test_wild_matrices_stay_inside_the_image(rng, border):
 
 @KERNELS
 def test_the_careful_kernel_runs_only_for_non_finite_pixels(rng, matrices, monkeypatch):
-    launched, launch = [], warp._launch
-
-    def recording(plan, variant, *rest):
-        launched.append(variant.careful)
-        return launch(plan, variant, *rest)
-
-    monkeypatch.setattr(warp, "_launch", recording)
+    monkeypatch.setattr(driver, "careful", careful := mock.Mock(wraps=driver.careful))
     image = random(rng, (60, 150), "float32")
     matrices = np.round(np.array(matrices) * 64) / 64  # so that a zero weight is one on every path
     check(image, matrices, (70, 130), interp_mode="cubic")
-    assert not any(launched)
+    assert not careful.called
     image[[0, 30, 59], [0, 70, 149]] = np.inf, np.nan, -np.inf
     check(image, matrices, (70, 130), interp_mode="cubic")
-    assert launched[-1]
+    assert careful.called
+
+
+@KERNELS
+@pytest.mark.usefixtures("unaligned_results")
+@pytest.mark.parametrize("width", [3, 83])
+@pytest.mark.parametrize(("mode", "dtype"), [("nearest", "uint16"), ("linear", "float32")])
+def test_unaligned_results(rng, matrices, mode, dtype, width):
+    image = random(rng, (40, 90, 3), dtype)
+    check(image, np.array(matrices), (19, width), "constant", [1, 2, 3], "NHWC", mode)
+
+
+@KERNELS
+def test_new_constants_compile_nothing(rng, matrices, monkeypatch):
+    image, matrices = random(rng, (40, 90, 3), "uint8"), np.array(matrices)
+    check(image, matrices, (20, 50), "constant", 0, mean=0, out_dtype=megarray.quint8(1.0, 0))
+    monkeypatch.setattr(launch, "Program", None)
+    check(image, matrices, (20, 50), "constant", 9, std=3, out_dtype=megarray.quint8(0.7, 31))
+
+
+@KERNELS
+def test_caches_do_not_change_the_result(rng, matrices, set_caches):  # noqa: F811
+    image, results = random(rng, (300, 500), "float32"), []
+    for size in 1 << 10, 1 << 20:
+        set_caches(l1=size, l2=size)
+        with ran():
+            results.append(megarray.warp_affine(image, matrices, (133, 519), interp_mode="cubic"))
+    np.testing.assert_array_equal(*results)
 
 
 @KERNELS

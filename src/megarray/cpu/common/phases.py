@@ -81,7 +81,7 @@ def write_phases(target: Pointer, step: Value | int, phases: Sequence[Value]) ->
 def write_pieces(target: Pointer, pieces: Sequence[Value], count: Value | None = None) -> None:
     """Store vectors one after another, up to any ``count`` of the target's elements."""
     if count is not None:
-        count //= pieces[0].dtype.itemsize // target.dtype.itemsize
+        count = count * target.dtype.itemsize // pieces[0].dtype.itemsize
     target, at = target.view(pieces[0].dtype), 0
     for piece in pieces:
         target.store(at, piece, count=None if count is None else count - at)

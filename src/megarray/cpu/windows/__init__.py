@@ -71,11 +71,12 @@ def fill_value(plan: WindowsPlan) -> Array:
 
 class Windows:
     def __init__(self, plan: WindowsPlan, launch: Launch) -> None:
-        self._shape = plan.batch, plan.channels, plan.rows.size, plan.cols.size
+        self._one_row = plan.rows is SINGLE and (plan.batch, plan.channels, 1, plan.cols.size)
         self._launch, self._fill = launch, fill_value(plan)
 
     def write(self, out: Array, images: Array) -> None:
-        self._launch.run(planar(images).reshape(self._shape), out, self._fill)
+        images = planar(images).reshape(self._one_row) if self._one_row else planar(images)
+        self._launch.run(images, out, self._fill)
 
 
 def prepare(plan: WindowsPlan, threads: int) -> Kernel | None:

@@ -1,0 +1,114 @@
+"""The coordinate source for 2 x 3 matrices. It steps through a tile in 32.32 fixed point."""
+
+import operator
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array
+from megarray.cpu.jit import Lanes, Pointer, Value, Variable
+from megarray.cpu.jit.shuffles import concatenate
+from megarray.cpu.sample.coordinates import NEAR, Bounds, Coordinates, Positions, Walk
+from megarray.cpu.sample.gather.variant import GatherVariant
+from megarray.cpu.sample.pixels import Image
+from megarray.formulas.interpolation import source_coordinate
+
+ONE = 1 << 32
+TIE_MARGIN = 1 << 10  # Fixed point and float64 agree on near coordinates well within this.
+
+
+def _transformed(xp: Lanes, matrix: Sequence[Value], x: Value, y: Value) -> list[Value]:
+    x, y = xp.astype(x, FLOAT64), xp.astype(y, FLOAT64)
+    return [source_coordinate(row, x, y) for row in (matrix[:3], matrix[3:])]
+
+
+class _FixedAxis:
+    """One coordinate: its value at a tile's corner, and its steps. Lanes hold 32-bit halves.
+
+    Lanes of 64 bits would take twice the registers, and shuffles to split them.
+    """
+
+    def __init__(self, xp: Lanes, numbers: Sequence[Value], bias: int) -> None:
+        start, self.across, self.down = (xp.index(xp.round(n * float(ONE))) for n in numbers)
+        self.xp, self.start, self.lanes = xp, start + bias, xp.lanes(INT32)
+        self._along_lanes = self._halves(xp.arange(self.lanes, INT64) * self.across)
+        self._step = self._halves(self.down)
+
+    def _halves(self, fixed: Value) -> list[Value]:
+        xp = self.xp
+        return [xp.splat(xp.astype(half, xp.uint32), self.lanes) for half in (fixed >> 32, fixed)]
+
+    def _sum(self, a: Sequence[Value], b: Sequence[Value]) -> list[Value]:
+        whole, fraction = a[0] + b[0], a[1] + b[1]
+        return [self.xp.where(fraction < b[1], whole + 1, whole), fraction]
+
+    def begin(self, x: Value, y: Value, rows: Value) -> tuple[list[Variable], tuple[Value, Value]]:
+        """The halves at (x, y) in the tile, and the lowest and highest whole part in ``rows``."""
+        xp, first = self.xp, self.start + x * self.across + y * self.down
+        reaches = self.across * (self.lanes - 1), self.down * (rows - 1)
+        low = first - 2 * TIE_MARGIN + xp.minimum(reaches[0], 0) + xp.minimum(reaches[1], 0)
+        high = first + TIE_MARGIN + xp.maximum(reaches[0], 0) + xp.maximum(reaches[1], 0)
+        halves = self._sum(self._halves(first), self._along_lanes)
+        return [*map(xp.variable, halves)], (low >> 32, high >> 32)
+
+    def advance(self, halves: list[Variable]) -> list[Value]:
+        """Move ``halves`` down a row, and return what they were."""
+        current = [half.value for half in halves]
+        halves[0].value, halves[1].value = self._sum(current, self._step)
+        return current
+
+
+class AffineCoordinates(Coordinates):
+    def __init__(
+        self, xp: Lanes, variant: GatherVariant, operand: Pointer, left: Value, top: Value
+    ) -> None:
+        super().__init__(xp, variant, operand, left, top)
+        self._matrix = matrix = [operand.view(FLOAT64).load(i) for i in range(6)]
+        # The bias rounds the 8 bits that a fraction drops. For nearest it is a half and a margin.
+        bias = 128 if variant.taps > 1 else ONE // 2 + TIE_MARGIN
+        corner = self.at(left, top)
+        self._axes = [_FixedAxis(xp, [corner[k], *matrix[3 * k :][:2]], bias) for k in range(2)]
+        # With few bits in the matrix, as in a halving, nothing is rounded and ties need no margin.
+        is_exact = reduce(operator.and_, (xp.floor(n * 2.0**16) == n * 2.0**16 for n in matrix))
+        margin = xp.astype(xp.where(is_exact, 0, 2 * TIE_MARGIN), xp.uint32)
+        self._margin = xp.splat(margin, variant.lanes)
+
+    @staticmethod
+    def prepare(operand: Array) -> tuple[Array, bool]:
+        matrices = np.ascontiguousarray(operand, FLOAT64)
+        if matrices.size == 6:
+            return matrices, matrices.item(1) == 0 == matrices.item(3)
+        return matrices, not (matrices.item(1) or matrices.reshape(-1, 6)[:, 1:4:2].any())
+
+    def at(self, x: Value, y: Value) -> list[Value]:
+        return _transformed(self.xp, self._matrix, x, y)
+
+    def is_near(self, right: Value, bottom: Value) -> Value:
+        x, y = _transformed(self.xp, [*map(self.xp.abs, self._matrix)], right, bottom)
+        return x + y < NEAR
+
+    def is_outside(self, xs: Sequence[Value], ys: Sequence[Value], image: Image) -> Value:
+        xp, taps = self.xp, self.variant.taps
+        x, y = (concatenate([xp.splat(edge, 1) for edge in edges]) for edges in (xs, ys))
+        corners, sides = self.at(x[[0, 1, 0, 1]], y[[0, 0, 1, 1]]), []
+        for place, size in zip(corners, (image.width, image.height), strict=True):
+            sides += [xp.all(place < -taps), xp.all(place > xp.astype(size + taps, FLOAT64))]
+        return reduce(operator.or_, sides) & self.is_near(xs[1], ys[1])
+
+    def walk(self, x: Value, y: Value, rows: Value) -> tuple[Walk, Bounds]:
+        begun = (axis.begin(x - self.left, y - self.top, rows) for axis in self._axes)
+        halves, bounds = zip(*begun, strict=True)
+        steps = self.variant.taps == 1 or self.variant.compute_dtype == FLOAT32
+        return partial(self._step, halves) if steps else self.exact, bounds
+
+    def _step(self, halves: Sequence[list[Variable]], x: Value, y: Value) -> Positions:
+        xp = self.xp
+        wholes, fractions = zip(*map(_FixedAxis.advance, self._axes, halves), strict=True)
+        bases = [xp.variable(whole.view(INT32)) for whole in wholes]
+        if self.variant.taps == 1:  # A tie must fall as it does on every other path.
+            with xp.when(xp.any(xp.minimum(*fractions) < self._margin), likely=False):
+                bases[0].value, bases[1].value = self.exact(x, y).bases
+        # The steps' errors are in the last 8 bits. Without them whole numbers stay whole.
+        rounded = [xp.astype((f >> 8).view(INT32), FLOAT32) * 2.0**-24 for f in fractions]
+        return Positions([base.value for base in bases], rounded)

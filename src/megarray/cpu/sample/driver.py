@@ -1,0 +1,88 @@
+"""Preparing a resampling: its variant for the strides at hand, its tiles and its launches."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from megarray.arrays import FLOAT32, INT64, Array
+from megarray.cpu.common.contiguous import contiguous
+from megarray.cpu.runtime import Retry, Work
+from megarray.cpu.runtime.retry import Step
+from megarray.cpu.sample import pixels
+from megarray.cpu.sample.axis_aligned import axis_aligned
+from megarray.cpu.sample.coordinates import Coordinates
+from megarray.cpu.sample.gather.records import record_bytes, scratch_bytes
+from megarray.cpu.sample.gather.variant import GatherVariant
+from megarray.cpu.sample.general import careful, general
+from megarray.cpu.sample.store import StoreParams, StoreVariant, store_constants
+from megarray.cpu.sample.tile import SampleParams, SampleVariant
+from megarray.cpu.targets import current_target, current_tuning
+from megarray.plans.warp import WarpPlan
+from megarray.sizes import even_part, floor_power
+
+MAX_SIDE = 2**28  # Positions in a mirrored image must stay within int32.
+MAX_LAUNCHES = 8  # One plan remembers so many kinds of strides and coordinates.
+TILE_SIDE = 64
+BLOCK_ROWS = 16
+NO_INDICES = np.empty(0, INT64)
+
+
+def _tiles(plan: WarpPlan, gather: GatherVariant) -> Work:
+    """A task for each tile. No tile starts within the last register of a row."""
+    (height, width), lanes, widest = plan.out_size, gather.lanes, TILE_SIDE
+    if gather.axis_aligned:
+        widest = max(widest, current_tuning().caches.l1 // 2 // record_bytes(gather) * lanes)
+    tile = 1, even_part(height, TILE_SIDE, lanes), even_part(width, widest, lanes)
+    per_element = 0.03 * plan.dtype.itemsize + 0.05 * plan.taps * gather.fetched_rows
+    nanoseconds = plan.count * height * width * (0.3 + per_element * plan.channels) * 16 / lanes
+    return Work.in_boxes((plan.count, height, max(1, width - lanes + 1)), tile, nanoseconds)
+
+
+class Sampler:
+    """A prepared plan. It binds its kernels when it first meets each kind of strides."""
+
+    def __init__(self, plan: WarpPlan, coordinates: type[Coordinates], threads: int) -> None:
+        self._plan, self._coordinates, self._threads = plan, coordinates, threads
+        self._constants = store_constants(plan)
+        self._launches: dict[Any, tuple[Retry, Array]] = {}
+
+    def _bound(self, variant: SampleVariant, work: Work, step: int, flags: int) -> Step:
+        plan, gather, caches = self._plan, variant.gather, current_tuning().caches
+        fitting = floor_power(caches.l1 * 5 // 12 // record_bytes(gather))
+        kernel, records = careful if gather.careful else general, min(max(fitting, 2), BLOCK_ROWS)
+        if gather.axis_aligned:
+            kernel, records = axis_aligned, work.axes[-1].most // gather.lanes + 1
+        moved = math.prod(plan.out_shape) * (plan.dtype.itemsize + plan.out_dtype.itemsize)
+        out, prefetches = StoreParams(*plan.out_size, plan.channels), moved > caches.l2 * 3 // 2
+        params = SampleParams(out, step, records, prefetches, flags)
+        return kernel(variant).bind(params, work, self._threads, scratch_bytes(gather, records)).run
+
+    def _prepare(self, operand: Array, aligned: bool, *images: Array) -> tuple[Retry, Array]:
+        plan, lanes = self._plan, current_target().lanes(FLOAT32)
+        source, table = pixels.describe(plan, images)
+        store = StoreVariant.of(plan, source.bundle, lanes)
+        gather = GatherVariant(
+            *(source.dtype, source.bundle, source.offset_dtype, store.compute_dtype, lanes),
+            *(plan.taps, plan.border, plan.copies, aligned),
+        )
+        fast, work = SampleVariant(self._coordinates, source, gather, store), _tiles(plan, gather)
+        slow = fast._replace(gather=gather._replace(axis_aligned=False, careful=True))
+        step = 0 if plan.shared_matrix else operand.nbytes // plan.count
+        flags = work.tasks if work.tasks > 1 else 0
+        redo = partial(self._bound, slow, work.where_flagged() if flags else work, step, flags)
+        return Retry(self._bound(fast, work, step, flags), redo, flags), table
+
+    def write(self, out: Array, operand: Array, indices: Array, *images: Array) -> None:
+        operand, aligned = self._coordinates.prepare(operand)
+        key = aligned, images[0].strides if len(images) == 1 else tuple(x.strides for x in images)
+        if (found := self._launches.get(key)) is None:
+            if pixels.is_scattered(self._plan, images):
+                return self.write(out, operand, indices, *map(contiguous, images))
+            if len(self._launches) >= MAX_LAUNCHES:
+                self._launches.clear()
+            found = self._launches[key] = self._prepare(operand, aligned, *images)
+        retry, table = found
+        indices = NO_INDICES if indices is None else indices
+        retry.run(out, self._constants, operand, indices, table, *images)

@@ -1,0 +1,1 @@
+"""Interpolating one image at given positions, in three stages: locate, fetch and blend."""

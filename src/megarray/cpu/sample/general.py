@@ -1,0 +1,64 @@
+"""The kernels for any coordinates. They work on blocks that are a register's lanes wide."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+
+from megarray.cpu.jit import Lanes, Pointer, Value, preload
+from megarray.cpu.runtime import Call, program
+from megarray.cpu.sample.gather.blend import interpolated
+from megarray.cpu.sample.gather.fetch import Fetcher
+from megarray.cpu.sample.gather.locate import Locator
+from megarray.cpu.sample.gather.records import Access, Record, Records
+from megarray.cpu.sample.store import Store
+from megarray.cpu.sample.tile import OutputTile, SampleParams, SampleVariant
+
+
+@contextmanager
+def _each_block(tile: OutputTile) -> Iterator[Records]:
+    xp, rows = tile.xp, preload(tile.p.records)
+    with xp.loop(tile.top, tile.bottom, rows) as y, xp.loop(tile.left, tile.right, tile.lanes) as x:
+        yield tile.records(x, y, xp.minimum(rows, tile.bottom - y))
+
+
+def _read(tile: OutputTile, records: Records, access: Value, origin: Pointer, store: Store) -> None:
+    """Make one pass over records that are located."""
+    xp, variant = tile.xp, records.variant
+    fetcher = Fetcher(xp, variant, tile.pixels.image, origin)
+    if variant.copies:
+        fetcher.copy(records, access, store, variant.has_background)
+    else:
+        fetcher.fetch(records, access)
+        gathered = partial(interpolated, xp, variant)
+        tile.finish(records, store, gathered, access != Access.INTERIOR, Record.border_share)
+
+
+@program(SampleParams[int], quick=True)
+def general(xp: Lanes, call: Call, p: SampleParams[Value], variant: SampleVariant) -> None:
+    with call.tasks() as task, (tile := OutputTile(xp, call, p, variant, task)).fast_path():
+        image, has_background = tile.pixels.image, variant.gather.has_background
+        locator = Locator(xp, variant.gather, image)
+        x, y = (xp.index(xp.round(move)) for move in tile.drift(tile.step, 0))
+        to_next_tile = x * image.pixel_stride + y * image.row_stride
+        with _each_block(tile) as block:
+            access = locator.locate(block, *tile.coordinates.walk(block.x, block.y, block.stop))
+            with tile.each_pass() as (origin, store):
+                tile.prefetch_output(block._replace(x=block.x + tile.step), store)
+                if has_background:
+                    with xp.when(access == Access.BLANK):
+                        store.fill(block.x, block.y, block.x + 1, block.y + block.stop)
+                with xp.when(access != Access.BLANK) if has_background else nullcontext():
+                    tile.prefetch_source(block, origin + to_next_tile)
+                    _read(tile, block, access, origin, store)
+
+
+@program(SampleParams[int], quick=True)
+def careful(xp: Lanes, call: Call, p: SampleParams[Value], variant: SampleVariant) -> None:
+    """Redo the tiles that met a huge or non-finite coordinate, or a non-finite pixel."""
+    with call.tasks() as task, xp.when(call.is_wanted(task)):
+        tile = OutputTile(xp, call, p, variant, task)
+        locator = Locator(xp, variant.gather, tile.pixels.image)
+        with _each_block(tile) as block:
+            access = locator.locate(block, partial(tile.coordinates.far, tile.pixels.image))
+            with tile.each_pass() as (origin, store):
+                _read(tile, block, access, origin, store)
