@@ -11,7 +11,7 @@ import numpy as np
 from megarray.arrays import INT64, Array
 from megarray.cpu.common.contiguous import planar
 from megarray.cpu.dct.forward import DctVariant, dct_strips
-from megarray.cpu.dct.strips import Masks, StripScratch, bind_strips, channel_masks, suits_strips
+from megarray.cpu.dct.strips import Strips, suits_strips
 from megarray.cpu.runtime.results import returning
 from megarray.formulas.dct import dct_basis
 from megarray.plans.base import Kernel
@@ -31,13 +31,13 @@ def _needed(mask: tuple[int, ...], block: int) -> list[int]:
     return [max(number % block for number in mask) + 1, *down]
 
 
-def _tables(masks: Masks, scratch: StripScratch, pack: int, sets: int) -> tuple[Array, Array]:
+def _tables(strips: Strips, pack: int) -> tuple[Array, Array]:
     """The steps, and the place in scratch of each channel of the result."""
-    block, pitch = scratch.block, scratch.line_pitch
-    free_lines = itertools.cycle(k * block**2 * pitch for k in range(sets))
+    block, pitch = strips.scratch.block, strips.scratch.line_pitch
+    free_lines = itertools.cycle(k * block**2 * pitch for k in range(strips.sets))
     steps: list[list[int]] = []
     places: list[int] = []
-    for channel, mask in enumerate(masks):
+    for channel, mask in enumerate(strips.masks):
         if mask:
             lines, first = next(free_lines), len(places) // pack
             places += [lines + number * pitch for number in mask]
@@ -52,15 +52,12 @@ def levels(plan: DctPlan) -> Array:
 
 class Dct:
     def __init__(self, plan: DctPlan, threads: int) -> None:
-        block, pack, masks = plan.block, plan.pack, channel_masks(plan, plan.pack)
-        # Where a pack holds coefficients of several channels, each of them needs a set of lines.
-        sets = pack if any(len(mask) % pack for mask in masks) else 1
+        block, pack, strips = plan.block, plan.pack, Strips(plan, plan.real, plan.pack)
         pruned = plan.selection is not None and block <= MAX_PRUNED_BLOCK
         reaches = tuple(sorted({1, ceil_div(block, 2), block})) if pruned else (block,)
-        scratch, encoding = StripScratch.of(block, plan.real), Encoding.of(plan.out_type)
-        program = dct_strips(DctVariant(scratch, plan.dtype, encoding, pack, reaches))
-        self._launch = bind_strips(program, plan, scratch, masks, threads, sets)
-        self._steps, self._places = _tables(masks, scratch, pack, sets)
+        variant = DctVariant(strips.scratch, plan.dtype, Encoding.of(plan.out_type), pack, reaches)
+        self._launch = strips.bind(dct_strips(variant), threads)
+        self._steps, self._places = _tables(strips, pack)
         self._basis, self._levels = np.array(dct_basis(block).T, plan.real, order="C"), levels(plan)
 
     def write(self, out: Array, images: Array) -> None:

@@ -10,7 +10,7 @@ from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.phases import encoded_pieces, read_phases, write_pieces
 from megarray.cpu.common.runs import PREFETCH_BYTES, copiers, vectors
 from megarray.cpu.dct import large_blocks
-from megarray.cpu.dct.strips import MAX_UNROLLED_BLOCK, Strip, StripParams, StripScratch
+from megarray.cpu.dct.strips import Strip, StripParams, StripScratch
 from megarray.cpu.jit import Lanes, Pointer, Value, preload
 from megarray.cpu.runtime import Call, program
 from megarray.formulas.dct import dct
@@ -95,7 +95,7 @@ def dct_strips(xp: Lanes, call: Call, p: StripParams[Value], variant: DctVariant
         with xp.loop(0, call.extent(STEPS, 0)) as number:
             step = call.array(STEPS, INT64) + number * (DOWN + block)
             later = strip.copy_pixels(IMAGES, dtype, step.load(CHANNEL), inward=True)
-            if block <= MAX_UNROLLED_BLOCK:
+            if strip.is_unrolled:
                 _transform(strip, variant, step, later)
             else:
                 lines, across = strip.lines + step.load(LINES), step.load(ACROSS)

@@ -6,8 +6,8 @@ from megarray.arrays import INT64, Array, DType
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.common.phases import write_phases
 from megarray.cpu.common.runs import PREFETCH_BYTES, vectors
-from megarray.cpu.dct import large_blocks, strips
-from megarray.cpu.dct.strips import Strip, StripParams, StripScratch
+from megarray.cpu.dct import large_blocks
+from megarray.cpu.dct.strips import Strip, StripParams, Strips, StripScratch, suits_strips
 from megarray.cpu.jit import Lanes, Pointer, Value, preload
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.runtime.results import returning
@@ -54,7 +54,7 @@ def idct_strips(
         strip.clear_spare_lanes(strip.lines, scratch.line_pitch, 1)
         with xp.loop(0, p.period) as channel:
             _load(strip, dtype, call.array(ORIGINS, INT64) + channel * block**2)
-            if block <= strips.MAX_UNROLLED_BLOCK:
+            if strip.is_unrolled:
                 _transform(strip)
             else:
                 large_blocks.transform(strip, strip.lines, call.array(BASIS, scratch.dtype), block)
@@ -64,17 +64,16 @@ def idct_strips(
 
 class InverseDct:
     def __init__(self, plan: InverseDctPlan, threads: int) -> None:
-        masks, scratch = strips.channel_masks(plan), StripScratch.of(plan.block, plan.out_dtype)
-        kernel = idct_strips(scratch, plan.dtype)
-        self._launch = strips.bind_strips(kernel, plan, scratch, masks, threads)
-        self._origins = plan.of_channels(slice(0, len(masks))).origins
-        self._basis = np.array(dct_basis(plan.block), scratch.dtype, order="C")
+        strips = Strips(plan, plan.out_dtype)
+        self._launch = strips.bind(idct_strips(strips.scratch, plan.dtype), threads)
+        self._origins = plan.of_channels(slice(0, len(strips.masks))).origins
+        self._basis = np.array(dct_basis(plan.block), plan.out_dtype, order="C")
 
     def write(self, out: Array, coefficients: Array) -> None:
         self._launch.run(contiguous(coefficients), out, self._origins, self._basis)
 
 
 def prepare(plan: InverseDctPlan, threads: int) -> Kernel | None:
-    if not strips.suits_strips(plan):
+    if not suits_strips(plan):
         return None
     return Kernel("cpu.idct", returning(plan, InverseDct(plan, threads).write))

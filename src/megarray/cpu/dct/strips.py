@@ -24,7 +24,6 @@ from megarray.formulas.dct import Basis, dct_basis
 from megarray.plans.dct import BlockPlan
 from megarray.sizes import even_part, round_up
 
-Masks = tuple[tuple[int, ...], ...]
 Transform = Callable[[Basis, Sequence[Value]], list[Value]]
 
 MAX_UNROLLED_BLOCK = 32
@@ -35,7 +34,7 @@ LEAST_TASKS = 8
 
 
 class StripParams(NamedTuple, Generic[Int]):
-    """For a kernel, an image has ``period`` channels: one for each of the ``channel_masks``."""
+    """For a kernel, an image has ``period`` channels: one for each of ``Strips.masks``."""
 
     period: Int
     channels: Int  # The array's own images have so many.
@@ -46,21 +45,12 @@ class StripParams(NamedTuple, Generic[Int]):
 
 
 class StripScratch(NamedTuple):
-    """The scratch of a strip of up to ``blocks``. Pitches are in elements of ``dtype``."""
+    """Scratch holds elements of ``dtype``, and its pitches count them."""
 
     block: int
     dtype: DType
-    blocks: int
     line_pitch: int
     row_pitch: int
-
-    @staticmethod
-    def of(block: int, dtype: DType) -> "StripScratch":
-        # A strip is large because each of the many planes of coefficients needs a long run.
-        fitting = current_tuning().caches.l2 // 4 // (block**2 * dtype.itemsize)
-        blocks = min(round_up(max(fitting, 1), WIDEST_VECTOR), MOST_BLOCKS)
-        line_pitch = odd_lines(blocks + WIDEST_VECTOR, dtype.itemsize)
-        return StripScratch(block, dtype, blocks, line_pitch, blocks * block + CACHE_LINE)
 
 
 def suits_strips(plan: BlockPlan) -> bool:
@@ -70,32 +60,36 @@ def suits_strips(plan: BlockPlan) -> bool:
     return plan.block <= (MAX_BLOCK if 2 * blocks >= WIDEST_VECTOR else MAX_UNROLLED_BLOCK)
 
 
-def channel_masks(plan: BlockPlan, pack: int = 1) -> Masks:
-    """The mask of each channel, or of the fewest that all others repeat in whole packs."""
-    masks = plan.selection or (tuple(range(plan.block**2)),) * plan.channels
-    return masks[: pack // math.gcd(pack, len(masks[0]))] if len(set(masks)) == 1 else masks
+class Strips:
+    """A plan cut into strips, which are transformed in ``dtype``.
 
+    ``masks`` has that of each channel, or of the fewest that all others repeat in whole packs.
+    """
 
-def bind_strips(
-    program: Program[StripParams[int]],
-    plan: BlockPlan,
-    scratch: StripScratch,
-    masks: Masks,
-    threads: int,
-    sets: int = 1,
-) -> Launch:
-    """Cut a plan into strips, which have so many ``sets`` of lines."""
-    block, size = plan.block, scratch.dtype.itemsize
-    images, blocks = plan.batch * plan.channels // len(masks), plan.block_rows * plan.block_cols
-    most = min(scratch.blocks, round_up(images * blocks // LEAST_TASKS + 1, LEAST_BLOCKS))
-    box = max(1, most // blocks), min(blocks, even_part(blocks, most, WIDEST_VECTOR))
-    pixels = images * len(masks) * blocks * block**2
-    work = Work.in_boxes((images, blocks), box, pixels * (block + 8) * size / 500)
-    params = StripParams(
-        len(masks), plan.channels, plan.block_cols, blocks, sum(map(len, masks)), is_uncached(plan)
-    )
-    nbytes = (scratch.row_pitch + sets * block * scratch.line_pitch) * block * size
-    return program.bind(params, work, threads, nbytes)
+    def __init__(self, plan: BlockPlan, dtype: DType, pack: int = 1) -> None:
+        block, size, blocks = plan.block, dtype.itemsize, plan.block_rows * plan.block_cols
+        masks = plan.selection or (tuple(range(block**2)),) * plan.channels
+        period = pack // math.gcd(pack, len(masks[0])) if len(set(masks)) == 1 else len(masks)
+        self.masks, images = masks[:period], plan.batch * plan.channels // period
+        # Where a pack holds coefficients of several channels, each of them needs a set of lines.
+        self.sets = pack if any(len(mask) % pack for mask in masks) else 1
+        # A strip is large because each of the many planes of coefficients needs a long run.
+        fitting = current_tuning().caches.l2 // 4 // (block**2 * size)
+        room = min(round_up(max(fitting, 1), WIDEST_VECTOR), MOST_BLOCKS)
+        line_pitch, row_pitch = odd_lines(room + WIDEST_VECTOR, size), room * block + CACHE_LINE
+        self.scratch = StripScratch(block, dtype, line_pitch, row_pitch)
+        self._nbytes = (row_pitch + self.sets * block * line_pitch) * block * size
+        most = min(room, round_up(images * blocks // LEAST_TASKS + 1, LEAST_BLOCKS))
+        box = max(1, most // blocks), min(blocks, even_part(blocks, most, WIDEST_VECTOR))
+        nanoseconds = images * period * blocks * block**2 * (block + 8) * size / 500
+        self._work = Work.in_boxes((images, blocks), box, nanoseconds)
+        selected, uncached = sum(map(len, self.masks)), is_uncached(plan)
+        self._params = StripParams(
+            period, plan.channels, plan.block_cols, blocks, selected, uncached
+        )
+
+    def bind(self, program: Program[StripParams[int]], threads: int) -> Launch:
+        return program.bind(self._params, self._work, threads, self._nbytes)
 
 
 class Strip:
@@ -106,6 +100,7 @@ class Strip:
     ) -> None:
         self.xp, self.call, self.p, self.scratch, self.block = xp, call, p, scratch, scratch.block
         self.lanes = phase_lanes(xp.target, scratch.dtype)
+        self.is_unrolled = scratch.block <= MAX_UNROLLED_BLOCK
         self.images, self.blocks = call.box(task, 2)
         self.count = self.images.count * self.blocks.count
         self.pixels = call.scratch(scratch.dtype)
