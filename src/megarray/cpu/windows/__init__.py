@@ -19,7 +19,7 @@ from megarray.cpu.runtime.launch import Launch
 from megarray.cpu.runtime.results import is_uncached, returning
 from megarray.cpu.runtime.work import MAX_INDEX
 from megarray.cpu.windows.kernel import windows
-from megarray.cpu.windows.tiling import LONG_RUN, D, WindowParams, WindowTiling
+from megarray.cpu.windows.tiling import LONG_RUN, D, WindowParams, WindowTiling, WindowVariant
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
 from megarray.plans.windows import Sweep, WindowsPlan
@@ -58,7 +58,7 @@ def _bound(plan: WindowsPlan, threads: int) -> Launch | None:
     if nbytes > tiling.max_scratch:  # So long a step leaves nothing to gain.
         return None
     shuffled = step if step <= SHUFFLED_STEP else None
-    program = windows(dtype, tiling.order, shuffled, phases_at_once(step, dtype))
+    program = windows(WindowVariant(dtype, tiling.order, shuffled, phases_at_once(step, dtype)))
     params = WindowParams(tiling.down, tiling.across, scratch, is_uncached(plan))
     nanoseconds = math.prod(grid) * dtype.itemsize / 50 + math.prod(grid[:D]) / 2
     return program.bind(params, Work.in_boxes(grid, box, nanoseconds), threads, nbytes)

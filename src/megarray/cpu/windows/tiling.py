@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import INT64
+from megarray.arrays import INT64, DType
 from megarray.cpu.common.phases import UNIT, phase_lanes, phases_at_once
 from megarray.cpu.jit import Int
 from megarray.cpu.runtime import lay_out
@@ -64,6 +64,13 @@ class WindowParams(NamedTuple, Generic[Int]):
     uncached: Int
 
 
+class WindowVariant(NamedTuple):
+    dtype: DType
+    order: WriteOrder
+    step: int | None  # This is the step of d, or None for any that is too long to shuffle.
+    at_once: int  # So many phases are split together.
+
+
 def _loops(sweep: Sweep, taps_first: bool) -> SweepLoops[int]:
     taps = sweep.kernel, sweep.dilation if sweep.kernel > 1 else 1
     windows = sweep.outputs, sweep.stride if sweep.outputs > 1 else 1
@@ -114,13 +121,8 @@ class WindowTiling:
 
     def box(self) -> list[int]:
         """The box of a task."""
-        plan, grid, size, l1 = (
-            self._plan,
-            self.grid,
-            self.dtype.itemsize,
-            current_tuning().caches.l1,
-        )
-        direct = self.order is WriteOrder.DIRECT
+        plan, grid, size = self._plan, self.grid, self.dtype.itemsize
+        l1, direct = current_tuning().caches.l1, self.order is WriteOrder.DIRECT
         i, j, y, x = (A, B, C, D) if plan.taps_first else (C, D, A, B)
         shortest = [1, 1, 1, 1, grid[D] if direct and not current_target().masks(1) else 1]
         overlap = ceil_div(plan.rows.span, plan.rows.stride)  # So many windows share a row.
