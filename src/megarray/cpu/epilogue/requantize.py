@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from megarray.arrays import FLOAT32, INT32
+from megarray.cpu.common import ties
 from megarray.cpu.jit import Lanes, Value
 from megarray.formulas import epilogue as steps
 from megarray.formulas.epilogue import Scales
@@ -12,18 +11,13 @@ from megarray.formulas.rounding import before_truncation
 from megarray.plans.activations import IDENTITY, RELU
 from megarray.plans.products import Epilogue
 
-# A float32 from 256 to 512 holds a byte's level above so many bits of fraction.
-BASE, FRACTION_BITS = 256, 15
-# In units of the last of those. Round-off moves the estimate by at most 3.
-DOUBT = 4
-
 
 class Line(NamedTuple):
     """One multiply-add that estimates a level. Only near a tie are the exact steps needed."""
 
     gain: Value
-    start: Value
-    low: Value  # the bits of the least result, as is the next of the greatest
+    offset: Value
+    low: Value  # The limits are the bits of the estimates for the least and the greatest level.
     high: Value
 
 
@@ -38,7 +32,7 @@ def _quotient(xp: Lanes, value: Value, divisor: Value) -> Value:
 
 
 class Requantizer:
-    """Make it once, before the kernel's tasks."""
+    """Turns sums into levels. Make it once, before the kernel's tasks."""
 
     def __init__(self, xp: Lanes, epilogue: Epilogue, zero_point: Value) -> None:
         self._xp, self._is_relu = xp, epilogue.activation == RELU
@@ -54,11 +48,10 @@ class Requantizer:
         is_linear = epilogue.activation == IDENTITY and epilogue.residual is None
         if not (is_linear and epilogue.scaled and dtype.itemsize == 1):
             return None
-        middle = scales.out_zero + (BASE - int(np.iinfo(dtype).min) + 0.5)
         gain = scales.product * (1 / scales.out) if self._from_sum else 1 / scales.out
-        start = middle + DOUBT / 2**FRACTION_BITS
-        low, high = ((middle + limit).view(INT32) for limit in self._limits(scales.out_zero))
-        return Line(*(self._xp.splat(x, lanes) for x in (gain, start, low, high)))
+        offset = ties.offset(scales.out_zero)
+        low, high = ((offset + limit).view(INT32) for limit in self._limits(scales.out_zero))
+        return Line(*(self._xp.splat(x, lanes) for x in (gain, offset, low, high)))
 
     def __call__(
         self,
@@ -73,12 +66,10 @@ class Requantizer:
         xp, dtype = self._xp, self._epilogue.encoding.dtype
         first_steps = self._epilogue._replace(real=None) if self._from_sum else self._epilogue
         biased = steps.finish(xp, first_steps, total, bias, None, scales)
-        bits = xp.fma(xp.astype(biased, FLOAT32), line.gain, line.start).view(INT32)
+        bits = xp.fma(xp.astype(biased, FLOAT32), line.gain, line.offset).view(INT32)
         bits = xp.minimum(xp.maximum(bits, line.low), line.high)
-        level = xp.astype(bits >> FRACTION_BITS, xp.uint8) ^ -int(np.iinfo(dtype).min)
-        result = xp.variable(level.view(dtype))
-        is_near_tie = bits & (2**FRACTION_BITS - 2 * DOUBT) == 0
-        with xp.when(xp.any(is_near_tie), likely=False):
+        result = xp.variable(xp.astype(ties.levels(bits), dtype))
+        with xp.when(xp.any(ties.clearance(bits) == 0), likely=False):
             result.value = self._exactly(total, bias, residual, scales)
         return result.value
 
