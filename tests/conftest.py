@@ -5,9 +5,20 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+# Tests patch traced code, which the cache's keys cannot see. Their child processes inherit this.
+os.environ["MEGARRAY_CACHE"] = "off"
+
 # What a machine may lack. A module of tests that needs one is skipped there, except in CI.
 OPTIONAL = {
-    *("array_api_compat", "array_api_strict", "llvmlite", "hypothesis", "psutil", "threadpoolctl"),
+    *(
+        "array_api_compat",
+        "array_api_strict",
+        "llvmlite",
+        "platformdirs",
+        "hypothesis",
+        "psutil",
+        "threadpoolctl",
+    ),
     *("cv2", "PIL", "scipy", "skimage", "dask", "distributed", "torch", "huggingface_hub"),
 }
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray.config import cores, current
+from megarray.config import cache_folder, cores, current
 from tests.support.calls import case, cases_of
 from tests.support.calls.warp import shift
 from tests.support.kernels import ran
@@ -79,13 +79,21 @@ def test_set_config_holds_for_every_thread():
 
 
 @pytest.mark.parametrize(
-    "bad", [{"threads": 0}, {"threads": 1.5}, {"device": "gpu"}, {"kernels": "no"}], ids=str
+    "bad",
+    [
+        {"threads": 0},
+        {"threads": 1.5},
+        {"device": "gpu"},
+        {"kernels": "no"},
+        *({"cache": cache} for cache in [False, 3, "", "0", "False", "a\0"]),
+    ],
+    ids=repr,
 )
 def test_a_bad_setting_is_named_and_changes_nothing(bad):
     before = current()
     with pytest.raises(ValueError, match=f"set_config: {next(iter(bad))}"):
         megarray.set_config(**{"threads": before.threads + 1, "kernels": False, **bad})
-    assert current() == before
+    assert (current(), cache_folder()) == (before, "off")
 
 
 @pytest.mark.parametrize(

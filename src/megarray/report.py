@@ -22,9 +22,10 @@ def _cuda() -> str:
 
 
 def show_config() -> None:
-    """Print versions, the CPU target, the settings in force, and why CUDA is or is not usable."""
+    """Print versions, the CPU target, the settings, the cache, and why CUDA is or is not usable."""
     with SETUP_LOCK:
         versions = {name: import_module(name.replace("-", "_")).__version__ for name in PACKAGES}
+        from megarray import cache
         from megarray.cpu.targets import current_target
 
     settings = config.current()
@@ -34,6 +35,7 @@ def show_config() -> None:
         "cpu target": current_target().description,
         "threads": settings.threads,
         "kernels": "on" if settings.kernels else "off",
+        "cache": cache.describe(),
         "device": settings.device or "where the data is",
         "cuda": _cuda(),
     }

@@ -24,7 +24,7 @@ LAYERS = [
     ["pickles", "plans", "prepacked"],
     ["quantized"],
     ["axes"],
-    ["interop"],
+    ["interop", "cache"],
     ["devices", "config", "strides"],
     ["arrays", "locks", "kernels", "sizes"],
 ]

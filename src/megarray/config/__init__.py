@@ -1,11 +1,11 @@
-"""The device, thread count and kernel switch in force."""
+"""The device, thread count, kernel switch and cache folder in force."""
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from time import monotonic
+from time import monotonic, time_ns
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from megarray.config.cores import usable_cores
 MAX_THREADS = 256
 ALL_CORES = 0  # This count is stored for the default, and ``current`` replaces it.
 RECOUNT_SECONDS = 0.001  # A process may be pinned at any time, but asking takes a system call.
+NO_CACHE = "off"
+IMPORTED_AT = time_ns()  # A source file that changes later is not the code that runs.
 _KEEP: Any = object()
 
 
@@ -52,6 +54,22 @@ def _default_device() -> str | None:
     return checked_device("MEGARRAY_DEVICE", name) if name else None
 
 
+def _checked_cache(op: str, cache: Any) -> str:
+    """``NO_CACHE``, or a folder's path that does not depend on the working folder."""
+    if isinstance(cache, str) and cache.lower() == NO_CACHE:
+        return NO_CACHE
+    path = os.fsdecode(cache) if isinstance(cache, str | os.PathLike) else ""
+    # Whoever writes one of these words means a switch, and would get a folder of that name.
+    if "\0" in path or path.lower() in ("", "0", "1", "on", "no", "yes", "none", "false", "true"):
+        raise ValueError(f"{op}: cache must be a folder's path or 'off', got {cache!r}")
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _default_cache() -> str | None:
+    name = os.environ.get("MEGARRAY_CACHE", "").strip()
+    return _checked_cache("MEGARRAY_CACHE", name) if name else None
+
+
 def _changes(op: str, device: Any, threads: Any, kernels: Any) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     if device is not _KEEP:
@@ -71,6 +89,12 @@ _process = Settings(_default_device(), _threads_from_environment() or ALL_CORES,
 _overrides: ContextVar[dict[str, Any] | None] = ContextVar("megarray_config", default=None)
 # These are the settings last seen with ALL_CORES, the same with a count, and when that expires.
 _counted = _process, _process, 0.0
+_cache = _default_cache()
+
+
+def cache_folder() -> str | None:
+    """The folder that was named for compiled kernels, or ``NO_CACHE``. None is the usual one."""
+    return _cache
 
 
 def current() -> Settings:
@@ -89,7 +113,11 @@ def current() -> Settings:
 
 
 def set_config(
-    *, device: str | None = _KEEP, threads: int | None = _KEEP, kernels: bool | None = _KEEP
+    *,
+    device: str | None = _KEEP,
+    threads: int | None = _KEEP,
+    kernels: bool | None = _KEEP,
+    cache: str | os.PathLike[str] | None = _KEEP,
 ) -> None:
     """Change settings for the whole process. ``None`` restores one's default.
 
@@ -97,9 +125,14 @@ def set_config(
     stay there. By default it is ``MEGARRAY_DEVICE``, or else work runs where the data is.
     ``threads`` is the most that a CPU kernel uses. By default it is ``MEGARRAY_THREADS``, or
     ``OMP_NUM_THREADS``, or the usable cores. ``kernels=False`` forces the array API path.
+    ``cache`` is the folder for compiled kernels, or ``"off"``. By default it is
+    ``MEGARRAY_CACHE``, or else the user's cache folder.
     """
-    global _process
-    _process = _process._replace(**_changes("set_config", device, threads, kernels))
+    global _process, _cache
+    changes = _changes("set_config", device, threads, kernels)
+    if cache is not _KEEP:
+        _cache = _default_cache() if cache is None else _checked_cache("set_config", cache)
+    _process = _process._replace(**changes)
 
 
 @contextmanager

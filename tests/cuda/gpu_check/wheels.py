@@ -20,7 +20,7 @@ FOLDER = ROOT / ".gpu-wheels"
 ADVICE = "`make gpu-wheels` gathers pure-Python packages beforehand"
 # pip cannot follow their dependencies here, since NumPy and Dask's PyYAML are compiled.
 NAMES = (
-    *("array-api-compat", "array-api-strict"),
+    *("array-api-compat", "array-api-strict", "platformdirs"),
     *("pytest", "iniconfig", "packaging", "pluggy", "pygments"),
     *("dask", "click", "cloudpickle", "fsspec", "locket", "partd", "toolz"),
     *("importlib-metadata", "zipp"),  # for Dask on Python 3.11

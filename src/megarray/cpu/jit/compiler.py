@@ -1,16 +1,21 @@
 """From a traced function to code that ctypes can call."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
+import numpy as np
 from llvmlite import ir
 
+from megarray.cache import cached
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit.lanes import Lanes
 from megarray.cpu.jit.values import Value
 from megarray.cpu.llvm_thread import on_llvm_thread
 from megarray.cpu.loader import ENTRY, PRELUDE, elf_triple, load, machine
-from megarray.cpu.targets import Target, current_target
+from megarray.cpu.targets import Target, current_target, current_tuning
 
 Body = Callable[..., Value | None]
 
@@ -62,10 +67,28 @@ def translate(source: str, target: Target, quick: bool = False, *, assembly: boo
         return generator.emit_assembly(module) if assembly else generator.emit_object(module)
 
 
-class Code:
-    """Machine code at ``address``, for as long as this object lives."""
+def _setting(target: Target) -> tuple[Any, ...]:
+    """All outside megarray's source that tracing and compiling can depend on."""
+    versions = llvmlite.__version__, llvm.llvm_version_info, np.__version__, sys.version
+    layouts = object.__basicsize__, tuple.__basicsize__, CACHE_LINE
+    return *versions, *layouts, *target[:3], sorted(target.features), current_tuning()
 
-    def __init__(self, body: Body, parameters: Sequence[ir.Type], quick: bool = False) -> None:
+
+class Code:
+    """Machine code at ``address``, for as long as this object lives.
+
+    ``key`` names all that tells ``body`` from others, and has the code kept on disk. The code must
+    then hold no address of this process.
+    """
+
+    def __init__(
+        self, body: Body, parameters: Sequence[ir.Type], quick: bool = False, key: str | None = None
+    ) -> None:
         target = current_target()
-        image = on_llvm_thread(lambda: translate(trace(body, parameters, target), target, quick))
-        self.address = on_llvm_thread(lambda: load(image, target.triple, self))
+        key = key and f"{key} {quick} {_setting(target)}"
+
+        def build() -> int:
+            image = cached(key, lambda: translate(trace(body, parameters, target), target, quick))
+            return load(image, target.triple, self)
+
+        self.address = on_llvm_thread(build)

@@ -16,6 +16,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from llvmlite import ir
 
 from megarray.arrays import INT64
+from megarray.cache.keys import spell
 from megarray.cpu.jit.compiler import Code
 from megarray.cpu.jit.lanes import Lanes
 from megarray.cpu.jit.memory import Pointer
@@ -35,7 +36,7 @@ class Routine(Generic[Variant, Arguments]):
     def __init__(
         self, body: Callable[Concatenate[Lanes, Variant, Arguments], Value | None]
     ) -> None:
-        self._body: Callable[..., Value | None] = body
+        self.__wrapped__: Callable[..., Value | None] = body
         self._codes: dict[Variant, Code] = {}
         self._types = {
             name: ADDRESS if parameter.annotation is Pointer else ir_type(INT64)
@@ -51,11 +52,12 @@ class Routine(Generic[Variant, Arguments]):
                 name: Pointer(xp, word, xp.uint8) if kind is ADDRESS else Value(xp, word, INT64)
                 for (name, kind), word in zip(self._types.items(), words, strict=True)
             }
-            return self._body(xp, variant, **arguments)
+            return self.__wrapped__(xp, variant, **arguments)
 
         with SETUP_LOCK:
             if variant not in self._codes:
-                self._codes[variant] = Code(enter, list(self._types.values()), quick=True)
+                key = spell(self.__wrapped__, variant)
+                self._codes[variant] = Code(enter, list(self._types.values()), quick=True, key=key)
             return self._codes[variant].address
 
     def call(

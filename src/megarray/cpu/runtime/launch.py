@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 from llvmlite import ir
 
 from megarray.arrays import Array
+from megarray.cache.keys import spell
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.jit.compiler import Code
@@ -73,14 +74,16 @@ class Program(Generic[Params]):
     """One variant of a kernel, compiled."""
 
     def __init__(
-        self, body: Callable[[Lanes, Call], None], kind: type[Params], quick: bool
+        self, body: Callable[[Lanes, Call], None], kind: type[Params], quick: bool, key: str | None
     ) -> None:
+        self._names: dict[str, str] = {}  # LEGACY
+
         def enter(xp: Lanes, *arguments: ir.Value) -> Value:
             body(xp, call := Call(xp, kind, *arguments))
             self._names = call._names  # LEGACY
             return call.status.value
 
-        self._code = Code(enter, KERNEL_ARGUMENTS, quick)
+        self._code = Code(enter, KERNEL_ARGUMENTS, quick, key)
         self._layout = struct.Struct(f"{JOB_WORDS - word_count(Job) + word_count(kind)}q")
         self.entry = _ENTRY(self._code.address)
 
@@ -128,8 +131,9 @@ def program(
     ) -> Callable[Variant, Program[Params]]:
         @lru_cache(maxsize=MAX_PROGRAMS)
         def compiled(*variant: Any, **named: Any) -> Program[Params]:
+            key = spell(body, repr(kind), variant, tuple(sorted(named.items())))
             return Program(
-                lambda xp, call: body(xp, call, call.params, *variant, **named), kind, quick
+                lambda xp, call: body(xp, call, call.params, *variant, **named), kind, quick, key
             )
 
         @wraps(body)

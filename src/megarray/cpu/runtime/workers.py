@@ -1,7 +1,8 @@
 """Worker threads that live in native code, so that waking one takes no Python and no GIL.
 
 A worker spins for a moment after each job and then sleeps on a lock. A job is only offered: the
-caller starts on it at once, and withdraws the offer from workers that come too late.
+caller starts on it at once, and withdraws the offer from workers that come too late. It waits for
+the others in the same way, so nothing here depends on the resolution of a timer.
 """
 
 import ctypes
@@ -12,6 +13,7 @@ from typing import Any
 from llvmlite import ir
 
 from megarray.arrays import INT32, INT64
+from megarray.cache.keys import spell
 from megarray.config import MAX_THREADS
 from megarray.cpu.common.buffers import aligned_empty
 from megarray.cpu.jit.compiler import Code
@@ -28,12 +30,14 @@ JOB_CODE, JOB_THREADS = 0, 1  # These are the first words of a job.
 # The workers' memory is rows of int64, each with two cache lines to itself: a head, one row for
 # each worker, then one task counter for each thread.
 ROW = 16
-BUSY, NEVER_RELEASED = range(2)
-STATE, WAKE, NUMBER, COUNTERS, JOB, ARRAYS, SCRATCH, FLOAT_MODE, STATUS = range(9)
-IDLE, OFFERED, RUNNING, ASLEEP = range(4)
+BUSY = 0  # This word of the head is set while a caller has the workers.
+STATE, NUMBER, COUNTERS, JOB, ARRAYS, SCRATCH, FLOAT_MODE, STATUS = range(8)
+# A worker sleeps on the first lock, and its caller on the second. The functions that work them lie
+# elsewhere in each process, so the code cannot hold their addresses.
+WAKE, DONE, ACQUIRE, RELEASE = range(8, 12)
+IDLE, OFFERED, RUNNING, AWAITED, ASLEEP = range(5)
 
 SPINS = 6000  # These take 0.1 to 0.3 ms, which is longer than the Python between two calls.
-NAP_MICROSECONDS = 50
 
 
 def _python(name: str, result: Any, *parameters: Any) -> Any:
@@ -41,9 +45,16 @@ def _python(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
-def _call_python(xp: Lanes, name: str, *arguments: Value) -> None:
-    address = ctypes.cast(_python(name, None), ctypes.c_void_p).value
-    xp.call_address(xp.constant(address, INT64), *arguments)
+def _address(name: str) -> int | None:
+    return ctypes.cast(_python(name, None), ctypes.c_void_p).value
+
+
+def _sleep(xp: Lanes, row: Pointer, lock: int) -> None:
+    xp.call_address(row.load(ACQUIRE), row.load(lock), xp.constant(1, INT32))
+
+
+def _wake(xp: Lanes, row: Pointer, lock: int) -> None:
+    xp.call_address(row.load(RELEASE), row.load(lock))
 
 
 def _spin_while(xp: Lanes, state: Pointer, value: int) -> None:
@@ -60,12 +71,13 @@ def work(xp: Lanes, row_address: ir.Value) -> None:
     with xp.repeat(lambda: xp.index(0) == 0):
         _spin_while(xp, state, IDLE)
         with xp.when(state.replace(IDLE, ASLEEP)):
-            _call_python(xp, "PyThread_acquire_lock", row.load(WAKE), xp.constant(1, INT32))
+            _sleep(xp, row, WAKE)
         with xp.when(state.replace(OFFERED, RUNNING)):
             set_float_mode(xp, row.load(FLOAT_MODE))
             job, *rest = (row.follow(word, INT64) for word in (JOB, ARRAYS, SCRATCH, COUNTERS))
             row.store(STATUS, xp.call_address(job.load(JOB_CODE), job, *rest, row.load(NUMBER)))
-            state.atomic("xchg", IDLE)
+            with xp.when(state.atomic("xchg", IDLE) == AWAITED):
+                _wake(xp, row, DONE)
 
 
 def share(xp: Lanes, *addresses: ir.Value) -> Value:
@@ -92,17 +104,15 @@ def share(xp: Lanes, *addresses: ir.Value) -> Value:
                 row.store(STATUS, 0)
                 row.store(FLOAT_MODE, float_mode(xp))  # A task's result must not show who ran it.
                 with xp.when((row + STATE).atomic("xchg", OFFERED) == ASLEEP):
-                    _call_python(xp, "PyThread_release_lock", row.load(WAKE))
+                    _wake(xp, row, WAKE)
             run(counters)
             with xp.loop(1, threads) as thread:
-                state = head + ROW * thread + STATE
-                state.replace(OFFERED, IDLE)
-                _spin_while(xp, state, RUNNING)
-                with xp.repeat(lambda: state.load_shared() == RUNNING):
-                    # The worker may need this core to finish.
-                    nap = (head.load(NEVER_RELEASED), xp.index(NAP_MICROSECONDS))
-                    _call_python(xp, "PyThread_acquire_lock_timed", *nap, xp.constant(0, INT32))
-                status.value |= head.load(ROW * thread + STATUS)
+                row = head + ROW * thread
+                (row + STATE).replace(OFFERED, IDLE)
+                _spin_while(xp, row + STATE, RUNNING)
+                with xp.when((row + STATE).replace(RUNNING, AWAITED)):
+                    _sleep(xp, row, DONE)  # The worker may need this core to finish.
+                status.value |= row.load(STATUS)
             (head + BUSY).atomic("xchg", 0)
     return status.value
 
@@ -117,8 +127,8 @@ class Workers:
     """The process's workers. They and their memory last until it exits."""
 
     def __init__(self) -> None:
-        self._work = Code(work, [ADDRESS], quick=True)
-        self._share = Code(share, [ADDRESS] * 4, quick=True)
+        self._work = Code(work, [ADDRESS], quick=True, key=spell(work))
+        self._share = Code(share, [ADDRESS] * 4, quick=True, key=spell(share))
         _python("Py_IncRef", None, ctypes.py_object)(self)  # Workers outlive module teardown.
         prototype = ctypes.CFUNCTYPE(
             ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, *[ctypes.py_object] * 2
@@ -132,14 +142,17 @@ class Workers:
 
     def _forget_workers(self) -> None:
         self._rows[:] = 0
-        self._rows[0, NEVER_RELEASED] = _held_lock()
         self._threads = 1
 
     def _start_workers(self, threads: int) -> None:
         start = _python("PyThread_start_new_thread", ctypes.c_long, *[ctypes.c_void_p] * 2)
         while (number := self._threads) < threads:
             row = self._rows[number]
-            row[[WAKE, NUMBER]] = _held_lock(), number
+            row[[NUMBER, WAKE, DONE]] = number, _held_lock(), _held_lock()
+            row[[ACQUIRE, RELEASE]] = (
+                _address("PyThread_acquire_lock"),
+                _address("PyThread_release_lock"),
+            )
             row[COUNTERS] = self._rows[MAX_THREADS].ctypes.data
             self._threads += 1
             # A worker that the system refuses to start just never takes an offer.
