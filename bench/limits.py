@@ -12,9 +12,8 @@ from bench.timing import best_time, settle, wall_timer
 from megarray.arrays import FLOAT32, INT32
 from megarray.cpu.common.buffers import aligned_empty
 from megarray.cpu.jit import Int, Lanes, Value, preload
-from megarray.cpu.runtime import Call, program
+from megarray.cpu.runtime import Call, Program, program
 from megarray.cpu.runtime import Work as Tasks
-from megarray.cpu.runtime.launch import Program
 from megarray.cpu.targets import current_target
 
 STREAMS = 4  # a memory loop advances in so many places at once

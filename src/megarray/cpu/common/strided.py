@@ -13,7 +13,6 @@ from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import concatenate, picked
 from megarray.cpu.runtime import Call, Work
-from megarray.sizes import ceil_div
 from megarray.strides import Axis as Axis
 from megarray.strides import dense_strides as dense_strides
 from megarray.strides import merged as merged
@@ -22,7 +21,6 @@ MAX_VIEWS = 4  # A plan keeps its launches for so many sets of strides.
 MAX_STEP = 4  # Elements up to so far apart are picked out of whole vectors.
 ANY_STEP = 0
 AHEAD_BYTES = 3 << 10
-TASK_NANOSECONDS = 3000
 
 Run = Callable[[Array], Array]
 
@@ -91,28 +89,6 @@ def walk(
             for offset, step in zip(offsets, steps, strict=True):
                 offset.value += step
         iteration.value = end.value
-
-
-def share_out(table: Array, nanoseconds: float) -> dict[str, Any]:
-    """The arguments of ``bind`` that ``walk_tasks`` needs, for a nest that takes so long."""
-    turns = math.prod(table[:, 0].tolist())
-    each = math.ceil(turns * min(1, TASK_NANOSECONDS / nanoseconds))
-    return {
-        "tasks": ceil_div(turns, each),
-        "nanoseconds": nanoseconds,
-        "turns": turns,
-        "each": each,
-    }
-
-
-@contextmanager
-def walk_tasks(xp: Lanes, call: Call, position: int, strides: int) -> Iterator[list[Value]]:
-    """``walk`` this thread's share of a whole nest. Yields only the offsets."""
-    turns, each = call.integers("turns each")
-    with call.tasks() as task:
-        stop = xp.minimum((task + 1) * each, turns)
-        with walk(xp, call, position, strides, task * each, stop) as (_, *offsets):
-            yield offsets
 
 
 def nest_size(table: Array) -> int:

@@ -16,8 +16,7 @@ from megarray.cpu.common.phases import phase_lanes
 from megarray.cpu.common.runs import copiers
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.opaque import opaque
-from megarray.cpu.runtime import Call, Work
-from megarray.cpu.runtime.launch import Launch, Program
+from megarray.cpu.runtime import Call, Launch, Program, Work
 from megarray.cpu.runtime.results import is_uncached
 from megarray.cpu.targets import current_tuning
 from megarray.formulas.dct import Basis, dct_basis

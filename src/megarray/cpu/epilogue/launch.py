@@ -7,8 +7,8 @@ from megarray.arrays import Array
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.epilogue.spec import EpilogueSpec
 from megarray.cpu.epilogue.store import FIRST_CAUSE, store_numbers
-from megarray.cpu.runtime import REDO, Retry, Work
-from megarray.cpu.runtime.launch import Params, Program
+from megarray.cpu.runtime import REDO, Program, Retry, Work
+from megarray.cpu.runtime.launch import Params
 from megarray.cpu.runtime.retry import Step
 from megarray.plans.products import ProductPlan
 

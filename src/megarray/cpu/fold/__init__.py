@@ -16,8 +16,7 @@ from megarray.cpu.common.runs import PREFETCH_BYTES
 from megarray.cpu.common.sliding import AxisParams
 from megarray.cpu.fold.kernel import ENTRY, FoldParams, SumPitches, fold, scatter
 from megarray.cpu.permute import mover
-from megarray.cpu.runtime import Retry, Work, results
-from megarray.cpu.runtime.launch import Launch
+from megarray.cpu.runtime import Launch, Retry, Work, results
 from megarray.cpu.runtime.work import MAX_INDEX, halved
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.generic.fold import prepare as exactly

@@ -11,8 +11,7 @@ from megarray.cpu.gemm.arithmetic import UINT8, Arithmetic
 from megarray.cpu.gemm.microkernel import MicrokernelVariant, microkernel
 from megarray.cpu.gemm.packing import PackVariant, pack_columns, pack_rows
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
-from megarray.cpu.runtime import Call, Work, program
-from megarray.cpu.runtime.launch import Launch
+from megarray.cpu.runtime import Call, Launch, Work, program
 from megarray.cpu.targets import current_target
 from megarray.plans.products import Factor, ProductPlan
 from megarray.sizes import ceil_div, even_part

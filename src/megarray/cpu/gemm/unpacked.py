@@ -13,8 +13,8 @@ from megarray.cpu.gemm.microkernel import MAX_MR, WHOLE_TILES
 from megarray.cpu.gemm.pairing import BatchLoops, Pairing, paired
 from megarray.cpu.gemm.panels import MAX_NR, zero_points
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
-from megarray.cpu.runtime import Call, Span, Work
-from megarray.cpu.runtime.launch import Params, Program
+from megarray.cpu.runtime import Call, Program, Span, Work
+from megarray.cpu.runtime.launch import Params
 from megarray.cpu.runtime.work import halved
 from megarray.cpu.targets.dots import dot_pairs
 from megarray.plans.products import MatmulPlan

@@ -15,7 +15,7 @@ from megarray.cpu.common.phases import UNIT
 from megarray.cpu.common.strided import NO_AXIS, Axis, is_crowded
 from megarray.cpu.permute import kernels
 from megarray.cpu.permute.kernels import TileParams, TransposeVariant
-from megarray.cpu.runtime.launch import Program
+from megarray.cpu.runtime import Program
 from megarray.cpu.runtime.results import returning
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.base import Kernel

@@ -12,7 +12,7 @@ from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.pool.arithmetic import PoolTypes, pool_numbers
 from megarray.cpu.pool.pixels import by_pixels
 from megarray.cpu.pool.tiling import by_strips
-from megarray.cpu.runtime.launch import Launch
+from megarray.cpu.runtime import Launch
 from megarray.cpu.runtime.results import returning
 from megarray.plans.base import Kernel
 from megarray.plans.encoding import Encoding

@@ -6,8 +6,7 @@ from megarray.cpu.common import sliding
 from megarray.cpu.common.sliding import AxisParams, ImageParams
 from megarray.cpu.jit import Lanes, Pointer, Value, preload
 from megarray.cpu.pool.arithmetic import IMAGES, OUT, PoolTypes, Totals
-from megarray.cpu.runtime import Call, Work, program
-from megarray.cpu.runtime.launch import Launch
+from megarray.cpu.runtime import Call, Launch, Work, program
 from megarray.cpu.runtime.work import TASK_NANOSECONDS
 from megarray.cpu.targets import current_target
 from megarray.plans.windows import PoolPlan

@@ -5,8 +5,7 @@ from megarray.cpu.common.buffers import odd_lines
 from megarray.cpu.common.sliding import Pattern
 from megarray.cpu.pool.arithmetic import PoolTypes
 from megarray.cpu.pool.strips import StripParams, StripVariant, pool_strips
-from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Work
-from megarray.cpu.runtime.launch import Launch
+from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Launch, Work
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.windows import PoolPlan, Sweep
 from megarray.sizes import ceil_div, even_part

@@ -19,9 +19,7 @@ is whatever its code is specialised on::
 """
 
 from megarray.cpu.runtime.call import Call, Span
-from megarray.cpu.runtime.launch import NoParams, program
-from megarray.cpu.runtime.legacy import Launch, traced, traced_quickly
-from megarray.cpu.runtime.legacy import NamedProgram as Program
+from megarray.cpu.runtime.launch import Launch, NoParams, Program, program
 from megarray.cpu.runtime.retry import REDO, Retry
 from megarray.cpu.runtime.scratch import MAX_SCRATCH_BYTES, lay_out
 from megarray.cpu.runtime.work import Work
@@ -38,6 +36,4 @@ __all__ = [
     "Work",
     "lay_out",
     "program",
-    "traced",
-    "traced_quickly",
 ]

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple
 
 from llvmlite import ir
 
-from megarray.arrays import FLOAT64, INT64, DType
+from megarray.arrays import INT64, DType
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.params import Parameter, build, word_count
 from megarray.cpu.jit.values import BOOL
@@ -49,11 +49,10 @@ class Call:
     """One thread's part in a launch."""
 
     def __init__(self, xp: Lanes, kind: Any, *arguments: ir.Value) -> None:
-        self._xp, self._names = xp, {}
+        self._xp = xp
         words, self._arrays, self._scratch, self._counters = (
             Pointer(xp, address, INT64) for address in arguments[:4]
         )
-        self._words = words
         self.thread = Value(xp, arguments[4], INT64)
         self.status = xp.variable(0)
         parameters = (Parameter(words + place) for place in itertools.count())
@@ -62,7 +61,6 @@ class Call:
             build(GridAxis, parameters.__next__) for _ in range(MAX_AXES)
         ]
         self.params = build(kind, parameters.__next__)
-        self._first_named = JOB_WORDS + word_count(kind)
 
     def _fields(self, position: Value | int) -> Pointer:
         items = self._arrays.skip(tuple.__basicsize__)
@@ -79,24 +77,6 @@ class Call:
     def stride(self, position: Value | int, axis: Value | int) -> Value:
         """``array.strides[axis]``, in bytes."""
         return self._fields(position).follow(ARRAY_STRIDES, INT64).load(axis)
-
-    # LEGACY-BEGIN
-    _names: dict[str, str]
-
-    def _parameter(self, name: str, code: str) -> Pointer:
-        self._names[name] = code
-        return self._words + self._first_named + list(self._names).index(name)
-
-    def integer(self, name: str) -> Value:
-        return self._parameter(name, "q").load()
-
-    def integers(self, names: str) -> list[Value]:
-        return [self.integer(name) for name in names.split()]
-
-    def number(self, name: str, dtype: DType) -> Value:
-        return self._xp.astype(self._parameter(name, "d").view(FLOAT64).load(), dtype)
-
-    # LEGACY-END
 
     def scratch(self, dtype: DType) -> Pointer:
         """This thread's ``scratch`` bytes, aligned. They hold nothing before its tasks begin."""

@@ -16,8 +16,7 @@ from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.jit.compiler import Code
 from megarray.cpu.jit.params import word_count, words
 from megarray.cpu.runtime.call import JOB_WORDS, Call, Job
-from megarray.cpu.runtime.scratch import MAX_SCRATCH_BYTES as MAX_SCRATCH_BYTES
-from megarray.cpu.runtime.scratch import borrow_scratch
+from megarray.cpu.runtime.scratch import MAX_SCRATCH_BYTES, borrow_scratch
 from megarray.cpu.runtime.work import Work
 from megarray.cpu.runtime.workers import KERNEL_ARGUMENTS, Workers, shared_workers
 from megarray.cpu.targets import current_tuning
@@ -76,20 +75,16 @@ class Program(Generic[Params]):
     def __init__(
         self, body: Callable[[Lanes, Call], None], kind: type[Params], quick: bool, key: str | None
     ) -> None:
-        self._names: dict[str, str] = {}  # LEGACY
 
         def enter(xp: Lanes, *arguments: ir.Value) -> Value:
             body(xp, call := Call(xp, kind, *arguments))
-            self._names = call._names  # LEGACY
             return call.status.value
 
         self._code = Code(enter, KERNEL_ARGUMENTS, quick, key)
         self._layout = struct.Struct(f"{JOB_WORDS - word_count(Job) + word_count(kind)}q")
         self.entry = _ENTRY(self._code.address)
 
-    def bind(
-        self, params: Params, work: Work, threads: int, scratch: int = 0, **legacy: float
-    ) -> Launch:
+    def bind(self, params: Params, work: Work, threads: int, scratch: int = 0) -> Launch:
         """A launch on up to ``threads``, each with ``scratch`` bytes of its own."""
         tasks, nanoseconds = work.tasks, work.nanoseconds / current_tuning().speed
         affordable = (
@@ -111,7 +106,6 @@ class Program(Generic[Params]):
         axes = list(words(work.axes))
         unused = [0] * (JOB_WORDS - len(job) - len(axes))
         rest = self._layout.pack(*axes, *unused, *words(params))
-        rest += struct.pack("".join(self._names.values()), *map(legacy.__getitem__, self._names))
         return Launch(self, job, tasks, rest)
 
 

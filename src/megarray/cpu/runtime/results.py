@@ -14,7 +14,6 @@ from megarray.plans.base import Plan
 ALIGNED_FROM = 256 << 10  # Below so many bytes, aligning costs more than it saves.
 FRESH_FROM = 32 << 20  # glibc maps so much anew for each array, and every page of it faults.
 HUGE_PAGE = 2 << 20
-CACHED_BYTES = 16 << 20
 
 
 def allocator(shape: Shape, dtype: DType) -> Callable[[], Array]:

@@ -14,8 +14,7 @@ from megarray.arrays import INT64, Array
 from megarray.cpu.common.contiguous import planar
 from megarray.cpu.common.phases import SHUFFLED_STEP, phases_at_once
 from megarray.cpu.permute import Permutation
-from megarray.cpu.runtime import Work
-from megarray.cpu.runtime.launch import Launch
+from megarray.cpu.runtime import Launch, Work
 from megarray.cpu.runtime.results import is_uncached, returning
 from megarray.cpu.runtime.work import MAX_INDEX
 from megarray.cpu.windows.kernel import windows

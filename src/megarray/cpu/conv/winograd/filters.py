@@ -14,8 +14,7 @@ from megarray.cpu.gemm.arithmetic import SINGLES, UINT8
 from megarray.cpu.gemm.packing import transpose, transposer
 from megarray.cpu.gemm.panels import Panel, PanelParams, cut_panels
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
-from megarray.cpu.runtime import Call, Work, lay_out, program
-from megarray.cpu.runtime.launch import Launch
+from megarray.cpu.runtime import Call, Launch, Work, lay_out, program
 from megarray.cpu.targets import current_target
 from megarray.plans.products import ConvPlan
 from megarray.sizes import ceil_div, even_part, round_up
