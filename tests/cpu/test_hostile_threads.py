@@ -66,6 +66,31 @@ def test_first_calls_work_on_a_thread_with_a_small_stack():
     assert run_python(code, MEGARRAY_THREADS="3") == "True True"
 
 
+def test_steps_that_are_prepared_on_first_need_are_made_once_and_cannot_deadlock():
+    code = """
+        import faulthandler, threading, time
+        from megarray.cpu.runtime import Retry
+        from megarray.locks import SETUP_LOCK
+
+        def prepare():
+            with SETUP_LOCK:  # Compiling takes it.
+                made.append(1)
+
+        faulthandler.dump_traceback_later(30, exit=True)
+        made, retry = [], Retry(None, prepare)
+        threads = [threading.Thread(target=lambda: retry.careful) for _ in range(3)]
+        with SETUP_LOCK:  # Planning another call holds it.
+            for thread in threads:
+                thread.start()
+            time.sleep(0.1)
+            Retry(None, list).careful
+        for thread in threads:
+            thread.join()
+        print(len(made))
+    """
+    assert run_python(code) == "1"
+
+
 def test_a_first_call_works_at_exit():
     code = """
         import atexit, numpy as np, megarray

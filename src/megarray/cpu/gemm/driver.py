@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from megarray.cpu.gemm.patches import Images, Patches
 from megarray.cpu.gemm.writing import TRANSPOSED_PIXELS, write_params
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Work, lay_out
 from megarray.cpu.targets import current_target
+from megarray.locks import setup_property
 from megarray.plans.products import ProductPlan
 from megarray.prepacked import Prepacked, derived
 
@@ -111,11 +112,11 @@ class Gemm:
             self._plan, self._program, params, self.work, self._threads, self.scratch
         )
 
-    @cached_property
+    @setup_property
     def _on_packed(self) -> ProductLaunch[GemmParams[int]]:
         return self._bound(is_packed=True)
 
-    @cached_property
+    @setup_property
     def _on_plain(self) -> ProductLaunch[GemmParams[int]]:
         return self._bound(is_packed=False)
 

@@ -1,6 +1,5 @@
 """The right operand as panels: how it is cut, and packing it, ahead of a product or within it."""
 
-from functools import cached_property
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from megarray.cpu.gemm.packing import PackVariant, pack_columns, pack_rows
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.runtime import Call, Launch, Work, program
 from megarray.cpu.targets import current_target
+from megarray.locks import setup_property
 from megarray.plans.products import Factor, ProductPlan
 from megarray.sizes import ceil_div, even_part
 
@@ -169,7 +169,7 @@ class Packer:
         self.nbytes = self._tasks * p.chunk_bytes
         self.key = repr((arithmetic, matrices, p.left_zero))
 
-    @cached_property
+    @setup_property
     def _launch(self) -> Launch:
         work = Work(self._tasks, self.nbytes / PACKED_BYTES_PER_NANOSECOND)
         return pack_all().bind(self.params, work, self._threads)

@@ -6,10 +6,11 @@ takes flags is bound to ``work.where_flagged()``, and asks ``call.is_wanted(task
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from megarray.locks import setup_property
 
 REDO = 1  # A kernel may give the higher bits of its status meanings of its own.
 
@@ -26,7 +27,7 @@ class Retry:
     def __init__(self, fast: Step, prepare_careful: Callable[[], Step], flags: int = 0) -> None:
         self.fast, self.flags, self._prepare_careful = fast, flags, prepare_careful
 
-    @cached_property
+    @setup_property
     def careful(self) -> Step:
         return self._prepare_careful()
 

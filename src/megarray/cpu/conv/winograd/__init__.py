@@ -5,7 +5,7 @@ show, the outputs are redone as plain sums.
 """
 
 import math
-from functools import cached_property, partial
+from functools import partial
 
 from megarray.arrays import FLOAT32, Array
 from megarray.cpu.algorithms import Write
@@ -18,6 +18,7 @@ from megarray.cpu.epilogue import ProductLaunch
 from megarray.cpu.gemm.driver import MAX_PACKED_AHEAD, Gemm
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Retry, Work
 from megarray.cpu.targets import current_target, current_tuning
+from megarray.locks import setup_property
 from megarray.plans.products import ConvPlan
 from megarray.prepacked import Prepacked, derived
 from megarray.sizes import ceil_div, round_up
@@ -76,15 +77,15 @@ class Winograd:
         program = partial(convolve, planar=self._plan.format == "NCHW")
         return ProductLaunch(self._plan, program, params, self.work, self._threads, self.scratch)
 
-    @cached_property
+    @setup_property
     def _on_packed(self) -> ProductLaunch[WinogradParams[int]]:
         return self._bound(is_packed=True)
 
-    @cached_property
+    @setup_property
     def _on_plain(self) -> ProductLaunch[WinogradParams[int]]:
         return self._bound(is_packed=False)
 
-    @cached_property
+    @setup_property
     def _plain_sums(self) -> Gemm:
         return implicit_gemm.product(self._plan, self._threads)
 

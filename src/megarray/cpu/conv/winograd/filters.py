@@ -1,6 +1,5 @@
 """Filters as Winograd's products read them: (panel, chunk of channels, point, channel, output)."""
 
-from functools import cached_property
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from megarray.cpu.gemm.panels import Panel, PanelParams, cut_panels
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.runtime import Call, Launch, Work, lay_out, program
 from megarray.cpu.targets import current_target
+from megarray.locks import setup_property
 from megarray.plans.products import ConvPlan
 from megarray.sizes import ceil_div, even_part, round_up
 
@@ -107,7 +107,7 @@ class Filters:
         sizes = FilterParams(plan.depth, plan.out_channels)
         self._measure = measure_filters().bind(sizes, work.grouped(), threads)
 
-    @cached_property
+    @setup_property
     def _transform(self) -> Launch:
         p = self.params
         work = Work(p.panels.panels * p.chunks, self.nbytes / WRITTEN_PER_NANOSECOND)
