@@ -1,14 +1,13 @@
 """Arrays of any strides: loop nests as tables, and vectors of evenly spaced elements."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import INT64, Array, Shape
+from megarray.arrays import INT64, Array
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import concatenate, picked
@@ -21,25 +20,6 @@ MAX_VIEWS = 4  # A plan keeps its launches for so many sets of strides.
 MAX_STEP = 4  # Elements up to so far apart are picked out of whole vectors.
 ANY_STEP = 0
 AHEAD_BYTES = 3 << 10
-
-Run = Callable[[Array], Array]
-
-
-def by_strides(prepare: Callable[[Shape], Run]) -> Run:
-    """Run ``prepare(x.strides)`` on an array ``x``. What it gives for the last few is kept."""
-    prepared = lru_cache(MAX_VIEWS)(prepare)
-    latest: tuple[Any, Any] = None, None
-
-    def run(x: Array) -> Array:
-        nonlocal latest
-        strides, kernel = latest  # quicker than the cache
-        if x.strides != strides:
-            _, kernel = latest = x.strides, prepared(x.strides)
-        return kernel(x)
-
-    return run
-
-
 NO_AXIS = Axis(1, 0, 0)
 
 

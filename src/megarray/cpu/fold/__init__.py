@@ -15,7 +15,7 @@ from megarray.cpu.common.phases import SHUFFLED_STEP, phase_lanes, phases_at_onc
 from megarray.cpu.common.runs import PREFETCH_BYTES
 from megarray.cpu.common.sliding import AxisParams
 from megarray.cpu.fold.kernel import ENTRY, FoldParams, SumPitches, fold, scatter
-from megarray.cpu.permute import mover
+from megarray.cpu.permute import Permutation
 from megarray.cpu.runtime import Launch, Retry, Work, results
 from megarray.cpu.runtime.work import MAX_INDEX, halved
 from megarray.cpu.targets import current_target, current_tuning
@@ -97,7 +97,7 @@ def prepare(plan: FoldPlan, threads: int) -> Kernel | None:
     if rows.is_tiling and cols.is_tiling and plan.dtype == out_dtype:  # There is nothing to add.
         split = plan.batch, plan.channels, rows.kernel, cols.kernel, rows.outputs, cols.outputs
         tiles = PermutePlan(plan.out_shape, plan.out_type, split, (0, 1, 4, 2, 5, 3))
-        return Kernel("cpu.fold.tiles", mover(tiles, threads))
+        return Kernel("cpu.fold.tiles", results.returning(plan, Permutation(tiles, threads).write))
     sum_dtype = real_dtype(out_dtype) if out_dtype.kind == "f" else out_dtype
     sparse = rows.kernel * cols.kernel <= SCATTERED_SHARE * rows.stride * cols.stride
     scatters = sparse and sum_dtype == out_dtype

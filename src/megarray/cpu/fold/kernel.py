@@ -44,14 +44,16 @@ class FoldParams(NamedTuple, Generic[Int]):
 class Taps:
     """Adds the columns of a box to its sums. Make it before the kernel's tasks."""
 
-    def __init__(self, xp: Lanes, call: Call, p: FoldParams[Value], dtype: DType, may_wrap: bool):
+    def __init__(
+        self, xp: Lanes, call: Call, p: FoldParams[Value], dtype: DType, may_wrap: bool
+    ) -> None:
         self.xp, self.call, self.p, self.dtype = xp, call, p, dtype
-        self.gap = call.stride(COLUMNS, 2)
+        self.gap, self.ahead = call.stride(COLUMNS, 2), preload(p.ahead)
         self.guard = Guard(xp, p.safe_bits, dtype, xp.lanes(INT64)) if may_wrap else None
 
     def _add(self, sums: Pointer, at: Pointer, lanes: int | None, count: Value | None) -> None:
         if lanes:
-            at.prefetch(self.p.ahead)
+            at.prefetch(self.ahead)
         terms = at.load(0, lanes, count=count)
         if self.guard:
             self.guard.see(terms)
@@ -109,6 +111,7 @@ class Taps:
         down, across = call.scratch(INT64), call.scratch(INT64) + p.rows.kernel * ENTRY
         down_end, across_end = self._list(down, rows, True), self._list(across, cols, False)
         image_gap, tap_gap = call.stride(COLUMNS, 0), call.stride(COLUMNS, 1)
+        pitch, row_gap = preload(p.pitches.y), p.cols.outputs * self.gap
         with xp.loop(0, planes.count) as plane:
             number, plane_sums = planes.start + plane, sums + plane * p.pitches.plane
             image = call.array(COLUMNS, self.dtype).skip(number // p.channels * image_gap)
@@ -118,7 +121,7 @@ class Taps:
                 target = plane_sums + down.load(i + TARGET) + across.load(j + TARGET)
                 for add in adders(across.load(j + WINDOWS)):
                     with xp.loop(0, down.load(i + WINDOWS)) as y:
-                        add(target + y * p.pitches.y, source.skip(y * p.cols.outputs * self.gap))
+                        add(target + y * pitch, source.skip(y * row_gap))
 
 
 def _clear(sums: Pointer, count: Value) -> None:
@@ -147,9 +150,9 @@ def fold(
 
     ``step`` is the stride across, or None for any that is too long to shuffle.
     """
-    p, (dtype, sum_dtype, out_dtype) = preload(p), dtypes
+    dtype, sum_dtype, out_dtype = dtypes
     taps, sums = Taps(xp, call, p, dtype, may_wrap), call.buffer(p.sums_at).view(sum_dtype)
-    stride, lanes, pitches = step or p.cols.stride, xp.lanes(sum_dtype), p.pitches
+    stride, lanes, pitches = step or preload(p.cols.stride), xp.lanes(sum_dtype), preload(p.pitches)
 
     def merged(row: Pointer, length: Value) -> Pointer:
         """The phases of a row in order. The last are written first, as they may overrun."""
@@ -187,11 +190,11 @@ def scatter(
     xp: Lanes, call: Call, p: FoldParams[Value], dtype: DType, out_dtype: DType, may_wrap: bool
 ) -> None:
     """Add each element straight into the result, for windows that leave most of it zero."""
-    taps = Taps(xp, call, p := preload(p), dtype, may_wrap)
+    taps, stride = Taps(xp, call, p, dtype, may_wrap), preload(p.cols.stride)
     with call.tasks() as task:
         planes, rows, cols = box = call.box(task, 3)
         sums = call.array(RESULT, out_dtype) + _corner(p, box)
         _clear(sums, planes.count * rows.count * cols.count)  # A box is all in one piece.
-        taps.add(box, sums, lambda count: [partial(taps.add_singly, count, p.cols.stride)])
+        taps.add(box, sums, lambda count: [partial(taps.add_singly, count, stride)])
     if taps.guard:
         taps.guard.report(call)
