@@ -70,17 +70,14 @@ class ReducePass:
         self.tiling = tiling = choose_tiling(axes, variant)
         kind, width, side_by_side = tiling.kind, tiling.width, tiling.side_by_side
         self._kept, self._reduced = tiling.nests(axes)
-        tiles, blocks, size = (
-            nest_size(self._kept),
-            nest_size(self._reduced),
-            variant.total.itemsize,
-        )
+        tiles, blocks = nest_size(self._kept), nest_size(self._reduced)
 
         stride = (tiling.across if kind is Columns else tiling.run).source
         self.step = step_of(stride, plan.dtype.itemsize)
         cost = GATHER_COST if self.step == ANY_STEP else max(stride, variant.partial.itemsize)
         tile_cost = width * (plan.count * cost + plan.out_dtype.itemsize) + blocks * BLOCK_COST
-        handed = round_up(width * size, CACHE_LINE)
+        size = variant.total.itemsize
+        handed = round_up(width * size, CACHE_LINE)  # A part hands in so many bytes of totals.
         per_part = _blocks_per_part(tiles, blocks, tile_cost, handed * side_by_side)
         self.parts = parts = ceil_div(blocks, per_part)
         self._shared_tiles, self._handed_bytes = len(variants) * tiles, parts * handed
@@ -102,6 +99,7 @@ class ReducePass:
             out_step=tiling.across.result,
             results=math.prod(plan.kept_shape),
         )
+        variants = tuple(own._replace(prefetches=params.tile.ahead > 0) for own in variants)
         self._launch = reduce_tiles(variants, kind, self.step, self.direct).bind(
             params,
             work if parts > 1 else work.grouped(),

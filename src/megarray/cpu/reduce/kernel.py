@@ -66,7 +66,7 @@ def reduce_tiles(
     step: int,
     direct: bool,
 ) -> None:
-    """Any reduction, or several sides that take each block in turn.
+    """Any reduction, or several sides that all take a block before the next.
 
     In a ``direct`` one, each result is one partial total and lies next to its neighbours.
     """

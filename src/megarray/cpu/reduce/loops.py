@@ -101,7 +101,7 @@ class Columns(TileLoop):
         partial = xp.variable(totals.nothing(lanes))
         with xp.loop(0, rows) as row:
             line = start.skip(row * p.rows.stride)
-            with xp.when(p.ahead != 0, likely=False):
+            if totals.variant.prefetches:
                 line.prefetch(at, lanes, p.ahead)
             partial.value = totals.plus(partial.value, line.load(at, lanes, count), count)
         totals.watch(partial.value, partial.value)
@@ -176,7 +176,7 @@ class Runs(TileLoop):
         with xp.when(start < stop & -wide):
             several = xp.variable(totals.nothing(UNROLL * lanes))
             with xp.loop(start, stop & -wide, wide) as at:
-                with xp.when(self.p.ahead != 0, likely=False):
+                if variant.prefetches:
                     run.prefetch(at, wide, self.p.ahead)
                 several.value = plus(several.value, run.load(at, wide))
             partial.value = folded_to(several.value, totals.combine, lanes)

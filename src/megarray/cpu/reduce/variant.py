@@ -46,6 +46,7 @@ class ReduceVariant(NamedTuple):
     must_fit: bool
     may_wrap: bool
     careful: bool
+    prefetches: bool = False
 
     @staticmethod
     def of(plan: ReducePlan, careful: bool) -> "ReduceVariant":
