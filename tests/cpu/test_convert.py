@@ -10,6 +10,7 @@ from megarray import QuantizedArray, qint4, qint8, qint32, quint8
 from megarray.cpu import convert
 from tests import reference
 from tests.cpu.boxes import small_boxes  # noqa: F401
+from tests.cpu.writes import unaligned_results  # noqa: F401
 from tests.support.arrays import awkward, random
 from tests.support.compare import assert_matches, stored
 from tests.support.kernels import ran
@@ -42,6 +43,21 @@ def test_values_at_and_around_every_tie(rng, dtype, rounding):
         for zero_point in 0, 255:
             check("quantize", x, quint8(scale, zero_point, rounding=rounding))
         check("quantize", x, qint8(scale, rounding=rounding))
+
+
+def test_the_margin_of_a_tie_holds_where_an_estimate_is_worst(rng):
+    """A product's estimate has the most roundings, and they are largest at the highest levels."""
+    scales, out_type = np.float32(rng.uniform(1.1, 1.2, 65 * 2000) * 2.0**-16), quint8(1.10894, 0)
+    weight = QuantizedArray(np.ones((scales.size, 1, 1, 1), "int8"), qint8(scales, axis=0))
+    ties = np.round((rng.integers(235, 255, 2000) + 0.5) * out_type.scale / scales[::65])
+    bias = QuantizedArray(alone_in_vectors(np.int32(ties)), qint32(scales, axis=0))
+    x = QuantizedArray(np.arange(-8, 8, dtype="int8").reshape(1, 4, 4, 1), qint8(1))
+    with ran() as names:
+        actual = megarray.conv2d(x, weight, bias, format="NHWC", out_dtype=out_type)
+    assert names[0].startswith("cpu.conv")
+    real = np.float32(x.values + bias.values) * scales
+    expected = np.floor(np.float64(real / np.float32(out_type.scale)) + 0.5)
+    np.testing.assert_array_equal(actual.values, expected)
 
 
 @pytest.mark.parametrize("scale", [1e-44, 1e-29, 0.3, 1e29, 3e38])
@@ -131,6 +147,13 @@ def test_boxes_of_a_transposed_view_cover_the_result(rng, order):
     check("quantize", transposed(random(rng, (3, 37, 131), "float32")), qint8(0.01))
     for axis in range(-1, 2):
         check_per_channel(rng, (3, 37, 131), axis, transposed)
+
+
+@pytest.mark.usefixtures("unaligned_results", "small_boxes")
+@pytest.mark.parametrize("view", [np.asarray, np.asfortranarray])
+def test_unaligned_results(rng, view):
+    check_per_channel(rng, (37, 131), 1, view)
+    check("quantize", view(random(rng, (37, 131), "float32")), qint32(0.001))
 
 
 def test_threads_share_a_large_array(rng):

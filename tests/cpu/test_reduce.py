@@ -13,6 +13,7 @@ from megarray.cpu.common.strided import ANY_STEP
 from megarray.cpu.reduce.loops import Columns, Runs, ShortRuns
 from tests import reference
 from tests.cpu.boxes import small_boxes  # noqa: F401
+from tests.cpu.writes import unaligned_results  # noqa: F401
 from tests.support.arrays import awkward, guarded, random
 from tests.support.compare import assert_matches
 from tests.support.kernels import ran
@@ -108,6 +109,21 @@ def test_a_short_run_of_distant_elements_ends_with_its_row(dtype, mode, length):
     x = guarded(np.zeros((10, length, 64), dtype), "after")[..., 0]
     x[:, 0] = np.arange(10) * (1 if mode == "max" else -1)
     np.testing.assert_array_equal(reduce(x, mode, 1), x[:, 0])
+
+
+@pytest.mark.parametrize("block_bytes", [16 << 10, 128 << 10])
+def test_blocks_for_other_caches(rng, monkeypatch, block_bytes):
+    monkeypatch.setattr(tuned.tiling, "BLOCK_BYTES", block_bytes)
+    for shape, axis in LARGE:
+        check_sum(guarded(random(rng, shape, "int16"), "after"), axis)
+        check_sum(np.full(shape, 255, "uint8"), axis)
+
+
+@pytest.mark.usefixtures("unaligned_results")
+def test_unaligned_results(rng):
+    for shape, axis in LARGE:
+        check_sum(random(rng, shape, "int16"), axis)
+    check_sum(random(rng, (70, 131, 3), "int16").T, 0)
 
 
 def test_random_views_and_axes(rng):

@@ -21,7 +21,7 @@ class Target(NamedTuple):
 
     sizes: Sizes
     layout: Layout
-    channel: Layout  # an element's output channel, as its offset
+    channel: Layout  # An element's offset here is its output channel.
 
 
 class Shifts(NamedTuple):
