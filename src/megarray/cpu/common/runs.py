@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from megarray.arrays import DType
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.streaming import stream
 
@@ -72,14 +73,20 @@ def _copy_ends(count: Value, width: int, target: Pointer, source: Pointer) -> No
         target.store(x, source.load(x, width))
 
 
+def _copy_vectors(target: Pointer, source: Pointer, count: int, lanes: int) -> None:
+    for x in range(0, count, lanes):
+        target.store(x, source.load(x, lanes))
+
+
 def _copy_long(xp: Lanes, count: Value, lanes: int, target: Pointer, source: Pointer) -> None:
     size = target.dtype.itemsize
+    step = lanes * min(2, CACHE_LINE // (lanes * size))  # One narrow vector is too little a step.
     with xp.branch(count * size < MEMCPY_BYTES) as (looped, string):
         with looped:
             target.store(0, source.load(0, lanes))
-            with xp.loop(lanes - target.address // size % lanes, count - lanes, lanes) as x:
-                target.store(x, source.load(x, lanes))
-            target.store(count - lanes, source.load(count - lanes, lanes))
+            with xp.loop(lanes - target.address // size % lanes, count - step, step) as x:
+                _copy_vectors(target + x, source + x, step, lanes)
+            _copy_vectors(target + count - step, source + count - step, step, lanes)
         with string:
             target.copy_from(source, count)
 
