@@ -51,7 +51,9 @@ class Sampler:
     def _bound(self, variant: SampleVariant, work: Work, step: int, flags: int) -> Step:
         plan, gather, caches = self._plan, variant.gather, current_tuning().caches
         fitting = floor_power(caches.l1 * 5 // 12 // record_bytes(gather))
-        kernel, records = careful if gather.careful else general, min(max(fitting, 2), BLOCK_ROWS)
+        # In a small output, shorter blocks leave fewer pixels to share one with the border.
+        most = BLOCK_ROWS // 2 if min(plan.out_size) <= 2 * TILE_SIDE else BLOCK_ROWS
+        kernel, records = careful if gather.careful else general, min(max(fitting, 2), most)
         if gather.axis_aligned:
             kernel, records = axis_aligned, work.axes[-1].most // gather.lanes + 1
         moved = math.prod(plan.out_shape) * (plan.dtype.itemsize + plan.out_dtype.itemsize)

@@ -46,7 +46,9 @@ def general(xp: Lanes, call: Call, p: SampleParams[Value], variant: SampleVarian
                 tile.prefetch_output(block._replace(x=block.x + tile.step), store)
                 if has_background:
                     with xp.when(access == Access.BLANK):
-                        store.fill(block.x, block.y, block.x + 1, block.y + block.stop)
+                        write = store.border_writer()
+                        with block.each() as record:
+                            write(store.place(record.pixel))
                 with xp.when(access != Access.BLANK) if has_background else nullcontext():
                     tile.prefetch_source(block, origin + to_next_tile)
                     _read(tile, block, access, origin, store)

@@ -116,10 +116,13 @@ class Store:
     def fill(self, left: Value, top: Value, right: Value, bottom: Value) -> None:
         """Give a box the border value, in whole registers. None passes the end of a row."""
         xp, width, last_x = self.xp, self._width, self._width - self.pixels
-        write = self._repeater() if self.variant.copies else self._writer(self._fills)
+        write = self.border_writer()
         with xp.loop(top * width, bottom * width, width) as row:
             with xp.loop(left, right, self.lanes) as x:
                 write(self.place(row + xp.minimum(x, last_x)))
+
+    def border_writer(self) -> Callable[[Pointer], None]:
+        return self._repeater() if self.variant.copies else self._writer(self._fills)
 
     def _writer(self, values: Sequence[Value]) -> Callable[[Pointer], None]:
         """Encode each channel's values, and return a function that writes them to a place."""
