@@ -7,6 +7,7 @@ from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.phases import phase_lanes
 from megarray.cpu.common.runs import PREFETCH_BYTES, copiers
 from megarray.cpu.jit import Lanes, Pointer, Value, preload
+from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.windows.rows import NO_MARGINS, OUT, RowList
 from megarray.cpu.windows.tiling import WindowParams, WindowVariant, WriteOrder
@@ -33,12 +34,12 @@ def _copy_runs(rows: RowList) -> None:
         for listed, target, b_pitch, c_pitch in _bands(rows):
             column, phase = xp.variable(0), xp.variable(0)
             with xp.loop(0, b.count) as j:
-                first = target + j * b_pitch
+                run = xp.variable(target + j * b_pitch)
                 offset = phase.value * p.scratch.phase_pitch + column.value
-                with xp.loop(0, c.count) as y:
-                    run = first + y * c_pitch
-                    run.skip(PREFETCH_BYTES).prefetch()
-                    copy(run, listed.follow(y * rows.c_rows, rows.dtype) + offset)
+                with xp.loop(0, c.count * rows.c_rows, rows.c_rows) as y:
+                    run.value.skip(PREFETCH_BYTES).prefetch()
+                    copy(opaque(run.value), listed.follow(y, rows.dtype) + offset)
+                    run.value += c_pitch
                 column.value += columns
                 if splits:
                     wraps = phase.value + phases >= d_step
@@ -54,9 +55,10 @@ def _copy_small_windows(rows: RowList) -> None:
             with xp.loop(0, b.count * b_pitch, CACHE_LINE // rows.dtype.itemsize) as x:
                 (target + x).skip(PREFETCH_BYTES).prefetch()
             with xp.loop(0, c.count) as y:
-                row = listed.follow(y * rows.c_rows, rows.dtype)
-                with xp.loop(0, b.count) as j:
-                    copy(target + j * b_pitch + y * c_pitch, row + j * b_step)
+                row = xp.variable(listed.follow(y * rows.c_rows, rows.dtype))
+                with xp.loop(y * c_pitch, b.count * b_pitch, b_pitch) as at:
+                    copy(opaque(target + at), opaque(row.value))
+                    row.value += b_step
 
 
 def _split_into_result(rows: RowList) -> None:
