@@ -64,6 +64,8 @@ class Peer:
     view: Callable[[Any], Any] = lambda result: result
     # Replaces the contest's tolerance, and has this peer checked even if there is an ``expected``.
     tolerance: float | None = None
+    # Replaces the repeated timing of ``run``, for a cost that is paid only once.
+    time_once: Callable[[], float] | None = None
 
 
 @dataclass(frozen=True)

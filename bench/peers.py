@@ -69,11 +69,11 @@ class Graph:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = setup.threads
         options.log_severity_level = 3
-        session = onnxruntime.InferenceSession(self._model(), options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(self.model(), options, ["CPUExecutionProvider"])
         outputs, inputs = list(self.nodes[-1].output), self.inputs
         yield Peer("onnxruntime", lambda: session.run(outputs, inputs)[0])
 
-    def _model(self) -> bytes:
+    def model(self) -> bytes:
         from onnx import helper, numpy_helper
 
         inputs = [

@@ -58,7 +58,8 @@ def race(
         for peer in peers:
             give_up = OUT_OF_THE_RACE * min(times.values(), default=math.inf)
             if (known := times.get(peer.name)) is None or known < give_up:
-                times[peer.name] = min(known or math.inf, measure(peer.run, give_up))
+                seconds = peer.time_once() if peer.time_once else measure(peer.run, give_up)
+                times[peer.name] = min(known or math.inf, seconds)
     least, limit = platform.limit(contest.work, setup.threads)
     untuned = _time_generic(contest.ours, measure, OUT_OF_THE_RACE * ours) if generic else None
     return Result(case.name, ours, times, limit, least / ours, faults, untuned)

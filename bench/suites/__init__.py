@@ -12,12 +12,13 @@ from bench.suites import (
     pool,
     reduce,
     resnet,
+    startup,
     warp,
     windows,
 )
 from bench.timing import wall_timer
 
-_MODULES = (warp, crops, windows, conv, pool, matmul, resnet, reduce, dct, convert, calls)
+_MODULES = (warp, crops, windows, conv, pool, matmul, resnet, reduce, dct, convert, calls, startup)
 PLATFORM = Platform(
     suites={name: suite for module in _MODULES for name, suite in module.SUITES.items()},
     timer=wall_timer,

@@ -62,7 +62,7 @@ def _torch_peers(setup: Setup, state: Mapping[str, Array], images: Array) -> Ite
         yield Peer("torch fused", partial(forward, {name: fused(c) for name, c in convs.items()}))
 
 
-def _graph(state: Mapping[str, Array], images: Array) -> Graph:
+def onnx_graph(state: Mapping[str, Array], images: Array) -> Graph:
     graph = Graph()
 
     def add(conv: Any, x: str, residual: str | None = None) -> str:
@@ -94,7 +94,7 @@ def resnet18(setup: Setup, dtype: str, *, batch: int) -> Contest:
         return Contest(in_int8, lambda: [Peer("our float32", in_float)], work, 0.05)
 
     def peers() -> Iterator[Peer]:
-        yield from _graph(state, images).peers(setup)
+        yield from onnx_graph(state, images).peers(setup)
         yield from _torch_peers(setup, state, images)
 
     return Contest(in_float, peers, work, 1e-4)
