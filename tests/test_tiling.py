@@ -7,7 +7,7 @@ import pytest
 
 import megarray
 from megarray import QuantizedArray, qint8, quint8
-from megarray.dispatch.calls import prepared
+from megarray.dispatch.cache import forget_calls
 from megarray.generic import tiling
 from tests.support.calls import case, cases_of
 from tests.support.compare import stored
@@ -54,9 +54,9 @@ LARGE_CALLS = {
 @pytest.fixture(params=[400, 5000])
 def small_tiles(request, monkeypatch):
     monkeypatch.setattr(tiling, "TILE_ELEMENTS", request.param)
-    prepared.cache_clear()
+    forget_calls()
     yield
-    prepared.cache_clear()
+    forget_calls()
 
 
 @pytest.mark.paths("generic")

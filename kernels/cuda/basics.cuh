@@ -129,10 +129,10 @@ struct Divisor {
 };
 
 // A window's path along one axis.
-struct Sweep {
-  int size, kernel, stride, padding, dilation;
+struct WindowAxis {
+  int size, kernel, stride, before, after, dilation;
 
-  DEVICE int start(int output) const { return output * stride - padding; }
+  DEVICE int start(int output) const { return output * stride - before; }
   DEVICE bool holds(int position) const { return uint32(position) < uint32(size); }
 };
 

@@ -4,7 +4,7 @@
 
 struct Blocks {
   Divisor across, down, channels;
-  int coefficients;  // of one image, over all its channels
+  int coefficients;  // One image has so many, over all its channels.
   uint32 count;
 };
 

@@ -9,7 +9,7 @@ struct Level {
 // The array is (outer, channels, inner). One of the last two is counted in vectors.
 struct Conversion {
   Divisor inner, channels;
-  int along_channels;  // a vector spans channels, as there is no inner axis
+  int along_channels;  // A vector spans channels, as there is no inner axis.
   uint32 threads;
 };
 

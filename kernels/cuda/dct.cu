@@ -48,7 +48,7 @@ struct Basis {
 // What one image channel gives: the coefficients from numbers[first] up to numbers[stop].
 struct Selection {
   int first, stop;
-  int columns;  // a bit for each horizontal frequency among them
+  int columns;  // Each horizontal frequency among them has a bit.
 };
 
 // Stores V coefficients at once.
@@ -56,8 +56,8 @@ template <class In, int B, bool MASKED, int PACK, int V, class Encode,
           class Real = typename Encode::Real>
 __global__ void __launch_bounds__(DCT_THREADS)
     dct(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
-        const Selection* __restrict__ selections, const int* __restrict__ numbers, const Blocks s,
-        const Basis<Real, B> basis, const Encode encode) {
+        const Selection* __restrict__ selections, const int* __restrict__ numbers,
+        const Encode encode, const Blocks s, const Basis<Real, B> basis) {
   if (thread_number() >= s.count) return;
   const Block<B, PACK> block(s, thread_number());
   in = pinned(in + block.first_pixel);

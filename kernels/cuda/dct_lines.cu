@@ -24,7 +24,7 @@ template <class In, int B, int PACK, class Encode, class Real = typename Encode:
 __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     dct_line(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
              const Real* __restrict__ basis, const int* __restrict__ offsets,
-             const Pick* __restrict__ picks, const Blocks s, const Encode encode) {
+             const Pick* __restrict__ picks, const Encode encode, const Blocks s) {
   const Line<B> line;
   if (line.block >= s.count) return;
   const Block<B, PACK> block(s, line.block);

@@ -6,25 +6,25 @@ constexpr int DIRECT_ROWS = 4;
 
 struct Direct {
   int image_step, out_image_step;
-  Sweep rows, cols;
+  WindowAxis rows, cols;
   // Output channels are counted by `inner` in NHWC and by `planes` in NCHW; the other is 1.
   Divisor inner, out_width, bands, planes, group_outputs;
-  int out_height, zero;
+  int out_height;
   int channel_step, pixel_step, out_channel_step;
-  int first_tap, tap_step, input_step;  // within one output channel's weights
+  int first_tap, tap_step, input_step;  // These count within one output channel's weights.
   uint32 threads;
 };
 
 // A group has INPUTS channels. STRIDE and DILATION are those of the rows.
 template <class In, class Weight, class Total, int INPUTS, int KH, int KW, int STRIDE, int DILATION,
-          class Ending>
+          class Policy>
 __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     direct(const In* __restrict__ in, const Weight* __restrict__ weights,
-           typename Ending::Stored* __restrict__ out,
-           const typename Ending::Bias* __restrict__ bias,
-           const typename Ending::Residual* __restrict__ residual,
-           const typename Ending::Channel* __restrict__ channels, int* __restrict__ overflowed,
-           const Ending ending, const Direct s) {
+           typename Policy::Stored* __restrict__ out,
+           const typename Policy::Bias* __restrict__ bias,
+           const typename Policy::Residual* __restrict__ residual,
+           const typename Policy::Channel* __restrict__ channels, int* __restrict__ overflowed,
+           const Policy epilogue, const Direct s) {
   constexpr int SPAN = (DIRECT_ROWS - 1) * STRIDE + (KH - 1) * DILATION + 1;
   constexpr int UNROLLED = KH * KW <= 25 ? KW : 1;
   // Round-off grows with the length of a sum, so a large filter is summed column by column.
@@ -34,9 +34,9 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
   const int inner = s.inner.pop(image), out_x = s.out_width.pop(image);
   const int out_y = s.bands.pop(image) * DIRECT_ROWS, channel = s.planes.pop(image) + inner;
 
-  const typename Ending::Arrays arrays{bias, residual, channels, overflowed};
-  const int weight_zero = is_float<Total> ? 0 : ending.channel(arrays, channel).zero;
-  const int left = s.cols.start(out_x), top = out_y * STRIDE - s.rows.padding;
+  const typename Policy::Arrays arrays{bias, residual, channels, overflowed};
+  const int weight_zero = is_float<Total> ? 0 : epilogue.channel(arrays, channel).zero;
+  const int left = s.cols.start(out_x), top = out_y * STRIDE - s.rows.before;
   const uint32 row_step = s.cols.size * s.pixel_step;
   in += int64(image) * s.image_step + s.group_outputs.quotient(channel) * INPUTS * s.channel_step;
   weights += channel * INPUTS * (KH * KW) + s.first_tap;
@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
       for (int r = 0; r < SPAN; ++r) {
         Total value = 0;
         if (s.cols.holds(x) && s.rows.holds(top + r)) {
-          value = cast<Total>(in[corner + r * row_step]) - (is_float<Total> ? 0 : s.zero);
+          value = cast<Total>(in[corner + r * row_step]) - (is_float<Total> ? 0 : epilogue.left_zero);
         }
 #pragma unroll
         for (int o = 0; o < DIRECT_ROWS; ++o) {
@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
 #pragma unroll
   for (int o = 0; o < DIRECT_ROWS; ++o, place += out_row_step) {
     if (out_y + o >= s.out_height) break;
-    if constexpr (is_float<Total>) out[place] = ending(totals[o], arrays, channel, place);
-    else out[place] = ending(int64(totals[o]), arrays, channel, place);
+    if constexpr (is_float<Total>) out[place] = epilogue(totals[o], arrays, channel, place);
+    else out[place] = epilogue(int64(totals[o]), arrays, channel, place);
   }
 }

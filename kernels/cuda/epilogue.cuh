@@ -20,7 +20,7 @@ constexpr int SUM_STEP = 0, BIAS_STEP = 1, RESIDUAL_STEP = 2, ACTIVATION_STEP = 
 template <class Real>
 struct OutputChannel {
   Real scale, out_scale;
-  int zero;  // of the weights
+  int zero;  // This is the zero point of the weights.
 };
 
 template <class Bias_, class Residual_, bool INTEGER_RESIDUAL, Activation ACTIVATION,
@@ -33,9 +33,9 @@ struct Epilogue {
   using Channel = OutputChannel<Real>;
 
   Encode encode;
-  Channel shared;  // stands in for a table whose channels are all alike
+  Channel shared;  // It stands in for a table whose channels are all alike.
   Real residual_scale, residual_zero;
-  int full_bias;
+  int left_zero, full_bias;
 
   // The arrays of one call. Any may be null.
   struct Arrays {

@@ -11,8 +11,9 @@ struct Layout {
   }
 };
 
-// cuBLAS multiplies int8 matrices a and b. The sum of (a + left_shift) * (b + right_shift - zero)
-// follows from that, and from each one's products with a row of ones that was added to the other.
+// cuBLAS multiplies int8 matrices a and b. The sum of (a + left_shift - left_zero) times
+// (b + right_shift - zero) follows from that, and from each one's products with a row of ones that
+// was added to the other.
 struct Shifts {
   Layout left_sums, right_sums;
   int left_shift, right_shift, depth;
@@ -20,18 +21,18 @@ struct Shifts {
 
 struct Walk {
   Layout sums, out, channel;
-  Divisor sizes[3];  // of all axes but the first; the last is counted in vectors
+  Divisor sizes[3];  // The first axis needs none, and the last is counted in vectors.
   uint32 threads;
 };
 
 // `sums` may be `out` itself.
-template <class Sum, int V, class Ending>
+template <class Sum, int V, class Policy>
 __global__ void __launch_bounds__(BLOCK_THREADS)
-    finish(const Sum* sums, typename Ending::Stored* out,
-           const typename Ending::Bias* __restrict__ bias,
-           const typename Ending::Residual* __restrict__ residual,
-           const typename Ending::Channel* __restrict__ channels, int* __restrict__ overflowed,
-           const Ending ending, const Walk s, const Shifts shifts) {
+    finish(const Sum* sums, typename Policy::Stored* out,
+           const typename Policy::Bias* __restrict__ bias,
+           const typename Policy::Residual* __restrict__ residual,
+           const typename Policy::Channel* __restrict__ channels, int* __restrict__ overflowed,
+           const Policy epilogue, const Walk s, const Shifts shifts) {
   uint32 rest = thread_number();
   if (rest >= s.threads) return;
   int index[4];
@@ -40,27 +41,28 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
   index[1] = s.sizes[0].pop(rest);
   index[0] = rest;
 
-  const typename Ending::Arrays arrays{bias, residual, channels, overflowed};
+  const typename Policy::Arrays arrays{bias, residual, channels, overflowed};
   const Vec<Sum, V> values = load<V>(sums + s.sums.at(index));
   const int64 place = s.out.at(index);
   const Sum* left = pinned(sums + shifts.left_sums.at(index));
   const Sum* right = pinned(sums + shifts.right_sums.at(index));
   const int first_channel = s.channel.at(index);
-  Vec<typename Ending::Stored, V> results;
+  Vec<typename Policy::Stored, V> results;
 #pragma unroll
   for (int v = 0; v < V; ++v) {
     const int channel = first_channel + v * s.channel.steps[3];
     if constexpr (is_float<Sum>) {
-      results[v] = ending(values[v], arrays, channel, place + v);
+      results[v] = epilogue(values[v], arrays, channel, place + v);
     } else {
-      const int right_shift = shifts.right_shift - ending.channel(arrays, channel).zero;
+      const int left_shift = shifts.left_shift - epilogue.left_zero;
+      const int right_shift = shifts.right_shift - epilogue.channel(arrays, channel).zero;
       int64 total = values[v];
       if (right_shift) total += int64(right_shift) * left[v * shifts.left_sums.steps[3]];
-      if (shifts.left_shift) {
+      if (left_shift) {
         const int right_sum = right[v * shifts.right_sums.steps[3]] + shifts.depth * right_shift;
-        total += int64(shifts.left_shift) * right_sum;
+        total += int64(left_shift) * right_sum;
       }
-      results[v] = ending(total, arrays, channel, place + v);
+      results[v] = epilogue(total, arrays, channel, place + v);
     }
   }
   store(out + place, results);

@@ -3,11 +3,11 @@
 
 struct FoldAxis {
   Divisor size, stride, dilation;
-  int kernel, padding, span, outputs;
+  int kernel, before, span, outputs;
 
   // Calls visit(tap, window) for each window with a tap on `position`.
   template <class Visit> DEVICE void for_each_tap(int position, Visit visit) const {
-    const int padded = position + padding;
+    const int padded = position + before;
     const int first = padded < span ? 0 : stride.quotient(padded - span) + 1;
     const int last = min(int(stride.quotient(padded)), outputs - 1);
 #pragma unroll 1

@@ -21,9 +21,9 @@ struct Matrices {
 template <bool CHANNELS_LAST>
 struct Patches {
   int image_step;
-  Sweep rows, cols;
+  WindowAxis rows, cols;
   Divisor windows, out_width, inputs, kernel_height, kernel_width;
-  int first;  // the first window of each image that is wanted
+  int first;  // Each image's windows are wanted from this one on.
   int channel_step, pixel_step;
 
   template <class T> DEVICE auto row(const T* in, uint32 group, uint32 image) const {
@@ -52,8 +52,8 @@ struct Packing {
 // A thread writes 16 bytes, which with WHOLE it also reads at once. `flip` turns uint8 into int8.
 template <class T, bool WHOLE, class Source>
 __global__ void __launch_bounds__(BLOCK_THREADS)
-    pack(const T* __restrict__ in, T* __restrict__ out, const Packing s, const Source source,
-         const T fill, const T flip) {
+    pack(const T* __restrict__ in, T* __restrict__ out, const T fill, const Packing s,
+         const Source source, const T flip) {
   constexpr int V = 16 / sizeof(T);
   uint32 matrix = thread_number();
   if (matrix >= s.threads) return;

@@ -4,15 +4,15 @@
 enum class Pooling { max, average, average_count_exclude_padding };
 
 struct Pool {
-  Sweep rows, cols;
+  WindowAxis rows, cols;
   Divisor vectors, out_width, out_height;
-  int zero_point;
   uint32 threads;
 };
 
 template <class T, class Total, int V, Pooling MODE, Rounding ROUNDING>
 __global__ void __launch_bounds__(BLOCK_THREADS, 1)
-    pool(const T* __restrict__ in, T* __restrict__ out, const Pool s, const Total identity) {
+    pool(const T* __restrict__ in, T* __restrict__ out, const int zero_point, const Pool s,
+         const Total identity) {
   const uint32 number = thread_number();
   if (number >= s.threads) return;
   uint32 outer = number;
@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     } else if constexpr (is_float<T>) {
       results[v] = cast<T>(totals[v] / count);
     } else {
-      const Total padding = Total(count - seen) * s.zero_point;
+      const Total padding = Total(count - seen) * zero_point;
       results[v] = T(rounded_quotient<ROUNDING, Total>(totals[v] + padding, count));
     }
   }

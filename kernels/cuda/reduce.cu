@@ -5,7 +5,7 @@
 
 enum class Reduction { sum, sum_sqr, product, min, max };
 
-constexpr int REDUCE_BATCH = 4;  // loads that a thread has in flight
+constexpr int REDUCE_BATCH = 4;  // A thread has so many loads in flight.
 
 // Integer totals are unsigned wherever they may wrap.
 template <Reduction MODE, class T> DEVICE T combine(T a, T b) {
@@ -72,7 +72,7 @@ struct EncodeTotal {
   using Stored = typename Encode::Stored;
   double count, unit;
   Encode encode;
-  int integers;  // their product is NaN only where an overflow met a zero
+  int integers;  // A product of integers is NaN only where an overflow met a zero.
   DEVICE Stored operator()(Exact total, int*) const {
     const double value = (MEAN ? double(total) / count : double(total)) * unit;
     return encode(integers && value != value ? 0 : value);
@@ -92,13 +92,13 @@ struct AxisPair {
 
 struct Pass {
   AxisPair kept, reduced;
-  int64 slab_step;        // of a third kept axis, outside all others
-  Divisor slab;           // results for each index on it
-  Divisor parts;          // blocks that share a result
-  Divisor neighbours;     // lanes if vectors lie ALONG the reduced axis, else columns
-  int lanes, columns;     // a block has `lanes` threads for each of `columns` results
-  uint32 results, loads;  // counted in vectors
-  int tail;               // elements in a last row that is not whole
+  int64 slab_step;        // Slabs lie along a third kept axis, outside all others.
+  Divisor slab;           // A slab has so many results.
+  Divisor parts;          // So many blocks share a result.
+  Divisor neighbours;     // These are lanes if vectors lie ALONG the reduced axis, else columns.
+  int lanes, columns;     // A block has `lanes` threads for each of `columns` results.
+  uint32 results, loads;  // Both are counted in vectors.
+  int tail;               // A last row that is not whole has so many elements.
 };
 
 // Combines BATCH vectors, `gap` apart on the reduced axes, into the totals.
@@ -126,7 +126,7 @@ DEVICE void accumulate(typename Step::Total (&totals)[RESULTS], const Step& step
 template <class In, int V, bool ALONG, class Step, class Finish>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     reduce(const In* __restrict__ in, typename Finish::Stored* __restrict__ out, int* overflowed,
-           const Pass s, const Step step, const Finish finish) {
+           const Step step, const Finish finish, const Pass s) {
   using Total = typename Step::Total;
   constexpr Reduction MODE = Step::MODE;
   constexpr int RESULTS = ALONG ? 1 : V;
@@ -173,7 +173,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
     for (int v = 0; v < RESULTS; ++v) {
       if (lane >= staying && lane < lanes) shared[v][threadIdx.x] = totals[v];
     }
-    __syncthreads();  // each round writes other places than the one before reads
+    __syncthreads();  // Each round writes other places than the one before reads.
 #pragma unroll
     for (int v = 0; v < RESULTS; ++v) {
       if (works && lane + staying < lanes) totals[v] = combine<MODE>(totals[v], shared[v][partner]);

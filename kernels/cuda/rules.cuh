@@ -37,7 +37,7 @@ enum class Border { replicate, reflect, reflect_101, wrap, constant };
 template <Border BORDER>
 struct BorderMap {
   static constexpr bool PERIODIC = BORDER != Border::replicate && BORDER != Border::constant;
-  static constexpr int FAR = 1 << 30;  // twice the largest size
+  static constexpr int FAR = 1 << 30;  // This is twice the largest size.
   int size;
 
   DEVICE int mirror() const { return 2 * size - (BORDER == Border::reflect_101 ? 2 : 1); }

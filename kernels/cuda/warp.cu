@@ -1,4 +1,4 @@
-// warp_affine. A block makes GROUP channels of a 32 x 32 tile, so that a turned tile's reads stay
+// warp_affine. A block makes GROUP channels of a 32 x 32 tile, so that a rotated tile's reads stay
 // in the L1 cache. Lanes lie along a row, and each thread walks down THREAD_ROWS rows.
 #include "sampler.cuh"
 
@@ -12,12 +12,12 @@ struct InlineMatrices {
 };
 
 struct Image {
-  int64 start;  // in elements from the kernel's first image
+  int64 start;  // It counts elements from the kernel's first image.
   int height, width;
 };
 
 struct Warp {
-  Image first;  // without a table, output k reads this one moved by k * image_step
+  Image first;  // Without a table, output k reads this one moved by k * image_step.
   int64 image_step;
   Divisor groups, tiles_across, tiles_down;
   int out_height, out_width, out_pixel_step, out_channel_step, channels;
@@ -93,7 +93,7 @@ DEVICE void sample_column(const Sampler& sampler, const double (&m)[6], double x
   if constexpr (TAPS > 1 && is_same<Real, float>) {
     const double sx = source_coordinate(m, x, y), sy = source_coordinate(m + 3, x, y);
     if (all_inside(sampler, m, sx, sy)) {
-      constexpr int HALF_PLACE = 1 << 8;  // rounds the 23 bits of a fraction that are used
+      constexpr int HALF_PLACE = 1 << 8;  // It rounds the 23 bits of a fraction that are used.
       int64 at_x = fixed_point(sx) + HALF_PLACE, at_y = fixed_point(sy) + HALF_PLACE;
       const int64 step_x = fixed_point(m[1]), step_y = fixed_point(m[4]);
       const auto sample = [&] {
@@ -118,8 +118,8 @@ __global__ void __launch_bounds__(TILE_THREADS)
     warp(const In* __restrict__ in, typename Encode::Stored* __restrict__ out,
          const Image* __restrict__ images, const double* __restrict__ matrices,
          const InlineMatrices inline_matrices,
-         const WarpChannel<typename Encode::Real>* __restrict__ channels, const Warp s,
-         const Encode encode) {
+         const WarpChannel<typename Encode::Real>* __restrict__ channels, const Encode encode,
+         const Warp s) {
   using Real = typename Encode::Real;
   using Pixel = Vec<Real, GROUP>;
   constexpr int BANDS = TILE_THREADS / WARP_LANES;

@@ -3,7 +3,7 @@
 #include "basics.cuh"
 
 struct Windows {
-  Sweep rows, cols;
+  WindowAxis rows, cols;
 
   template <class T> DEVICE T read(const T* plane, int y, int x, T fill) const {
     return rows.holds(y) && cols.holds(x) ? plane[uint32(y) * cols.size + uint32(x)] : fill;
@@ -13,15 +13,15 @@ struct Windows {
 
 struct Columns {
   Divisor vectors, bands, out_width;
-  int first;      // the first window of each plane that is wanted
-  int band_rows;  // the rows of taps that one thread copies
+  int first;      // Each plane's windows are wanted from this one on.
+  int band_rows;  // One thread copies so many rows of taps.
   uint32 threads;
 };
 
 template <class T, int V>
 __global__ void __launch_bounds__(BLOCK_THREADS)
-    im2col(const T* __restrict__ in, T* __restrict__ out, const Windows w, const Columns s,
-           const T fill) {
+    im2col(const T* __restrict__ in, T* __restrict__ out, const T fill, const Windows w,
+           const Columns s) {
   uint32 plane = thread_number();
   if (plane >= s.threads) return;
   const int window = s.vectors.pop(plane) * V;
@@ -58,8 +58,8 @@ struct Slides {
 
 template <class T, int V>
 __global__ void __launch_bounds__(BLOCK_THREADS)
-    sliding_window(const T* __restrict__ in, T* __restrict__ out, const Windows w, const Slides s,
-                   const T fill) {
+    sliding_window(const T* __restrict__ in, T* __restrict__ out, const T fill, const Windows w,
+                   const Slides s) {
   const uint32 number = thread_number();
   if (number >= s.threads) return;
   uint32 plane = number;

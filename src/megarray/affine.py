@@ -50,7 +50,7 @@ def rotation(
         out_center=target.shape[:-1],
     )
     turn = np.exp(1j * np.radians(angle % 360))
-    turn = np.where(angle % 90 == 0, turn.round(), turn)  # so that quarter turns blur nothing
+    turn = np.where(angle % 90 == 0, turn.round(), turn)  # Quarter turns must blur nothing.
     return _from_complex(np.asarray(turn / zoom, complex), _complex(source), _complex(target))
 
 
@@ -150,7 +150,9 @@ def invert(mat: Array) -> Floats:
     regular = abs(a * d - b * c) > _ROUND_OFF * abs(a * d)
     _require(op, "mat", full, regular, "not be singular, which flattens the plane to a line")
     linear = np.linalg.inv(full[..., :2])
-    return np.concatenate([linear, -linear @ full[..., 2:]], axis=-1) + 0.0  # no negative zeros
+    return (
+        np.concatenate([linear, -linear @ full[..., 2:]], axis=-1) + 0.0
+    )  # This clears negative zeros.
 
 
 def map_points(mat: Array, points: Array) -> Floats:
@@ -176,7 +178,7 @@ def _fit(corner: Floats, size: Floats, out_size: Floats, letterbox: bool) -> Flo
     step = size / out_size
     if letterbox:
         step = np.broadcast_to(step.max(-1, keepdims=True), step.shape)
-    offset = corner + (size - 1) / 2 - step * (out_size - 1) / 2  # the two middles meet
+    offset = corner + (size - 1) / 2 - step * (out_size - 1) / 2  # The two middles meet.
     return np.concatenate([step[..., None] * np.eye(2), offset[..., None]], axis=-1)
 
 
@@ -187,7 +189,7 @@ def _complex(points: Floats) -> Complexes:
 def _from_complex(factor: Complexes, source: Complexes, target: Complexes) -> Floats:
     """The matrix of ``z -> factor * (z - target) + source``."""
     columns = np.stack(np.broadcast_arrays(factor, 1j * factor, source - factor * target), axis=-1)
-    return np.stack([columns.real, columns.imag], axis=-2) + 0.0  # no negative zeros
+    return np.stack([columns.real, columns.imag], axis=-2) + 0.0  # This clears negative zeros.
 
 
 def _numbers(op: str, name: str, value: Array, *tail: int, finite: bool = True) -> Floats:

@@ -62,6 +62,13 @@ def cast(xp: Namespace, x: Array, dtype: DType) -> Array:
     return xp.astype(x, getattr(xp, dtype.name), copy=False)
 
 
+def reshaped_view(x: Array, shape: Shape) -> Array:
+    """The memory of a C-contiguous array in another shape."""
+    if hasattr(x, "reshape"):
+        return x.reshape(shape)
+    return namespace(x).reshape(x, shape, copy=None if 0 in shape else False)
+
+
 def beside(like: Array, values: Any, dtype: DType | None = None) -> Array:
     """``values``, from the host or already there, on the device of ``like``."""
     xp = namespace(like)

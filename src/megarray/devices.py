@@ -63,7 +63,7 @@ def _probe(index: int | None) -> str | None:
             if index >= count:
                 return f"this machine has {count} GPU(s), numbered from 0"
             with _on_gpu(index):
-                cupy.arange(1)  # needs memory and a working compiler
+                cupy.arange(1)  # This needs memory and a working compiler.
     except Exception as error:
         if any(words in str(error).lower() for words in PASSING_ERRORS):
             raise DeviceError(f"it is full or busy for now ({error})") from error
@@ -72,7 +72,7 @@ def _probe(index: int | None) -> str | None:
 
 
 forget_gpus = _probe.cache_clear
-if hasattr(os, "register_at_fork"):  # a forked child cannot use a GPU that its parent has
+if hasattr(os, "register_at_fork"):  # A forked child cannot use a GPU that its parent has.
     os.register_at_fork(after_in_child=forget_gpus)
 
 
@@ -202,7 +202,7 @@ def stream_key(place: Place) -> Hashable:
     import cupy
 
     stream = current_stream(place).ptr
-    per_thread = stream == cupy.cuda.runtime.streamPerThread  # one handle for all such streams
+    per_thread = stream == cupy.cuda.runtime.streamPerThread  # All such streams share it.
     return place, stream, threading.get_ident() if per_thread else None
 
 

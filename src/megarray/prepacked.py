@@ -54,17 +54,19 @@ def unpacked(weight: Array | Prepacked) -> Array:
     return weight.stored if isinstance(weight, Prepacked) else weight
 
 
-def derived(weight: Array | Prepacked, key: Hashable, make: Callable[[Array], Form]) -> Form:
-    """``make(values)``, which a prepacked weight remembers under ``key``.
+def derived(
+    weight: Array | Prepacked, key: Hashable, make: Callable[..., Form], *arguments: Any
+) -> Form:
+    """``make(values, *arguments)``, which a prepacked weight remembers under ``key``.
 
-    ``key`` must name everything that ``make`` depends on besides the weight itself.
+    ``key`` must name everything that ``make`` depends on besides the weight and its type.
     """
     if not isinstance(weight, Prepacked):
-        return make(weight)
+        return make(weight, *arguments)
     form = weight.forms.get(key)
     if form is None:
-        form = make(weight.stored)
-        # A new dict, so that other threads never see one change.
+        form = make(weight.stored, *arguments)
+        # The dict is new, so that other threads never see one change.
         forms = dict([*list(weight.forms.items())[1 - MAX_FORMS :], (key, form)])
         object.__setattr__(weight, "forms", forms)
     return form

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from megarray.cpu.common import results
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.runtime import launch, results
+from megarray.cpu.runtime import launch
 from tests.support.arrays import guarded
 
 

@@ -87,7 +87,7 @@ def test_no_scale_changes_the_code(make):
     with ran(), mock.patch.object(convert, "convert_rows", wraps=convert.convert_rows) as compiled:
         for scale in 1e-44, 0.1, 3e38:
             megarray.quantize(np.zeros(100, "int16"), make(scale))
-    assert compiled.call_args_list == [compiled.call_args] * 3
+    assert compiled.call_count == 1
 
 
 @pytest.mark.usefixtures("small_boxes")

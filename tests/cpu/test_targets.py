@@ -161,10 +161,10 @@ def test_arms_dot_product_follows_the_system_and_not_the_name(monkeypatch, cpu, 
 )
 def test_only_apples_processors_have_long_cache_lines(system, machine, nbytes):
     code = f"""
-        import platform, sys, megarray
+        import importlib, platform, sys
+        from megarray.cpu.common import buffers
         sys.platform, platform.machine = {system!r}, lambda: {machine!r}
-        from megarray.cpu.common.buffers import CACHE_LINE
-        print(CACHE_LINE)
+        print(importlib.reload(buffers).CACHE_LINE)
     """
     assert run_python(code) == nbytes
 

@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import megarray
 from megarray.cpu import fold
-from megarray.cpu.runtime import results
+from megarray.cpu.common import results
 from megarray.cpu.windows import tiling
 from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.writes import set_caches, unaligned_results  # noqa: F401

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from megarray.cpu.runtime import results
+from megarray.cpu.common import results
 from megarray.cpu.targets import current_tuning, detection
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import megarray
 from megarray import DeviceError, QuantizedArray, config_context, prepack, qint8, to_device
-from megarray.dispatch import calls as dispatch
+from megarray.dispatch.cache import forget_calls
 from tests.cuda.emulator import standin
 from tests.support.arrays import random
 from tests.support.calls import case, cases_of
@@ -231,7 +231,7 @@ def test_no_stream_reads_what_another_uploaded(cupy, machine, kernels, per_threa
             multiply = partial(megarray.matmul, left, right, out_dtype="float32")
             return [kinds(machine, multiply).count("upload") for _ in range(2)]
 
-    dispatch.prepared.cache_clear()
+    forget_calls()
     streams = [cupy.cuda.Stream(ptds=per_thread) for _ in range(2)]
     with ThreadPoolExecutor() as pool:
         assert uploads(streams[0]) == pool.submit(uploads, streams[1]).result() == [2, 0]

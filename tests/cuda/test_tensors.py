@@ -11,7 +11,7 @@ import pytest
 import megarray
 from megarray import devices
 from megarray.dispatch import backends
-from megarray.dispatch import calls as dispatch
+from megarray.dispatch.cache import forget_calls
 from megarray.plans.base import Kernel
 from tests.cuda.emulator import standin
 
@@ -39,10 +39,10 @@ def cuda(cupy, machine):
 @pytest.fixture
 def spy():
     """Runs `spy.run` in place of every kernel."""
-    dispatch.prepared.cache_clear()
+    forget_calls()
     with mock.patch.object(backends, "select", lambda *args: Kernel("spy", spy.run)):
         yield (spy := mock.Mock())
-    dispatch.prepared.cache_clear()
+    forget_calls()
 
 
 def on_gpu(values, index=1):
@@ -70,18 +70,13 @@ def test_a_tensor_is_read_on_its_gpu_and_torchs_current_stream(cuda, machine):
     assert sys.modules["cupy"].cuda.get_current_stream(1).ptr == 0
 
 
-def test_kernels_get_views_and_their_result_is_not_copied(cuda, cupy, spy):
-    def run(*operands):
-        spy.out = cupy.zeros((2, 1, 3, 3, 3), "float32")[1]
-        return spy.out
-
-    spy.run.side_effect = run
+def test_kernels_get_views_and_their_result_is_not_copied(cuda, spy):
     images, weight = ones(1, 2, 5, 5), ones(3, 2, 3, 3)
     result = megarray.conv2d(images, weight, torch.ones(3))
-    operands = spy.run.call_args.args
+    out, _, *operands = spy.run.call_args.args
     assert [x.data.ptr for x in operands[:2]] == [images.data_ptr(), weight.data_ptr()]
     assert type(operands[2]) is np.ndarray  # a small operand may stay on the host
-    assert result.data_ptr() == spy.out.data.ptr
+    assert result.data_ptr() == out.data.ptr
     assert (result.shape, result.dtype) == ((1, 3, 3, 3), torch.float32)
 
 
@@ -105,10 +100,9 @@ def test_scratch_goes_back_to_torch_as_soon_as_a_kernel_drops_it(cuda, cupy, spy
         made.append(weakref.ref(tensor := pytorch.empty(*args, **kwargs)))
         return tensor
 
-    def run(x):
+    def run(out, qparams, x):
         cupy.empty(1000, "float32")
         assert made[-1]() is None
-        return cupy.empty((), "float32")
 
     made, spy.run.side_effect = [], run
     monkeypatch.setattr(torch, "empty", empty)
@@ -117,12 +111,11 @@ def test_scratch_goes_back_to_torch_as_soon_as_a_kernel_drops_it(cuda, cupy, spy
 
 @pytest.mark.parametrize("fails", [False, True])
 def test_a_stream_that_was_set_by_use_is_current_afterwards(cuda, cupy, machine, spy, fails):
-    def run(x):
+    def run(out, qparams, x):
         x[::2].get()  # CuPy enters and leaves a stream here
         assert machine.stream == STREAM
         if fails:
             raise OverflowError
-        return cupy.empty((), "float32")
 
     spy.run.side_effect = run
     cupy.cuda.runtime.setDevice(1)
@@ -164,15 +157,15 @@ def test_every_step_of_a_packed_format_follows_the_stream_even_for_a_prepacked_w
     weight, streams, select = megarray.prepack(ones(4, 1, 3, 3, 4)), [], backends.select
 
     def recording(*args):
-        run = select(*args).run
+        run = select(*args).write
         return Kernel("spy", lambda *operands: streams.append(machine.stream) or run(*operands))
 
-    dispatch.prepared.cache_clear()
+    forget_calls()
     with mock.patch.object(backends, "select", recording), megarray.config_context(kernels=False):
         for _ in range(2):
             result = megarray.conv2d(ones(1, 1, 5, 5, 4), weight, format="NCHW4")
             assert result.is_cuda and (pytorch.on_host(result) == 36).all()
-    dispatch.prepared.cache_clear()
+    forget_calls()
     assert streams == [STREAM] * (4 + 3)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray.dispatch import calls as dispatch
+from megarray.dispatch.cache import forget_calls, planned
 from tests.support.calls.warp import shift
 
 IMAGE = np.ones((2, 2, 3), "float32")
@@ -12,7 +12,7 @@ IMAGE = np.ones((2, 2, 3), "float32")
 
 @pytest.fixture(autouse=True)
 def empty_cache():
-    dispatch.prepared.cache_clear()
+    forget_calls()
 
 
 def background(value, image=IMAGE):
@@ -31,7 +31,7 @@ def background(value, image=IMAGE):
 def test_options_that_compare_equal_give_the_same_bits_in_any_order(equals):
     results = set()
     for value in equals:
-        dispatch.prepared.cache_clear()
+        forget_calls()
         results.add(background(value).tobytes())
     assert len(results) == 1
 
@@ -68,7 +68,7 @@ def test_an_option_changed_in_place_takes_effect(library):
 def test_every_nan_finds_the_same_plan():
     for nan in [float("nan") for _ in range(5)] + [np.nan, np.float32("nan")]:
         assert np.isnan(background(nan)).all()
-    assert dispatch.prepared.cache_info().currsize == 1
+    assert planned.cache_info().currsize == 1
 
 
 def test_an_error_is_not_chained_to_the_caches_own():

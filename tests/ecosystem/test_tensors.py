@@ -8,7 +8,7 @@ import pytest
 
 import megarray
 from megarray.dispatch import backends
-from megarray.dispatch import calls as dispatch
+from megarray.dispatch.cache import forget_calls
 from megarray.plans.base import Kernel
 from tests.support.calls import case, cases_of
 from tests.support.calls.warp import shift
@@ -39,20 +39,19 @@ def test_tensors_run_the_kernels_that_numpy_arrays_do_and_give_the_same_bits(nam
 
 @pytest.mark.parametrize("other", [1, [0.0]], ids=["flat road", "general road"])
 def test_a_kernel_reads_the_tensors_own_memory_and_writes_the_results(other):
-    seen, out = [], np.zeros((3, 1, 2, 2), "float32")
+    seen = []
 
-    def run(images, *rest):
-        seen.append(images)
-        return out
+    def run(out, qparams, images, *rest):
+        seen.extend([images, out])
 
     images = torch.ones(6, 1, 2, 2)[::2]
     bias = None if other == 1 else tuple(other)
-    dispatch.prepared.cache_clear()
+    forget_calls()
     with mock.patch.object(backends, "select", lambda *args: Kernel("spy", run)):
         result = megarray.conv2d(images, torch.ones(1, 1, 1, 1), bias)
-    dispatch.prepared.cache_clear()
+    forget_calls()
     assert (seen[0].ctypes.data, seen[0].strides[0]) == (images.data_ptr(), 32)
-    assert result.data_ptr() == out.ctypes.data
+    assert result.data_ptr() == seen[1].ctypes.data
 
 
 def test_a_reduction_of_a_large_tensor_allocates_no_copy():
@@ -214,7 +213,7 @@ def test_torch_compile_runs_a_call_between_its_graphs(layer):
     def network(images, weight, bias):
         return megarray.sum(megarray.conv2d(images.sin(), weight, bias).cos(), (2, 3))
 
-    dispatch.prepared.cache_clear()
+    forget_calls()
     assert torch.equal(torch.compile(network, backend=backend)(*layer), network(*layer))
     assert [len(graph.graph.nodes) for graph in graphs] == [3, 3]  # input, sin or cos, output
 

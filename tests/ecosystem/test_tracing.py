@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray.dispatch import calls as dispatch
+from megarray.dispatch.cache import forget_calls
 from tests.support.calls.warp import shift
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
@@ -153,7 +153,7 @@ def test_a_subclass_that_defines_its_own_values_is_refused():
 @pytest.mark.parametrize("use", USES)
 def test_torch_compile_gives_each_input_its_own_result(use):
     torch.compiler.reset()
-    dispatch.prepared.cache_clear()
+    forget_calls()
     compiled = torch.compile(lambda x: USES[use](x + 0), backend="aot_eager")
     for x in X, X * torch.tensor([2, 2, 3]):
         assert np.array_equal(compiled(x), USES[use](x))

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 from megarray.dispatch import backends
-from megarray.dispatch import calls as dispatch
+from megarray.dispatch.cache import forget_calls
 
 
 @contextmanager
@@ -16,15 +16,15 @@ def ran():
     def select_recording(*args, **kwargs):
         kernel = select(*args, **kwargs)
 
-        def run(*operands, **options):
+        def write(*operands, **options):
             names.append(kernel.name)
-            return kernel.run(*operands, **options)
+            return kernel.write(*operands, **options)
 
-        return kernel._replace(run=run)
+        return kernel._replace(write=write)
 
-    dispatch.prepared.cache_clear()
+    forget_calls()
     try:
         with mock.patch.object(backends, "select", select_recording):
             yield names
     finally:
-        dispatch.prepared.cache_clear()
+        forget_calls()

@@ -24,12 +24,12 @@ class Settings(NamedTuple):
     device: str | None
     threads: int
     kernels: bool
-    threads_chosen: bool = False  # by a call, so that the count holds on other machines too
+    threads_chosen: bool = False  # A count that a call chose holds on other machines too.
 
 
 def checked_device(op: str, device: Any) -> str:
     """``device`` in lower case, if it names one."""
-    name = str(device).lower()  # torch.device prints as these names too
+    name = str(device).lower()  # A torch.device prints as these names too.
     if not re.fullmatch(r"cpu|auto|cuda(:[0-9]+)?", name):
         raise ValueError(f"{op}: device must be 'cpu', 'cuda', 'cuda:N' or 'auto', got {device!r}")
     return name

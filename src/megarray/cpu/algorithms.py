@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Generic, NamedTuple, TypeVar
 
-from megarray.plans.base import Plan
+from megarray.plans.base import Kernel, Plan, Write
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
-# It fills its first argument, a C-contiguous result, from a plan's operands.
-Write = Callable[..., object]
 
 # Tests and benchmarks name an entry here to have it take every plan that it supports.
 forced: ContextVar[str | None] = ContextVar("megarray_algorithm", default=None)
@@ -27,16 +25,11 @@ class Algorithm(NamedTuple, Generic[AnyPlan]):
     prepare: Callable[[AnyPlan, int], Write | None] | None
 
 
-class Choice(NamedTuple):
-    name: str
-    write: Write
-
-
 def always(plan: Plan) -> bool:
     return True
 
 
-def choose(table: Sequence[Algorithm[AnyPlan]], plan: AnyPlan, threads: int) -> Choice | None:
+def choose(table: Sequence[Algorithm[AnyPlan]], plan: AnyPlan, threads: int) -> Kernel | None:
     """The first entry that is preferred for ``plan`` and can run it."""
     wanted = forced.get()
     for name, supports, preferred, prepare in table:
@@ -44,5 +37,5 @@ def choose(table: Sequence[Algorithm[AnyPlan]], plan: AnyPlan, threads: int) -> 
             if prepare is None:
                 return None
             if write := prepare(plan, threads):
-                return Choice(name, write)
+                return Kernel(name, write)
     return None

@@ -1,6 +1,5 @@
 """``warp_affine``: the sampler, with affine coordinates."""
 
-from megarray.cpu.runtime.results import returning
 from megarray.cpu.sample.affine import AffineCoordinates
 from megarray.cpu.sample.driver import MAX_SIDE, Sampler
 from megarray.plans.base import Kernel
@@ -10,4 +9,4 @@ from megarray.plans.warp import WarpPlan
 def prepare(plan: WarpPlan, threads: int) -> Kernel | None:
     if any(max(source.height, source.width) > MAX_SIDE for source in plan.sources):
         return None
-    return Kernel("cpu.warp", returning(plan, Sampler(plan, AffineCoordinates, threads).write))
+    return Kernel("cpu.warp", Sampler(plan, AffineCoordinates, threads).write)

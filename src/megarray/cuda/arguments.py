@@ -1,6 +1,7 @@
 """Values as kernels take them. CuPy passes an argument's bytes on without checking its type."""
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from megarray.arrays import Array, DType
 from megarray.cuda.sources import instance
 from megarray.plans.encoding import Encoding
-from megarray.plans.windows import Sweep
+from megarray.plans.windows import WindowAxis
 from megarray.sizes import ceil_div
 
 VECTOR_BYTES = 16
@@ -58,18 +59,20 @@ def divisor(size: int) -> Array:
     return struct(size=size, magic=np.uint32(ceil_div(1 << shift, size)), shift=shift)
 
 
-def sweep(axis: Sweep) -> Array:
-    """A ``Sweep``, none of whose positions can overflow."""
-    narrow(axis.size + 2 * abs(axis.padding) + axis.stride, 2**30)
+def window_axis(axis: WindowAxis) -> Array:
+    """A ``WindowAxis``, none of whose positions can overflow."""
+    narrow(axis.size + 2 * max(abs(axis.before), axis.after) + axis.stride, 2**30)
     return struct(**axis._asdict())
 
 
-def encoder(encoding: Encoding, real: DType, scale: float = 1.0, zero_point: int = 0) -> Policy:
-    """An ``Encoder`` of values of type ``real``."""
+def encoder(
+    encoding: Encoding, compute_dtype: DType, scale: float = 1.0, zero_point: int = 0
+) -> Policy:
+    """An ``Encoder`` of values of type ``compute_dtype``."""
     numbers = {"scale": scale, "zero": zero_point, "low": encoding.low, "high": encoding.high}
     return Policy(
-        instance("Encoder", encoding.dtype, real, rounding(encoding), encoding.scaled),
-        struct(**{name: real.type(number) for name, number in numbers.items()}),
+        instance("Encoder", encoding.dtype, compute_dtype, rounding(encoding), encoding.scaled),
+        struct(**{name: compute_dtype.type(number) for name, number in numbers.items()}),
     )
 
 
@@ -88,9 +91,11 @@ def bits(dtype: DType) -> str:
     return f"uint{8 * dtype.itemsize}"
 
 
+@lru_cache(1024)
 def as_bits(value: int, dtype: DType) -> Array:
-    """An element of ``dtype`` as the type that ``bits`` names."""
-    return np.array(value, dtype).view(f"u{dtype.itemsize}" if dtype.itemsize <= 8 else "V16")
+    """An element of ``dtype`` as an argument of the type that ``bits`` names."""
+    size = dtype.itemsize
+    return by_value(np.array(value, dtype).view(f"u{size}" if size <= 8 else "V16"))
 
 
 def vector_length(dtype: DType, *multiples: int, most: int = VECTOR_BYTES) -> int:

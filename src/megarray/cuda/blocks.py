@@ -7,13 +7,13 @@ from megarray.formulas.dct import dct_basis
 from megarray.plans.dct import BlockPlan
 from megarray.sizes import round_up
 
-MAX_WHOLE_BLOCK = 8  # that one thread holds in its registers
-MAX_BLOCK = 32  # of which it holds a line
+MAX_WHOLE_BLOCK = 8  # One thread holds such a block in its registers.
+MAX_BLOCK = 32  # One thread holds a line of such a block.
 DCT_THREADS = 64
 
 
 def basis(plan: BlockPlan) -> Array:
-    return dct_basis(plan.block).astype(plan.real)
+    return dct_basis(plan.block).astype(plan.compute_dtype)
 
 
 def _blocks(plan: BlockPlan) -> tuple[int, Array]:
@@ -30,15 +30,15 @@ def _blocks(plan: BlockPlan) -> tuple[int, Array]:
     )
 
 
-def block_launch(plan: BlockPlan, name: str, *constants: Array) -> Launch:
+def block_launch(plan: BlockPlan, name: str) -> Launch:
     """A thread for each block."""
     count, blocks = _blocks(plan)
     weights = struct(at=basis(plan))
-    return Launch("dct.cu", name, count, blocks, weights, *constants, block=DCT_THREADS)
+    return Launch("dct.cu", name, count, blocks, weights, block=DCT_THREADS)
 
 
-def line_launch(plan: BlockPlan, name: str, *constants: Array) -> Launch:
+def line_launch(plan: BlockPlan, name: str) -> Launch:
     """A thread for each line of each block."""
     count, blocks = _blocks(plan)
     threads = narrow(round_up(count, WARP_LANES) * plan.block)
-    return Launch("dct_lines.cu", name, threads, blocks, *constants)
+    return Launch("dct_lines.cu", name, threads, blocks)

@@ -4,29 +4,26 @@ import math
 
 import numpy as np
 
-from megarray.arrays import Array
-from megarray.cuda.arguments import divisor, encoder, struct, vector_length
-from megarray.cuda.launch import Launch, one_pass, where_it_fits
-from megarray.cuda.memory import Flag, PerChannel, dense, empty
+from megarray.arrays import INT32, Array
+from megarray.cuda.arguments import by_value, divisor, encoder, struct, vector_length
+from megarray.cuda.launch import Launch, where_it_fits
+from megarray.cuda.memory import Flag, PerChannel, Table, dense
 from megarray.cuda.sources import instance
 from megarray.plans.base import Kernel
 from megarray.plans.convert import ConvertPlan
 from megarray.plans.encoding import Encoding
+from megarray.plans.qparams import QParams
 
 
-@where_it_fits
-def prepare(plan: ConvertPlan) -> Kernel:
-    qtype, size = plan.qtype, math.prod(plan.out_shape)
+def _launch(plan: ConvertPlan) -> Launch:
+    size = math.prod(plan.out_shape)
     channels, inner = 1, size
-    if qtype.axis is not None:
-        channels, *rest = plan.out_shape[qtype.axis :]
+    if plan.scheme.axis is not None:
+        channels, *rest = plan.out_shape[plan.scheme.axis :]
         inner = math.prod(rest)
     along_channels = inner == 1
-    length = vector_length(plan.real, channels if along_channels else inner)
+    length = vector_length(plan.compute_dtype, channels if along_channels else inner)
     threads = size // length
-    levels = PerChannel(
-        scale=np.asarray(qtype.scale, plan.real), zero=np.asarray(qtype.zero_point, plan.real)
-    )
     shape = struct(
         inner=divisor(1 if along_channels else inner // length),
         channels=divisor(channels // length if along_channels else channels),
@@ -34,18 +31,31 @@ def prepare(plan: ConvertPlan) -> Kernel:
         threads=threads,
     )
     if not plan.quantizes:
-        name = instance("dequantize", plan.dtype, length)
-        launch = Launch("convert.cu", name, threads, levels.shared, shape)
-        return Kernel("cuda.convert", one_pass(plan, launch, levels.table))
-    encode, must_fit = encoder(Encoding.of(qtype), plan.real), plan.must_fit
-    name = instance("quantize", plan.dtype, length, must_fit, encode.name)
-    launch = Launch("convert.cu", name, threads, levels.shared, shape, encode.value)
+        return Launch("convert.cu", instance("dequantize", plan.dtype, length), threads, shape)
+    encode = encoder(Encoding.of(plan.scheme), plan.compute_dtype)
+    name = instance("quantize", plan.dtype, length, plan.out_dtype == INT32, encode.name)
+    return Launch("convert.cu", name, threads, shape, encode.value)
 
-    def run(x: Array) -> Array:
-        out, overflowed = empty(plan.out_shape, plan.out_dtype), Flag(must_fit)
-        launch(dense(x), out, levels.table and levels.table(), overflowed.array)
+
+class Converter:
+    def __init__(self, plan: ConvertPlan) -> None:
+        self._plan, self._launch = plan, _launch(plan)
+
+    def _levels(self, qparams: QParams) -> tuple[Array, Table | None, bool]:
+        plan = self._plan
+        scale, zero = (np.asarray(numbers, plan.compute_dtype) for numbers in plan.levels(qparams))
+        shared, table = PerChannel.of(scale=scale, zero=zero)
+        return by_value(shared), table, plan.may_overflow(qparams)
+
+    def write(self, out: Array, qparams: QParams, x: Array) -> None:
+        shared, table, may_overflow = qparams.derived(self._levels)
+        overflowed = Flag(may_overflow)
+        flags = [overflowed.array] if self._plan.quantizes else []
+        self._launch(dense(x), out, table and table(), *flags, shared)
         if overflowed.is_set():
-            raise plan.overflow_error()
-        return out
+            raise self._plan.overflow_error()
 
-    return Kernel("cuda.convert", run)
+
+@where_it_fits
+def prepare(plan: ConvertPlan) -> Kernel:
+    return Kernel("cuda.convert", Converter(plan).write)

@@ -4,7 +4,7 @@ import numpy as np
 
 from megarray.arrays import INT32
 from megarray.cuda.blocks import MAX_BLOCK, MAX_WHOLE_BLOCK, basis, block_launch, line_launch
-from megarray.cuda.launch import one_pass, where_it_fits
+from megarray.cuda.launch import OnePass, where_it_fits
 from megarray.cuda.memory import Table
 from megarray.cuda.sources import instance
 from megarray.plans.base import Kernel
@@ -16,10 +16,10 @@ def prepare(plan: InverseDctPlan) -> Kernel | None:
     if plan.block > MAX_BLOCK:
         return None
     origins = Table(np.array(plan.origins, INT32))
-    variant = plan.dtype, plan.real, plan.out_dtype, plan.block
+    variant = plan.dtype, plan.compute_dtype, plan.out_dtype, plan.block
     if plan.block <= MAX_WHOLE_BLOCK:
-        run = one_pass(plan, block_launch(plan, instance("idct", *variant)), origins)
+        kernel = OnePass(block_launch(plan, instance("idct", *variant)), [origins])
     else:
         launch = line_launch(plan, instance("idct_line", *variant))
-        run = one_pass(plan, launch, Table(basis(plan)), origins)
-    return Kernel("cuda.idct", run)
+        kernel = OnePass(launch, [Table(basis(plan)), origins])
+    return Kernel("cuda.idct", kernel.write)

@@ -1,16 +1,17 @@
 """Compiling and launching a kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, wraps
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import cupy
 
 from megarray.arrays import Array
 from megarray.cuda.arguments import TooLarge, argument, by_value, narrow
-from megarray.cuda.memory import dense, empty
+from megarray.cuda.memory import Table, dense
 from megarray.cuda.sources import OPTIONS, source
 from megarray.plans.base import Kernel, Plan
+from megarray.plans.qparams import QParams
 from megarray.sizes import ceil_div
 
 BLOCK_THREADS = 256
@@ -40,17 +41,16 @@ class Launch:
         self._kernel(self._grid, self._block, arguments + self._constants)
 
 
-def one_pass(
-    plan: Plan, launch: Launch, *tables: Callable[[], Array] | None
-) -> Callable[[Array], Array]:
-    """The ``run`` of a kernel whose arguments are the operand, the result, and any tables."""
+class OnePass(NamedTuple):
+    """A kernel that takes the operand, the result, any ``tables``, and any ``numbers``."""
 
-    def run(x: Array) -> Array:
-        out = empty(plan.out_shape, plan.out_dtype)
-        launch(dense(x), out, *[table and table() for table in tables])
-        return out
+    launch: Launch
+    tables: Sequence[Table | None] = ()
+    numbers: Callable[[QParams], Array] | None = None
 
-    return run
+    def write(self, out: Array, qparams: QParams, x: Array) -> None:
+        numbers = [qparams.derived(self.numbers)] if self.numbers else []
+        self.launch(dense(x), out, *[table and table() for table in self.tables], *numbers)
 
 
 def where_it_fits(prepare: Callable[[P], Kernel | None]) -> Callable[[P, int], Kernel | None]:

@@ -4,12 +4,12 @@ float32 and float64 are left to the array API path, which is one call of cuBLAS.
 """
 
 import math
+from functools import partial
 
 from megarray.arrays import Array, Shape
 from megarray.cuda.launch import where_it_fits
-from megarray.cuda.memory import empty
-from megarray.cuda.products.epilogue import Ending
-from megarray.cuda.products.finish import Target
+from megarray.cuda.products.epilogue import EpiloguePolicy
+from megarray.cuda.products.finish import OutputPart
 from megarray.cuda.products.layouts import Layout, Sizes
 from megarray.cuda.products.packing import Form, dense_form, int8_form
 from megarray.cuda.products.sums import (
@@ -24,6 +24,7 @@ from megarray.cuda.products.sums import (
 from megarray.generic.magnitudes import by_magnitudes
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
+from megarray.plans.qparams import QParams
 
 Parts = tuple[Product, Form, Form]
 
@@ -38,24 +39,32 @@ def _layout(batch: Shape, sizes: Sizes, axes: str) -> Layout:
     return Layout.dense({**sizes, **own}, [*own, *axes])
 
 
-def _half_parts(plan: MatmulPlan, ending: Ending, target: Target) -> Parts:
+def _half_parts(plan: MatmulPlan, epilogue: EpiloguePolicy, target: OutputPart) -> Parts:
     sizes = {"m": plan.m, "n": plan.n, "k": plan.depth}
     left = _layout(plan.left_batch, sizes, "km" if plan.transpose_left else "mk")
     right = _layout(plan.right_batch, sizes, "nk" if plan.transpose_right else "kn")
     form = dense_form(FLOAT16)
-    return float_product(plan, ending, target, left, right), form, form
+    return float_product(plan, epilogue, target, left, right), form, form
 
 
-def _int8_parts(plan: MatmulPlan, ending: Ending, target: Target) -> Parts:
+def _int8_parts(plan: MatmulPlan, epilogue: EpiloguePolicy, target: OutputPart) -> Parts:
     a = int8_matrices(plan, plan.left, math.prod(plan.left_batch), plan.m)
     b = int8_matrices(plan, plan.right, math.prod(plan.right_batch), plan.n)
     sizes = {**target.sizes, "m": a.padded_rows, "n": b.padded_rows, "k": a.padded_columns}
     left, right = _layout(plan.left_batch, sizes, "mk"), _layout(plan.right_batch, sizes, "nk")
     return (
-        int8_product(plan, ending, target, sizes, left, right),
+        int8_product(plan, epilogue, target, sizes, left, right),
         int8_form(plan.left.dtype, a, plan.transpose_left),
         int8_form(plan.right.dtype, b, not plan.transpose_right),
     )
+
+
+def _write(
+    epilogue: EpiloguePolicy, parts: Parts, out: Array, qparams: QParams, left: Array, right: Array
+) -> None:
+    product, left_form, right_form = parts
+    with epilogue.arguments(qparams) as arguments:
+        product(left_form(left), right_form(right), out, arguments)
 
 
 @where_it_fits
@@ -66,17 +75,9 @@ def _on_tensor_cores(plan: MatmulPlan) -> Kernel | None:
         name, parts = "cuda.matmul.float16", _half_parts
     else:
         return None
-    ending, sizes = Ending(plan), {**_batch_sizes(plan.batch), "m": plan.m, "n": plan.n}
-    target = Target(sizes, Layout.dense(sizes, sizes), Layout({"n": 1}))
-    product, left_form, right_form = parts(plan, ending, target)
-
-    def run(left: Array, right: Array) -> Array:
-        out = empty(plan.out_shape, plan.out_dtype)
-        with ending.addends() as addends:
-            product(left_form(left), right_form(right), out, addends)
-        return out
-
-    return Kernel(name, run)
+    epilogue, sizes = EpiloguePolicy(plan), {**_batch_sizes(plan.batch), "m": plan.m, "n": plan.n}
+    target = OutputPart(sizes, Layout.dense(sizes, sizes), Layout({"n": 1}))
+    return Kernel(name, partial(_write, epilogue, parts(plan, epilogue, target)))
 
 
 def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -22,7 +22,7 @@ def empty(shape: int | Shape, dtype: DType) -> Array:
 def dense(x: Array, dtype: DType | None = None) -> Array:
     """``x`` in C order and starting on a vector boundary; a copy only if it has to be."""
     if x.flags.c_contiguous and x.data.ptr % VECTOR_BYTES:
-        moved = empty(x.shape, x.dtype)  # unlike a kernel, a memcpy needs no alignment
+        moved = empty(x.shape, x.dtype)  # Unlike a kernel, a memcpy needs no alignment.
         moved.data.copy_from_device_async(x.data, x.nbytes)
         x = moved
     return x.astype(x.dtype if dtype is None else dtype, order="C", copy=False)
@@ -38,6 +38,7 @@ class Table:
     def __init__(self, host: Array) -> None:
         flat = np.ascontiguousarray(host).reshape(-1)
         plain = flat.view(np.uint8) if flat.dtype.kind == "V" else flat
+        self.nbytes = flat.nbytes
         self._uploaded = lru_cache(MAX_STREAMS)(lambda key: cupy.array(plain))
 
     def __call__(self) -> Array:
@@ -54,13 +55,17 @@ def records(**columns: Array) -> Array:
     return rows
 
 
-class PerChannel:
+class PerChannel(NamedTuple):
     """A struct for each channel: a table, or else one ``shared`` struct that goes by value."""
 
-    def __init__(self, **columns: Array) -> None:
-        rows = records(**columns)
-        self.shared = struct(**{name: rows[name][0] for name in columns})
-        self.table = Table(rows) if (rows != rows[0]).any() else None
+    shared: Array
+    table: Table | None
+
+    @staticmethod
+    def of(**columns: Array) -> "PerChannel":
+        shared = struct(**{name: column.flat[0] for name, column in columns.items()})
+        varies = any(column.size > 1 for column in columns.values())
+        return PerChannel(shared, Table(records(**columns)) if varies else None)
 
 
 @lru_cache(256)

@@ -5,25 +5,37 @@ import math
 import numpy as np
 
 from megarray.arrays import FLOAT64, INT32, INT64, Array
-from megarray.cuda.arguments import divisor, narrow, rounding, struct, sweep, vector_length
-from megarray.cuda.launch import Launch, one_pass, where_it_fits
+from megarray.cuda.arguments import (
+    as_bits,
+    divisor,
+    narrow,
+    rounding,
+    struct,
+    vector_length,
+    window_axis,
+)
+from megarray.cuda.launch import Launch, OnePass, where_it_fits
 from megarray.cuda.sources import instance
 from megarray.plans.base import Kernel
-from megarray.plans.encoding import Encoding, real_dtype
+from megarray.plans.encoding import Encoding, compute_dtype_of
+from megarray.plans.qparams import QParams
 from megarray.plans.windows import PoolPlan
-from megarray.quantized import zero_point
 
 
 def _identity(plan: PoolPlan) -> Array:
     """What each window's total starts from, in the type of that total."""
     dtype, area = plan.out_dtype, narrow(plan.rows.kernel * plan.cols.kernel, 2**30)
     if plan.mode == "max" and dtype.kind == "f":
-        return np.array(-np.inf, real_dtype(dtype))
+        return np.array(-np.inf, compute_dtype_of(dtype))
     if plan.mode == "max":
         return np.array(np.iinfo(dtype).min, dtype)
     if dtype.kind == "f":
         return np.zeros((), FLOAT64)
     return np.zeros((), INT32 if area * 256**dtype.itemsize < 2**31 else INT64)
+
+
+def _zero_point(qparams: QParams) -> Array:
+    return as_bits(qparams.zero_point, INT32)
 
 
 @where_it_fits
@@ -34,14 +46,14 @@ def prepare(plan: PoolPlan) -> Kernel:
     length = vector_length(plan.out_dtype, inner, most=8)
     threads = math.prod(plan.out_shape) // length
     shape = struct(
-        rows=sweep(rows),
-        cols=sweep(cols),
+        rows=window_axis(rows),
+        cols=window_axis(cols),
         vectors=divisor(inner // length),
         out_width=divisor(cols.outputs),
         out_height=divisor(rows.outputs),
-        zero_point=zero_point(plan.out_type),
         threads=threads,
     )
     modes = f"Pooling::{plan.mode}", rounding(Encoding.of(plan.out_type))
     name = instance("pool", plan.out_dtype, identity.dtype, length, *modes)
-    return Kernel("cuda.pool", one_pass(plan, Launch("pool.cu", name, threads, shape, identity)))
+    launch = Launch("pool.cu", name, threads, shape, identity)
+    return Kernel("cuda.pool", OnePass(launch, numbers=_zero_point).write)

@@ -7,11 +7,11 @@ import numpy as np
 from megarray.arrays import FLOAT64, INT32, INT64, Array
 from megarray.cuda.arguments import Policy, bits, by_value, divisor, encoder, narrow, struct
 from megarray.cuda.launch import Launch, where_it_fits
-from megarray.cuda.memory import Table, dense, empty, on_device, records
+from megarray.cuda.memory import Table, dense, on_device, records
 from megarray.cuda.sources import instance
 from megarray.plans.base import Kernel
+from megarray.plans.qparams import QParams
 from megarray.plans.warp import WarpPlan
-from megarray.quantized import scale_and_zero
 from megarray.sizes import ceil_div
 
 TILE = 32
@@ -26,15 +26,21 @@ def _group(plan: WarpPlan) -> int:
     return next(size for size in sizes if plan.channels % size == 0)
 
 
-def _kernel_name(plan: WarpPlan, encode: Policy) -> str:
+def _encoder(plan: WarpPlan, qparams: QParams) -> Policy:
+    if plan.copies:
+        return Policy(instance("Verbatim", bits(plan.dtype)), struct(unused=0))
+    return encoder(plan.encoding, plan.compute_dtype, qparams.out_scale, qparams.out_zero_point)
+
+
+def _kernel_name(plan: WarpPlan) -> str:
     group = _group(plan)
     packed_in = plan.format == "NCHW" or group == plan.channels
     packed_out = plan.out_format == "NHWC"
-    if group * plan.out_dtype.itemsize == 3:  # stored as words, four pixels at a time
+    if group * plan.out_dtype.itemsize == 3:  # Four such pixels are stored as three words.
         packed_out = packed_out and group == plan.channels and plan.out_size[1] % 4 == 0
     element = bits(plan.dtype) if plan.copies else plan.dtype
     sampling = element, plan.taps, f"Border::{plan.border}", group, packed_in
-    return instance("warp", *sampling, packed_out, plan.shift is not None, encode.name)
+    return instance("warp", *sampling, packed_out, plan.normalises, _encoder(plan, QParams()).name)
 
 
 def _launch(plan: WarpPlan) -> Launch:
@@ -42,10 +48,6 @@ def _launch(plan: WarpPlan) -> Launch:
     for _, *size in (*plan.sources, (1, height, width)):
         narrow(max(size), MAX_SIDE)
         narrow(math.prod(size) * channels)
-    if plan.copies:
-        encode = Policy(instance("Verbatim", bits(plan.dtype)), struct(unused=0))
-    else:
-        encode = encoder(plan.encoding, plan.real, *scale_and_zero(plan.out_type))
     grid = (channels // _group(plan), ceil_div(width, TILE), ceil_div(height, TILE))
     interleaved = plan.out_format == "NHWC"
     shape = struct(
@@ -63,15 +65,7 @@ def _launch(plan: WarpPlan) -> Launch:
         shared_matrix=plan.shared_matrix,
     )
     threads = plan.count * math.prod(grid) * TILE_THREADS
-    name = _kernel_name(plan, encode)
-    return Launch("warp.cu", name, threads, shape, encode.value, block=TILE_THREADS)
-
-
-def _channel_table(plan: WarpPlan) -> Table:
-    columns = {"fill": plan.border_value, "shift": plan.shift or 0, "gain": plan.gain or 1}
-    dtype = plan.dtype if plan.copies else plan.real
-    with np.errstate(over="ignore"):
-        return Table(records(**{name: np.asarray(x, dtype) for name, x in columns.items()}))
+    return Launch("warp.cu", _kernel_name(plan), threads, shape, block=TILE_THREADS)
 
 
 def _matrix_arguments(matrices: Array) -> tuple[Array, Array]:
@@ -99,15 +93,29 @@ def _image_table(plan: WarpPlan, sizes: Array, indices: Array, sources: list[Arr
     return on_device(records(start=starts, height=sizes[0], width=sizes[1]))
 
 
+class WarpLaunch:
+    def __init__(self, plan: WarpPlan) -> None:
+        self._plan, self._launch = plan, _launch(plan)
+        self._sizes = np.array([source[1:] for source in plan.sources], INT32).T
+
+    def _numbers(self, qparams: QParams) -> tuple[Table, Array]:
+        """Each channel's ``WarpChannel``, and the encoder."""
+        plan = self._plan
+        shift, gain = plan.normalisation(qparams) if plan.normalises else (0, 1)
+        columns = {"fill": plan.border_value, "shift": shift, "gain": gain}
+        dtype = plan.dtype if plan.copies else plan.compute_dtype
+        with np.errstate(over="ignore"):
+            channels = records(**{name: np.asarray(x, dtype) for name, x in columns.items()})
+        return Table(channels), by_value(_encoder(plan, qparams).value)
+
+    def write(
+        self, out: Array, qparams: QParams, matrices: Array, indices: Array, *operands: Array
+    ) -> None:
+        sources, (channels, encode) = list(map(dense, operands)), qparams.derived(self._numbers)
+        images = _image_table(self._plan, self._sizes, indices, sources)
+        self._launch(sources[0], out, images, *_matrix_arguments(matrices), channels(), encode)
+
+
 @where_it_fits
 def prepare(plan: WarpPlan) -> Kernel:
-    launch, channels = _launch(plan), _channel_table(plan)
-    sizes = np.array([source[1:] for source in plan.sources], INT32).T
-
-    def run(matrices: Array, indices: Array, *operands: Array) -> Array:
-        sources, out = list(map(dense, operands)), empty(plan.out_shape, plan.out_dtype)
-        images = _image_table(plan, sizes, indices, sources)
-        launch(sources[0], out, images, *_matrix_arguments(matrices), channels())
-        return out
-
-    return Kernel("cuda.warp", run)
+    return Kernel("cuda.warp", WarpLaunch(plan).write)

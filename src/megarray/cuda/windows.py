@@ -1,12 +1,22 @@
 """``im2col`` and ``sliding_window``."""
 
+from functools import partial
+
 from megarray.arrays import Array, DType
-from megarray.cuda.arguments import as_bits, bits, divisor, narrow, struct, sweep, vector_length
-from megarray.cuda.launch import Launch, one_pass, where_it_fits
+from megarray.cuda.arguments import (
+    as_bits,
+    bits,
+    divisor,
+    narrow,
+    struct,
+    vector_length,
+    window_axis,
+)
+from megarray.cuda.launch import Launch, OnePass, where_it_fits
 from megarray.cuda.sources import instance
 from megarray.plans.base import Kernel
-from megarray.plans.windows import Sweep, WindowsPlan
-from megarray.quantized import zero_point
+from megarray.plans.qparams import QParams
+from megarray.plans.windows import WindowAxis, WindowsPlan
 
 # With fewer threads than this, each row of taps gets its own.
 BUSY_THREADS = 1 << 18
@@ -14,13 +24,13 @@ BUSY_THREADS = 1 << 18
 SECTOR_BYTES = 32
 
 
-def _geometry(rows: Sweep, cols: Sweep) -> Array:
+def _geometry(rows: WindowAxis, cols: WindowAxis) -> Array:
     narrow(rows.size * cols.size)
-    return struct(rows=sweep(rows), cols=sweep(cols))
+    return struct(rows=window_axis(rows), cols=window_axis(cols))
 
 
 def im2col_launch(
-    dtype: DType, planes: int, rows: Sweep, cols: Sweep, width: int, windows: range, fill: int = 0
+    dtype: DType, planes: int, rows: WindowAxis, cols: WindowAxis, width: int, windows: range
 ) -> Launch:
     """Writes (planes, KH, KW, windows), where windows are numbered along rows of ``width``."""
     nearby = max(1, SECTOR_BYTES // (cols.stride * dtype.itemsize))
@@ -38,10 +48,10 @@ def im2col_launch(
         threads=threads,
     )
     name = instance("im2col", bits(dtype), length)
-    return Launch("windows.cu", name, threads, _geometry(rows, cols), shape, as_bits(fill, dtype))
+    return Launch("windows.cu", name, threads, _geometry(rows, cols), shape)
 
 
-def _sliding_launch(dtype: DType, planes: int, rows: Sweep, cols: Sweep, fill: int) -> Launch:
+def _sliding_launch(dtype: DType, planes: int, rows: WindowAxis, cols: WindowAxis) -> Launch:
     elements = narrow(rows.outputs * cols.outputs * rows.kernel * cols.kernel)
     length = vector_length(dtype, elements, most=8)
     threads = planes * elements // length
@@ -53,15 +63,19 @@ def _sliding_launch(dtype: DType, planes: int, rows: Sweep, cols: Sweep, fill: i
         threads=threads,
     )
     name = instance("sliding_window", bits(dtype), length)
-    return Launch("windows.cu", name, threads, _geometry(rows, cols), shape, as_bits(fill, dtype))
+    return Launch("windows.cu", name, threads, _geometry(rows, cols), shape)
+
+
+def _fill(dtype: DType, qparams: QParams) -> Array:
+    return as_bits(qparams.zero_point, dtype)
 
 
 @where_it_fits
 def prepare(plan: WindowsPlan) -> Kernel:
-    rows, cols, fill = plan.rows, plan.cols, zero_point(plan.out_type)
+    rows, cols = plan.rows, plan.cols
     images = (plan.out_dtype, plan.batch * plan.channels, rows, cols)
     if plan.taps_first:
-        launch = im2col_launch(*images, cols.outputs, range(rows.outputs * cols.outputs), fill)
+        launch = im2col_launch(*images, cols.outputs, range(rows.outputs * cols.outputs))
     else:
-        launch = _sliding_launch(*images, fill)
-    return Kernel("cuda.windows", one_pass(plan, launch))
+        launch = _sliding_launch(*images)
+    return Kernel("cuda.windows", OnePass(launch, numbers=partial(_fill, plan.out_dtype)).write)

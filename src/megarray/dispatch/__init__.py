@@ -3,6 +3,18 @@
 from megarray.dispatch.calls import call
 from megarray.dispatch.operands import as_operand, mapped, shape_of, values_of
 from megarray.dispatch.operators import Operator, Role
+from megarray.dispatch.outputs import Output, checked_output
 from megarray.interop import on_host
 
-__all__ = ["Operator", "Role", "as_operand", "call", "mapped", "on_host", "shape_of", "values_of"]
+__all__ = [
+    "Operator",
+    "Output",
+    "Role",
+    "as_operand",
+    "call",
+    "checked_output",
+    "mapped",
+    "on_host",
+    "shape_of",
+    "values_of",
+]

@@ -1,19 +1,19 @@
-"""The road of every call: describe the operands, look up the plan and its kernel, and run it."""
+"""The road of every call: describe the operands, look up the prepared call, and run it."""
 
-import math
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from megarray import config, devices, interop
-from megarray.arrays import REAL_DTYPES, Array
-from megarray.devices import HOST, Place
-from megarray.dispatch import backends
+from megarray.arrays import REAL_DTYPES
+from megarray.devices import HOST
+from megarray.dispatch.cache import RECENT, Options, Validated, check_roles, prepare
 from megarray.dispatch.operands import Operand
 from megarray.dispatch.operators import Operator
 from megarray.dispatch.options import frozen
+from megarray.dispatch.outputs import Output, checked_output, write_on_host
 from megarray.dispatch.placement import (
     foreign_streams,
     leading_operand,
@@ -22,94 +22,13 @@ from megarray.dispatch.placement import (
 )
 from megarray.interop import pytorch
 from megarray.locks import SETUP_LOCK
-from megarray.plans.base import Plan, Spec
 from megarray.prepacked import Prepacked
-from megarray.quantized import QuantizedArray, QuantizedType, typed
-
-MAX_PLANS = 1024
-MAX_RESULT_BYTES = 2**46
-TRIAL_BYTES = 2**26  # room for a larger result is tried before a kernel is prepared for it
-
-# For each operand: its shape, dtype and quantized type, and whether it is prepacked.
-Signature = tuple[tuple[Any, ...] | None, ...]
-Prepared = tuple[Callable[..., Array], QuantizedType | None]
+from megarray.quantized import QuantizedArray, typed
 
 
-def _check_roles(operator: Operator, signature: Signature) -> None:
-    op = operator.name
-    for role, entry in zip(operator.roles_of(len(signature)), signature, strict=True):
-        if entry is None:
-            if not role.optional:
-                raise TypeError(f"{op}: {role.name} must be an array, got None")
-            continue
-        shape, dtype, qtype, is_prepacked = entry
-        if is_prepacked and not role.weight:
-            raise TypeError(f"{op}: {role.name} must not be prepacked; only a weight may be")
-        if qtype is not None:  # its values may have been reshaped or retyped in place
-            qtype.check_values(op, f"{role.name}.values", shape, dtype)
-
-
-def _planned(operator: Operator, options: tuple[Any, ...], signature: Signature) -> Plan:
-    _check_roles(operator, signature)
-    return operator.planner(*options, *[entry and Spec(*entry[:3]) for entry in signature])
-
-
-def _check_room(op: str, plan: Plan, place: Place) -> None:
-    """Refuse an impossible result before a kernel builds tables that grow with it."""
-    if math.prod(filter(None, plan.out_shape)) * plan.out_dtype.itemsize > MAX_RESULT_BYTES:
-        raise ValueError(
-            f"{op}: a result of shape {plan.out_shape} would pass the limit of "
-            f"{MAX_RESULT_BYTES >> 40} TiB; ask for a smaller one"
-        )
-    nbytes = math.prod(plan.out_shape) * plan.out_dtype.itemsize
-    if place == HOST and nbytes > TRIAL_BYTES:
-        try:
-            np.empty(nbytes, np.uint8)  # reserves addresses, and touches no page
-        except MemoryError:
-            raise MemoryError(
-                f"{op}: a result of shape {plan.out_shape} needs {nbytes / 2**30:.1f} GiB, more "
-                f"than this process can have; ask for a smaller one, or pass a Dask array"
-            ) from None
-
-
-class _MutableOption(TypeError):
-    """An option, such as a tensor, has a hash that does not follow its values."""
-
-
-@lru_cache(maxsize=MAX_PLANS)
-def prepared(
-    operator: Operator,
-    options: tuple[Any, ...],
-    signature: Signature,
-    place: Place,
-    settings: config.Settings,
-) -> Prepared:
-    """Validate a call and choose its kernel. Returns that and the result's quantized type."""
-    plain_options = frozen(operator.name, options)
-    if hash(plain_options) != hash(options):
-        raise _MutableOption
-    plan = _planned(operator, plain_options, signature)
-    _check_room(operator.name, plan, place)
-    with SETUP_LOCK:
-        kernel = backends.select(plan, place, settings.threads, settings.kernels)
-    return kernel.run, plan.out_type if isinstance(plan.out_type, QuantizedType) else None
-
-
-def _lookup(
-    operator: Operator,
-    options: tuple[Any, ...],
-    signature: Signature,
-    place: Place,
-    settings: config.Settings,
-) -> Prepared:
-    try:
-        return prepared(operator, options, signature, place, settings)
-    except TypeError:  # the options are no fit key, or else the second try raises this again
-        pass
-    return prepared(operator, frozen(operator.name, options), signature, place, settings)
-
-
-def call(operator: Operator, options: tuple[Any, ...], operands: Sequence[Any], device: Any) -> Any:
+def call(
+    operator: Operator, options: Options, operands: Sequence[Any], out: Any, device: Any
+) -> Any:
     """Run ``operator``.
 
     This is the whole cost of a small call on the CPU, so it is a flat shortcut for NumPy arrays,
@@ -119,16 +38,16 @@ def call(operator: Operator, options: tuple[Any, ...], operands: Sequence[Any], 
     if device is None:
         device = settings.device
     if device is not None and device != "cpu":
-        return _call_anywhere(operator, options, operands, device, settings)
+        return _call_anywhere(operator, options, operands, out, device, settings)
     arrays: list[Any] = []
-    signature: list[Any] = []
+    entries: list[Any] = []
     gives_tensor = False
     for operand in operands:
         kind = type(operand)
-        if kind is np.ndarray and (dtype := operand.dtype) in REAL_DTYPES:
-            signature.append((operand.shape, dtype, None, False))
+        if kind is np.ndarray:
+            entries.append((operand.shape, operand.dtype, None, False))
         elif operand is None:
-            signature.append(None)
+            entries.append(None)
         else:
             packed = kind is Prepacked
             values, qtype = operand, None
@@ -136,33 +55,49 @@ def call(operator: Operator, options: tuple[Any, ...], operands: Sequence[Any], 
                 values, qtype = operand.stored, operand.qtype
             elif kind is QuantizedArray:
                 values, qtype = operand.values, operand.qtype
-            if type(values) is not np.ndarray and not packed:
+            if type(values) is not np.ndarray:
                 roles, index = operator.roles, len(arrays)
                 role = roles[index if index < len(roles) else -1]
                 if kind is list:
                     values = interop.from_sequence(operator.name, role.name, values)
-                elif (values := pytorch.host_view(values)) is not None and not role.small:
+                elif packed or (values := pytorch.host_view(values)) is None:
+                    return _call_anywhere(operator, options, operands, out, device, settings)
+                elif not role.small:
                     gives_tensor = True
-            if type(values) is not np.ndarray or (dtype := values.dtype) not in REAL_DTYPES:
-                return _call_anywhere(operator, options, operands, device, settings)
-            signature.append((values.shape, dtype, qtype, packed))
+            entries.append((values.shape, values.dtype, qtype, packed))
             operand = operand if packed else values
         arrays.append(operand)
-    run, qtype = _lookup(operator, options, tuple(signature), HOST, settings)
-    result = pytorch.from_host(run(*arrays)) if gives_tensor else run(*arrays)
-    return result if qtype is None else typed(result, qtype)
+    signature = tuple(entries)
+    try:
+        prepared = RECENT.get((operator, options, signature, HOST, settings))
+    except TypeError:  # An option, such as a list, has no hash.
+        prepared = None
+    if prepared is None:
+        if not REAL_DTYPES.issuperset([entry[1] for entry in signature if entry]):
+            return _call_anywhere(operator, options, operands, out, device, settings)
+        prepared = prepare(operator, options, signature, HOST, settings)
+    if out is None:
+        write, qparams, empty, qtype, _, _ = prepared
+        write(result := empty(), qparams, *arrays)
+        if gives_tensor:
+            result = pytorch.from_host(result)
+        return result if qtype is None else typed(result, qtype)
+    if write_on_host(prepared, out, arrays, gives_tensor):
+        return out
+    return _call_anywhere(operator, options, operands, out, device, settings)
 
 
 def _call_anywhere(
     operator: Operator,
-    options: tuple[Any, ...],
+    options: Options,
     arguments: Sequence[Any],
+    out: Any,
     device: Any,
     settings: config.Settings,
 ) -> Any:
     """Run ``operator`` on arrays of any kind, on any device."""
     if pytorch.is_compiling():
-        return pytorch.uncompiled(call)(operator, options, arguments, device)
+        return pytorch.uncompiled(call)(operator, options, arguments, out, device)
     op, roles = operator.name, operator.roles_of(len(arguments))
     device = None if device is None else config.checked_device(op, device)
     operands = [
@@ -171,21 +106,30 @@ def _call_anywhere(
     ]
     signature = tuple([x and x.signature for x in operands])
     if any(x is None and not role.optional for role, x in zip(roles, operands, strict=True)):
-        _check_roles(operator, signature)  # raises, as no place can be found without that operand
+        check_roles(operator, signature)  # This raises, as no place can be found without it.
+    if out is not None and not isinstance(out, Output):
+        out = checked_output(op, out, zip([role.name for role in roles], arguments, strict=True))
     if any(x and x.adapter.lazy for x in operands):
         with SETUP_LOCK:
             from megarray.dispatch.chunks import deferred
 
-        plan = _planned(operator, frozen(op, options), signature)
-        result = deferred(op, roles, plan, operands, settings._replace(device=device))
-        return typed(result, plan.out_type)
+        _, _, plan, qparams, qtype = Validated.of(operator, frozen(op, options), signature)
+        return typed(
+            deferred(op, roles, plan, qparams, operands, settings._replace(device=device)), qtype
+        )
 
     leader = leading_operand(operands)
     place = resolve_place(op, operands, leader.adapter, device)
     streams = foreign_streams(operands, leader.adapter, place)
     with leader.adapter.context(op, place):
         arrays = [move_operand(op, x, place) for x in operands]
-        run, qtype = _lookup(operator, options, signature, place, settings)
+        try:
+            prepared = RECENT.get((operator, options, signature, place, settings))
+        except TypeError:
+            prepared = None
+        prepared = prepared or prepare(operator, options, signature, place, settings)
         with devices.ordered_with(streams):
-            result = leader.adapter.produce(op, partial(run, *arrays), place, leader.values)
-    return typed(result, qtype)
+            if out is not None:
+                return out.fill(prepared, arrays, leader, place)
+            run = partial(prepared.result, leader.values, arrays)
+            return typed(leader.adapter.produce(op, run, place, leader.values), prepared.qtype)

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from megarray import config, interop, lazy
-from megarray.arrays import Array, DType, Shape, numpy_dtype
+from megarray.arrays import Array, DType, Shape, empty_beside, numpy_dtype
 from megarray.devices import HOST, Place, activated, move
 from megarray.dispatch import backends
 from megarray.dispatch.operands import Operand
 from megarray.dispatch.operators import Role
-from megarray.dispatch.placement import Operands, move_operand, resolve_place
+from megarray.dispatch.placement import Operands, leading_operand, move_operand, resolve_place
 from megarray.interop.kinds import NUMPY
 from megarray.locks import SETUP_LOCK
 from megarray.plans.base import Plan
-from megarray.quantized import QuantizedArray, QuantizedType, make_qtype
+from megarray.plans.qparams import QParams
+from megarray.quantized import QuantizedArray, QuantizedType
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,9 @@ class ChunkRunner:
     op: str
     roles: tuple[Role, ...]
     settings: config.Settings
+    qparams: QParams
 
-    def __call__(self, plan: Plan, *chunks: Any) -> Array:
+    def __call__(self, plan: Plan, *chunks: Any, qparams: QParams | None = None) -> Array:
         op, settings = self.op, self.settings
         pairs = zip(self.roles[: len(chunks)], chunks, strict=True)
         operands = [None if x is None else Operand.of(op, role, x) for role, x in pairs]
@@ -36,7 +38,12 @@ class ChunkRunner:
         with activated(place):
             with SETUP_LOCK:
                 kernel = backends.select(plan, place, threads, settings.kernels)
-            return kernel.run(*[move_operand(op, x, place) for x in operands])
+                empty = backends.allocator(plan, place)
+            arrays = [move_operand(op, x, place) for x in operands]
+            like = leading_operand(operands).values
+            out = empty() if empty else empty_beside(like, plan.out_shape, plan.out_dtype)
+            kernel.write(out, qparams or self.qparams, *arrays)
+            return out
 
 
 def _verified(
@@ -64,7 +71,7 @@ def _for_graph(op: str, operand: Operand | None) -> Any:
     if operand is None or not operand.adapter.lazy:
         return move_operand(op, operand, HOST)
     x, qtype, dtype = operand.values, operand.qtype, numpy_dtype(operand.values.dtype)
-    levels = qtype and make_qtype(qtype.name, 1, 0, None, "away")  # for the range alone
+    levels = qtype and QuantizedType(qtype.name, 1, 0, None, "away")  # Only its range counts.
     check = partial(_verified, op, operand.role.name, x.chunks, dtype, levels)
     return x.map_blocks(check, token="check", meta=x._meta.astype(dtype))
 
@@ -75,16 +82,21 @@ def _workers_device(device: str | None, place: Place, operands: Operands) -> str
         return "cpu"
     homes = (x.adapter.home(x.values) for x in operands if x and not x.adapter.lazy)
     if device is None and place.library == "cupy" and any(x.library == "cupy" for x in homes):
-        return str(place)  # such an operand goes into the graph as a host array
+        return str(place)  # Such an operand goes into the graph as a host array.
     return "cuda" if device == "auto" else device
 
 
 def deferred(
-    op: str, roles: tuple[Role, ...], plan: Plan, operands: Operands, settings: config.Settings
+    op: str,
+    roles: tuple[Role, ...],
+    plan: Plan,
+    qparams: QParams,
+    operands: Operands,
+    settings: config.Settings,
 ) -> Array:
     """The Dask array of a call's stored result. Nothing is computed."""
     place = resolve_place(op, operands, NUMPY, settings.device)
     settings = settings._replace(device=_workers_device(settings.device, place, operands))
-    graph = lazy.Graph(op, ChunkRunner(op, roles, settings), like=move(np.empty(0), place))
+    graph = lazy.Graph(op, ChunkRunner(op, roles, settings, qparams), like=move(np.empty(0), place))
     with activated(place):
         return lazy.build(plan, graph, [_for_graph(op, x) for x in operands])

@@ -30,7 +30,7 @@ class Operand(NamedTuple):
 
     @property
     def signature(self) -> tuple[Any, ...]:
-        """This operand's part of the plan cache's key."""
+        """This operand's part of the key of a prepared call."""
         shape, dtype = tuple(self.values.shape), numpy_dtype(self.values.dtype)
         return shape, dtype, self.qtype, self.prepacked is not None
 

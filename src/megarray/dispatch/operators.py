@@ -13,16 +13,16 @@ class Role(NamedTuple):
     # A small operand may stay on the host whichever device runs the call, and has no say in the
     # device or in the kind of the result.
     small: bool = False
-    optional: bool = False  # it may be None
-    weight: bool = False  # it may be prepacked
-    repeated: bool = False  # it is the last, and stands for any number of arrays
+    optional: bool = False  # It may be None.
+    weight: bool = False  # It may be prepacked.
+    repeated: bool = False  # It is the last, and stands for any number of arrays.
 
 
 class Operator:
     """A public function's name, its operands, and its validation.
 
     A plain string names an ordinary operand. ``planner`` takes the options, and then a ``Spec``
-    (or None) for each operand.
+    (or None) for each operand. A quantized type among the options reaches it as ``Requested``.
     """
 
     __slots__ = ("name", "planner", "roles")

@@ -25,7 +25,7 @@ def frozen(op: str, value: Any) -> Any:
     is_array = hasattr(value, "shape") or hasattr(value, "__array__")
     if isinstance(value, (type, np.dtype)) or not is_array:
         return value if type(value).__hash__ is not None else repr(value)
-    if isinstance(value, np.generic):  # which may be a string
+    if isinstance(value, np.generic):  # A NumPy scalar may be a string.
         builtin = {"f": float, "c": complex}.get(value.dtype.kind, np.generic.item)
         return frozen(op, builtin(value))
     return frozen(op, on_host(op, "an option", value).tolist())

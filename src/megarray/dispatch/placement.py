@@ -10,7 +10,7 @@ from megarray.devices import HOST, Place, stream_key
 from megarray.dispatch.operands import Operand, mapped
 from megarray.interop import Adapter
 
-# A call's operands, with None for an optional one that is absent.
+# An optional operand that is absent is None.
 Operands = Sequence[Operand | None]
 
 

@@ -11,12 +11,12 @@ from megarray.arrays import Array, Namespace, cast
 from megarray.formulas.rounding import beyond_levels, clamp, decode, encode, outside, saturate
 from megarray.formulas.wide import Wide
 from megarray.plans.activations import IDENTITY, RELU, Activation
-from megarray.plans.products import Epilogue, ProductPlan
-from megarray.quantized import scale_and_zero
+from megarray.plans.products import Epilogue
+from megarray.plans.qparams import QParams
 
 
 class Scales(NamedTuple):
-    """The numbers of an epilogue, as Python floats or values of its ``real`` type."""
+    """The numbers of an epilogue, as Python floats or values of its ``compute_dtype`` type."""
 
     product: Any = 1.0
     residual: Any = 1.0
@@ -25,13 +25,13 @@ class Scales(NamedTuple):
     out_zero: Any = 0.0
 
     @staticmethod
-    def of(plan: ProductPlan) -> "Scales":
-        """A plan's numbers. With per-channel weights ``product`` is a tuple.
+    def of(qparams: QParams) -> "Scales":
+        """A call's numbers. With per-channel weights ``product`` is a vector.
 
         So is ``out`` if the result is the default qint32, and then the two are equal.
         """
-        residual, out = scale_and_zero(plan.residual_type), scale_and_zero(plan.out_type)
-        return Scales(plan.scale, *residual, out[0], 0 if isinstance(out[1], tuple) else out[1])
+        residual = qparams.residual_scale, qparams.residual_zero_point
+        return Scales(qparams.scale, *residual, qparams.out_scale, qparams.out_zero_point)
 
 
 _ACTIVATIONS: dict[str, Callable[..., Array]] = {
@@ -60,26 +60,26 @@ def finish(
 
     An integer ``total`` must be wide enough for the integers that are added to it, or be ``Wide``.
     """
-    real, is_wide = epilogue.real, isinstance(total, Wide)
+    compute_dtype, is_wide = epilogue.compute_dtype, isinstance(total, Wide)
     if is_wide or total.dtype in (xp.int32, xp.int64):
         integer_bias, integer_residual = epilogue.integer_addends
         if integer_bias and bias is not None:
             total, bias = _plus(xp, total, bias), None
         if integer_residual and residual is not None:
             total, residual = _plus(xp, total, residual), None
-    if real is None and is_wide:
+    if compute_dtype is None and is_wide:
         return total.relu(xp) if epilogue.activation == RELU else total
-    if real is None:
+    if compute_dtype is None:
         return activate(xp, total, epilogue.activation)
-    value = cast(xp, total.real(xp) if is_wide else total, real)
+    value = cast(xp, total.as_float(xp) if is_wide else total, compute_dtype)
     if epilogue.scaled:
         value = value * scales.product
     if bias is not None:
-        value = value + cast(xp, bias, real)
+        value = value + cast(xp, bias, compute_dtype)
     if residual is not None and epilogue.scaled_residual:
-        value = value + decode(xp, residual, scales.residual, scales.residual_zero, real)
+        value = value + decode(xp, residual, scales.residual, scales.residual_zero, compute_dtype)
     elif residual is not None:
-        value = value + cast(xp, residual, real)
+        value = value + cast(xp, residual, compute_dtype)
     return activate(xp, value, epilogue.activation)
 
 
@@ -87,7 +87,7 @@ def overflows(xp: Namespace, epilogue: Epilogue, value: Array, scales: Scales) -
     """Where ``store`` would saturate what ``finish`` gave, for an epilogue that ``must_fit``."""
     if isinstance(value, Wide):
         return value.outside(xp, epilogue.encoding.dtype)
-    if epilogue.real is None:
+    if epilogue.compute_dtype is None:
         return outside(xp, value, epilogue.encoding.dtype)
     return beyond_levels(xp, value, epilogue.encoding, scales.out)
 
@@ -110,7 +110,7 @@ def store(
 ) -> Array:
     """Convert what ``finish`` gave."""
     encoding = epilogue.encoding
-    if epilogue.real is not None:
+    if epilogue.compute_dtype is not None:
         return encode(xp, value, encoding, scales.out, scales.out_zero, finite=finite)
     if isinstance(value, Wide):
         return value.saturate(xp, encoding.dtype)

@@ -16,8 +16,9 @@ from megarray.formulas.rounding import (
 )
 from megarray.formulas.wide import Wide
 from megarray.plans.encoding import Encoding
+from megarray.plans.qparams import QParams
 from megarray.plans.reduce import ReducePlan
-from megarray.quantized import QuantizedType, scale_and_zero
+from megarray.quantized import QScheme
 
 SUMS, EXTREMES = ("sum", "sum_sqr", "mean"), ("min", "max")
 
@@ -34,10 +35,8 @@ class Conversion(NamedTuple):
 
     @staticmethod
     def of(plan: ReducePlan) -> "Conversion":
-        qtype, out = plan.qtype, plan.out_type
-        same = qtype is not None and isinstance(out, QuantizedType) and out.scale == qtype.scale
-        kinds = qtype is not None, plan.dtype.kind != "f", same
-        return Conversion(plan.mode, plan.accumulator, *kinds, Encoding.of(out))
+        kinds = plan.scheme is not None, plan.dtype.kind != "f", plan.same_scale
+        return Conversion(plan.mode, plan.accumulator, *kinds, Encoding.of(plan.out_type))
 
     @property
     def keeps_units(self) -> bool:
@@ -56,8 +55,17 @@ class ReduceScales(NamedTuple):
     out_zero_point: Any
 
     @staticmethod
-    def of(plan: ReducePlan) -> "ReduceScales":
-        return ReduceScales(*scale_and_zero(plan.qtype), *scale_and_zero(plan.out_type))
+    def of(plan: ReducePlan, qparams: QParams) -> "ReduceScales":
+        """A plan that is one step of a call may have use for only some of the call's numbers."""
+        inp = (
+            (1.0 if plan.unscaled else qparams.scale, qparams.zero_point)
+            if plan.scheme
+            else (1.0, 0)
+        )
+        scaled = isinstance(plan.out_type, QScheme)
+        return ReduceScales(
+            *inp, *((qparams.out_scale, qparams.out_zero_point) if scaled else (1.0, 0))
+        )
 
 
 def identity(mode: str, dtype: DType) -> float:
@@ -130,11 +138,13 @@ def convert(
     return encode(xp, value, encoding, scales.out_scale, _like(xp, scales.out_zero_point, value))
 
 
-def convert_wide(xp: Namespace, plan: ReducePlan, total: Wide) -> Array:
+def convert_wide(xp: Namespace, plan: ReducePlan, total: Wide, scales: ReduceScales) -> Array:
     """The stored result of a plan that ``may_wrap``."""
-    conversion, scales, count = Conversion.of(plan), ReduceScales.of(plan), plan.count
+    conversion, count = Conversion.of(plan), plan.count
     if not conversion.keeps_units:
-        return convert(xp, conversion._replace(accumulator=FLOAT64), total.real(xp), count, scales)
+        return convert(
+            xp, conversion._replace(accumulator=FLOAT64), total.as_float(xp), count, scales
+        )
     if conversion.mode == "mean":
         guess, rest = total.divided(xp, count)
         exact = cast(xp, guess + _quotient(xp, conversion, rest, count), plan.accumulator)

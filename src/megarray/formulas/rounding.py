@@ -49,7 +49,7 @@ def encode(
         value = xp.where(xp.isnan(value), 0.0, value)
     if encoding.scaled:
         value = round_nearest(xp, value / scale, encoding.rounding) + zero_point
-    elif encoding.low == 0:  # the cast truncates, and negatives clamp to 0
+    elif encoding.low == 0:  # The cast truncates, and negatives clamp to 0.
         value = before_truncation(xp, value, encoding.rounding, signed=False)
     else:
         value = round_nearest(xp, value, encoding.rounding)
@@ -89,10 +89,10 @@ def beyond_levels(xp: Namespace, value: Array, encoding: Encoding, scale: Any) -
 
 
 def decode(
-    xp: Namespace, stored: Array, scale: Any, zero_point: Any, real: DType = FLOAT32
+    xp: Namespace, stored: Array, scale: Any, zero_point: Any, compute_dtype: DType = FLOAT32
 ) -> Array:
-    """The real value of quantized levels. ``scale`` and ``zero_point`` are of type ``real``."""
-    return (cast(xp, stored, real) - zero_point) * scale
+    """The real value of levels. ``scale`` and ``zero_point`` are in ``compute_dtype``."""
+    return (cast(xp, stored, compute_dtype) - zero_point) * scale
 
 
 def rounded_quotient(xp: Namespace, total: Array, count: Any, rounding: str) -> Array:

@@ -8,7 +8,7 @@ from megarray.formulas.rounding import outside, saturate
 # Products of two digits leave room in a float64 for sums of 512.
 DIGIT_BITS = 22
 DIGIT_MASK = (1 << DIGIT_BITS) - 1
-DIGITS = 7  # enough for any sum of products of 64-bit integers
+DIGITS = 7  # So many hold any sum of products of 64-bit integers.
 DIGITS_IN_INT64 = 3
 
 
@@ -39,15 +39,15 @@ class Wide(NamedTuple):
         return Wide(self.low + low, self.estimate + estimate)
 
     def relu(self, xp: Namespace) -> "Wide":
-        negative = self.real(xp) < 0
+        negative = self.as_float(xp) < 0
         return Wide(xp.where(negative, 0, self.low), xp.where(negative, 0.0, self.estimate))
 
     def _wraps(self, xp: Namespace, low: Array) -> Array:
         """The multiples of 2^64 that ``low`` lacks."""
         wraps = xp.round((self.estimate - cast(xp, low, FLOAT64)) * 2.0**-64)
-        return xp.where(xp.isnan(wraps), 0.0, wraps)  # an infinite product met a zero
+        return xp.where(xp.isnan(wraps), 0.0, wraps)  # An infinite product met a zero.
 
-    def real(self, xp: Namespace) -> Array:
+    def as_float(self, xp: Namespace) -> Array:
         """The value as float64."""
         return self._wraps(xp, self.low) * 2.0**64 + cast(xp, self.low, FLOAT64)
 
@@ -57,7 +57,7 @@ class Wide(NamedTuple):
         The guess errs toward zero, so the rest over ``count`` rounds as the whole quotient does.
         """
         real_count = count if isinstance(count, int) else cast(xp, count, FLOAT64)
-        guess = cast(xp, self.real(xp) / real_count * (0.5 - 2.0**-49), INT64) * 2
+        guess = cast(xp, self.as_float(xp) / real_count * (0.5 - 2.0**-49), INT64) * 2
         return guess, self.low - guess * count
 
     def outside(self, xp: Namespace, dtype: DType) -> Array:
@@ -67,7 +67,7 @@ class Wide(NamedTuple):
 
     def saturate(self, xp: Namespace, dtype: DType) -> Array:
         """The nearest value of an integer ``dtype``."""
-        limit = saturate(xp, self.real(xp) * 2.0**64, dtype)
+        limit = saturate(xp, self.as_float(xp) * 2.0**64, dtype)
         return xp.where(self.outside(xp, dtype), limit, cast(xp, self.low, dtype))
 
 

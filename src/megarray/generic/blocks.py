@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache
-from typing import TypeVar
+from functools import cache, partial
+from typing import Generic, TypeVar
 
 from megarray.arrays import INT64, Array, namespace
-from megarray.formulas.dct import Basis
 from megarray.generic.tiling import Constant, Tile, budget, tiles
 from megarray.plans.dct import BlockPlan
 
 AnyPlan = TypeVar("AnyPlan", bound=BlockPlan)
 
-MAX_PRODUCTS = 1 << 31  # in one call of the library, which Ctrl-C cannot end
+MAX_PRODUCTS = 1 << 31  # One call of the library has no more, as Ctrl-C cannot end it.
 
 
 def pixels(blocks: slice, block: int) -> slice:
@@ -33,23 +32,22 @@ def _product(a: Array, b: Array) -> Array:
     return namespace(a).concat(parts, axis=-2) if len(parts) > 1 else parts[0]
 
 
-def transformer(plan: BlockPlan, matrix: Basis) -> Callable[[Array], Array]:
+def transformed(matrix: Constant, x: Array) -> Array:
     """``matrix @ block @ matrix.T`` for each block of an array (N, C, rows, b, columns, b)."""
-    factor, b = Constant(matrix, plan.real), plan.block
-
-    def transformed(x: Array) -> Array:
-        xp, left = namespace(x), factor.beside(x)
-        across = _product(xp.reshape(x, (-1, b)), left.T)
-        return xp.reshape(_product(left, xp.reshape(across, (-1, b, x.shape[4] * b))), x.shape)
-
-    return transformed
+    xp, left, b = namespace(x), matrix.beside(x), x.shape[5]
+    across = _product(xp.reshape(x, (-1, b)), left.T)
+    return xp.reshape(_product(left, xp.reshape(across, (-1, b, x.shape[4] * b))), x.shape)
 
 
-def taker(plan: AnyPlan, indices: Callable[[AnyPlan], Array]) -> Callable[[Array, slice], Array]:
-    """``take(x, cut)``: the channels of ``x`` that ``indices`` gives for those of the image."""
+def _index_table(plan: AnyPlan, indices: Callable[[AnyPlan], Array], *bounds: int) -> Constant:
+    return Constant(indices(plan.of_channels(slice(*bounds))), INT64)
 
-    @cache
-    def table(start: int, stop: int) -> Constant:
-        return Constant(indices(plan.of_channels(slice(start, stop))), INT64)
 
-    return lambda x, cut: namespace(x).take(x, table(cut.start, cut.stop).beside(x), axis=1)
+class ChannelPicker(Generic[AnyPlan]):
+    """Takes the channels that ``indices`` lists for the plan of some of the image's channels."""
+
+    def __init__(self, plan: AnyPlan, indices: Callable[[AnyPlan], Array]) -> None:
+        self._table = cache(partial(_index_table, plan, indices))
+
+    def __call__(self, x: Array, cut: slice) -> Array:
+        return namespace(x).take(x, self._table(cut.start, cut.stop).beside(x), axis=1)

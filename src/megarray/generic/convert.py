@@ -1,34 +1,33 @@
 """``quantize`` and ``dequantize`` in the array API."""
 
-from collections.abc import Callable
+from functools import partial
 
 from megarray.arrays import Array, cast, namespace
 from megarray.formulas.rounding import beyond_levels, decode, encode
-from megarray.generic.tiling import Constant, assemble, broadcast_part
+from megarray.generic.tiling import Vectors, broadcast_part, tiles_of
+from megarray.plans.base import Write
 from megarray.plans.convert import ConvertPlan
 from megarray.plans.encoding import Encoding
+from megarray.plans.qparams import QParams
 
 
-def prepare(plan: ConvertPlan) -> Callable[..., Array]:
-    qtype, channel_shape = plan.qtype, [1] * len(plan.out_shape)
-    if qtype.axis is not None:
-        channel_shape[qtype.axis] = len(qtype.scale)
-    numbers = [Constant(n, plan.real, (*channel_shape,)) for n in (qtype.scale, qtype.zero_point)]
-    encoding, must_fit = Encoding.of(qtype), plan.must_fit
+def _write(plan: ConvertPlan, vectors: Vectors, out: Array, qparams: QParams, x: Array) -> None:
+    xp, encoding, must_fit = namespace(x), Encoding.of(plan.scheme), plan.may_overflow(qparams)
+    levels = plan.levels(vectors.beside(x, qparams))
+    for tile in tiles_of(out):
+        scale, zero = (broadcast_part(numbers, tile) for numbers in levels)
+        part = cast(xp, x[(*tile, ...)], plan.compute_dtype)
+        if must_fit and xp.any(beyond_levels(xp, part, encoding, scale) & xp.isfinite(part)):
+            raise plan.overflow_error()
+        out[(*tile, ...)] = (
+            encode(xp, part, encoding, scale, zero)
+            if plan.quantizes
+            else decode(xp, part, scale, zero)
+        )
 
-    def run(x: Array) -> Array:
-        xp = namespace(x)
 
-        def compute(*tile: slice) -> Array:
-            scale, zero = (broadcast_part(number.beside(x), tile) for number in numbers)
-            part = x[(*tile, ...)]
-            if not plan.quantizes:
-                return decode(xp, part, scale, zero)
-            part = cast(xp, part, plan.real)
-            if must_fit and xp.any(beyond_levels(xp, part, encoding, scale) & xp.isfinite(part)):
-                raise plan.overflow_error()
-            return encode(xp, part, encoding, scale, zero)
-
-        return assemble(x, plan.out_shape, plan.out_dtype, compute)
-
-    return run
+def prepare(plan: ConvertPlan) -> Write:
+    channel_shape = [1] * len(plan.out_shape)
+    if plan.scheme.axis is not None:
+        channel_shape[plan.scheme.axis] = plan.scheme.channels
+    return partial(_write, plan, Vectors(plan.compute_dtype, tuple(channel_shape)))

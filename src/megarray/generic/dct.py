@@ -1,15 +1,16 @@
 """``dct_channel_select`` in the array API."""
 
-from collections.abc import Callable
+from functools import partial
 
-from megarray.arrays import Array, cast, empty_beside, namespace
+from megarray.arrays import Array, cast, namespace
 from megarray.formulas.dct import dct_basis
 from megarray.formulas.rounding import encode
-from megarray.generic.blocks import block_tiles, pixels, taker, transformer
-from megarray.generic.tiling import extent
+from megarray.generic.blocks import ChannelPicker, block_tiles, pixels, transformed
+from megarray.generic.tiling import Constant, extent
+from megarray.plans.base import Write
 from megarray.plans.dct import DctPlan
 from megarray.plans.encoding import Encoding
-from megarray.quantized import scale_and_zero
+from megarray.plans.qparams import QParams
 
 
 def _store(
@@ -22,24 +23,29 @@ def _store(
         out[place if plan.pack == 1 else (*place, lane)] = lines
 
 
-def prepare(plan: DctPlan) -> Callable[..., Array]:
-    b, offsets, encoding = plan.block, plan.offsets, Encoding.of(plan.out_type)
-    transformed, selected = transformer(plan, dct_basis(b)), taker(plan, lambda own: own.selected)
+def _write(
+    plan: DctPlan,
+    basis: Constant,
+    selected: ChannelPicker[DctPlan],
+    out: Array,
+    qparams: QParams,
+    images: Array,
+) -> None:
+    xp, b, offsets, encoding = namespace(out), plan.block, plan.offsets, Encoding.of(plan.out_type)
+    for n, y, x, c in block_tiles(plan, images):
+        if offsets[c.start] == offsets[c.stop]:
+            continue
+        count, height, width, channels = map(extent, (n, y, x, c))
+        part = cast(xp, images[n, c, pixels(y, b), pixels(x, b)], plan.compute_dtype)
+        part = transformed(basis, xp.reshape(part, (count, channels, height, b, width, b)))
+        part = xp.permute_dims(part, (0, 1, 3, 5, 2, 4))
+        part = xp.reshape(part, (count, channels * b * b, height, width))
+        if plan.selection is not None:
+            part = selected(part, c)
+        part = encode(xp, part, encoding, qparams.out_scale, qparams.out_zero_point)
+        _store(plan, out, part, n, offsets[c.start], y, x)
 
-    def run(images: Array) -> Array:
-        xp, out = namespace(images), empty_beside(images, plan.out_shape, plan.out_dtype)
-        for n, y, x, c in block_tiles(plan, images):
-            if offsets[c.start] == offsets[c.stop]:
-                continue
-            count, height, width, channels = map(extent, (n, y, x, c))
-            part = cast(xp, images[n, c, pixels(y, b), pixels(x, b)], plan.real)
-            part = transformed(xp.reshape(part, (count, channels, height, b, width, b)))
-            part = xp.permute_dims(part, (0, 1, 3, 5, 2, 4))
-            part = xp.reshape(part, (count, channels * b * b, height, width))
-            if plan.selection is not None:
-                part = selected(part, c)
-            part = encode(xp, part, encoding, *scale_and_zero(plan.out_type))
-            _store(plan, out, part, n, offsets[c.start], y, x)
-        return out
 
-    return run
+def prepare(plan: DctPlan) -> Write:
+    basis = Constant(dct_basis(plan.block), plan.compute_dtype)
+    return partial(_write, plan, basis, ChannelPicker(plan, lambda own: own.selected))

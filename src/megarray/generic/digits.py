@@ -1,21 +1,18 @@
 """The exact sums of a matrix product, as digits."""
 
-from collections.abc import Callable
+from functools import partial
 
-from megarray.arrays import Array, empty_beside, namespace
-from megarray.generic.matmul import tile_sums
+from megarray.arrays import Array
+from megarray.generic.matmul import numbers_beside, tile_sums
+from megarray.plans.base import Write
 from megarray.plans.products import DigitsPlan
-from megarray.prepacked import unpacked
+from megarray.plans.qparams import QParams
 
 
-def prepare(plan: DigitsPlan) -> Callable[..., Array]:
-    sums = tile_sums(plan)
+def _write(plan: DigitsPlan, out: Array, qparams: QParams, left: Array, right: Array) -> None:
+    for tile, digits in tile_sums(plan, numbers_beside(plan, out, qparams), left, right):
+        out[(slice(None), *tile)] = digits
 
-    def run(left: Array, right: Array) -> Array:
-        xp, out = namespace(left), empty_beside(left, plan.out_shape, plan.out_dtype)
-        left, right = plan.left_matrices(xp, left), plan.right_matrices(xp, unpacked(right))
-        for tile, digits in sums(left, right):
-            out[(slice(None), *tile)] = digits
-        return out
 
-    return run
+def prepare(plan: DigitsPlan) -> Write:
+    return partial(_write, plan)

@@ -1,27 +1,29 @@
 """``col2im`` in the array API."""
 
-from collections.abc import Callable
+from functools import partial
 
 from megarray.arrays import FLOAT64, INT64, Array, DType, cast, full_beside, namespace
 from megarray.formulas.wide import Wide
 from megarray.generic.patches import along, lines, within
-from megarray.generic.tiling import assemble, extent
-from megarray.plans.encoding import real_dtype
-from megarray.plans.windows import FoldPlan, Sweep
+from megarray.generic.tiling import Tile, extent, tiles_of
+from megarray.plans.base import Write
+from megarray.plans.encoding import compute_dtype_of
+from megarray.plans.qparams import QParams
+from megarray.plans.windows import FoldPlan, WindowAxis
 from megarray.sizes import ceil_div
 
 
-def _touching(sweep: Sweep, cut: slice) -> slice:
+def _touching(window: WindowAxis, cut: slice) -> slice:
     """The windows that can have a tap in ``cut``."""
-    first = -((sweep.span - 1 - sweep.padding - cut.start) // sweep.stride)
-    stop = min((cut.stop - 1 + sweep.padding) // sweep.stride + 1, sweep.outputs)
+    first = -((window.span - 1 - window.before - cut.start) // window.stride)
+    stop = min((cut.stop - 1 + window.before) // window.stride + 1, window.outputs)
     return slice(min(max(first, 0), stop), stop)
 
 
-def _overlap_add(x: Array, axis: int, sweep: Sweep, windows: slice, cut: slice) -> Array:
+def _overlap_add(x: Array, axis: int, window: WindowAxis, windows: slice, cut: slice) -> Array:
     """Sum the axes (taps, windows) at ``axis`` into the image positions ``cut``."""
     out = full_beside(x, (*x.shape[:axis], extent(cut), *x.shape[axis + 2 :]), 0)
-    per_tap, starts, step, length = lines(sweep, slice(0, sweep.kernel), windows)
+    per_tap, starts, step, length = lines(window, slice(0, window.kernel), windows)
     for index, start in enumerate(starts):
         numbers, places = within(start - cut.start, step, length, extent(cut))
         run = x[along(axis if per_tap else axis + 1, index)]
@@ -29,30 +31,26 @@ def _overlap_add(x: Array, axis: int, sweep: Sweep, windows: slice, cut: slice) 
     return out
 
 
-def prepare(plan: FoldPlan) -> Callable[..., Array]:
-    rows, cols = plan.rows, plan.cols
-    wide = real_dtype(plan.dtype) if plan.dtype.kind == "f" else plan.out_dtype
+def _sums(plan: FoldPlan, columns: Array, tile: Tile, dtype: DType) -> Array:
+    xp, rows, cols, (n, c, y, x) = namespace(columns), plan.rows, plan.cols, tile
+    down, across = _touching(rows, y), _touching(cols, x)
+    part = xp.moveaxis(cast(xp, columns[n, c, :, :, down, across], dtype), 4, 3)
+    return _overlap_add(_overlap_add(part, 2, rows, down, y), 3, cols, across, x)
+
+
+def _write(plan: FoldPlan, out: Array, _: QParams, columns: Array) -> None:
+    xp, rows, cols = namespace(columns), plan.rows, plan.cols
+    wide = compute_dtype_of(plan.dtype) if plan.dtype.kind == "f" else plan.out_dtype
     split = (plan.batch, plan.channels, rows.kernel, cols.kernel, rows.outputs, cols.outputs)
-
-    def run(columns: Array) -> Array:
-        xp = namespace(columns)
-        columns = xp.reshape(columns, split)
-
-        def compute(n: slice, c: slice, y: slice, x: slice) -> Array:
-            down, across = _touching(rows, y), _touching(cols, x)
-
-            def sums(dtype: DType) -> Array:
-                part = xp.moveaxis(cast(xp, columns[n, c, :, :, down, across], dtype), 4, 3)
-                return _overlap_add(_overlap_add(part, 2, rows, down, y), 3, cols, across, x)
-
-            if not plan.may_wrap:
-                return cast(xp, sums(wide), plan.out_dtype)
-            total = Wide(sums(INT64), sums(FLOAT64))
-            if xp.any(total.outside(xp, plan.out_dtype)):
+    columns = xp.reshape(columns, split)
+    for tile in tiles_of(out, rows.kernel * cols.kernel * ceil_div(rows.span, rows.stride)):
+        total = _sums(plan, columns, tile, INT64 if plan.may_wrap else wide)
+        if plan.may_wrap:
+            exact = Wide(total, _sums(plan, columns, tile, FLOAT64))
+            if xp.any(exact.outside(xp, plan.out_dtype)):
                 raise plan.overflow_error()
-            return cast(xp, total.low, plan.out_dtype)
+        out[tile] = cast(xp, total, plan.out_dtype)
 
-        cost = rows.kernel * cols.kernel * ceil_div(rows.span, rows.stride)
-        return assemble(columns, plan.out_shape, plan.out_dtype, compute, cost)
 
-    return run
+def prepare(plan: FoldPlan) -> Write:
+    return partial(_write, plan)

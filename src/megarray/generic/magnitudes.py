@@ -5,17 +5,18 @@ Each call measures its operands. If that proves int64 wide enough, the tuned ker
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from megarray import generic
 from megarray.arrays import Array, namespace
 from megarray.devices import to_host
 from megarray.locks import SETUP_LOCK
-from megarray.plans.base import Kernel
+from megarray.plans.base import Kernel, Write
 from megarray.plans.products import ProductPlan
+from megarray.plans.qparams import QParams
 from megarray.prepacked import Prepacked, derived, unpacked
 
-# Takes a call's operands, and gives ``magnitude_bits`` of some of them in a hashable sequence.
+# A measure gives ``magnitude_bits`` of some of a call's operands, in a hashable sequence.
 Measure = Callable[[Sequence[Array]], Sequence[int]]
 
 MAX_KERNELS = 64
@@ -35,7 +36,7 @@ def magnitude_bits(x: Array | Prepacked) -> int:
     return max(~least, greatest).bit_length()
 
 
-def measurer(plan: ProductPlan, positions: Sequence[int], threads: int) -> Measure:
+def measurer(plan: ProductPlan, threads: int, positions: Sequence[int]) -> Measure:
     """The ``Measure`` of the operands at ``positions``, in the array API."""
     return lambda operands: tuple(magnitude_bits(operands[i]) for i in positions)
 
@@ -51,32 +52,45 @@ def _worth_measuring(plan: ProductPlan) -> list[int]:
     return positions
 
 
+class Measuring:
+    """Chooses each call's kernel by the magnitudes of the operands at ``positions``."""
+
+    def __init__(
+        self,
+        plan: ProductPlan,
+        tuned: Kernel | None,
+        measure_of: Callable[[Sequence[int]], Measure],
+        positions: list[int],
+    ) -> None:
+        self._plan, self._tuned, self._positions = plan, tuned, positions
+        self._measure_of, self._measure = measure_of, measure_of(positions)
+        self._chosen = lru_cache(MAX_KERNELS)(self._choose)
+
+    def _choose(self, bits: Sequence[int]) -> Write:
+        plan, tuned = self._plan, self._tuned
+        narrow = plan.narrowed(dict(zip(self._positions, bits, strict=True)))
+        if tuned and not narrow.may_wrap:
+            return tuned.write
+        with SETUP_LOCK:
+            if narrow.may_wrap and self._positions != plan.wide_operands:
+                return Measuring(plan, tuned, self._measure_of, plan.wide_operands).write
+            return generic.prepare(narrow).write
+
+    def write(self, out: Array, qparams: QParams, *operands: Array) -> None:
+        self._chosen(self._measure(operands))(out, qparams, *operands)
+
+
 def by_magnitudes(
     plan: ProductPlan,
     tuned: Kernel | None,
     threads: int,
-    measurer: Callable[[ProductPlan, Sequence[int], int], Measure] = measurer,
+    measurer: Callable[[ProductPlan, int, Sequence[int]], Measure] = measurer,
 ) -> Kernel | None:
     """The kernel for ``plan``, from a ``tuned`` one that is right while totals fit int64."""
     if not plan.may_wrap:
         return tuned
-
-    def measuring(positions: list[int]) -> Callable[..., Array]:
-        @lru_cache(MAX_KERNELS)
-        def select(bits: Sequence[int]) -> Callable[..., Array]:
-            narrow = plan.narrowed(dict(zip(positions, bits, strict=True)))
-            if tuned and not narrow.may_wrap:
-                return tuned.run
-            with SETUP_LOCK:
-                if narrow.may_wrap and positions != plan.wide_operands:
-                    return measuring(plan.wide_operands)
-                return generic.prepare(narrow).run
-
-        measure = measurer(plan, positions, threads)
-        return lambda *operands: select(measure(operands))(*operands)
-
     if not plan.wide_operands:
         return None
-    if tuned:
-        return tuned._replace(run=measuring(_worth_measuring(plan)))
-    return generic.prepare(plan)._replace(run=measuring(plan.wide_operands))
+    positions = _worth_measuring(plan) if tuned else plan.wide_operands
+    write = Measuring(plan, tuned, partial(measurer, plan, threads), positions).write
+    return Kernel((tuned or generic.prepare(plan)).name, write)

@@ -1,19 +1,23 @@
 """``matmul`` in the array API."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from itertools import product
 
 import numpy as np
+from array_api_compat import is_cupy_array
 
-from megarray.arrays import FLOAT32, Array, empty_beside, namespace
-from megarray.generic.products import Finisher, multiply, tile_limit
-from megarray.generic.tiling import Constant, Tile, broadcast_part, tiles
+from megarray.arrays import Array, namespace, reshaped_view
+from megarray.generic.products import channel_vectors, finished, multiply, tile_limit
+from megarray.generic.tiling import Tile, broadcast_part, tiles
+from megarray.plans.base import Write
 from megarray.plans.products import MatmulPlan
+from megarray.plans.qparams import QParams
 from megarray.prepacked import unpacked
 
 ALL = slice(None)
-BLAS_CALL_PRODUCTS = 2**34  # a fraction of a second: Python looks for Ctrl-C between calls
+BLAS_CALL_PRODUCTS = 2**34  # A call takes under a second, and Python then looks for Ctrl-C.
 
 
 def _tile_sides(plan: MatmulPlan, limit: int) -> tuple[int, int, int]:
@@ -24,56 +28,54 @@ def _tile_sides(plan: MatmulPlan, limit: int) -> tuple[int, int, int]:
     return max(1, min(plan.m, limit // max(depth, n))), n, depth
 
 
-def _float_product(plan: MatmulPlan, left: Array, right: Array) -> Array:
-    """``left @ right``, on the host in blocks near a square if it would take long."""
+def write_floats(plan: MatmulPlan, out: Array, _: QParams, left: Array, right: Array) -> None:
+    """The library's own product, on the host in blocks near a square if it would take long."""
+    xp, out = namespace(out), reshaped_view(out, (*plan.batch, plan.m, plan.n))
+    left, right = plan.left_matrices(xp, left), plan.right_matrices(xp, unpacked(right))
+    if xp is not np and not is_cupy_array(out):
+        out[...] = left @ right  # The array API has no ``out=``.
+        return
     area = max(1, BLAS_CALL_PRODUCTS // max(plan.depth, 1))
-    if not isinstance(left, np.ndarray) or math.prod(plan.out_shape) <= area:
-        return left @ right
-    out = np.empty((*plan.batch, plan.m, plan.n), plan.out_dtype)
+    if xp is not np or out.size <= area:
+        xp.matmul(left, right, out=out)
+        return
     m = min(plan.m, max(math.isqrt(area), area // plan.n))
     n = min(plan.n, area // m)
     blocks = product(tiles(plan.batch, area // (m * n)), tiles((plan.m,), m), tiles((plan.n,), n))
     for batch, (rows,), (cols,) in blocks:
         a, b = broadcast_part(left, (*batch, rows, ALL)), broadcast_part(right, (*batch, ALL, cols))
         np.matmul(a, b, out=out[(*batch, rows, cols)])
-    return out
 
 
-def _channel_shape(plan: MatmulPlan) -> tuple[int, ...]:
-    return (*[1] * (len(plan.batch) + 1), plan.n)
+def numbers_beside(plan: MatmulPlan, like: Array, qparams: QParams) -> QParams:
+    """``qparams`` on the device of ``like``, with vectors that broadcast against the result."""
+    return channel_vectors(plan, (*[1] * (len(plan.batch) + 1), plan.n)).beside(like, qparams)
 
 
-def tile_sums(plan: MatmulPlan) -> Callable[[Array, Array], Iterator[tuple[Tile, Array]]]:
-    """A function from the plan's matrices to each tile of the result, with its sums."""
-    right_zero = Constant(plan.right.zero_point, FLOAT32, _channel_shape(plan))
-
-    def sums(left: Array, right: Array) -> Iterator[tuple[Tile, Array]]:
-        limit = tile_limit(plan, left)
-        m, n, depth = _tile_sides(plan, limit)
-        runs = [cut for (cut,) in tiles((plan.depth,), depth)] or [slice(0, 0)]
-        for batch in tiles(plan.batch, limit // max(m * n, m * depth, depth * n)):
-            for (rows,), (cols,) in product(tiles((plan.m,), m), tiles((plan.n,), n)):
-                tile = (*batch, rows, cols)
-                a = broadcast_part(left, (*batch, rows, ALL))
-                b = broadcast_part(right, (*batch, ALL, cols))
-                zero = broadcast_part(right_zero.beside(left), tile)
-                parts = (multiply(plan, a[..., cut], b[..., cut, :], zero) for cut in runs)
-                yield tile, sum(parts, next(parts))
-
-    return sums
+def tile_sums(
+    plan: MatmulPlan, qparams: QParams, left: Array, right: Array
+) -> Iterator[tuple[Tile, Array]]:
+    """Each tile of the result, with its sums."""
+    xp, limit = namespace(left), tile_limit(plan, left)
+    left, right = plan.left_matrices(xp, left), plan.right_matrices(xp, unpacked(right))
+    m, n, depth = _tile_sides(plan, limit)
+    runs = [cut for (cut,) in tiles((plan.depth,), depth)] or [slice(0, 0)]
+    for batch in tiles(plan.batch, limit // max(m * n, m * depth, depth * n)):
+        for (rows,), (cols,) in product(tiles((plan.m,), m), tiles((plan.n,), n)):
+            tile = (*batch, rows, cols)
+            a = broadcast_part(left, (*batch, rows, ALL))
+            b = broadcast_part(right, (*batch, ALL, cols))
+            zeros = qparams.zero_point, broadcast_part(qparams.weight_zero_point, tile)
+            parts = (multiply(plan, a[..., cut], b[..., cut, :], *zeros) for cut in runs)
+            yield tile, sum(parts, next(parts))
 
 
-def prepare(plan: MatmulPlan) -> Callable[..., Array]:
-    sums, finisher = tile_sums(plan), Finisher(plan, _channel_shape(plan))
+def _write(plan: MatmulPlan, out: Array, qparams: QParams, left: Array, right: Array) -> None:
+    out = reshaped_view(out, (*plan.batch, plan.m, plan.n))
+    qparams = numbers_beside(plan, out, qparams)
+    for tile, total in tile_sums(plan, qparams, left, right):
+        out[tile] = finished(plan, qparams, total, tile)
 
-    def run(left: Array, right: Array) -> Array:
-        xp = namespace(left)
-        left, right = plan.left_matrices(xp, left), plan.right_matrices(xp, unpacked(right))
-        if plan.is_plain_floats:
-            return xp.reshape(_float_product(plan, left, right), plan.out_shape)
-        out = empty_beside(left, (*plan.batch, plan.m, plan.n), plan.out_dtype)
-        for tile, total in sums(left, right):
-            out[tile] = finisher(total, tile)
-        return xp.reshape(out, plan.out_shape)
 
-    return run
+def prepare(plan: MatmulPlan) -> Write:
+    return partial(write_floats if plan.is_plain_floats else _write, plan)

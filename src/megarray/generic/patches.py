@@ -1,8 +1,8 @@
-"""Gathering the windows of a sweep by strided slices."""
+"""Gathering the windows along an axis by strided slices."""
 
 from megarray.arrays import Array, full_beside, namespace
 from megarray.generic.tiling import extent
-from megarray.plans.windows import Sweep
+from megarray.plans.windows import WindowAxis
 from megarray.sizes import ceil_div
 
 
@@ -20,14 +20,14 @@ def within(start: int, step: int, count: int, size: int) -> tuple[slice, slice]:
     return slice(first, stop), slice(start + first * step, start + (stop - 1) * step + 1, step)
 
 
-def lines(sweep: Sweep, taps: slice, outputs: slice) -> tuple[bool, range, int, int]:
+def lines(window: WindowAxis, taps: slice, outputs: slice) -> tuple[bool, range, int, int]:
     """Cover taps x outputs with the fewest evenly spaced runs of input positions.
 
     Returns whether there is a run for each tap (else for each output), where the runs start,
     and their step and length.
     """
-    origin = outputs.start * sweep.stride + taps.start * sweep.dilation - sweep.padding
-    by_tap, by_output = (sweep.dilation, extent(taps)), (sweep.stride, extent(outputs))
+    origin = outputs.start * window.stride + taps.start * window.dilation - window.before
+    by_tap, by_output = (window.dilation, extent(taps)), (window.stride, extent(outputs))
     per_tap = extent(taps) <= extent(outputs)
     (gap, runs), (step, length) = (by_tap, by_output) if per_tap else (by_output, by_tap)
     return per_tap, range(origin, origin + gap * runs, gap), step, length
@@ -42,23 +42,31 @@ def _run(x: Array, axis: int, start: int, step: int, count: int, fill: complex) 
     return run
 
 
-def spread(x: Array, axis: int, sweep: Sweep, taps: slice, outputs: slice, fill: complex) -> Array:
+def spread(
+    x: Array, axis: int, window: WindowAxis, taps: slice, outputs: slice, fill: complex
+) -> Array:
     """``x`` with ``axis`` replaced by two: (taps, outputs). Padding reads ``fill``."""
-    per_tap, starts, step, length = lines(sweep, taps, outputs)
+    per_tap, starts, step, length = lines(window, taps, outputs)
     runs = [_run(x, axis, start, step, length, fill) for start in starts]
     return namespace(x).stack(runs, axis=axis if per_tap else axis + 1)
 
 
-def cropped(x: Array, axis: int, sweep: Sweep, taps: slice, outputs: slice) -> tuple[Array, Sweep]:
-    """The stretch of ``x`` that some windows read, and the sweep that finds them in it."""
-    first = outputs.start * sweep.stride + taps.start * sweep.dilation - sweep.padding
-    last = (outputs.stop - 1) * sweep.stride + (taps.stop - 1) * sweep.dilation - sweep.padding
-    start, stop = (min(max(position, 0), sweep.size) for position in (first, last + 1))
-    return x[along(axis, slice(start, stop))], sweep._replace(padding=sweep.padding + start)
+def cropped(
+    x: Array, axis: int, window: WindowAxis, taps: slice, outputs: slice
+) -> tuple[Array, WindowAxis]:
+    """The stretch of ``x`` that some windows read, and the axis that finds them in it."""
+    first = outputs.start * window.stride + taps.start * window.dilation - window.before
+    last = (outputs.stop - 1) * window.stride + (taps.stop - 1) * window.dilation - window.before
+    start, stop = (min(max(position, 0), window.size) for position in (first, last + 1))
+    return x[along(axis, slice(start, stop))], window._replace(before=window.before + start)
 
 
 def patches(
-    x: Array, rows: Sweep, cols: Sweep, cuts: tuple[slice, slice, slice, slice], fill: complex
+    x: Array,
+    rows: WindowAxis,
+    cols: WindowAxis,
+    cuts: tuple[slice, slice, slice, slice],
+    fill: complex,
 ) -> Array:
     """Windows over the last two axes, as (..., KH, KW, OH, OW), each axis cut by ``cuts``."""
     (row_taps, col_taps, out_rows, out_cols), axis = cuts, x.ndim - 2
@@ -68,6 +76,6 @@ def patches(
     return namespace(x).moveaxis(x, axis + 2, axis + 1)
 
 
-def skipped(cols: Sweep) -> int:
+def skipped(cols: WindowAxis) -> int:
     """How many times more columns ``patches`` passes through than it returns, at most."""
     return ceil_div(max(cols.stride, cols.dilation), cols.kernel)

@@ -1,17 +1,18 @@
 """``relayout`` in the array API."""
 
-from collections.abc import Callable
+from functools import partial
 
-from megarray.arrays import Array, empty_beside, namespace
+from megarray.arrays import Array, namespace, reshaped_view
+from megarray.plans.base import Write
 from megarray.plans.convert import PermutePlan
+from megarray.plans.qparams import QParams
 
 
-def prepare(plan: PermutePlan) -> Callable[..., Array]:
-    def run(x: Array) -> Array:
-        xp = namespace(x)
-        view = xp.permute_dims(xp.reshape(x, plan.split), plan.axes)
-        out = empty_beside(x, view.shape, plan.out_dtype)
-        out[...] = view
-        return xp.reshape(out, plan.out_shape)
+def _write(plan: PermutePlan, out: Array, _: QParams, x: Array) -> None:
+    xp = namespace(x)
+    view = xp.permute_dims(xp.reshape(x, plan.split), plan.axes)
+    reshaped_view(out, view.shape)[...] = view
 
-    return run
+
+def prepare(plan: PermutePlan) -> Write:
+    return partial(_write, plan)

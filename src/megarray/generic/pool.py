@@ -1,68 +1,74 @@
 """Max and average pooling in the array API."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from megarray.arrays import FLOAT64, INT64, Array, DType, cast, namespace
 from megarray.formulas.rounding import rounded_quotient
 from megarray.formulas.wide import Wide
 from megarray.generic.patches import cropped, spread
-from megarray.generic.tiling import Constant, assemble
+from megarray.generic.tiling import Constant, Tile, tiles_of
+from megarray.plans.base import Write
 from megarray.plans.encoding import Encoding
-from megarray.plans.windows import PoolPlan, Sweep
-from megarray.quantized import zero_point
+from megarray.plans.qparams import QParams
+from megarray.plans.windows import PoolPlan, WindowAxis
 
 
-def _taps_counted(sweep: Sweep, with_padding: bool) -> Array:
+def _taps_counted(window: WindowAxis, with_padding: bool) -> Array:
     if with_padding:
-        return np.full(sweep.outputs, sweep.kernel)
-    starts = np.arange(sweep.outputs) * sweep.stride - sweep.padding
-    return np.minimum(starts + sweep.kernel, sweep.size) - np.maximum(starts, 0)
+        return np.full(window.outputs, window.kernel)
+    starts = np.arange(window.outputs) * window.stride - window.before
+    return np.minimum(starts + window.kernel, window.size) - np.maximum(starts, 0)
 
 
-def prepare(plan: PoolPlan) -> Callable[..., Array]:
-    rows, cols, encoding = plan.rows, plan.cols, Encoding.of(plan.out_type)
-    is_float, with_padding = plan.out_dtype.kind == "f", plan.mode == "average"
-    wide = FLOAT64 if is_float else INT64
-    row_counts, col_counts = (Constant(_taps_counted(s, with_padding), wide) for s in (rows, cols))
-    row_axis = 2 if plan.format == "NCHW" else 1
-    fill = zero_point(plan.out_type) if with_padding else 0
-    if plan.mode == "max":
-        fill = -np.inf if is_float else encoding.low
+class Pooler:
+    def __init__(self, plan: PoolPlan) -> None:
+        self._plan, self._encoding = plan, Encoding.of(plan.out_type)
+        self._wide = FLOAT64 if plan.out_dtype.kind == "f" else INT64
+        counts = (_taps_counted(axis, plan.mode == "average") for axis in (plan.rows, plan.cols))
+        self._row_counts, self._col_counts = (Constant(x, self._wide) for x in counts)
+        self._row_axis = plan.format.index("H")
 
-    def run(images: Array) -> Array:
-        xp = namespace(images)
+    def _along(
+        self, x: Array, axis: int, window: WindowAxis, cut: slice, fill: float, dtype: DType
+    ) -> Array:
+        xp, windows = namespace(x), spread(x, axis, window, slice(0, window.kernel), cut, fill)
+        if self._plan.mode == "max":
+            return xp.max(windows, axis=axis)
+        return xp.sum(windows, axis=axis, dtype=getattr(xp, dtype.name))
 
-        def pooled(x: Array, axis: int, sweep: Sweep, cut: slice, fill: float, to: DType) -> Array:
-            windows = spread(x, axis, sweep, slice(0, sweep.kernel), cut, fill)
+    def _totals(self, images: Array, tile: Tile, fill: float, dtype: DType) -> Array:
+        """Each window's maximum, or its sum as ``dtype``."""
+        rows, cols, axis = self._plan.rows, self._plan.cols, self._row_axis
+        y, x = tile[axis : axis + 2]
+        part = images[(*tile[:axis], slice(None), slice(None), *tile[axis + 2 :])]
+        part, across = cropped(part, axis + 1, cols, slice(0, cols.kernel), x)
+        down = self._along(part, axis, rows, y, fill, dtype)
+        column_fill = fill if self._plan.mode == "max" else fill * rows.kernel
+        return self._along(down, axis + 1, across, x, column_fill, dtype)
+
+    def _means(self, images: Array, tile: Tile, fill: int) -> Array:
+        xp, plan, (y, x) = namespace(images), self._plan, tile[self._row_axis :][:2]
+        total, guess = self._totals(images, tile, fill, self._wide), None
+        counts = self._row_counts.beside(images)[y, None] * self._col_counts.beside(images)[x]
+        counts = counts if plan.format == "NCHW" else counts[..., None]
+        if self._wide == FLOAT64:
+            return cast(xp, total / counts, plan.out_dtype)
+        if plan.may_wrap:
+            guess, total = Wide(total, self._totals(images, tile, fill, FLOAT64)).divided(
+                xp, counts
+            )
+        mean = rounded_quotient(xp, total, counts, self._encoding.rounding)
+        return cast(xp, mean if guess is None else guess + mean, plan.out_dtype)
+
+    def write(self, out: Array, qparams: QParams, images: Array) -> None:
+        plan, lowest = self._plan, -np.inf if self._wide == FLOAT64 else self._encoding.low
+        fill = qparams.zero_point if plan.mode == "average" else 0
+        for tile in tiles_of(out, plan.rows.kernel * max(plan.cols.kernel, plan.cols.stride)):
             if plan.mode == "max":
-                return xp.max(windows, axis=axis)
-            return xp.sum(windows, axis=axis, dtype=getattr(xp, to.name))
+                out[tile] = self._totals(images, tile, lowest, self._wide)
+            else:
+                out[tile] = self._means(images, tile, fill)
 
-        def compute(*tile: slice) -> Array:
-            y, x = tile[row_axis : row_axis + 2]
-            part = images[(*tile[:row_axis], slice(None), slice(None), *tile[row_axis + 2 :])]
-            part, across = cropped(part, row_axis + 1, cols, slice(0, cols.kernel), x)
 
-            def totals(to: DType) -> Array:
-                column_fill = fill if plan.mode == "max" else fill * rows.kernel
-                down = pooled(part, row_axis, rows, y, fill, to)
-                return pooled(down, row_axis + 1, across, x, column_fill, to)
-
-            total, guess = totals(wide), None
-            if plan.mode == "max":
-                return total
-            counts = row_counts.beside(images)[y, None] * col_counts.beside(images)[x]
-            counts = counts if plan.format == "NCHW" else counts[..., None]
-            if is_float:
-                return cast(xp, total / counts, plan.out_dtype)
-            if plan.may_wrap:
-                guess, total = Wide(total, totals(FLOAT64)).divided(xp, counts)
-            mean = rounded_quotient(xp, total, counts, encoding.rounding)
-            return cast(xp, mean if guess is None else guess + mean, plan.out_dtype)
-
-        cost = rows.kernel * max(cols.kernel, cols.stride)
-        return assemble(images, plan.out_shape, plan.out_dtype, compute, cost)
-
-    return run
+def prepare(plan: PoolPlan) -> Write:
+    return Pooler(plan).write

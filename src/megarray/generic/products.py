@@ -3,10 +3,11 @@
 from megarray.arrays import FLOAT32, FLOAT64, INT64, Array, Shape, cast, namespace
 from megarray.formulas.epilogue import Scales, finish, overflows, overflows_by_step, store
 from megarray.formulas.wide import DIGIT_BITS, Wide, carried, low_bits, split
-from megarray.generic.tiling import Constant, Tile, broadcast_part, budget, tiles
+from megarray.generic.tiling import Tile, Vectors, broadcast_part, budget, tiles
 from megarray.plans.products import ProductPlan
+from megarray.plans.qparams import QParams
 
-DIGIT_COST = 4  # tiles of sums in digits are so many times smaller
+DIGIT_COST = 4  # Tiles of sums in digits are so many times smaller.
 
 
 def tile_limit(plan: ProductPlan, like: Array) -> int:
@@ -14,8 +15,18 @@ def tile_limit(plan: ProductPlan, like: Array) -> int:
     return max(1, budget(like) // (DIGIT_COST if plan.may_wrap else 1))
 
 
-def multiply(plan: ProductPlan, left: Array, right: Array, right_zero: Array) -> Array:
-    """``(left - zero) @ (right - right_zero)``, summed in the plan's accumulator.
+def channel_vectors(plan: ProductPlan, channel_shape: Shape) -> Vectors:
+    """The form of a call's numbers for a result whose channels span ``channel_shape``."""
+    return Vectors(
+        FLOAT32 if plan.epilogue.compute_dtype is None else plan.epilogue.compute_dtype,
+        channel_shape,
+    )
+
+
+def multiply(
+    plan: ProductPlan, left: Array, right: Array, left_zero: int, right_zero: Array
+) -> Array:
+    """``(left - left_zero) @ (right - right_zero)``, summed in the plan's accumulator.
 
     Integers go through float BLAS in runs short enough for every partial sum to be exact. If
     the plan ``may_wrap``, the sums are digits along a new first axis. Those can be added freely.
@@ -24,11 +35,11 @@ def multiply(plan: ProductPlan, left: Array, right: Array, right_zero: Array) ->
     if not plan.is_exact:
         return cast(xp, left, plan.accumulator) @ cast(xp, right, plan.accumulator)
     a_max, b_max = (min(x.magnitude, 1 << DIGIT_BITS) for x in (plan.left, plan.right))
-    real, exact_up_to = (FLOAT32, 2**24) if max(a_max, b_max) <= 2**8 else (FLOAT64, 2**53)
+    compute_dtype, exact_up_to = (FLOAT32, 2**24) if max(a_max, b_max) <= 2**8 else (FLOAT64, 2**53)
     if not isinstance(right_zero, int | float):
-        right_zero = cast(xp, right_zero, real)
-    lefts = [cast(xp, x, real) - plan.left.zero_point for x in split(left, plan.left.magnitude)]
-    rights = [cast(xp, x, real) - right_zero for x in split(right, plan.right.magnitude)]
+        right_zero = cast(xp, right_zero, compute_dtype)
+    lefts = [cast(xp, x, compute_dtype) - left_zero for x in split(left, plan.left.magnitude)]
+    rights = [cast(xp, x, compute_dtype) - right_zero for x in split(right, plan.right.magnitude)]
     digits: list[Array] = []
     for (cut,) in list(tiles(left.shape[-1:], exact_up_to // (a_max * b_max))) or [(slice(0, 0),)]:
         for i, a in enumerate(lefts):
@@ -39,26 +50,23 @@ def multiply(plan: ProductPlan, left: Array, right: Array, right_zero: Array) ->
     return xp.stack(digits) if plan.may_wrap else low_bits(digits)
 
 
-class Finisher:
-    """Applies a plan's epilogue to tiles of an output whose channels span ``channel_shape``."""
-
-    def __init__(self, plan: ProductPlan, channel_shape: Shape) -> None:
-        self._plan = plan
-        real = FLOAT32 if plan.epilogue.real is None else plan.epilogue.real
-        self._scales = [Constant(number, real, channel_shape) for number in Scales.of(plan)]
-
-    def __call__(
-        self, total: Array, tile: Tile, bias: Array = None, residual: Array = None
-    ) -> Array:
-        """``total`` is as ``multiply`` gives it."""
-        xp, plan, epilogue = namespace(total), self._plan, self._plan.epilogue
-        scales = Scales(*(broadcast_part(scale.beside(total), tile) for scale in self._scales))
-        bias, residual = broadcast_part(bias, tile), broadcast_part(residual, tile)
-        if total.ndim > len(tile):
-            total = Wide.of_digits(xp, total)
-        value = finish(xp, epilogue, total, bias, residual, scales)
-        checks = epilogue.must_fit if isinstance(total, Wide) else epilogue.checks_range
-        if checks and xp.any(outside := overflows(xp, epilogue, value, scales)):
-            steps = overflows_by_step(xp, epilogue, total, bias, residual, scales)
-            raise plan.overflow_error(next(i for i, early in steps if xp.any(early & outside)))
-        return store(xp, epilogue, value, scales)
+def finished(
+    plan: ProductPlan,
+    qparams: QParams,
+    total: Array,
+    tile: Tile,
+    bias: Array = None,
+    residual: Array = None,
+) -> Array:
+    """The stored results of a tile, from sums as ``multiply`` gives them."""
+    xp, epilogue = namespace(total), plan.epilogue
+    scales = Scales(*(broadcast_part(numbers, tile) for numbers in Scales.of(qparams)))
+    bias, residual = broadcast_part(bias, tile), broadcast_part(residual, tile)
+    if total.ndim > len(tile):
+        total = Wide.of_digits(xp, total)
+    value = finish(xp, epilogue, total, bias, residual, scales)
+    checks = epilogue.must_fit if isinstance(total, Wide) else epilogue.checks_range
+    if checks and xp.any(outside := overflows(xp, epilogue, value, scales)):
+        steps = overflows_by_step(xp, epilogue, total, bias, residual, scales)
+        raise plan.overflow_error(next(i for i, early in steps if xp.any(early & outside)))
+    return store(xp, epilogue, value, scales)

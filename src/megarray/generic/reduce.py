@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, Array, Shape, namespace
+from megarray.arrays import FLOAT64, Array, Shape, namespace, reshaped_view
 from megarray.formulas.reduction import (
     EXTREMES,
     SUMS,
@@ -20,11 +20,11 @@ from megarray.formulas.reduction import (
 from megarray.formulas.rounding import outside
 from megarray.formulas.wide import Wide
 from megarray.generic.patches import along
-from megarray.generic.tiling import Tile, assemble, budget
+from megarray.generic.tiling import Tile, budget, result_of, tiles_of
 from megarray.locks import SETUP_LOCK
+from megarray.plans.base import Write
+from megarray.plans.qparams import QParams
 from megarray.plans.reduce import ReducePlan
-
-Run = Callable[[Array], Array]
 
 # A library's own sum may add one element after another; so few lose no accuracy.
 PAIRWISE_RUN = 16
@@ -44,9 +44,9 @@ def _pairwise_sum(x: Array, axis: int) -> Array:
     return xp.sum(x, axis=axis, keepdims=True)
 
 
-def _direct_total(plan: ReducePlan, x: Array) -> Array:
-    xp, mode, qtype = namespace(x), plan.mode, plan.qtype
-    scale, zero = (qtype.scale, qtype.zero_point) if qtype else (None, None)
+def _direct_total(plan: ReducePlan, qparams: QParams, x: Array) -> Array:
+    xp, mode = namespace(x), plan.mode
+    scale, zero = ReduceScales.of(plan, qparams)[:2] if plan.scheme else (None, None)
     x = lift(xp, x, mode, plan.accumulator, scale, zero)
     has_spare_bits = plan.dtype.itemsize < 8 or plan.accumulator != FLOAT64
     if not has_spare_bits and mode in SUMS:
@@ -60,30 +60,31 @@ def _direct_total(plan: ReducePlan, x: Array) -> Array:
     return reducer(x, axis=plan.axes, keepdims=True) if plan.axes else x
 
 
-def total(plan: ReducePlan, x: Array) -> Array:
+def total(plan: ReducePlan, qparams: QParams, x: Array) -> Array:
     """The totals of ``x``, with the reduced axes kept. Large inputs are halved."""
     axis = next((axis for axis in plan.axes if x.shape[axis] > 1), None)
     if axis is None or math.prod(x.shape) <= budget(x):
-        return _direct_total(plan, x)
+        return _direct_total(plan, qparams, x)
     xp, half = namespace(x), x.shape[axis] // 2
-    a, b = (total(plan, x[along(axis, cut)]) for cut in (slice(half), slice(half, None)))
+    a, b = (total(plan, qparams, x[along(axis, cut)]) for cut in (slice(half), slice(half, None)))
     if plan.accumulator.kind == "b":
         return a & b if plan.mode == "min" else a | b
     return combine(xp, plan.mode, a, b)
 
 
-def finished(plan: ReducePlan, totals: Array | Wide) -> Array:
+def finished(plan: ReducePlan, qparams: QParams, totals: Array | Wide) -> Array:
     """The stored result for ``totals``, which are ``Wide`` if the plan ``may_wrap``."""
+    scales = ReduceScales.of(plan, qparams)
     if isinstance(totals, Wide):
         xp = namespace(totals.low)
         if plan.must_fit and xp.any(totals.outside(xp, plan.out_dtype)):
             raise plan.overflow_error()
-        return convert_wide(xp, plan, totals)
+        return convert_wide(xp, plan, totals, scales)
     xp = namespace(totals)
     totals = xp.asarray(totals)
     if plan.must_fit and xp.any(outside(xp, totals, plan.out_dtype)):
         raise plan.overflow_error()
-    return convert(xp, Conversion.of(plan), totals, plan.count, ReduceScales.of(plan))
+    return convert(xp, Conversion.of(plan), totals, plan.count, scales)
 
 
 def behind(plan: ReducePlan, x: Array, tile: Tile) -> Array:
@@ -92,34 +93,37 @@ def behind(plan: ReducePlan, x: Array, tile: Tile) -> Array:
     return x[(*cuts, ...)]
 
 
-def _by_tiles(plan: ReducePlan, totals: Callable[[Array], Array], cost: int) -> Run:
-    def run(x: Array) -> Array:
-        def compute(*tile: slice) -> Array:
-            return finished(plan, totals(behind(plan, x, tile)))
+def _write(
+    plan: ReducePlan,
+    totals: Callable[[QParams, Array], Array | Wide],
+    cost: int,
+    out: Array,
+    qparams: QParams,
+    x: Array,
+) -> None:
+    out = reshaped_view(out, plan.kept_shape)
+    for tile in tiles_of(out, cost):
+        out[(*tile, ...)] = finished(plan, qparams, totals(qparams, behind(plan, x, tile)))
 
-        results = assemble(x, plan.kept_shape, plan.out_dtype, compute, cost)
-        return namespace(x).reshape(results, plan.out_shape)
 
-    return run
-
-
-def exactly(plan: ReducePlan, prepare: Callable[[ReducePlan], Run]) -> Run:
+def exactly(plan: ReducePlan, prepare: Callable[[ReducePlan], Write]) -> Write:
     """Run a plan that ``may_wrap`` as two that do not, on the backend that ``prepare`` is of."""
 
     @cache
-    def runs(shape: Shape) -> list[Run]:
+    def parts(shape: Shape) -> list[tuple[ReducePlan, Write]]:
+        plans = [part.of_part(shape) for part in plan.wide_parts]
         with SETUP_LOCK:
-            return [prepare(part.of_part(shape)) for part in plan.wide_parts]
+            return [(part, prepare(part)) for part in plans]
 
-    def totals(x: Array) -> Wide:
-        return Wide(*[run(x) for run in runs(tuple(x.shape))])
+    def totals(qparams: QParams, x: Array) -> Wide:
+        return Wide(*[result_of(*part, qparams, x) for part in parts(tuple(x.shape))])
 
-    return np.errstate(all="ignore")(_by_tiles(plan, totals, WIDE_TEMPORARIES))
+    return np.errstate(all="ignore")(partial(_write, plan, totals, WIDE_TEMPORARIES))
 
 
-def prepare(plan: ReducePlan) -> Run:
+def prepare(plan: ReducePlan) -> Write:
     if plan.may_wrap:
         return exactly(plan, prepare)
     # Where the last axis is kept, wide tiles read whole rows; ``total`` cuts them by height.
     cost = plan.count if len(plan.shape) - 1 in plan.axes else min(plan.count, PAIRWISE_RUN)
-    return _by_tiles(plan, partial(total, plan), cost)
+    return partial(_write, plan, partial(total, plan), cost)

@@ -1,15 +1,18 @@
 """Cutting work into tiles, so that scratch memory does not grow with the input."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from megarray.arrays import Array, DType, Shape, beside, empty_beside
 from megarray.devices import place_of, stream_key
+from megarray.plans.base import Plan, Write
+from megarray.plans.qparams import QParams
 
-# Elements of one temporary. On a GPU each operation is a launch, so tiles are larger there.
+# A temporary has so many elements. On a GPU each operation is a launch, so it has more there.
 TILE_ELEMENTS = 1 << 19
 GPU_TILE_FACTOR = 32
 
@@ -38,13 +41,14 @@ def extent(cut: slice) -> int:
     return cut.stop - cut.start
 
 
-def assemble(
-    like: Array, shape: Shape, dtype: DType, compute: Callable[..., Array], cost: int = 1
-) -> Array:
-    """A new array filled by ``compute(*tile)``, which needs ``cost`` scratch for each element."""
-    out = empty_beside(like, shape, dtype)
-    for tile in tiles(shape, budget(like) // max(cost, 1)):
-        out[(*tile, ...)] = compute(*tile)
+def tiles_of(out: Array, cost: int = 1) -> Iterator[Tile]:
+    """Tiles of a result, each of whose elements takes ``cost`` elements of scratch to make."""
+    return tiles(tuple(out.shape), budget(out) // max(cost, 1))
+
+
+def result_of(plan: Plan, write: Write, qparams: QParams, x: Array) -> Array:
+    """A new array beside the one operand ``x``, filled by the ``write`` of ``plan``."""
+    write(out := empty_beside(x, plan.out_shape, plan.out_dtype), qparams, x)
     return out
 
 
@@ -61,13 +65,11 @@ class Constant:
 
     def __init__(self, values: Any, dtype: DType, shape: Shape | None = None) -> None:
         host = np.asarray(values, dtype)
-        self._host = host if shape is None or not host.ndim else host.reshape(shape)
+        self._host, self.nbytes = host if shape is None else host.reshape(shape), host.nbytes
         self._uploaded: tuple[Any, Array] = None, None
 
     def beside(self, like: Array) -> Array:
-        """The numbers on the device of ``like``; a single one as a Python scalar."""
-        if not self._host.ndim:
-            return self._host.item()
+        """The numbers on the device of ``like``."""
         if isinstance(like, np.ndarray | np.generic):
             return self._host
         (last, numbers), stream = self._uploaded, stream_key(place_of(like))
@@ -75,3 +77,21 @@ class Constant:
             numbers = beside(like, self._host)
             self._uploaded = stream, numbers
         return numbers
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """The dtype and the shape that a kernel wants of the vectors among a call's ``QParams``."""
+
+    dtype: DType
+    shape: Shape
+
+    def __call__(self, qparams: QParams) -> tuple[Any, ...]:
+        return tuple(
+            Constant(x, self.dtype, self.shape) if np.ndim(x) else x for x in qparams.numbers()
+        )
+
+    def beside(self, like: Array, qparams: QParams) -> QParams:
+        """``qparams`` with its vectors on the device of ``like``."""
+        numbers = qparams.derived(self)
+        return QParams(*(x.beside(like) if isinstance(x, Constant) else x for x in numbers))

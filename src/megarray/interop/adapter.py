@@ -4,21 +4,25 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
+
 from megarray import devices
 from megarray.arrays import Array, namespace, supported_dtype
 from megarray.devices import Place
+from megarray.interop.footprints import Footprint
 
 
 class Adapter(Protocol):
-    """A call uses these methods in the order that they stand in, up to ``produce``.
+    """A call uses these methods in the order that they stand in, up to ``produce``, or
+    with ``out=`` up to ``fill``.
 
     The bodies here suit a library whose arrays kernels take as they are. ``op`` and ``name``, the
     operator and the argument, are for error messages.
     """
 
-    # Whether kernels only borrow such an array's memory, so that ``produce`` converts results.
+    # Kernels only borrow such an array's memory, so ``produce`` converts results.
     lends: ClassVar[bool] = False
-    # Whether such an array has no values yet, so that a call builds a graph.
+    # Such an array has no values yet, so a call builds a graph.
     lazy: ClassVar[bool] = False
 
     def accept(self, op: str, name: str, x: Any) -> Array:
@@ -30,6 +34,18 @@ class Adapter(Protocol):
                 f"a Dask array finds it with .compute_chunk_sizes()"
             )
         return x
+
+    def accept_output(self, op: str, x: Any) -> Array:
+        """``out`` as ``accept`` gives it, but never as a copy. Raises if it cannot be written."""
+        return self.accept(op, "out", x)
+
+    def footprint(self, x: Array) -> Footprint | None:
+        """The memory of ``x``, if its library tells where that is."""
+        try:
+            view = np.from_dlpack(x, copy=False)
+        except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
+            return None
+        return Footprint.of(view, view.ctypes.data)
 
     def home(self, x: Array) -> Place:
         """Where work on ``x`` runs unless a device is named."""
@@ -54,6 +70,14 @@ class Adapter(Protocol):
     def produce(self, op: str, run: Callable[[], Array], place: Place, like: Array) -> Array:
         """The new array of ``place`` that ``run`` makes, in the kind of ``like``."""
         return run()
+
+    def makes(self, other: "Adapter", x: Array, place: Place, like: Array) -> bool:
+        """Whether ``produce`` gives arrays of the kind of ``x``, whose adapter is ``other``."""
+        return not other.lends and other.home(x).library == place.library
+
+    def fill(self, op: str, x: Array, place: Place, write: Callable[[Array], None]) -> None:
+        """Have ``write`` fill ``x``, which is at ``place``, as kernels there take it."""
+        write(x)
 
     def transfer(self, op: str, name: str, x: Array, place: Place) -> Array:
         """``x`` at ``place``, and still of its kind if that exists there."""

@@ -1,12 +1,13 @@
 """JAX, and other libraries on which the array API path cannot run. They lend through DLPack."""
 
 from collections.abc import Callable
+from typing import Any
 
 import array_api_compat
 import numpy as np
 
-from megarray.arrays import Array, beside, namespace
-from megarray.devices import HOST, Place, move
+from megarray.arrays import Array, beside, namespace, numpy_dtype
+from megarray.devices import HOST, Place, move, place_of
 from megarray.interop.adapter import Adapter
 
 
@@ -32,6 +33,11 @@ def unreadable(op: str, name: str, x: Array) -> TypeError:
 class DLPackAdapter(Adapter):
     lends = True
 
+    def accept_output(self, op: str, x: Any) -> Array:
+        if not array_api_compat.is_writeable_array(x):
+            raise TypeError(f"{op}: out is a {type(x).__name__}, which is immutable; leave it out")
+        return self.accept(op, "out", x)
+
     def home(self, x: Array) -> Place:
         return HOST
 
@@ -52,6 +58,16 @@ class DLPackAdapter(Adapter):
             f"{op}: the result is {result.dtype}, which this {type(like).__name__}'s "
             f"library does not offer; enable its 64-bit types, or ask for a 32-bit out_dtype"
         )
+
+    def makes(self, other: Adapter, x: Array, place: Place, like: Array) -> bool:
+        if place != HOST:
+            return super().makes(other, x, place, like)
+        return other is self and place_of(x) == place_of(like)
+
+    def fill(self, op: str, x: Array, place: Place, write: Callable[[Array], None]) -> None:
+        """DLPack may lend memory for reading only."""
+        write(result := np.empty(x.shape, numpy_dtype(x.dtype)))
+        x[...] = beside(x, result)
 
     def copy(self, op: str, name: str, x: Array) -> Array:
         return np.array(self.borrow(op, name, x, HOST))

@@ -15,7 +15,7 @@ from megarray.interop.native import ArrayApiAdapter, CuPyAdapter, NumPyAdapter, 
 from megarray.interop.pytorch import TorchAdapter, is_tensor
 
 SEQUENCES = (list, tuple, deque, UserList)
-_NUMPYS = (np.ndarray, list, tuple, float, int, np.generic)  # the usual ones, for a quick answer
+_NUMPYS = (np.ndarray, list, tuple, float, int, np.generic)  # These usual ones get a quick answer.
 _SCALARS = frozenset([bool, int, float, complex, *np.sctypeDict.values()])
 
 
@@ -27,6 +27,11 @@ class DaskAdapter(Adapter):
     def accept(self, op: str, name: str, x: Any) -> Array:
         accept(op, name, x._meta)
         return super().accept(op, name, x)
+
+    def accept_output(self, op: str, x: Any) -> Array:
+        raise TypeError(
+            f"{op}: out is a lazy Dask array, which has no memory to fill; leave it out"
+        )
 
     def home(self, x: Array) -> Place:
         return adapter_of(x._meta).home(x._meta)
@@ -97,7 +102,7 @@ def from_sequence(op: str, name: str, items: Any) -> Array:
         raise irregular(op, name, error) from None
 
 
-_MAX_AXES = 64  # NumPy's limit, which also ends the walk through a list that holds itself
+_MAX_AXES = 64  # NumPy's limit also ends the walk through a list that holds itself.
 
 
 def _is_plain(rows: Any) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from megarray.arrays import MOVABLE_DTYPES, Array, check_unmasked, supported_dtype
 from megarray.devices import HOST, Place, place_of
 from megarray.interop.adapter import Adapter
+from megarray.interop.footprints import Footprint
 
 
 class NumPyAdapter(Adapter):
@@ -15,7 +16,7 @@ class NumPyAdapter(Adapter):
     def accept(self, op: str, name: str, x: Any) -> Array:
         if type(x) is not np.ndarray:
             try:
-                x = np.asanyarray(x)  # ``asarray`` would drop a mask that ``__array__`` returns
+                x = np.asanyarray(x)  # ``asarray`` would drop the mask of an ``__array__``.
             except (ValueError, RuntimeError) as error:
                 raise irregular(op, name, error) from None
             except TypeError as error:
@@ -24,7 +25,20 @@ class NumPyAdapter(Adapter):
             x = np.asarray(x)
         if x.dtype in MOVABLE_DTYPES:
             return x
-        return x.astype(supported_dtype(op, name, x.dtype))  # it has the other byte order
+        return x.astype(supported_dtype(op, name, x.dtype))  # The array has the other byte order.
+
+    def accept_output(self, op: str, x: Any) -> Array:
+        if not isinstance(x, np.ndarray):
+            raise TypeError(
+                f"{op}: out must be an array that can be written, got {type(x).__name__}"
+            )
+        check_unmasked(op, "out", x)
+        if not x.flags.writeable:
+            raise ValueError(f"{op}: out is read-only; pass an array that can be written")
+        return np.asarray(x)
+
+    def footprint(self, x: Array) -> Footprint:
+        return Footprint.of(x, x.ctypes.data)
 
     def home(self, x: Array) -> Place:
         return HOST
@@ -34,6 +48,9 @@ class NumPyAdapter(Adapter):
 
 
 class CuPyAdapter(Adapter):
+    def footprint(self, x: Array) -> Footprint:
+        return Footprint.of(x, x.data.ptr)
+
     def home(self, x: Array) -> Place:
         return Place("cupy", x.device.id)
 

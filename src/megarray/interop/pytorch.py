@@ -1,7 +1,7 @@
 """PyTorch tensors, as NumPy or CuPy views of their memory. PyTorch is never imported here."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from weakref import WeakValueDictionary
@@ -11,6 +11,7 @@ from megarray.arrays import Array, supported_dtype
 from megarray.devices import HOST, DeviceError, Place
 from megarray.interop.adapter import Adapter
 from megarray.interop.dlpack import unreadable
+from megarray.interop.footprints import Footprint
 
 
 def is_tensor(x: Any) -> bool:
@@ -39,7 +40,9 @@ def _is_recording(core: Any) -> bool:
     Dispatch modes that only watch, such as ``FlopCounterMode``, do not count.
     """
     if core._len_torch_dispatch_stack():
-        keys = core._TorchDispatchModeKey.__members__.values()  # proxy, fake and functional
+        keys = (
+            core._TorchDispatchModeKey.__members__.values()
+        )  # These are proxy, fake and functional.
         if any(core._get_dispatch_mode(key) is not None for key in keys):
             return True
     return core._is_tracing() or (
@@ -88,7 +91,7 @@ def host_view(x: Any) -> Array | None:
     ):
         return None
     try:
-        return None if _has_tangent(torch, x) else x.numpy()  # a third of DLPack's cost
+        return None if _has_tangent(torch, x) else x.numpy()  # DLPack costs three times as much.
     except (TypeError, RuntimeError):
         return None
 
@@ -96,6 +99,29 @@ def host_view(x: Any) -> Array | None:
 def from_host(array: Array) -> Array:
     """A NumPy array as a tensor that shares its memory."""
     return sys.modules["torch"].from_numpy(array)
+
+
+def mark_changed(tensor: Array) -> None:
+    """Count a write, so that autograd refuses what it has saved of the tensor's old values."""
+    sys.modules["torch"].autograd.graph.increment_version(tensor)
+
+
+@contextmanager
+def _allocating(place: Place) -> Iterator[Mapping[int, Array]]:
+    """Have CuPy take its memory on a GPU from PyTorch. Yields the live buffers by address."""
+    import cupy
+
+    torch, device = sys.modules["torch"], str(place)
+    buffers: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+    def allocate(size: int) -> Any:
+        buffer = torch.empty(size, dtype=torch.uint8, device=device)
+        buffers[address := buffer.data_ptr()] = buffer
+        memory = cupy.cuda.UnownedMemory(address, size, buffer, place.device)
+        return cupy.cuda.MemoryPointer(memory, 0)
+
+    with cupy.cuda.using_allocator(allocate):
+        yield buffers
 
 
 class StreamHandle:
@@ -130,6 +156,21 @@ class TorchAdapter(Adapter):
                 f"values are; pass a plain tensor"
             )
         return x.detach().resolve_conj().resolve_neg()
+
+    def accept_output(self, op: str, x: Any) -> Array:
+        check_untraced(op, "out", x)
+        if x.requires_grad:
+            raise ValueError(
+                f"{op}: out requires grad, but megarray computes no gradients; pass its .detach()"
+            )
+        if x.is_conj() or x.is_neg():
+            raise ValueError(f"{op}: out is a conjugated or negated view; pass a plain tensor")
+        self.accept(op, "out", x)
+        return x
+
+    def footprint(self, x: Array) -> Footprint:
+        size = x.element_size()
+        return Footprint(x.data_ptr(), tuple(x.shape), tuple(n * size for n in x.stride()), size)
 
     def home(self, x: Array) -> Place:
         if x.is_cuda:
@@ -166,7 +207,7 @@ class TorchAdapter(Adapter):
     def _on_gpu(self, op: str, place: Place) -> Iterator[None]:
         # PyTorch's guard switches CuPy's GPU too, and keeps PyTorch's own idea of the current one.
         with sys.modules["torch"].cuda.device(place.device):
-            devices.resolve(op, str(place))  # a CUDA tensor is no proof that CuPy works
+            devices.resolve(op, str(place))  # A CUDA tensor is no proof that CuPy works.
             with devices.on_stream(self.stream(place)):
                 yield
 
@@ -192,19 +233,9 @@ class TorchAdapter(Adapter):
         """
         if place == HOST:
             return from_host(run())
-        import cupy
-
-        torch, device = sys.modules["torch"], str(place)
-        buffers: WeakValueDictionary[int, Array] = WeakValueDictionary()
-
-        def allocate(size: int) -> Any:
-            buffer = torch.empty(size, dtype=torch.uint8, device=device)
-            buffers[address := buffer.data_ptr()] = buffer
-            memory = cupy.cuda.UnownedMemory(address, size, buffer, place.device)
-            return cupy.cuda.MemoryPointer(memory, 0)
-
-        with cupy.cuda.using_allocator(allocate):
+        with _allocating(place) as buffers:
             result = run()
+        torch, device = sys.modules["torch"], str(place)
         dtype = getattr(torch, result.dtype.name)
         if not result.size:
             return torch.empty(result.shape, dtype=dtype, device=device)
@@ -212,6 +243,15 @@ class TorchAdapter(Adapter):
         offset = (result.data.ptr - start) // result.dtype.itemsize
         tensor = torch.empty(0, dtype=dtype, device=device)
         return tensor.set_(buffers[start].untyped_storage(), offset, result.shape)
+
+    def makes(self, other: Adapter, x: Array, place: Place, like: Array) -> bool:
+        return other is self
+
+    def fill(self, op: str, x: Array, place: Place, write: Callable[[Array], None]) -> None:
+        view = self.borrow(op, "out", x, place)
+        mark_changed(x)
+        with nullcontext() if place == HOST else _allocating(place):
+            write(view)
 
     def transfer(self, op: str, name: str, x: Array, place: Place) -> Array:
         return x.to(str(place))

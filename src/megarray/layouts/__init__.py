@@ -1,6 +1,6 @@
 """Memory layouts, and the copies that bring the rare ones to the common kernels."""
 
-from megarray.layouts.copies import permuted, relaid, relaid_images
+from megarray.layouts.copies import permuted, relaid, relaid_images, reshaped_result
 from megarray.layouts.formats import LAYOUTS, PLAIN, layout_sizes
 from megarray.layouts.weights import plain_filters
 
@@ -12,4 +12,5 @@ __all__ = [
     "plain_filters",
     "relaid",
     "relaid_images",
+    "reshaped_result",
 ]

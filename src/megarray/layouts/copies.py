@@ -1,11 +1,12 @@
 """Copies from one layout to another, on behalf of any operator."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from megarray.arrays import Array, Shape
-from megarray.dispatch import Operator, as_operand, call, mapped, shape_of
+from megarray.arrays import Array, Shape, reshaped_view
+from megarray.dispatch import Operator, Output, as_operand, call, mapped, shape_of
 from megarray.layouts.formats import LAYOUTS, layout_sizes
 from megarray.plans.base import Spec
 from megarray.plans.convert import PermutePlan
@@ -15,12 +16,12 @@ from megarray.validation import checks
 
 def _moved_type(op: str, spec: Spec, source: str, target: str) -> ElementType:
     """A per-channel type follows its axis."""
-    if spec.qtype is None or spec.qtype.axis is None:
+    if spec.scheme is None or spec.scheme.axis is None:
         return spec.element
-    letter = LAYOUTS[source][0][spec.qtype.axis]
+    letter = LAYOUTS[source][0][spec.scheme.axis]
     if letter in "Cp" and LAYOUTS[source][1] != LAYOUTS[target][1]:
         checks.per_tensor(op, "inp", spec)
-    return replace(spec.qtype, axis=LAYOUTS[target][0].index(letter))
+    return spec.scheme._replace(axis=LAYOUTS[target][0].index(letter))
 
 
 def _plan_relayout(op: str, name: str, source: Any, target: Any, spec: Spec) -> PermutePlan:
@@ -52,20 +53,34 @@ def _plan_relayout(op: str, name: str, source: Any, target: Any, spec: Spec) -> 
 
 
 def _plan_permute(axes: tuple[int, ...], shape: Shape, split: Shape, spec: Spec) -> PermutePlan:
-    return PermutePlan(shape, spec.dtype, split or spec.shape, axes)
+    return PermutePlan(shape, spec.element, split or spec.shape, axes)
 
 
 RELAYOUT = Operator("relayout", ("inp",), _plan_relayout)
 PERMUTE = Operator("relayout", ("inp",), _plan_permute)
 
 
-def relaid(op: str, name: str, x: Array, source: str, target: str, device: Any = None) -> Array:
+def relaid(
+    op: str,
+    name: str,
+    x: Array,
+    source: str,
+    target: str,
+    device: Any = None,
+    out: Output | None = None,
+) -> Array:
     """``relayout`` on behalf of ``op``, whose name its errors carry."""
-    return call(RELAYOUT, (op, name, source, target), (x,), device)
+    return call(RELAYOUT, (op, name, source, target), (x,), out, device)
 
 
 def relaid_images(
-    op: str, name: str, images: Array, source: str, target: str, device: Any
+    op: str,
+    name: str,
+    images: Array,
+    source: str,
+    target: str,
+    device: Any,
+    out: Output | None = None,
 ) -> Array:
     """Change the layout of a batch, or of one image without the batch axis."""
     images = as_operand(op, name, images)
@@ -73,18 +88,31 @@ def relaid_images(
     # Four channels lie alike in NHWC and NHWCD4.
     if source == "NHWCD4" and len(shape) in (4, 5) and (shape[-3], shape[-1]) == (1, 4):
         return mapped(images, lambda x: x[..., 0, :, :], "first pack")
-    if target == "NHWCD4" and shape[-1:] == (4,):
-        return mapped(images, lambda x: x[..., None, :, :], None)
     if len(shape) != len(LAYOUTS[source][0]) - 1:
-        return relaid(op, name, images, source, target, device)
+        return relaid(op, name, images, source, target, device, out)
     batch = mapped(images, lambda x: x[None, ...], None)
-    return mapped(relaid(op, name, batch, source, target, device), lambda x: x[0, ...], None)
+    run = partial(relaid, op, name, batch, source, target, device)
+    return reshaped_result(run, lambda shape: shape[1:], out)
 
 
-def permuted(x: Array, axes: tuple[int, ...], shape: Shape, split: Shape = ()) -> Array:
+def reshaped_result(
+    run: Callable[[Output | None], Array], final_shape: Callable[[Shape], Shape], out: Output | None
+) -> Array:
+    """The result of ``run(out)``, in a shape that follows from its own."""
+    if out is not None:
+        return run(out._replace(final_shape=final_shape))
+    result = run(None)
+    return mapped(result, partial(reshaped_view, shape=final_shape(tuple(result.shape))), None)
+
+
+def permuted(
+    x: Array, axes: tuple[int, ...], shape: Shape, split: Shape = (), out: Output | None = None
+) -> Array:
     """``x``, first reshaped to any ``split``, permuted, as ``shape``. A prepacked weight keeps it.
 
     A per-channel type is carried over as it is, so its axis must stay where it was.
     """
     options = (axes, shape, split)
-    return mapped(x, lambda values: call(PERMUTE, options, (values,), None), options)
+    if out is not None:
+        return call(PERMUTE, options, (x,), out, None)
+    return mapped(x, lambda values: call(PERMUTE, options, (values,), None, None), options)

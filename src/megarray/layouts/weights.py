@@ -1,6 +1,5 @@
 """Weights of the packed formats, as those of a plain one."""
 
-from dataclasses import replace
 from typing import Any
 
 from megarray.arrays import Array
@@ -12,9 +11,12 @@ from megarray.quantized import QuantizedType, typed
 from megarray.validation import checks
 
 
-def _retyped(weight: Array, qtype: QuantizedType) -> Array:
+def _along_axis(weight: Array, axis: int) -> Array:
+    """``weight`` with its scales along another axis."""
+    old = weight.qtype
+    qtype = QuantizedType.trusted(old.scheme._replace(axis=axis), old.scales, old.zero_points)
     if isinstance(weight, Prepacked):
-        return derived(weight, qtype, lambda values: Prepacked(values, qtype))
+        return derived(weight, ("axis", axis), lambda values: Prepacked(values, qtype))
     return typed(weight.values, qtype)
 
 
@@ -28,7 +30,7 @@ def plain_filters(op: str, weight: Array, format: str, groups: Any) -> Array:
         axes = (*range(c), c + 1, c + 2, c, c + 3)
         plain = permuted(weight, axes, (*lead, height, width, packs * p))
         if (qtype := getattr(weight, "qtype", None)) and (qtype.axis or 0) < 0:
-            return _retyped(plain, replace(qtype, axis=qtype.axis + len(shape)))
+            return _along_axis(plain, qtype.axis + len(shape))
         return plain
     checks.per_tensor(op, "weight", weight)
     if packs_outputs and len(shape) == 6 and groups != 1 and (*shape[1:3], shape[5]) == (1, 1, p):

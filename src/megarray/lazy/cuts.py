@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import dask
@@ -12,11 +11,10 @@ from dask.utils import parse_bytes
 
 from megarray.arrays import Array
 from megarray.prepacked import Prepacked
-from megarray.quantized import QuantizedType
 
-Cuts = tuple[int, ...]  # the sizes of the chunks along one axis
+Cuts = tuple[int, ...]  # Chunks have these sizes along one axis.
 Labels = Sequence[Hashable]
-# An operand with a label for each of its axes, or with None if each task gets it as it is.
+# An operand has a label for each of its axes, or None if each task gets it as it is.
 Labelled = tuple[Any, Labels | None]
 
 
@@ -53,15 +51,6 @@ def positions(cuts: Cuts, label: Hashable) -> Labelled:
 def span(numbers: Array) -> slice:
     """The range that a chunk of ``positions`` stands for."""
     return slice(int(numbers[0]), int(numbers[-1]) + 1)
-
-
-def part(numbers: Any, cut: slice) -> Any:
-    """The scales or zero points of some channels. One for all stays as it is."""
-    return numbers[cut] if isinstance(numbers, tuple) else numbers
-
-
-def qtype_part(qtype: QuantizedType, cut: slice) -> QuantizedType:
-    return replace(qtype, scale=part(qtype.scale, cut), zero_point=part(qtype.zero_point, cut))
 
 
 def bounded(cuts: Cuts, bytes_each: float, like: Sequence[Any]) -> Cuts:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import dask.array as da
 import numpy as np
@@ -10,9 +10,16 @@ import numpy as np
 from megarray.arrays import Array, DType, cast, namespace
 from megarray.lazy.cuts import Cuts, Labelled, shared
 from megarray.plans.base import Plan
+from megarray.plans.qparams import QParams
 
-# Runs a plan on a worker: ``runner(plan, *operands)``.
-Runner = Callable[..., Array]
+
+class Runner(Protocol):
+    """Runs a plan on a worker, by default with the whole call's ``qparams``."""
+
+    @property
+    def qparams(self) -> QParams: ...
+
+    def __call__(self, plan: Plan, *chunks: Any, qparams: QParams | None = None) -> Array: ...
 
 
 def _index(labels: Iterable[Hashable] | None) -> tuple[str, ...] | None:
@@ -31,7 +38,7 @@ class _Task:
     fixed: tuple[Any, ...]
 
     def __call__(self, *blocks: Any) -> Array:
-        with np.errstate(all="ignore"):  # NaN and overflow are results, as in the kernels
+        with np.errstate(all="ignore"):  # NaN and overflow are results, as in the kernels.
             return self.function(*self.fixed, *map(_bare, blocks))
 
 

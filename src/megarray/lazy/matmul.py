@@ -16,16 +16,14 @@ from megarray.arrays import Array
 from megarray.devices import activated, place_of
 from megarray.formulas.wide import DIGITS
 from megarray.generic.magnitudes import magnitude_bits
-from megarray.generic.products import Finisher
+from megarray.generic.products import channel_vectors, finished
 from megarray.lazy.cuts import (
     Cuts,
     Labelled,
     bounded,
     chunked,
     is_lazy,
-    part,
     positions,
-    qtype_part,
     shared,
     span,
 )
@@ -33,8 +31,8 @@ from megarray.lazy.graphs import Graph, Runner
 from megarray.lazy.trees import joined
 from megarray.plans.encoding import Encoding
 from megarray.plans.products import DigitsPlan, Epilogue, MatmulPlan
+from megarray.plans.qparams import QParams
 from megarray.prepacked import Prepacked, unpacked
-from megarray.quantized import QuantizedType
 
 
 def _labels(plan: MatmulPlan, left: Any, right: Any) -> list[list[Hashable]]:
@@ -68,18 +66,7 @@ def _aligned(x: Any, labels: Any, cuts: dict[Hashable, Cuts]) -> Labelled:
     return chunked(x.values if isinstance(x, Prepacked) else x, chunks), labels
 
 
-def _for_columns(plan: MatmulPlan, cut: slice) -> MatmulPlan:
-    out_type = plan.out_type
-    return replace(
-        plan,
-        out_type=qtype_part(out_type, cut) if isinstance(out_type, QuantizedType) else out_type,
-        n=cut.stop - cut.start,
-        right=plan.right._replace(zero_point=part(plan.right.zero_point, cut)),
-        scale=part(plan.scale, cut),
-    )
-
-
-def _for_block(plan: MatmulPlan, left: Array, right: Any, columns: Array) -> MatmulPlan:
+def _for_block(plan: MatmulPlan, left: Array, right: Any) -> MatmulPlan:
     own, other = (
         dict(zip(labels, x.shape, strict=True))
         for labels, x in zip(_labels(plan, left, right), (left, right), strict=True)
@@ -88,21 +75,22 @@ def _for_block(plan: MatmulPlan, left: Array, right: Any, columns: Array) -> Mat
         tuple(sizes.get(axis, 1) for axis in range(len(plan.batch))) for sizes in (own, other)
     )
     batch = np.broadcast_shapes(left_batch, right_batch)
-    plan = _for_columns(plan, span(columns))
     return replace(
         plan,
-        out_shape=(*batch, own.get("m", 1), plan.n),
+        out_shape=(*batch, own.get("m", 1), other.get("n", 1)),
         batch=batch,
         left_batch=left_batch,
         right_batch=right_batch,
         m=own.get("m", 1),
+        n=other.get("n", 1),
         depth=own["k"],
     )
 
 
 def _run_block(run: Runner, plan: MatmulPlan, left: Array, right: Any, columns: Array) -> Array:
     """One product, with axes batch + (m, n, 1)."""
-    return run(_for_block(plan, left, right, columns), left, right)[..., None]
+    qparams = run.qparams.of_channels(span(columns))
+    return run(_for_block(plan, left, right), left, right, qparams=qparams)[..., None]
 
 
 def _measure(x: Any) -> int:
@@ -114,25 +102,27 @@ def _run_sums(run: Runner, plan: MatmulPlan, left: Array, right: Any, columns: A
     """``_run_block``, but in digits if values like this block's could make the whole sum wrap."""
     if plan.may_wrap:
         plan = plan.narrowed({i: _measure((left, right)[i]) for i in plan.wide_operands})
-    block = _for_block(plan, left, right, columns)
+    block = _for_block(plan, left, right)
     if plan.may_wrap:
         block = DigitsPlan(**{**vars(block), "out_shape": (DIGITS, *block.out_shape)})
-    return run(block, left, right)[..., None]
+    own = run.qparams.of_channels(span(columns))
+    zeros = QParams(zero_point=own.zero_point, weight_zero_point=own.weight_zero_point)
+    return run(block, left, right, qparams=zeros)[..., None]
 
 
 def _unfinished(plan: MatmulPlan) -> MatmulPlan:
     """The plan whose result is the sums themselves."""
     wide = plan.accumulator
     epilogue = Epilogue(Encoding.of(wide), None if plan.is_exact else wide)
-    return replace(plan, out_type=wide, epilogue=epilogue, scale=1.0)
+    return replace(plan, out_type=wide, epilogue=epilogue, channel_scales=False)
 
 
-def _finish(_: Runner, plan: MatmulPlan, sums: Array, columns: Array) -> Array:
-    plan = _for_columns(plan, span(columns))
+def _finish(run: Runner, plan: MatmulPlan, sums: Array, columns: Array) -> Array:
     ndim = len(plan.batch) + 3
-    finisher = Finisher(plan, (*[1] * (ndim - 2), plan.n, 1))
+    vectors = channel_vectors(plan, (*[1] * (ndim - 2), len(columns), 1))
     with activated(place_of(sums)):
-        return finisher(sums, tuple(map(slice, sums.shape[-ndim:])))
+        qparams = vectors.beside(sums, run.qparams.of_channels(span(columns)))
+        return finished(plan, qparams, sums, tuple(map(slice, sums.shape[-ndim:])))
 
 
 def build(plan: MatmulPlan, graph: Graph, left: Array, right: Any) -> da.Array:

@@ -42,9 +42,9 @@ def _by_chunk(
     return graph.layer(function, plan, cuts, [(x, range(x.ndim))])
 
 
-def _convert(_: Runner, plan: ReducePlan, total: Array | Wide) -> Array:
+def _convert(run: Runner, plan: ReducePlan, total: Array | Wide) -> Array:
     with activated(place_of_total(total)):
-        return finished(plan, total)
+        return finished(plan, run.qparams, total)
 
 
 def _in_stages(plan: ReducePlan, graph: Graph, x: da.Array) -> da.Array:

@@ -1,13 +1,10 @@
 """``conv2d``."""
 
 import math
-from functools import partial
 from typing import Any
 
-import numpy as np
-
 from megarray.arrays import Array, Shape
-from megarray.dispatch import Operator, Role, as_operand, call
+from megarray.dispatch import Operator, Role, as_operand, call, checked_output
 from megarray.layouts import LAYOUTS, PLAIN, plain_filters, relaid
 from megarray.ops.windows import Pair
 from megarray.plans.activations import ACTIVATIONS
@@ -41,17 +38,17 @@ def _filter_sizes(weight: Spec, format: str, channels: int, groups: int) -> tupl
     return outputs, sizes["H"], sizes["W"]
 
 
-def _per_output(weight: Spec, numbers: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A weight's per-channel scales or zero points, as one for each output channel."""
-    assert weight.qtype is not None and weight.qtype.axis is not None
-    lead, axis = weight.shape[:-3], weight.qtype.axis % len(weight.shape)
-    if axis >= len(lead):
+def _has_group_scales(weight: Spec) -> bool:
+    """Whether a weight that has an axis for its groups has a scale for each of them."""
+    if weight.scheme is None or weight.scheme.axis is None:
+        return False
+    outputs_axis, axis = len(weight.shape) - 4, weight.scheme.axis % len(weight.shape)
+    if axis > outputs_axis:
         raise ValueError(
             f"{OP}: weight must have one scale, or one for each output channel "
-            f"(axis {len(lead) - 1}); got axis={weight.qtype.axis}"
+            f"(axis {outputs_axis}); got axis={weight.scheme.axis}"
         )
-    column = np.reshape(numbers, (-1, *[1] * (len(lead) - 1 - axis)))
-    return tuple(np.broadcast_to(column, lead).ravel().tolist())
+    return axis < outputs_axis
 
 
 def _is_full(bias: Spec | None, shape: Shape, channel_axis: int) -> bool:
@@ -65,7 +62,7 @@ def _is_full(bias: Spec | None, shape: Shape, channel_axis: int) -> bool:
             f"{OP}: bias must have shape ({channels},), {per_channel} or the output's, {shape}; "
             f"got {bias.shape}"
         )
-    if bias.qtype and bias.qtype.axis is not None and bias.qtype.axis % 4 != channel_axis:
+    if bias.scheme and bias.scheme.axis is not None and bias.scheme.axis % 4 != channel_axis:
         raise ValueError(f"{OP}: bias may have scales along axis {channel_axis} only")
     return True
 
@@ -92,7 +89,9 @@ def _plan(
     check_factors(OP, ("inp", "weight"), inp, weight)
     n, channels, *size = checks.image_sizes(OP, "inp", inp, format)
     outputs, *kernel = _filter_sizes(weight, format, channels, groups)
-    rows, cols = checks.sweeps(OP, tuple(size), tuple(kernel), stride, padding, dilation, "weight")
+    rows, cols = checks.window_axes(
+        OP, tuple(size), tuple(kernel), stride, padding, dilation, "weight"
+    )
     sizes = {"N": n, "C": outputs, "H": rows.outputs, "W": cols.outputs}
     shape, channel_axis = tuple(sizes[axis] for axis in format), format.index("C")
     if residual is not None and residual.shape != shape:
@@ -100,8 +99,9 @@ def _plan(
             f"{OP}: residual must have the output's shape, {shape}; got {residual.shape}"
         )
     depth = channels // groups * rows.kernel * cols.kernel
+    group_scales = _has_group_scales(weight)
     fields = product_fields(
-        *(OP, inp, weight, depth, out_dtype, partial(_per_output, weight), channel_axis),
+        *(OP, inp, weight, depth, out_dtype, channel_axis, outputs),
         *(bias, _is_full(bias, shape, channel_axis), residual, activation),
         wide_floats=depth > MAX_FLOAT32_DEPTH,
     )
@@ -116,6 +116,7 @@ def _plan(
         rows=rows,
         cols=cols,
         flip=flip,
+        group_scales=group_scales,
     )
 
 
@@ -131,8 +132,11 @@ CONV = Operator(
 )
 
 
-def _packed(operands: list[Array], options: tuple[Any, ...], format: str, device: Any) -> Array:
+def _packed(
+    operands: list[Array], options: tuple[Any, ...], format: str, out: Array, device: Any
+) -> Array:
     """The packed formats, as an NHWC convolution between permutations."""
+    out = checked_output(OP, out, zip([role.name for role in CONV.roles], operands, strict=True))
     inp, weight, bias, residual = (
         as_operand(OP, role.name, x) for role, x in zip(CONV.roles, operands, strict=True)
     )
@@ -142,9 +146,9 @@ def _packed(operands: list[Array], options: tuple[Any, ...], format: str, device
     if residual is not None:
         residual = relaid(OP, "residual", residual, format, "NHWC", device)
     weight = plain_filters(OP, weight, format, groups=options[3])
-    out = call(CONV, (*options, "NHWC"), (inp, weight, bias, residual), device)
-    checks.per_tensor(OP, f"without out_dtype, a result in format {format}", out)
-    return relaid(OP, "the result", out, "NHWC", format, device)
+    plain = call(CONV, (*options, "NHWC"), (inp, weight, bias, residual), None, device)
+    checks.per_tensor(OP, f"without out_dtype, a result in format {format}", plain)
+    return relaid(OP, "the result", plain, "NHWC", format, device, out)
 
 
 def conv2d(
@@ -162,6 +166,7 @@ def conv2d(
     residual: Array = None,
     format: str = "NCHW",
     out_dtype: Any = None,
+    out: Array = None,
     device: str | None = None,
 ) -> Array:
     """A 2-D convolution layer: ``f(conv(inp, weight) + bias + residual)``.
@@ -192,5 +197,5 @@ def conv2d(
         format not in PLAIN
         and (format := checks.option(OP, "format", format, FORMATS)) not in PLAIN
     ):
-        return _packed([inp, weight, bias, residual], options, format, device)
-    return call(CONV, (*options, format), (inp, weight, bias, residual), device)
+        return _packed([inp, weight, bias, residual], options, format, out, device)
+    return call(CONV, (*options, format), (inp, weight, bias, residual), out, device)

@@ -4,12 +4,12 @@ from itertools import pairwise
 from typing import Any
 
 from megarray.arrays import FLOAT32, FLOAT64, Array
-from megarray.dispatch import Operator, call, shape_of
+from megarray.dispatch import Operator, call, checked_output, shape_of
 from megarray.layouts import relaid
 from megarray.ops.quantization import dequantize
 from megarray.plans.base import Spec
 from megarray.plans.dct import DctPlan, InverseDctPlan
-from megarray.quantized import QuantizedArray, QuantizedType
+from megarray.quantized import QScheme, QuantizedArray
 from megarray.validation import checks
 
 PACKS = {"NCHW": 1, "NCHW4": 4}
@@ -71,7 +71,7 @@ def _plan(
 ) -> DctPlan:
     op = "dct_channel_select"
     n, channels, height, width = checks.image_sizes(op, "inp", inp, "NCHW")
-    if inp.qtype is not None or (inp.dtype.name not in ("uint8", "float16", "float32", "float64")):
+    if inp.scheme is not None or (inp.dtype.name not in ("uint8", "float16", "float32", "float64")):
         raise TypeError(f"{op}: inp must be uint8, float16, float32 or float64, got {inp.element}")
     block, pack = _block(op, block_size), PACKS[checks.option(op, "format", format, PACKS)]
     if height % block or width % block:
@@ -88,7 +88,7 @@ def _plan(
         )
     out = FLOAT64 if inp.dtype == FLOAT64 else FLOAT32
     out_type = out if out_dtype is None else checks.result_type(op, out_dtype)
-    if not isinstance(out_type, QuantizedType) and out_type.kind != "f":
+    if not isinstance(out_type, QScheme) and out_type.kind != "f":
         raise TypeError(f"{op}: out_dtype must be a float or quantized type, got {out_type}")
     grid = (height // block, width // block)
     shape = (n, outputs // pack, *grid, *[pack] * (pack > 1))
@@ -126,6 +126,7 @@ def dct_channel_select(
     *,
     format: str = "NCHW",
     out_dtype: Any = None,
+    out: Array = None,
     device: str | None = None,
 ) -> Array:
     """The orthonormal DCT-II of each block of NCHW images, with coefficients as channels.
@@ -140,7 +141,7 @@ def dct_channel_select(
     """
     if mask_val is not None:
         _refuse_switches(DCT.name, mask_val)
-    return call(DCT, (mask_offset, mask_val, block_size, format, out_dtype), (inp,), device)
+    return call(DCT, (mask_offset, mask_val, block_size, format, out_dtype), (inp,), out, device)
 
 
 def idct_channel_select(
@@ -149,6 +150,7 @@ def idct_channel_select(
     mask_val: Any = None,
     block_size: int = 8,
     *,
+    out: Array = None,
     device: str | None = None,
 ) -> Array:
     """The float NCHW images behind the result of ``dct_channel_select``, given the same mask.
@@ -162,8 +164,9 @@ def idct_channel_select(
     """
     if mask_val is not None:
         _refuse_switches(IDCT.name, mask_val)
+    out = checked_output(IDCT.name, out, [("coefficients", coefficients)])
     if isinstance(coefficients, QuantizedArray):
         coefficients = dequantize(coefficients, device=device)
     if len(shape_of(IDCT.name, "coefficients", coefficients)) == 5:
         coefficients = relaid(IDCT.name, "coefficients", coefficients, "NCHW4", "NCHW", device)
-    return call(IDCT, (mask_offset, mask_val, block_size), (coefficients,), device)
+    return call(IDCT, (mask_offset, mask_val, block_size), (coefficients,), out, device)

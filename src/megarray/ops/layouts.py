@@ -5,7 +5,9 @@ from megarray.dispatch import call
 from megarray.layouts.copies import RELAYOUT
 
 
-def relayout(inp: Array, src_format: str, dst_format: str, *, device: str | None = None) -> Array:
+def relayout(
+    inp: Array, src_format: str, dst_format: str, *, out: Array = None, device: str | None = None
+) -> Array:
     """Copy a batch of images from one memory layout to another.
 
     The layouts are NCHW, NHWC, NHWCD4 (N, H, C/4, W, 4), and (N, C/p, H, W, p) with p = 4 for
@@ -14,4 +16,4 @@ def relayout(inp: Array, src_format: str, dst_format: str, *, device: str | None
     >>> relayout(np.zeros((1, 8, 5, 6)), "NCHW", "NCHW4").shape
     (1, 2, 5, 6, 4)
     """
-    return call(RELAYOUT, ("relayout", "inp", src_format, dst_format), (inp,), device)
+    return call(RELAYOUT, ("relayout", "inp", src_format, dst_format), (inp,), out, device)

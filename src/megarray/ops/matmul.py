@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from megarray.arrays import Array
-from megarray.dispatch import Operator, Role, as_operand, call, shape_of
+from megarray.dispatch import Operator, Role, as_operand, call, checked_output, shape_of
 from megarray.dispatch.options import frozen
 from megarray.layouts import permuted
 from megarray.plans.base import Spec
@@ -43,17 +43,17 @@ def _plan(
         raise ValueError(
             f"{OP}: the batch axes of inp1 and inp2 must broadcast, got {a.shape} and {b.shape}"
         ) from None
-    if b.qtype is not None and b.qtype.axis is not None:
+    if b.scheme is not None and b.scheme.axis is not None:
         columns = len(b.shape) - (2 if transpose_b else 1)
-        if len(b.shape) == 1 or b.qtype.axis % len(b.shape) != columns:
+        if len(b.shape) == 1 or b.scheme.axis % len(b.shape) != columns:
             raise ValueError(
                 f"{OP}: inp2 must have one scale, or one for each column (axis {columns} of a "
-                f"matrix); got axis={b.qtype.axis}"
+                f"matrix); got axis={b.scheme.axis}"
             )
     shape = (*batch, *[m] * (len(a.shape) > 1), *[n] * (len(b.shape) > 1))
     return MatmulPlan(
         out_shape=shape,
-        **product_fields(OP, a, b, depth, out_dtype, tuple, len(shape) - 1),
+        **product_fields(OP, a, b, depth, out_dtype, len(shape) - 1, n),
         batch=batch,
         left_batch=(*[1] * (len(batch) - len(a_batch)), *a_batch),
         right_batch=(*[1] * (len(batch) - len(b_batch)), *b_batch),
@@ -68,11 +68,19 @@ MATMUL = Operator(OP, ("inp1", Role("inp2", weight=True)), _plan)
 
 
 def _packed(
-    a: Array, b: Array, transpose_a: Any, transpose_b: Any, format: str, rest: Any, device: Any
+    a: Array,
+    b: Array,
+    transpose_a: Any,
+    transpose_b: Any,
+    format: str,
+    rest: Any,
+    out: Array,
+    device: Any,
 ) -> Array:
     """The MK formats, as a plain product between permutations."""
     transpose_a = checks.flag(OP, "transpose_a", frozen(OP, transpose_a))
     transpose_b = checks.flag(OP, "transpose_b", frozen(OP, transpose_b))
+    out = checked_output(OP, out, [("inp1", a), ("inp2", b)])
     a, b, p = as_operand(OP, "inp1", a), as_operand(OP, "inp2", b), PACKS[format]
     for name, x, inner in ("inp1", a, (p, p)), ("inp2", b, (p,)):
         if (shape := tuple(shape_of(OP, name, x)))[2:] != inner:
@@ -88,8 +96,8 @@ def _packed(
     b = permuted(
         b, (1, 2, 0) if transpose_b else (0, 2, 1), (b.shape[1 if transpose_b else 0] * p, n)
     )
-    out = call(MATMUL, (False, False, *rest), (a, b), device)
-    return permuted(out, (0, 2, 1), (m // p, n, p), split=(m // p, p, n))
+    plain = call(MATMUL, (False, False, *rest), (a, b), None, device)
+    return permuted(plain, (0, 2, 1), (m // p, n, p), (m // p, p, n), out)
 
 
 def matmul(
@@ -101,6 +109,7 @@ def matmul(
     *,
     format: str = "default",
     out_dtype: Any = None,
+    out: Array = None,
     device: str | None = None,
 ) -> Array:
     """The matrix product, with NumPy's batch broadcasting and 1-D operands.
@@ -117,6 +126,8 @@ def matmul(
     """
     if format != "default" and (format := checks.option(OP, "format", format, PACKS)) != "default":
         return _packed(
-            inp1, inp2, transpose_a, transpose_b, format, (compute_mode, out_dtype), device
+            inp1, inp2, transpose_a, transpose_b, format, (compute_mode, out_dtype), out, device
         )
-    return call(MATMUL, (transpose_a, transpose_b, compute_mode, out_dtype), (inp1, inp2), device)
+    return call(
+        MATMUL, (transpose_a, transpose_b, compute_mode, out_dtype), (inp1, inp2), out, device
+    )

@@ -1,11 +1,12 @@
 """``max_pool2d`` and ``avg_pool2d``."""
 
+from functools import partial
 from typing import Any
 
 from megarray.arrays import Array
-from megarray.dispatch import Operator, call, mapped, values_of
+from megarray.dispatch import Operator, call, checked_output, mapped, values_of
 from megarray.interop import adapter_of
-from megarray.layouts import LAYOUTS, PLAIN, layout_sizes, relaid
+from megarray.layouts import LAYOUTS, PLAIN, layout_sizes, relaid, reshaped_result
 from megarray.ops.windows import Pair
 from megarray.plans.base import Spec
 from megarray.plans.windows import PoolPlan
@@ -23,8 +24,8 @@ def _plan(
     if mode != "max" and inp.dtype.kind != "f" and inp.dtype.itemsize == 8:
         raise TypeError(f"{op}: inp must be float, or integers of up to 32 bits; got {inp.dtype}")
     stride = kernel_size if stride is None else stride
-    rows, cols = checks.sweeps(op, tuple(size), kernel_size, stride, padding, 1)
-    if rows.padding >= rows.kernel or cols.padding >= cols.kernel:
+    rows, cols = checks.window_axes(op, tuple(size), kernel_size, stride, padding, 1)
+    if any(max(axis.before, axis.after) >= axis.kernel for axis in (rows, cols)):
         raise ValueError(
             f"{op}: padding must be smaller than kernel_size, got {padding} and {kernel_size}"
         )
@@ -36,32 +37,32 @@ def _plan(
     )
 
 
-MAX_POOL = Operator("max_pool2d", ("inp",), _plan)
-AVG_POOL = Operator("avg_pool2d", ("inp",), _plan)
+MAX_POOL = Operator("max_pool2d", ("inp",), partial(_plan, "max_pool2d"))
+AVG_POOL = Operator("avg_pool2d", ("inp",), partial(_plan, "avg_pool2d"))
 
 
 def _can_reshape(values: Any) -> bool:
     return hasattr(values, "reshape") and not adapter_of(values).lazy
 
 
-def _pool(
-    operator: Operator, inp: Array, options: tuple[Any, ...], format: Any, device: Any
+def _in_format(
+    operator: Operator, inp: Array, options: tuple[Any, ...], format: Any, out: Array, device: Any
 ) -> Array:
+    """Pooling in a format that is not plain, or is not spelt so."""
     op = operator.name
-    if format not in PLAIN:
-        format = checks.option(op, "format", format, LAYOUTS)
-    if format in PLAIN:
-        return call(operator, (op, *options, format), (inp,), device)
+    if (format := checks.option(op, "format", format, LAYOUTS)) in PLAIN:
+        return call(operator, (*options, format), (inp,), out, device)
+    out, options = checked_output(op, out, [("inp", inp)]), (*options, "NHWC")
     if LAYOUTS[format][0] == "NCHWp" and _can_reshape(values_of(inp)):
         # Each pack of channels is an NHWC image as it lies.
         layout_sizes(op, "inp", shape := tuple(values_of(inp).shape), format)
         images = mapped(inp, lambda x: x.reshape(shape[0] * shape[1], *shape[2:]), format)
-        pooled = _pool(operator, images, options, "NHWC", device)
-        return mapped(pooled, lambda x: x.reshape(*shape[:2], *x.shape[1:]), format)
-    pooled = _pool(
-        operator, relaid(op, "inp", inp, format, "NHWC", device), options, "NHWC", device
+        run = partial(call, operator, options, (images,), device=device)
+        return reshaped_result(run, lambda pooled: (*shape[:2], *pooled[1:]), out)
+    pooled = call(
+        operator, options, (relaid(op, "inp", inp, format, "NHWC", device),), None, device
     )
-    return relaid(op, "inp", pooled, "NHWC", format, device)
+    return relaid(op, "inp", pooled, "NHWC", format, device, out)
 
 
 def max_pool2d(
@@ -71,6 +72,7 @@ def max_pool2d(
     padding: Pair = 0,
     *,
     format: str = "NCHW",
+    out: Array = None,
     device: str | None = None,
 ) -> Array:
     """The maximum of each window. Padding never wins, and NaN always does.
@@ -80,7 +82,9 @@ def max_pool2d(
     >>> max_pool2d(np.arange(8).reshape(1, 1, 2, 4), 2)
     array([[[[5, 7]]]])
     """
-    return _pool(MAX_POOL, inp, (kernel_size, stride, padding, "max"), format, device)
+    if format in PLAIN:
+        return call(MAX_POOL, (kernel_size, stride, padding, "max", format), (inp,), out, device)
+    return _in_format(MAX_POOL, inp, (kernel_size, stride, padding, "max"), format, out, device)
 
 
 def avg_pool2d(
@@ -91,6 +95,7 @@ def avg_pool2d(
     mode: str = "average_count_exclude_padding",
     *,
     format: str = "NCHW",
+    out: Array = None,
     device: str | None = None,
 ) -> Array:
     """The mean of each window's pixels inside the image.
@@ -103,4 +108,6 @@ def avg_pool2d(
     """
     if mode not in AVERAGES:
         mode = checks.option("avg_pool2d", "mode", mode, AVERAGES)
-    return _pool(AVG_POOL, inp, (kernel_size, stride, padding, mode), format, device)
+    if format in PLAIN:
+        return call(AVG_POOL, (kernel_size, stride, padding, mode, format), (inp,), out, device)
+    return _in_format(AVG_POOL, inp, (kernel_size, stride, padding, mode), format, out, device)

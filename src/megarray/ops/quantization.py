@@ -9,31 +9,31 @@ from megarray.arrays import FLOAT32, Array
 from megarray.dispatch import Operator, call, on_host
 from megarray.formulas.rounding import round_nearest
 from megarray.ops.reduce import plan_extremes
-from megarray.plans.base import Spec
+from megarray.plans.base import Requested, Spec
 from megarray.plans.convert import ConvertPlan
 from megarray.plans.reduce import ExtremesPlan
-from megarray.quantized import STORAGE, QuantizedArray, QuantizedType, make_qtype
+from megarray.quantized import STORAGE, QuantizedArray, QuantizedType
 from megarray.validation import checks
 
 
 def _plan_quantize(qtype: Any, inp: Spec) -> ConvertPlan:
-    if not isinstance(qtype, QuantizedType):
+    if not isinstance(qtype, Requested):
         raise TypeError(f"quantize: qtype must be a type like qint8(0.1), got {qtype!r}")
     checks.unquantized("quantize", "inp", inp)
-    qtype.check_fits("quantize", inp.shape)
-    return ConvertPlan(inp.shape, qtype, inp.dtype, qtype)
+    qtype.scheme.check_fits("quantize", inp.shape)
+    return ConvertPlan(inp.shape, qtype.scheme, inp.dtype, qtype.scheme)
 
 
 def _plan_dequantize(inp: Spec) -> ConvertPlan:
-    if inp.qtype is None:
+    if inp.scheme is None:
         raise TypeError(f"dequantize: inp must be a QuantizedArray, got an array of {inp.dtype}")
-    return ConvertPlan(inp.shape, FLOAT32, inp.dtype, inp.qtype)
+    return ConvertPlan(inp.shape, FLOAT32, inp.dtype, inp.scheme)
 
 
 def _plan_range(axis: Any, data: Spec) -> ExtremesPlan:
     op, ndim = "choose_qtype", len(data.shape)
-    if data.qtype is not None:
-        raise TypeError(f"{op}: data must be real values, got {data.qtype}; dequantize() it")
+    if data.scheme is not None:
+        raise TypeError(f"{op}: data must be real values, got {data.scheme}; dequantize() it")
     if axis is not None and not (checks.is_whole(axis) and -ndim <= axis < ndim):
         raise ValueError(f"{op}: axis must be None or from {-ndim} to {ndim - 1}, got {axis!r}")
     return plan_extremes(
@@ -46,7 +46,9 @@ QUANTIZE = Operator("quantize", ("inp",), _plan_quantize)
 DEQUANTIZE = Operator("dequantize", ("inp",), _plan_dequantize)
 
 
-def quantize(inp: Array, qtype: QuantizedType, *, device: str | None = None) -> QuantizedArray:
+def quantize(
+    inp: Array, qtype: QuantizedType, *, out: Array = None, device: str | None = None
+) -> QuantizedArray:
     """Round real values to levels: ``saturate(round(inp / scale) + zero_point)``.
 
     NaN gives the zero point, and infinities saturate. A finite value beyond ``qint32`` is an
@@ -55,22 +57,22 @@ def quantize(inp: Array, qtype: QuantizedType, *, device: str | None = None) -> 
     >>> quantize(np.array([-1.25, 0.25, 99.0]), qint8(0.5)).values
     array([ -3,   1, 127], dtype=int8)
     """
-    return call(QUANTIZE, (qtype,), (inp,), device)
+    return call(QUANTIZE, (qtype,), (inp,), out, device)
 
 
-def dequantize(inp: QuantizedArray, *, device: str | None = None) -> Array:
+def dequantize(inp: QuantizedArray, *, out: Array = None, device: str | None = None) -> Array:
     """The real values of quantized levels, ``(values - zero_point) * scale``, as float32.
 
     >>> dequantize(QuantizedArray(np.array([0, 12], np.uint8), quint8(0.5, 10)))
     array([-5.,  1.], dtype=float32)
     """
-    return call(DEQUANTIZE, (), (inp,), device)
+    return call(DEQUANTIZE, (), (inp,), out, device)
 
 
 def _range(op: str, data: Array, axis: int | None) -> tuple[Array, Array]:
     """The lowest and highest of ``data`` and zero, on the host."""
-    lazy = is_dask_array(data)  # which ``on_host`` refuses
-    extremes = on_host(op, "data", data if lazy else call(RANGE, (axis,), (data,), None))
+    lazy = is_dask_array(data)  # ``on_host`` refuses such an array.
+    extremes = on_host(op, "data", data if lazy else call(RANGE, (axis,), (data,), None, None))
     if not np.isfinite(extremes).all():
         raise ValueError(f"{op}: data must be finite; replace its NaNs and infinities")
     return np.minimum(extremes[0], 0), np.maximum(extremes[1], 0)
@@ -104,8 +106,8 @@ def choose_qtype(
     middle = (lowest + highest + 1) // 2
     symmetric = symmetric or lowest < 0
     scale = np.maximum(-low, high) / (highest - middle) if symmetric else (high - low) / highest
-    if kind == "qint32":  # rounding the scale down to a float32 would leave data uncovered
+    if kind == "qint32":  # Rounding the scale down to a float32 would leave data uncovered.
         scale = scale * (1 + 2.0**-23)
     scale = np.where(scale > 0, np.maximum(scale, np.finfo(FLOAT32).tiny), 1.0)
     zero = middle if symmetric else round_nearest(np, np.asarray(-low / scale), "away")
-    return make_qtype(kind, scale, zero, axis, rounding)
+    return QuantizedType(kind, scale, zero, axis, rounding)

@@ -5,11 +5,10 @@ from typing import Any
 
 from megarray.arrays import FLOAT64, INT64, UINT64, Array, DType
 from megarray.dispatch import Operator, call
-from megarray.plans.base import Spec
+from megarray.plans.base import Requested, Spec
 from megarray.plans.encoding import Encoding, magnitude_of
-from megarray.plans.products import Factor
 from megarray.plans.reduce import MODES, ExtremesPlan, ReducePlan
-from megarray.quantized import ElementType, QuantizedType, qint32, storage_dtype, zero_point
+from megarray.quantized import ElementType, QScheme, storage_dtype
 from megarray.validation import checks
 
 Axis = int | tuple[int, ...] | None
@@ -31,22 +30,21 @@ def _axes(op: str, axis: Any, ndim: int) -> tuple[int, ...]:
 def _default_type(op: str, mode: str, inp: Spec) -> ElementType:
     if mode in ("min", "max") or inp.dtype.kind == "f":
         return inp.element
-    if inp.qtype is None:
+    if inp.scheme is None:
         return FLOAT64 if mode == "mean" else UINT64 if inp.dtype.kind == "u" else INT64
     if mode in ("sum_sqr", "product"):
         raise TypeError(
             f"{op}: the {mode} of a quantized inp has no natural scale; "
             f"give reduce() an out_dtype, such as float32"
         )
-    return inp.qtype if mode == "mean" else qint32(inp.qtype.scale)
+    return inp.scheme if mode == "mean" else QScheme("qint32")
 
 
 def _largest_total(mode: str, inp: Spec, count: int) -> int:
     """A bound on an integer total, or else some number past 64 bits."""
     if inp.dtype.kind == "f" or mode in ("min", "max"):
         return 0
-    element = inp.qtype
-    each = Factor.of(element, zero_point(element)).magnitude if element else magnitude_of(inp.dtype)
+    each = inp.scheme.magnitude if inp.scheme else magnitude_of(inp.dtype)
     if mode == "product":
         return int(each ** (count if count < 65 else 65))
     return count * each * each if mode == "sum_sqr" else count * each
@@ -56,12 +54,12 @@ def _arithmetic(mode: str, inp: Spec, out: ElementType, largest: int) -> tuple[D
     """A plan's ``accumulator`` and ``may_wrap``."""
     if mode in ("min", "max"):
         return inp.dtype, False
-    if inp.dtype.kind == "f" or (mode == "product" and inp.qtype is not None):
+    if inp.dtype.kind == "f" or (mode == "product" and inp.scheme is not None):
         return FLOAT64, False
-    unsigned = inp.dtype.kind == "u" and inp.qtype is None
+    unsigned = inp.dtype.kind == "u" and inp.scheme is None
     exact = UINT64 if unsigned and (storage_dtype(out).kind == "u" or largest >= 2**63) else INT64
     may_wrap = largest > Encoding.of(exact).high
-    if mode in ("sum_sqr", "product") and (isinstance(out, QuantizedType) or out.kind == "f"):
+    if mode in ("sum_sqr", "product") and (isinstance(out, QScheme) or out.kind == "f"):
         # Nothing cancels, so floats are accurate enough.
         return FLOAT64 if may_wrap or mode == "product" else exact, False
     return FLOAT64 if may_wrap and mode == "product" else exact, may_wrap
@@ -81,11 +79,11 @@ def _plan(op: str, mode: Any, axis: Any, keepdims: Any, out_dtype: Any, inp: Spe
     checks.per_tensor(op, "inp", inp)
     axes, keepdims = _axes(op, axis, len(inp.shape)), _keepdims(op, keepdims)
     out = _default_type(op, mode, inp) if out_dtype is None else checks.result_type(op, out_dtype)
-    integer_result = not isinstance(out, QuantizedType) and out.kind != "f"
-    if inp.qtype is not None and integer_result and mode == "product":
+    integer_result = not isinstance(out, QScheme) and out.kind != "f"
+    if inp.scheme is not None and integer_result and mode == "product":
         raise TypeError(f"{op}: out_dtype must be float or quantized for this product, got {out}")
     count = math.prod(inp.shape[a] for a in axes)
-    has_nan = not isinstance(out, QuantizedType) and out.kind == "f"
+    has_nan = not isinstance(out, QScheme) and out.kind == "f"
     if not count and (mode in ("min", "max") or (mode == "mean" and not has_nan)):
         raise ValueError(
             f"{op}: inp has shape {inp.shape}, and no elements have no {mode}; "
@@ -94,18 +92,25 @@ def _plan(op: str, mode: Any, axis: Any, keepdims: Any, out_dtype: Any, inp: Spe
     largest = _largest_total(mode, inp, count)
     accumulator, may_wrap = _arithmetic(mode, inp, out, largest)
     shape = [1 if a in axes else n for a, n in enumerate(inp.shape) if keepdims or a not in axes]
+    if isinstance(out_dtype, Requested):
+        _, same_scale, same_type = out_dtype
+    else:
+        same_scale = isinstance(out, QScheme)
+        same_type = out == inp.scheme if same_scale else not inp.scheme and out == inp.dtype
     return ReducePlan(
         out_shape=tuple(shape),
         out_type=out,
         shape=inp.shape,
         dtype=inp.dtype,
-        qtype=inp.qtype,
+        scheme=inp.scheme,
         axes=axes,
         mode=mode,
         accumulator=accumulator,
         may_wrap=may_wrap,
         must_fit=out_dtype is None and mode != "mean" and largest > Encoding.of(out).high,
         operator=op,
+        same_scale=same_scale,
+        same_type=same_type,
     )
 
 
@@ -127,6 +132,7 @@ def reduce(
     keepdims: bool = False,
     *,
     out_dtype: Any = None,
+    out: Array = None,
     device: str | None = None,
 ) -> Array:
     """Reduce ``axis`` (by default all) by "sum", "sum_sqr", "product", "mean", "min" or "max".
@@ -139,39 +145,64 @@ def reduce(
     >>> reduce(np.array([[3, 4], [100, 100]], np.int8), "sum_sqr", axis=1)
     array([   25, 20000])
     """
-    return call(REDUCE, ("reduce", mode, axis, keepdims, out_dtype), (inp,), device)
+    return call(REDUCE, ("reduce", mode, axis, keepdims, out_dtype), (inp,), out, device)
 
 
 def sum(
-    inp: Array, axis: Axis = None, keepdims: bool = False, *, device: str | None = None
+    inp: Array,
+    axis: Axis = None,
+    keepdims: bool = False,
+    *,
+    out: Array = None,
+    device: str | None = None,
 ) -> Array:
     """The sum along ``axis``: ``reduce(inp, "sum", axis, keepdims)``."""
-    return call(SUM, ("sum", "sum", axis, keepdims, None), (inp,), device)
+    return call(SUM, ("sum", "sum", axis, keepdims, None), (inp,), out, device)
 
 
 def mean(
-    inp: Array, axis: Axis = None, keepdims: bool = False, *, device: str | None = None
+    inp: Array,
+    axis: Axis = None,
+    keepdims: bool = False,
+    *,
+    out: Array = None,
+    device: str | None = None,
 ) -> Array:
     """The mean along ``axis``: ``reduce(inp, "mean", axis, keepdims)``."""
-    return call(MEAN, ("mean", "mean", axis, keepdims, None), (inp,), device)
+    return call(MEAN, ("mean", "mean", axis, keepdims, None), (inp,), out, device)
 
 
 def prod(
-    inp: Array, axis: Axis = None, keepdims: bool = False, *, device: str | None = None
+    inp: Array,
+    axis: Axis = None,
+    keepdims: bool = False,
+    *,
+    out: Array = None,
+    device: str | None = None,
 ) -> Array:
     """The product along ``axis``: ``reduce(inp, "product", axis, keepdims)``."""
-    return call(PROD, ("prod", "product", axis, keepdims, None), (inp,), device)
+    return call(PROD, ("prod", "product", axis, keepdims, None), (inp,), out, device)
 
 
 def min(
-    inp: Array, axis: Axis = None, keepdims: bool = False, *, device: str | None = None
+    inp: Array,
+    axis: Axis = None,
+    keepdims: bool = False,
+    *,
+    out: Array = None,
+    device: str | None = None,
 ) -> Array:
     """The minimum along ``axis``: ``reduce(inp, "min", axis, keepdims)``."""
-    return call(MIN, ("min", "min", axis, keepdims, None), (inp,), device)
+    return call(MIN, ("min", "min", axis, keepdims, None), (inp,), out, device)
 
 
 def max(
-    inp: Array, axis: Axis = None, keepdims: bool = False, *, device: str | None = None
+    inp: Array,
+    axis: Axis = None,
+    keepdims: bool = False,
+    *,
+    out: Array = None,
+    device: str | None = None,
 ) -> Array:
     """The maximum along ``axis``: ``reduce(inp, "max", axis, keepdims)``."""
-    return call(MAX, ("max", "max", axis, keepdims, None), (inp,), device)
+    return call(MAX, ("max", "max", axis, keepdims, None), (inp,), out, device)

@@ -1,20 +1,20 @@
 """``warp_affine``."""
 
 import math
+from functools import partial
 from numbers import Number, Real
 from typing import Any
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, INT64, REAL_DTYPES, Array, DType
-from megarray.dispatch import Operator, Role, call, on_host, shape_of
+from megarray.arrays import FLOAT32, FLOAT64, INT64, REAL_DTYPES, Array, DType, numpy_dtype
+from megarray.dispatch import Operator, Role, call, checked_output, on_host, shape_of
 from megarray.formulas.rounding import encode
 from megarray.interop import SEQUENCES
-from megarray.layouts import LAYOUTS, PLAIN, relaid_images
-from megarray.plans.base import Spec
+from megarray.layouts import LAYOUTS, PLAIN, relaid_images, reshaped_result
+from megarray.plans.base import Requested, Spec
 from megarray.plans.encoding import Encoding
-from megarray.plans.warp import BORDERS, TAPS, Source, WarpPlan
-from megarray.quantized import ElementType, QuantizedType, same_type
+from megarray.plans.warp import BORDERS, TAPS, Source, WarpPlan, mixed_images
 from megarray.validation import checks
 
 OP = "warp_affine"
@@ -40,11 +40,8 @@ def _sources(images: tuple[Spec, ...], format: str, listed: bool) -> tuple[list[
     found = [_source(spec, format, listed) for spec in images]
     first, channels = images[0], found[0][1]
     for index, (spec, (_, own)) in enumerate(zip(images, found, strict=True)):
-        if (spec.dtype, spec.qtype) != (first.dtype, first.qtype):
-            raise TypeError(
-                f"{OP}: the images in inp must have one type, but image 0 is {first.element} "
-                f"and image {index} is {spec.element}"
-            )
+        if (spec.dtype, spec.scheme) != (first.dtype, first.scheme):
+            raise mixed_images(first.element, index, spec.element)
         if own != channels:
             raise ValueError(
                 f"{OP}: the images in inp must have one channel count, but image 0 has "
@@ -84,19 +81,15 @@ def _as_element(value: Any, dtype: DType, encoding: Encoding) -> Any:
     if dtype.kind not in "iu":
         with np.errstate(over="ignore"):
             return dtype.type(value).item()
-    if value % 1 == 0:  # exactly, even past 2^53
+    if value % 1 == 0:  # A whole number stays exact, even past 2^53.
         return min(max(int(value), encoding.low), encoding.high)
     return encode(np, np.asarray([value], FLOAT64), encoding).item()
 
 
-def _normalisation(
-    mean: Any, std: Any, qtype: QuantizedType | None, out: ElementType, channels: int
-) -> tuple[Any, Any]:
-    """(shift, gain): by mean and std, or else to the real value where levels change type."""
+def _normalisation(mean: Any, std: Any, channels: int) -> tuple[Any, Any]:
+    """Each channel's shift and gain, if there is a ``mean`` or a ``std``."""
     if mean is None and std is None:
-        if qtype is None or same_type(qtype, out):
-            return None, None
-        return (float(qtype.zero_point),) * channels, (qtype.scale,) * channels
+        return None, None
     means = _per_channel("mean", 0 if mean is None else mean, channels)
     stds = _per_channel("std", 1 if std is None else std, channels)
     if not all(map(math.isfinite, means)):
@@ -104,6 +97,12 @@ def _normalisation(
     if not all(math.isfinite(entry) and entry for entry in stds):
         raise ValueError(f"{OP}: std must be finite and not 0, got {std!r}")
     return tuple(map(float, means)), tuple(1 / entry for entry in stds)
+
+
+def _is_own_type(out_dtype: Any, image: Spec) -> bool:
+    if isinstance(out_dtype, Requested):
+        return out_dtype.same_type
+    return out_dtype is None or (not image.scheme and numpy_dtype(out_dtype) == image.dtype)
 
 
 def _plan(
@@ -132,12 +131,12 @@ def _plan(
     single = not listed and len(first.shape) < 4
     count = _count(mat, indices, sum(source.images for source in sources), single)
 
-    normalises = mean is not None or std is not None
-    out_type = FLOAT32 if normalises else first.element
+    has_statistics = mean is not None or std is not None
+    out_type = FLOAT32 if has_statistics else first.element
     if out_dtype is not None:
         out_type = checks.result_type(OP, out_dtype)
-    shift, gain = _normalisation(mean, std, first.qtype, out_type, channels)
-    keeps_type = shift is None and same_type(out_type, first.element)
+    shift, gain = _normalisation(mean, std, channels)
+    keeps_type = not has_statistics and _is_own_type(out_dtype, first)
     copies = interpolation == "nearest" and keeps_type
     converts = interpolation == "nearest" and first.dtype in REAL_DTYPES
     if not (copies or converts or first.dtype.name in INTERPOLATED):
@@ -173,6 +172,7 @@ def _plan(
         border_value=tuple(
             _as_element(v, first.dtype, encoding) if copies else float(v) for v in border_value
         ),
+        normalises=has_statistics or (first.scheme is not None and not keeps_type),
         shift=shift,
         gain=gain,
         encoding=encoding,
@@ -229,6 +229,7 @@ def warp_affine(
     std: Any = None,
     out_dtype: Any = None,
     out_format: str | None = None,
+    out: Array = None,
     device: str | None = None,
 ) -> Array:
     """Resample images through affine maps: crop, resize, rotate and normalise in one pass.
@@ -256,7 +257,11 @@ def warp_affine(
     if listed and not inp:
         raise ValueError(f"{OP}: inp must hold at least one image, got an empty list")
     packed = None
-    if format not in PLAIN or (out_format is not None and out_format not in PLAIN):
+    is_plain = format in PLAIN and (out_format is None or out_format in PLAIN)
+    if out is not None and (mat_idx is not None or not is_plain):  # ``call`` may see only copies.
+        images = [("inp", x) for x in (inp if listed else [inp])]
+        out = checked_output(OP, out, [("mat", mat), ("mat_idx", mat_idx), *images])
+    if not is_plain:
         format = checks.option(OP, "format", format, LAYOUTS)
         if out_format is not None:
             out_format = checks.option(OP, "out_format", out_format, LAYOUTS)
@@ -270,13 +275,29 @@ def warp_affine(
             inp, format = plain if listed else plain[0], "NHWC"
     if mat_idx is not None:
         if listed:
-            images = len(inp)
+            count = len(inp)
         else:
-            images = shape[0] if len(shape := shape_of(OP, "inp", inp)) == 4 else 1
-        mat_idx = _indices(mat_idx, images)
-    sampling = (listed, out_shape, border_mode, border_val, format, interp_mode)
+            count = shape[0] if len(shape := shape_of(OP, "inp", inp)) == 4 else 1
+        mat_idx = _indices(mat_idx, count)
+    options = (
+        listed,
+        out_shape,
+        border_mode,
+        border_val,
+        format,
+        interp_mode,
+        mean,
+        std,
+        out_dtype,
+        out_format,
+    )
     operands = (mat, mat_idx, *inp) if listed else (mat, mat_idx, inp)
-    out = call(WARP, (*sampling, mean, std, out_dtype, out_format), operands, device)
     if packed is None:
-        return out
-    return relaid_images(OP, "the result for out_format", out, "NHWC", packed, device)
+        return call(WARP, options, operands, out, device)
+    shape = shape_of(OP, "inp", operands[-1])
+    if packed == "NHWCD4" and len(shape) > 2 and shape[format.index("C") - 4] == 4:
+        # Four channels lie alike in NHWC and NHWCD4.
+        run = partial(call, WARP, options, operands, device=device)
+        return reshaped_result(run, lambda plain: (*plain[:-2], 1, *plain[-2:]), out)
+    plain = call(WARP, options, operands, None, device)
+    return relaid_images(OP, "the result for out_format", plain, "NHWC", packed, device, out)

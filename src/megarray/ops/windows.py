@@ -17,7 +17,7 @@ def _plan_windows(
 ) -> WindowsPlan:
     n, c, *size = checks.image_sizes(op, "inp", inp, "NCHW")
     checks.per_tensor(op, "inp", inp)
-    rows, cols = checks.sweeps(op, tuple(size), kernel_size, stride, padding, dilation)
+    rows, cols = checks.window_axes(op, tuple(size), kernel_size, stride, padding, dilation)
     shape: tuple[int, ...] = (n, c, rows.outputs, cols.outputs, rows.kernel, cols.kernel)
     if op == "im2col":
         shape = (n, c * rows.kernel * cols.kernel, rows.outputs * cols.outputs)
@@ -30,7 +30,7 @@ def _plan_fold(
     op, dtype = "col2im", columns.dtype
     checks.unquantized(op, "cols", columns)
     size = checks.pair(op, "output_size", output_size, 0)
-    rows, cols = checks.sweeps(op, size, kernel_size, stride, padding, dilation)
+    rows, cols = checks.window_axes(op, size, kernel_size, stride, padding, dilation)
     taps, windows = rows.kernel * cols.kernel, rows.outputs * cols.outputs
     if len(columns.shape) != 3 or columns.shape[1] % taps or columns.shape[2] != windows:
         raise ValueError(
@@ -54,6 +54,7 @@ def im2col(
     stride: Pair = 1,
     dilation: Pair = 1,
     *,
+    out: Array = None,
     device: str | None = None,
 ) -> Array:
     """Lay out each window of NCHW images as a column: (N, C * KH * KW, OH * OW).
@@ -64,7 +65,7 @@ def im2col(
     array([[0, 1, 3, 4],
            [1, 2, 4, 5]])
     """
-    return call(IM2COL, (kernel_size, padding, stride, dilation), (inp,), device)
+    return call(IM2COL, (kernel_size, padding, stride, dilation), (inp,), out, device)
 
 
 def sliding_window(
@@ -74,6 +75,7 @@ def sliding_window(
     stride: Pair = 1,
     dilation: Pair = 1,
     *,
+    out: Array = None,
     device: str | None = None,
 ) -> Array:
     """Copy out each window of NCHW images: (N, C, OH, OW, KH, KW).
@@ -83,7 +85,7 @@ def sliding_window(
     >>> sliding_window(np.zeros((1, 3, 8, 8)), 4, stride=2).shape
     (1, 3, 3, 3, 4, 4)
     """
-    return call(SLIDING_WINDOW, (kernel_size, padding, stride, dilation), (inp,), device)
+    return call(SLIDING_WINDOW, (kernel_size, padding, stride, dilation), (inp,), out, device)
 
 
 def col2im(
@@ -94,6 +96,7 @@ def col2im(
     stride: Pair = 1,
     dilation: Pair = 1,
     *,
+    out: Array = None,
     device: str | None = None,
 ) -> Array:
     """Add columns back into NCHW images of ``output_size``: the adjoint of ``im2col``.
@@ -105,4 +108,4 @@ def col2im(
     array([[1., 2., 1.],
            [1., 2., 1.]])
     """
-    return call(COL2IM, (output_size, kernel_size, padding, stride, dilation), (cols,), device)
+    return call(COL2IM, (output_size, kernel_size, padding, stride, dilation), (cols,), out, device)

@@ -1,46 +1,52 @@
 """Plans that change each element's type or its place."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, DType, Shape
+from megarray.arrays import FLOAT32, FLOAT64, INT32, DType, Shape
 from megarray.plans.base import Plan
 from megarray.plans.encoding import magnitude_of
-from megarray.quantized import QuantizedType
+from megarray.plans.qparams import QParams
+from megarray.quantized import QScheme
 
 
 @dataclass(frozen=True)
 class ConvertPlan(Plan):
-    """``quantize`` if ``out_type`` is ``qtype``, else ``dequantize``. Operand: any array."""
+    """``quantize`` if ``out_type`` is quantized, else ``dequantize``. Operand: any array."""
 
     family: ClassVar[str] = "convert"
     dtype: DType
-    qtype: QuantizedType
+    scheme: QScheme
 
     @property
     def quantizes(self) -> bool:
-        return isinstance(self.out_type, QuantizedType)
+        return isinstance(self.out_type, QScheme)
 
     @property
-    def real(self) -> DType:
-        wide = self.quantizes and (self.dtype == FLOAT64 or self.qtype.name == "qint32")
+    def compute_dtype(self) -> DType:
+        wide = self.quantizes and (self.dtype == FLOAT64 or self.out_dtype == INT32)
         return FLOAT64 if wide else FLOAT32
 
-    @property
-    def must_fit(self) -> bool:
+    def levels(self, qparams: QParams) -> tuple[Any, Any]:
+        """The scale and the zero point of the side that is quantized."""
+        if self.quantizes:
+            return qparams.out_scale, qparams.out_zero_point
+        return qparams.scale, qparams.zero_point
+
+    def may_overflow(self, qparams: QParams) -> bool:
         """Whether a finite value may be past qint32. That is an error, as it would lose a bias."""
-        if not self.quantizes or self.qtype.name != "qint32":
+        if self.out_dtype != INT32:
             return False
         dtype = self.dtype
         largest = float(np.finfo(dtype).max if dtype.kind == "f" else magnitude_of(dtype))
-        return largest / float(np.min(self.qtype.scale, initial=np.inf)) > self.qtype.high
+        return largest / float(np.min(qparams.out_scale, initial=np.inf)) > np.iinfo(INT32).max
 
     def overflow_error(self) -> OverflowError:
         return OverflowError(
-            f"quantize: a finite value of inp is beyond the levels of {self.qtype}; "
-            f"use a larger scale, or if this is a bias, pass conv2d the float bias as it is"
+            "quantize: a finite value of inp is beyond the levels of this qint32; "
+            "use a larger scale, or if this is a bias, pass conv2d the float bias as it is"
         )
 
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from megarray.arrays import INT64, Array, DType
 from megarray.plans.base import Plan
-from megarray.plans.encoding import real_dtype
+from megarray.plans.encoding import compute_dtype_of
 
 
 @dataclass(frozen=True)
 class BlockPlan(Plan):
     dtype: DType  # of the operand
     batch: int
-    channels: int  # of the image
+    channels: int  # The image has so many.
     block_rows: int
     block_cols: int
     block: int
@@ -24,8 +24,8 @@ class BlockPlan(Plan):
     selection: tuple[tuple[int, ...], ...] | None
 
     @property
-    def real(self) -> DType:
-        return real_dtype(self.dtype, self.out_dtype)
+    def compute_dtype(self) -> DType:
+        return compute_dtype_of(self.dtype, self.out_dtype)
 
     @property
     def selected(self) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, DType
-from megarray.quantized import ElementType, QuantizedType
+from megarray.quantized import STORAGE, ElementType, QScheme
 
 
 class Encoding(NamedTuple):
@@ -15,12 +15,12 @@ class Encoding(NamedTuple):
     low: int = 0
     high: int = 0
     rounding: str = "away"
-    scaled: bool = False  # divide by a scale before rounding, and add a zero point after
+    scaled: bool = False  # A value is divided by a scale before rounding, and shifted after.
 
     @staticmethod
     def of(element: ElementType) -> "Encoding":
-        if isinstance(element, QuantizedType):
-            return Encoding(element.dtype, element.low, element.high, element.rounding, True)
+        if isinstance(element, QScheme):
+            return Encoding(*STORAGE[element.name], element.rounding, True)
         if element.kind in "iu":
             return Encoding(element, np.iinfo(element).min, np.iinfo(element).max)
         return Encoding(element)
@@ -31,7 +31,7 @@ def magnitude_of(dtype: DType) -> int:
     return 1 if dtype.kind == "b" else max(-np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-def real_dtype(*dtypes: DType) -> DType:
+def compute_dtype_of(*dtypes: DType) -> DType:
     """The float type to compute in: float32, unless that cannot hold one of ``dtypes``."""
     wide = any(dtype.itemsize > (4 if dtype.kind == "f" else 2) for dtype in dtypes)
     return FLOAT64 if wide else FLOAT32

@@ -3,47 +3,41 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT64, Array, DType, Namespace, Shape
 from megarray.plans.activations import IDENTITY, Activation
-from megarray.plans.base import Plan
-from megarray.plans.encoding import Encoding
-from megarray.plans.windows import Sweep
-from megarray.quantized import ElementType, QuantizedType, storage_dtype
+from megarray.plans.base import Plan, QTypes
+from megarray.plans.encoding import Encoding, magnitude_of
+from megarray.plans.qparams import QParams, scale_and_zero
+from megarray.plans.windows import WindowAxis
+from megarray.quantized import ElementType, QScheme, QuantizedType
 
 # A float32 convolution adds no more terms one after another, and then no more than about a hundred
 # such sums. That keeps it within 2e-5 of its norms even where all terms round the same way.
 MAX_FLOAT_TERMS = 640
 MAX_FLOAT32_DEPTH = 1 << 16
-# The steps of an epilogue at which a result can leave its range, in their order.
+SCALE_TOLERANCE = 1e-5
+# A result can leave its range at these steps of an epilogue, which come in this order.
 CAUSES = ("sum", "bias", "residual", "nonlinearity")
 
 
-class Factor(NamedTuple):
-    """One side of a product: its stored dtype, and what is subtracted before multiplying."""
+class GemmOperand(NamedTuple):
+    """One side of a product."""
 
     dtype: DType
-    zero_point: int | tuple[int, ...]  # a tuple has one for each output channel
-    magnitude: int  # a bound on abs(value - zero_point); 0 for floats
+    magnitude: int  # No integer is further from its zero point. Floats have 0.
+    zero_point: int | None = 0  # It is None where only the call's ``QParams`` can tell.
+    channel_zero_points: bool = False
 
     @staticmethod
-    def of(element: ElementType, zero_point: int | tuple[int, ...] = 0) -> "Factor":
-        dtype = storage_dtype(element)
-        if dtype.kind == "f":
-            return Factor(dtype, 0, 0)
-        limits = Encoding.of(element)
-        zeros = zero_point if isinstance(zero_point, tuple) else (zero_point,)
-        magnitude = max(limits.high - min(zeros, default=0), max(zeros, default=0) - limits.low)
-        return Factor(dtype, zeros[0] if len(set(zeros)) == 1 else zero_point, magnitude)
-
-    @property
-    def shared_zero_point(self) -> int:
-        """The zero point of a left operand, which never has one for each channel."""
-        assert not isinstance(self.zero_point, tuple)
-        return self.zero_point
+    def of(element: ElementType) -> "GemmOperand":
+        if not isinstance(element, QScheme):
+            return GemmOperand(element, 0 if element.kind == "f" else magnitude_of(element))
+        by_channel = element.zero_point is None and element.axis is not None
+        return GemmOperand(element.dtype, element.magnitude, element.zero_point, by_channel)
 
 
 class Epilogue(NamedTuple):
@@ -53,14 +47,14 @@ class Epilogue(NamedTuple):
     """
 
     encoding: Encoding
-    real: DType | None  # the float type of the steps; None if all are on exact integers
-    scaled: bool = False  # multiply the sum by the plan's ``scale``
-    bias: DType | None = None  # an integer bias joins an integer sum before anything else
-    full_bias: bool = False  # the bias has the output's shape, not one value a channel
+    compute_dtype: DType | None  # It is None if all steps are on exact integers.
+    scaled: bool = False  # The sum is multiplied by its scale.
+    bias: DType | None = None  # An integer bias joins an integer sum before anything else.
+    full_bias: bool = False  # The bias has the output's shape, not one value a channel.
     residual: DType | None = None
-    scaled_residual: bool = False  # dequantize it by the plan's ``residual_type``
+    scaled_residual: bool = False  # The residual is dequantized.
     activation: Activation = IDENTITY
-    must_fit: bool = False  # a result may be past ``encoding``, and must then not saturate
+    must_fit: bool = False  # A result may be past ``encoding``, and must then not saturate.
 
     @property
     def checks_range(self) -> bool:
@@ -74,19 +68,70 @@ class Epilogue(NamedTuple):
         return bias, residual and not self.scaled_residual
 
 
+def sum_scale(left: float, right: Any) -> Any:
+    """The product of two scales, rounded to float32. It may be 0 or infinite."""
+    with np.errstate(all="ignore"):
+        product = np.float32(left) * right
+    return product if product.ndim else float(product)
+
+
+def _all(conditions: Any) -> bool:
+    return conditions if isinstance(conditions, bool) else conditions.all()
+
+
+def _are_close(a: Any, b: Any) -> bool:
+    if np.size(a) not in (1, np.size(b)) and np.size(b) != 1:
+        return False
+    return _all(abs(np.subtract(a, b, dtype=FLOAT64)) <= np.float64(SCALE_TOLERANCE) * b)
+
+
+def not_per_tensor(op: str, out_dtype: object) -> TypeError:
+    return TypeError(
+        f"{op}: out_dtype must have one scale, got {out_dtype}; ask for float32 and quantize() that"
+    )
+
+
 @dataclass(frozen=True)
 class ProductPlan(Plan):
     """Sums of ``depth`` products. Output channels are matmul's columns."""
 
     operator: ClassVar[str]
-    left: Factor
-    right: Factor
+    left: GemmOperand
+    right: GemmOperand
     depth: int
-    accumulator: DType  # float32, float64, or int64 for exact sums
+    accumulator: DType  # It is float32, float64, or int64 for exact sums.
     epilogue: Epilogue
-    scale: float | tuple[float, ...]  # of one unit of the sum; a tuple has one for each channel
-    residual_type: QuantizedType | None
-    addends: tuple[int, int]  # bounds on the bias and the residual that join an exact sum, or 0
+    channel_scales: bool  # The sums of each output channel have their own scale.
+    addends: tuple[int, int]  # These bound a bias and a residual that join an exact sum.
+
+    def quantization(
+        self, qtypes: QTypes, requested: QuantizedType | None
+    ) -> tuple[QParams, QuantizedType | None]:
+        left, right, bias, residual, *_ = *qtypes, None, None
+        if left is None or right is None:
+            return QParams(), None
+        op, out, scheme = self.operator, requested, self.out_type
+        scale = sum_scale(left.scales, self._per_output(right.scales))
+        if not _all((scale > 0) & (scale < math.inf)):
+            raise ValueError(
+                f"{op}: the product of the operands' scales must be a positive float32"
+            )
+        if bias and not _are_close(bias.scales, scale):
+            raise ValueError(
+                f"{op}: bias must have the product of the operands' scales, "
+                f"{np.array2string(np.asarray(scale, np.float32), threshold=6)}; got {bias}"
+            )
+        if out is None and isinstance(scheme, QScheme):
+            out = QuantizedType.trusted(scheme, scale, 0)
+        elif out and out.axis is not None and not np.array_equal(out.scales, scale):
+            raise not_per_tensor(op, out)
+        zeros = self._per_output(right.zero_points)
+        numbers = scale, left.zero_points, *scale_and_zero(out), zeros, *scale_and_zero(residual)
+        return QParams(*numbers), out
+
+    def _per_output(self, numbers: Any) -> Any:
+        """A weight's scales or zero points, as one for all output channels or one for each."""
+        return numbers
 
     @property
     def is_empty(self) -> bool:
@@ -152,7 +197,7 @@ class ProductPlan(Plan):
         what = f"a sum of {self.depth} products does not fit"
         if cause:
             what = f"the {CAUSES[cause]} takes a result beyond"
-        if isinstance(self.out_type, QuantizedType):
+        if isinstance(self.out_type, QScheme):
             name, wider = "qint32", "a float out_dtype, or a quantized one to saturate"
         else:
             types = "int64 or a float type" if self.out_dtype.itemsize < 8 else "a float type"
@@ -170,12 +215,12 @@ class MatmulPlan(ProductPlan):
     family: ClassVar[str] = "matmul"
     operator: ClassVar[str] = "matmul"
     batch: Shape
-    left_batch: Shape  # with as many axes as ``batch``, to which both broadcast
+    left_batch: Shape  # Both have as many axes as ``batch``, to which they broadcast.
     right_batch: Shape
     m: int
     n: int
-    transpose_left: bool  # stored as (..., depth, m); False for a 1-D operand
-    transpose_right: bool  # stored as (..., n, depth); False for a 1-D operand
+    transpose_left: bool  # It is stored as (..., depth, m). A 1-D operand never is.
+    transpose_right: bool  # It is stored as (..., n, depth). A 1-D operand never is.
 
     @property
     def operand_sizes(self) -> tuple[int, ...]:
@@ -219,9 +264,17 @@ class ConvPlan(ProductPlan):
     in_channels: int
     out_channels: int
     groups: int
-    rows: Sweep
-    cols: Sweep
+    rows: WindowAxis
+    cols: WindowAxis
     flip: bool
+    group_scales: bool  # The weight's scales lie along its groups, not along their outputs.
+
+    def _per_output(self, numbers: Any) -> Any:
+        if not isinstance(numbers, np.ndarray) or len(numbers) == self.out_channels:
+            return numbers
+        if self.group_scales:
+            return np.repeat(numbers, self.out_channels // self.groups)
+        return np.tile(numbers, self.groups)
 
     @property
     def is_empty(self) -> bool:

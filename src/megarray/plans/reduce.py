@@ -8,7 +8,7 @@ import numpy as np
 
 from megarray.arrays import FLOAT64, INT64, UINT64, DType, Shape
 from megarray.plans.base import Plan
-from megarray.quantized import QuantizedType
+from megarray.quantized import QScheme
 
 MODES = ("sum", "sum_sqr", "product", "mean", "min", "max")
 
@@ -20,8 +20,8 @@ class ReducePlan(Plan):
     family: ClassVar[str] = "reduce"
     shape: Shape
     dtype: DType
-    qtype: QuantizedType | None  # per tensor
-    axes: tuple[int, ...]  # sorted and not negative; may be empty
+    scheme: QScheme | None  # A quantized input has one scale.
+    axes: tuple[int, ...]  # They are sorted and not negative. There may be none.
     mode: str
     # The type of the total: ``dtype`` for min and max, else float64, int64 or uint64. A kernel
     # may use narrower partial totals that are exact, or as accurate as pairwise summation.
@@ -29,8 +29,11 @@ class ReducePlan(Plan):
     # Integers may have a total that the accumulator cannot hold exactly. A kernel must then see
     # that no element is past ``safe_magnitude``, or that a product, a float, was not rounded.
     may_wrap: bool = False
-    must_fit: bool = False  # a result may be past its default type, and must then not saturate
+    must_fit: bool = False  # A result may be past its default type, and must then not saturate.
     operator: str = "reduce"
+    same_scale: bool = False  # The input and the result are quantized with one scale.
+    same_type: bool = False  # The result has the input's type.
+    unscaled: bool = False  # The result counts in units of the input's scale.
 
     @property
     def count(self) -> int:
@@ -64,12 +67,18 @@ class ReducePlan(Plan):
 
     def unconverted(self, accumulator: DType) -> "ReducePlan":
         """The plan whose results are this one's totals. In int64 they are the low 64 bits."""
-        mode, qtype = "sum" if self.mode == "mean" else self.mode, self.qtype
-        if qtype is not None and mode != "product":
-            # Sums stay in units of the scale, and extremes stay as they are stored.
-            qtype = None if mode in ("min", "max") else replace(qtype, scale=1.0)
-        plan = replace(self, mode=mode, qtype=qtype, out_type=accumulator, accumulator=accumulator)
-        return replace(plan, may_wrap=False, must_fit=False)
+        return replace(
+            self,
+            out_type=accumulator,
+            scheme=None if self.mode in ("min", "max") else self.scheme,
+            mode="sum" if self.mode == "mean" else self.mode,
+            accumulator=accumulator,
+            may_wrap=False,
+            must_fit=False,
+            same_scale=False,
+            same_type=accumulator == self.dtype,
+            unscaled=self.mode != "product",
+        )
 
     @property
     def wide_parts(self) -> tuple["ReducePlan", "ReducePlan"]:
@@ -78,7 +87,7 @@ class ReducePlan(Plan):
 
     def overflow_error(self) -> OverflowError:
         name, wider = self.out_dtype.name, "a float type"
-        if isinstance(self.out_type, QuantizedType):
+        if isinstance(self.out_type, QScheme):
             name, wider = "qint32", "int64 or a float type"
         return OverflowError(
             f"{self.operator}: a {self.mode} of {self.count} elements does not fit the default "

@@ -11,19 +11,35 @@ from megarray.plans.encoding import magnitude_of
 from megarray.sizes import ceil_div
 
 
-class Sweep(NamedTuple):
-    """A window's path along one axis: tap i of output o is at o*stride + i*dilation - padding."""
+class WindowAxis(NamedTuple):
+    """A window's path along one axis: tap i of output o is at o*stride + i*dilation - before.
+
+    The image has ``size`` elements, with padding ``before`` and ``after`` them.
+    """
 
     size: int
     kernel: int
     stride: int
-    padding: int
+    before: int
+    after: int
     dilation: int
+
+    @staticmethod
+    def pointwise(size: int) -> "WindowAxis":
+        return WindowAxis(size, kernel=1, stride=1, before=0, after=0, dilation=1)
+
+    @property
+    def is_padded(self) -> bool:
+        return bool(self.before or self.after)
+
+    @property
+    def padded_size(self) -> int:
+        return self.before + self.size + self.after
 
     @property
     def is_pointwise(self) -> bool:
         """Whether each output comes from just the input in its place."""
-        return (self.kernel, self.stride, self.padding) == (1, 1, 0)
+        return self.kernel == self.stride == 1 and not self.is_padded
 
     @property
     def span(self) -> int:
@@ -32,7 +48,7 @@ class Sweep(NamedTuple):
 
     @property
     def outputs(self) -> int:
-        return (self.size + 2 * self.padding - self.span) // self.stride + 1
+        return (self.padded_size - self.span) // self.stride + 1
 
     @property
     def overlap(self) -> int:
@@ -43,15 +59,15 @@ class Sweep(NamedTuple):
     def is_tiling(self) -> bool:
         """Whether the windows lie side by side and hold each element once."""
         adjacent = self.span == self.kernel and (self.stride == self.kernel or self.outputs == 1)
-        return adjacent and not self.padding and self.kernel * self.outputs == self.size
+        return adjacent and not self.is_padded and self.kernel * self.outputs == self.size
 
 
 @dataclass(frozen=True)
-class SweepPlan(Plan):
+class SlidingPlan(Plan):
     batch: int
     channels: int
-    rows: Sweep
-    cols: Sweep
+    rows: WindowAxis
+    cols: WindowAxis
 
     @property
     def is_empty(self) -> bool:
@@ -59,7 +75,7 @@ class SweepPlan(Plan):
 
 
 @dataclass(frozen=True)
-class WindowsPlan(SweepPlan):
+class WindowsPlan(SlidingPlan):
     """``im2col`` and ``sliding_window``. Operand: NCHW images. Padding is the zero point."""
 
     family: ClassVar[str] = "windows"
@@ -67,8 +83,8 @@ class WindowsPlan(SweepPlan):
 
 
 @dataclass(frozen=True)
-class FoldPlan(SweepPlan):
-    """``col2im``. Operand: (N, C*KH*KW, OH*OW) columns. The sweeps' sizes are the result's."""
+class FoldPlan(SlidingPlan):
+    """``col2im``. Operand: (N, C*KH*KW, OH*OW) columns. The window axes' sizes are the result's."""
 
     family: ClassVar[str] = "fold"
     dtype: DType
@@ -92,7 +108,7 @@ class FoldPlan(SweepPlan):
 
 
 @dataclass(frozen=True)
-class PoolPlan(SweepPlan):
+class PoolPlan(SlidingPlan):
     """Pooling. Operand: images of ``out_type``."""
 
     family: ClassVar[str] = "pool"

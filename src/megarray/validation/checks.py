@@ -6,9 +6,10 @@ from numbers import Real
 from typing import Any
 
 from megarray.arrays import REAL_DTYPES, DType, numpy_dtype
-from megarray.plans.base import Spec
-from megarray.plans.windows import Sweep
-from megarray.quantized import ElementType, QuantizedType
+from megarray.plans.base import Requested, Spec
+from megarray.plans.products import not_per_tensor
+from megarray.plans.windows import WindowAxis
+from megarray.quantized import ElementType, QScheme
 
 MAX_SIZE = 2**62
 
@@ -50,7 +51,7 @@ def pair(op: str, name: str, value: Any, minimum: int) -> tuple[int, int]:
     return int(both[0]), int(both[1])
 
 
-def sweeps(
+def window_axes(
     op: str,
     size: tuple[int, ...],
     kernel: Any,
@@ -58,20 +59,20 @@ def sweeps(
     padding: Any,
     dilation: Any,
     kernel_name: str = "kernel_size",
-) -> tuple[Sweep, Sweep]:
+) -> tuple[WindowAxis, WindowAxis]:
     """The path of a window down and across images of ``size``."""
     rows, cols = map(
-        Sweep,
+        WindowAxis,
         size,
         pair(op, kernel_name, kernel, 1),
         pair(op, "stride", stride, 1),
-        pair(op, "padding", padding, 0),
+        *[pair(op, "padding", padding, 0)] * 2,
         pair(op, "dilation", dilation, 1),
     )
     if rows.outputs < 1 or cols.outputs < 1:
         raise ValueError(
             f"{op}: {kernel_name} spans {rows.span} x {cols.span} pixels, but the image with its "
-            f"padding has {rows.size + 2 * rows.padding} x {cols.size + 2 * cols.padding}; "
+            f"padding has {rows.padded_size} x {cols.padded_size}; "
             f"use a smaller kernel or dilation, or more padding"
         )
     return rows, cols
@@ -79,8 +80,8 @@ def sweeps(
 
 def element_type(op: str, name: str, value: Any) -> ElementType:
     """A quantized type, or the NumPy twin of any library's integer or float dtype."""
-    if isinstance(value, QuantizedType):
-        return value
+    if isinstance(value, Requested):
+        return value.scheme
     try:
         dtype = numpy_dtype(value)
     except TypeError:
@@ -96,11 +97,8 @@ def element_type(op: str, name: str, value: Any) -> ElementType:
 def result_type(op: str, out_dtype: Any) -> ElementType:
     """``out_dtype``, which may not be quantized per channel."""
     element = element_type(op, "out_dtype", out_dtype)
-    if isinstance(element, QuantizedType) and element.axis is not None:
-        raise TypeError(
-            f"{op}: out_dtype must have one scale, got {element}; "
-            f"ask for float32 and quantize() that"
-        )
+    if isinstance(element, QScheme) and element.axis is not None:
+        raise not_per_tensor(op, element)
     return element
 
 
@@ -119,7 +117,7 @@ def numeric(op: str, name: str, spec: Spec) -> None:
 
 def per_tensor(op: str, name: str, operand: Any) -> None:
     """Refuse an operand, or its ``Spec``, that is quantized per channel."""
-    qtype = getattr(operand, "qtype", None)
+    qtype = operand.scheme if isinstance(operand, Spec) else getattr(operand, "qtype", None)
     if qtype is not None and qtype.axis is not None:
         raise TypeError(
             f"{op}: {name} must have one scale, got {qtype}; "
@@ -129,8 +127,8 @@ def per_tensor(op: str, name: str, operand: Any) -> None:
 
 def unquantized(op: str, name: str, spec: Spec) -> None:
     numeric(op, name, spec)
-    if spec.qtype is not None:
-        raise TypeError(f"{op}: {name} must not be quantized, got {spec.qtype}; dequantize() it")
+    if spec.scheme is not None:
+        raise TypeError(f"{op}: {name} must not be quantized, got {spec.scheme}; dequantize() it")
 
 
 def image_sizes(op: str, name: str, spec: Spec, format: str) -> tuple[int, int, int, int]:

@@ -14,7 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 import megarray
 from megarray import devices
-from megarray.dispatch import calls as dispatch
+from megarray.dispatch.cache import forget_calls
 from tests.cuda.emulator.cublas import HANDLE, Cublas
 from tests.cuda.emulator.machine import LEGACY, PER_THREAD, Current
 
@@ -354,7 +354,7 @@ driver = SimpleNamespace(cuDevicePrimaryCtxGetState=primary_context_state)
 
 def forget_cupy():
     """Drop everything in megarray that may hold on to CuPy, real or not."""
-    dispatch.prepared.cache_clear()
+    forget_calls()
     devices.forget_gpus()
     for name in [name for name in sys.modules if name.startswith("megarray.cuda.")]:
         del sys.modules[name]

@@ -16,7 +16,7 @@ CACHE_LINE = 128 if sys.platform == "darwin" and platform.machine() == "arm64" e
 def aligned_empty(shape: Shape, dtype: DType, alignment: int = CACHE_LINE) -> Array:
     """A new array that starts on a cache line. NumPy's own start on 16 bytes."""
     raw = np.empty(math.prod(shape) * dtype.itemsize + alignment, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # raw.ctypes is slow
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # ``raw.ctypes`` is slower.
     return np.ndarray(shape, dtype, raw, -address % alignment)
 
 

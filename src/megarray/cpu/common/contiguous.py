@@ -7,7 +7,8 @@ import numpy as np
 
 from megarray import config
 from megarray.arrays import Array, DType, Shape
-from megarray.cpu import permute
+from megarray.cpu.common.results import allocator
+from megarray.cpu.permute import Permutation
 from megarray.plans.convert import PermutePlan
 
 FEW_ELEMENTS = 1 << 14  # NumPy copies these sooner than a kernel would start.
@@ -16,9 +17,9 @@ MAX_SHAPES = 64
 
 
 @lru_cache(maxsize=MAX_SHAPES)
-def _copier(shape: Shape, dtype: DType, threads: int) -> Callable[[Array], Array]:
+def _copier(shape: Shape, dtype: DType, threads: int) -> tuple[Callable[[], Array], Permutation]:
     plan = PermutePlan(out_shape=shape, out_type=dtype, split=shape, axes=tuple(range(len(shape))))
-    return permute.mover(plan, threads)
+    return allocator(shape, dtype), Permutation(plan, threads)
 
 
 def contiguous(x: Array) -> Array:
@@ -27,7 +28,9 @@ def contiguous(x: Array) -> Array:
         return x
     if x.size <= FEW_ELEMENTS:
         return np.ascontiguousarray(x)
-    return _copier(x.shape, x.dtype, config.current().threads)(x)
+    empty, copy = _copier(x.shape, x.dtype, config.current().threads)
+    copy.write(out := empty(), None, x)
+    return out
 
 
 def planar(images: Array) -> Array:

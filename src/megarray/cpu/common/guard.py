@@ -1,14 +1,15 @@
 """Finding integers that are past a plan's ``safe_magnitude``, as a kernel reads them."""
 
 import operator
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from megarray.arrays import Array, DType
+from megarray.arrays import DType
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.jit.shuffles import concatenate, folded_to
 from megarray.cpu.runtime import REDO, Call
+from megarray.plans.base import Write
 
 OVERFLOW = 2 * REDO  # This bit of a status says that a result does not fit its type.
 
@@ -18,9 +19,9 @@ def safe_bits(safe_magnitude: int) -> int:
     return max(safe_magnitude.bit_length() - 1, 0)
 
 
-def redo_with(exact: Callable[[Array], Array], out: Array, x: Array) -> int:
-    """The careful step after a ``Guard``, from a function that returns the exact result."""
-    out[...] = exact(x).reshape(out.shape)
+def redo_with(exact: Write, *arguments: Any) -> int:
+    """The careful step after a ``Guard``, from a kernel that is exact and raises by itself."""
+    exact(*arguments)
     return 0
 
 

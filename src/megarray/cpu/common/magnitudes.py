@@ -56,7 +56,7 @@ def _flat(x: Array) -> Array:
     return x.ravel("K") if type(x) is np.ndarray and x.flags.forc else extremes(x)
 
 
-def measurer(plan: ProductPlan, positions: Sequence[int], threads: int) -> Measure:
+def measurer(plan: ProductPlan, threads: int, positions: Sequence[int]) -> Measure:
     """The ``Measure`` of the operands at ``positions``."""
     sizes = [plan.operand_sizes[i] for i in positions]
     tasks = ceil_div(max(sizes), TASK_ELEMENTS)

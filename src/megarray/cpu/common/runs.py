@@ -1,5 +1,6 @@
 """Traced loops over runs of elements whose length is known only at run time."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -7,6 +8,8 @@ from megarray.arrays import DType
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.streaming import stream
+from megarray.cpu.targets import current_tuning
+from megarray.plans.base import Plan
 
 Copier = Callable[[Pointer, Pointer], None]
 
@@ -98,3 +101,8 @@ def vectors(xp: Lanes, count: Value, lanes: int) -> Iterator[tuple[Value, Value 
         yield x, None
     with xp.when(whole < count):
         yield whole, count - whole
+
+
+def is_uncached(plan: Plan) -> bool:
+    """Whether the result is too large to gain from being written through the caches."""
+    return math.prod(plan.out_shape) * plan.out_dtype.itemsize > current_tuning().caches.l3 // 2

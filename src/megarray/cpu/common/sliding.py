@@ -17,7 +17,7 @@ from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.shuffles import picked
 from megarray.cpu.runtime.work import TASK_NANOSECONDS
-from megarray.plans.windows import Sweep
+from megarray.plans.windows import WindowAxis
 from megarray.sizes import ceil_div, even_part
 
 TILES_PER_THREAD = 8
@@ -30,9 +30,13 @@ class AxisParams(NamedTuple, Generic[Int]):
     size: Int
     kernel: Int
     stride: Int
-    padding: Int
+    before: Int
     dilation: Int
     outputs: Int
+
+
+def axis_params(x: WindowAxis) -> AxisParams[int]:
+    return AxisParams(x.size, x.kernel, x.stride, x.before, x.dilation, x.outputs)
 
 
 class ImageParams(NamedTuple, Generic[Int]):
@@ -46,22 +50,19 @@ class ImageParams(NamedTuple, Generic[Int]):
     prefetch_distance: Int
 
 
-def is_countable(rows: Sweep, cols: Sweep, pixel: int) -> bool:
+def is_countable(rows: WindowAxis, cols: WindowAxis, pixel: int) -> bool:
     """Whether places in a padded row fit in 32 bits, and those in the array in 64."""
     return max(sum(rows), sum(cols) * pixel) < 2**29
 
 
 def image_params(
-    planes: int, rows: Sweep, cols: Sweep, pixel: int, dtype: DType, tile_rows: int
+    planes: int, rows: WindowAxis, cols: WindowAxis, pixel: int, dtype: DType, tile_rows: int
 ) -> ImageParams[int]:
     """Images that are read ``tile_rows`` rows at a time."""
     length, ahead = cols.size * pixel, PREFETCH_BYTES // dtype.itemsize
     if length * dtype.itemsize <= SHORT_ROW_BYTES:  # The next tile is fetched instead.
         ahead = tile_rows * length
-    down, across = (
-        AxisParams(x.size, x.kernel, x.stride, x.padding, x.dilation, x.outputs)
-        for x in (rows, cols)
-    )
+    down, across = axis_params(rows), axis_params(cols)
     return ImageParams(down, across, pixel, length, planes * rows.size * length, ahead)
 
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from megarray.arrays import Array, DType, Shape
 from megarray.cpu import permute
+from megarray.cpu.common.results import allocator
 from megarray.cpu.common.strided import MAX_VIEWS
-from megarray.cpu.runtime.results import allocator
 from megarray.cpu.runtime.retry import Step
 from megarray.cpu.runtime.work import halved
 from megarray.cpu.targets import current_tuning
 from megarray.plans.convert import ConvertPlan
+from megarray.plans.qparams import QParams
 from megarray.plans.reduce import ReducePlan
 from megarray.sizes import ceil_div
 from megarray.strides import dense_strides
@@ -61,10 +62,10 @@ class InSourceOrder:
         strides = [dense[order.index(axis)] for axis in range(len(box))]
         self._move = permute.copier(box, strides, out_strides, dtype, threads)
 
-    def run(self, out: Array, x: Array) -> int:
+    def run(self, out: Array, qparams: QParams, x: Array) -> int:
         box, out, status = self._new_box(), out.reshape(self._shape), 0
         for place in itertools.product(*self._cuts):
-            status |= self._step(box, x[place].transpose(self._order))
+            status |= self._step(box, qparams, x[place].transpose(self._order))
             self._move(box, out[place])
         return status
 
@@ -74,7 +75,7 @@ def _for_strides(plan: ViewPlan, threads: int, prepare: PrepareBox, strides: Sha
         source, shape, whole = plan.shape, plan.kept_shape, None
     else:  # Boxes share their scales, so none cuts the axis of those.
         source = shape = plan.out_shape
-        whole = plan.qtype.axis and plan.qtype.axis % len(shape)
+        whole = plan.scheme.axis and plan.scheme.axis % len(shape)
     dtype, axes = plan.out_dtype, range(len(shape))
     order = tuple(sorted(axes, key=lambda axis: -(abs(strides[axis]) or math.inf)))
     moving = [axis for axis in order if shape[axis] > 1]
@@ -95,9 +96,9 @@ class AnyView:
         self._steps = lru_cache(MAX_VIEWS)(partial(_for_strides, plan, threads, prepare))
         self._latest: tuple[Any, Any] = None, None
 
-    def write(self, out: Array, x: Array) -> None:
+    def write(self, out: Array, qparams: QParams, x: Array) -> None:
         strides, step = self._latest  # Comparing takes half the time of the cache's look-up.
         if x.strides != strides:
             _, step = self._latest = x.strides, self._steps(x.strides)
-        if step(out, x):
+        if step(out, qparams, x):
             raise self._plan.overflow_error()

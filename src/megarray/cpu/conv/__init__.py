@@ -4,10 +4,9 @@ import math
 from functools import partial
 
 from megarray.arrays import FLOAT32
-from megarray.cpu.algorithms import Algorithm, Choice, always, choose
+from megarray.cpu.algorithms import Algorithm, always, choose
 from megarray.cpu.common.magnitudes import measurer
 from megarray.cpu.conv import direct, dots, implicit_gemm, pointwise, rewrites, winograd
-from megarray.cpu.runtime.results import returning
 from megarray.cpu.targets import current_target
 from megarray.generic.magnitudes import by_magnitudes
 from megarray.plans.base import Kernel
@@ -73,7 +72,7 @@ ALGORITHMS: tuple[Algorithm[ConvPlan], ...] = (
 )
 
 
-def _chosen(plan: ConvPlan, threads: int) -> Choice | None:
+def _chosen(plan: ConvPlan, threads: int) -> Kernel | None:
     if rewrites.should_subsample(plan):
         choice = choose(ALGORITHMS, rewrites.subsampled(plan), threads)
         return choice and choice._replace(write=rewrites.Subsampled(plan, choice.write).write)
@@ -82,5 +81,5 @@ def _chosen(plan: ConvPlan, threads: int) -> Choice | None:
 
 def prepare(plan: ConvPlan, threads: int) -> Kernel | None:
     choice = _chosen(plan, threads)
-    kernel = choice and Kernel(f"cpu.conv.{choice.name}", returning(plan, choice.write))
+    kernel = choice and Kernel(f"cpu.conv.{choice.name}", choice.write)
     return by_magnitudes(plan, kernel, threads, measurer)

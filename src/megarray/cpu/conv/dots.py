@@ -1,17 +1,17 @@
 """NHWC layers with few outputs to a group, as dot products whose lanes are input channels."""
 
 import math
+from functools import partial
 from typing import Generic, NamedTuple
 
 import numpy as np
 
 from megarray.arrays import INT32, Array
-from megarray.cpu.algorithms import Write
 from megarray.cpu.common import runs
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.common.sums import RunningSums, in_rows, is_long
 from megarray.cpu.conv.implicit_gemm import images_of, in_whole_words
-from megarray.cpu.epilogue import FIRST_ARRAY, EpilogueSpec, ProductLaunch, Store
+from megarray.cpu.epilogue import FIRST_ARRAY, EpilogueSpec, ProductLaunch, Store, left_zero_point
 from megarray.cpu.gemm.arithmetic import Arithmetic, arithmetic_of, levels_fit_int8
 from megarray.cpu.gemm.blocks import BlockBuffers, Blocks, PatchParams, Steps
 from megarray.cpu.gemm.driver import TASKS_PER_THREAD
@@ -21,11 +21,13 @@ from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.jit.shuffles import lane_sums
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Call, Work, lay_out, program
 from megarray.cpu.targets import current_target, current_tuning
+from megarray.plans.base import Write
 from megarray.plans.products import ConvPlan
+from megarray.plans.qparams import QParams
 from megarray.prepacked import derived
 from megarray.sizes import ceil_div, even_part
 
-IMAGES, FILTERS, STARTS = range(FIRST_ARRAY, FIRST_ARRAY + 3)
+IMAGES, FILTERS, FILTER_SUMS = range(FIRST_ARRAY, FIRST_ARRAY + 3)
 MAX_PIXELS = 8  # Each pixel of a tile takes a pointer.
 
 
@@ -58,6 +60,7 @@ class DotParams(NamedTuple, Generic[Int]):
     outputs: Int
     groups: Int
     group_outputs: Int
+    left_shift: Int
     buffers: DotBuffers[Int]
 
 
@@ -117,10 +120,11 @@ class Sums:
         xp, sums, outputs = self.xp, self._buffer(), preload(self.p.outputs)
         lanes, channel = xp.lanes(sums.dtype), xp.variable(0)
         first, advance = pixel * outputs, xp.index(lanes) % outputs
+        kept_zero = xp.astype(left_zero_point(xp, self.call) + self.p.left_shift, INT32)
         for x, present in runs.vectors(xp, count * outputs, lanes):
             total = sums.load(x, lanes)
             if self.arithmetic.keeps_zero_points:
-                total += self.call.array(STARTS, INT32).load(channel.value, lanes)
+                total -= self.call.array(FILTER_SUMS, INT32).load(channel.value, lanes) * kept_zero
             store(first + x, total, store.channels(channel.value, lanes), present)
             moved = channel.value + advance
             channel.value = xp.where(moved < outputs, moved, moved - outputs)
@@ -175,7 +179,7 @@ class Dots:
         arithmetic, images, outputs = _arithmetic(plan), images_of(plan), plan.out_channels
         self._plan, self._arithmetic, run = plan, arithmetic, images.run()
         tasks = TASKS_PER_THREAD * (threads - 1) + 1
-        left = Patches(images, plan.left, arithmetic, plan.out_pixels // tasks)
+        left = Patches(images, plan.left.dtype, arithmetic, plan.out_pixels // tasks)
         pixels = math.prod(left.block) + 2 * MAX_PIXELS
         sizes = left.buffer_sizes(plan.depth // run, pixels)
         buffers, self.scratch = lay_out(
@@ -189,12 +193,13 @@ class Dots:
             outputs=outputs,
             groups=plan.groups,
             group_outputs=outputs // plan.groups,
+            left_shift=arithmetic.left_shift(plan.left.dtype),
             buffers=buffers,
         )
         self.work = Work.in_boxes(left.grid, left.block, plan.out_pixels * cost(plan) / 6)
         self._channels = np.arange(outputs + current_target().lanes(arithmetic.lane) - 1) % outputs
-        self._arrange = in_whole_words(plan, run, arithmetic.word)
-        self._key = f"dots {arithmetic} {run} {arithmetic.kept_zero(plan.left)}"
+        self._arrange = partial(in_whole_words, plan, run, arithmetic.word)
+        self._key = f"dots {arithmetic} {run}"
         variant = arithmetic, DotTile.of(plan), is_long(plan, _vectors(plan, arithmetic))
         self._launch = ProductLaunch(
             plan,
@@ -206,20 +211,27 @@ class Dots:
             self._channels,
         )
 
-    def _pack(self, weight: Array) -> tuple[Array, Array]:
+    def _pack(self, weight: Array, qparams: QParams) -> tuple[Array, Array]:
         """A weight's levels, and the sums that cancel the images' zero point."""
-        plan, arithmetic, levels = self._plan, self._arithmetic, self._arrange(weight)
+        plan, arithmetic, levels = self._plan, self._arithmetic, self._arrange(weight, qparams)
         if levels.dtype != arithmetic.right or plan.right.zero_point != 0:
-            zeros = np.reshape(plan.right.zero_point, (-1, 1, 1))
+            zeros = np.reshape(qparams.weight_zero_point, (-1, 1, 1))
             levels = np.subtract(levels, zeros, dtype=arithmetic.right, casting="unsafe")
         if not arithmetic.keeps_zero_points:
             return levels, None
-        starts = levels.sum((1, 2), INT32) * -arithmetic.kept_zero(plan.left)
-        return levels, starts.take(self._channels)
+        return levels, levels.sum((1, 2), INT32).take(self._channels)
 
-    def write(self, out: Array, images: Array, weight: Array, bias: Array, residual: Array) -> None:
-        filters, starts = derived(weight, self._key, self._pack)
-        self._launch.run(out, bias, residual, contiguous(images), filters, starts)
+    def write(
+        self,
+        out: Array,
+        qparams: QParams,
+        images: Array,
+        weight: Array,
+        bias: Array,
+        residual: Array,
+    ) -> None:
+        filters, sums = derived(weight, self._key, self._pack, qparams)
+        self._launch.run(out, qparams, bias, residual, contiguous(images), filters, sums)
 
 
 def prepare(plan: ConvPlan, threads: int) -> Write | None:

@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 
 from megarray.arrays import Array
-from megarray.cpu.algorithms import Write
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.gemm import gemv_axpy, gemv_dot, small_gemm
 from megarray.cpu.gemm.pairing import ONE_PAIR, BatchLoop, Pairing
 from megarray.cpu.gemm.unpacked import RowsAsChannels
 from megarray.cpu.targets import current_target, current_tuning
+from megarray.plans.base import Write
 from megarray.plans.products import ConvPlan, MatmulPlan, ProductPlan
+from megarray.plans.qparams import QParams
 from megarray.prepacked import derived
 from megarray.sizes import round_up
 
@@ -58,9 +59,9 @@ def as_gemv(plan: ConvPlan, threads: int) -> Write:
 
 
 def _pixels_times_filters(
-    multiply: Write, out: Array, images: Array, weight: Array, bias: Array, residual: Array
+    multiply: Write, out: Array, qparams: QParams, images: Array, weight: Array, *addends: Array
 ) -> None:
-    multiply(out, contiguous(images), derived(weight, "contiguous", contiguous), bias, residual)
+    multiply(out, qparams, contiguous(images), derived(weight, "contiguous", contiguous), *addends)
 
 
 def supports_planes(plan: ConvPlan) -> bool:
@@ -101,8 +102,9 @@ def _filters_times_planes(
     key: str,
     widen: Callable[[Array], Array],
     out: Array,
+    qparams: QParams,
     images: Array,
     weight: Array,
     *addends: Array,
 ) -> None:
-    multiply(out, derived(weight, key, widen), contiguous(images), *addends)
+    multiply(out, qparams, derived(weight, key, widen), contiguous(images), *addends)

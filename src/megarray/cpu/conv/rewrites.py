@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from megarray.arrays import Array
 from megarray.cpu import permute
-from megarray.cpu.algorithms import Write
 from megarray.cpu.common.contiguous import FEW_ELEMENTS, MAX_COPIED_BYTES, contiguous
+from megarray.cpu.common.results import allocator
 from megarray.cpu.common.strided import dense_strides
-from megarray.cpu.gemm.patches import pointwise
-from megarray.cpu.runtime.results import allocator
 from megarray.cpu.targets import current_target, current_tuning
+from megarray.plans.base import Write
 from megarray.plans.products import ConvPlan
-from megarray.plans.windows import Sweep
+from megarray.plans.qparams import QParams
+from megarray.plans.windows import WindowAxis
 from megarray.prepacked import Prepacked, derived
 
 Prepare = Callable[[ConvPlan, int], Write | None]
@@ -45,14 +45,24 @@ class Viewed:
     def _filters(self, weight: Array) -> Array:
         return self._view(weight.reshape(-1, *weight.shape[-3:]))
 
-    def write(self, out: Array, images: Array, weight: Array, bias: Array, residual: Array) -> None:
+    def write(
+        self,
+        out: Array,
+        qparams: QParams,
+        images: Array,
+        weight: Array,
+        bias: Array,
+        residual: Array,
+    ) -> None:
         view = self._view
         if type(weight) is Prepacked:
             weight = derived(weight, view.__name__, lambda x: Prepacked(self._filters(x), None))
         else:
             weight = self._filters(weight)
         bias = view(bias) if self._full_bias else bias
-        self._write(out, view(images), weight, bias, None if residual is None else view(residual))
+        self._write(
+            out, qparams, view(images), weight, bias, None if residual is None else view(residual)
+        )
 
 
 def _as_pixels(x: Array) -> Array:
@@ -70,8 +80,8 @@ class Transposed:
         is_small = math.prod(shape) <= FEW_ELEMENTS
         self._copy = None if is_small else permute.copier(plan.out_shape, *strides, dtype, threads)
 
-    def write(self, out: Array, *operands: Array) -> None:
-        self._write(pixels := self._empty(), *operands)
+    def write(self, out: Array, qparams: QParams, *operands: Array) -> None:
+        self._write(pixels := self._empty(), qparams, *operands)
         if self._copy:
             self._copy(pixels, out)
         else:
@@ -87,7 +97,7 @@ def in_nhwc(prepare: Prepare, plan: ConvPlan, threads: int) -> Write | None:
 def as_columns(plan: ConvPlan) -> ConvPlan:
     """The NHWC layer that has each row of this one, whose rows are pointwise, as a column."""
     batch = plan.batch * plan.rows.size
-    return channels_last(replace(plan, batch=batch, rows=plan.cols, cols=pointwise(1)))
+    return channels_last(replace(plan, batch=batch, rows=plan.cols, cols=WindowAxis.pointwise(1)))
 
 
 def _as_columns(x: Array) -> Array:
@@ -99,9 +109,9 @@ def in_columns(prepare: Prepare, plan: ConvPlan, threads: int) -> Write | None:
     return write and Viewed(plan, write, _as_columns).write
 
 
-def _skips_pixels(axis: Sweep) -> bool:
+def _skips_pixels(axis: WindowAxis) -> bool:
     """Whether a window of one pixel only picks from the image along an axis."""
-    return axis.kernel == 1 < axis.stride and not axis.padding
+    return axis.kernel == 1 < axis.stride and not axis.is_padded
 
 
 def should_subsample(plan: ConvPlan) -> bool:
@@ -111,7 +121,9 @@ def should_subsample(plan: ConvPlan) -> bool:
 
 def subsampled(plan: ConvPlan) -> ConvPlan:
     """The same NCHW layer on just the rows and columns that it reads."""
-    rows, cols = (pointwise(x.outputs) if _skips_pixels(x) else x for x in (plan.rows, plan.cols))
+    rows, cols = (
+        WindowAxis.pointwise(x.outputs) if _skips_pixels(x) else x for x in (plan.rows, plan.cols)
+    )
     return replace(plan, rows=rows, cols=cols)
 
 
@@ -122,5 +134,5 @@ class Subsampled:
         steps = (x.stride if _skips_pixels(x) else 1 for x in (plan.rows, plan.cols))
         self._write, self._picks = write, (..., *(slice(None, None, step) for step in steps))
 
-    def write(self, out: Array, images: Array, *rest: Array) -> None:
-        self._write(out, images[self._picks], *rest)
+    def write(self, out: Array, qparams: QParams, images: Array, *rest: Array) -> None:
+        self._write(out, qparams, images[self._picks], *rest)

@@ -1,6 +1,7 @@
 """``quantize`` and ``dequantize`` in one pass over an array of any strides."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -11,12 +12,12 @@ from megarray.cpu.common.buffers import CACHE_LINE, aligned_empty
 from megarray.cpu.common.strided import ANY_STEP, nest_table, nest_work, step_of
 from megarray.cpu.common.transposed import AnyView
 from megarray.cpu.convert.kernel import ConvertParams, ConvertVariant, convert_rows
-from megarray.cpu.runtime import results
+from megarray.cpu.runtime import Launch
 from megarray.cpu.runtime.retry import Step
 from megarray.plans.base import Kernel
 from megarray.plans.convert import ConvertPlan
 from megarray.plans.encoding import Encoding
-from megarray.quantized import QuantizedType
+from megarray.plans.qparams import QParams
 from megarray.sizes import floor_power, round_up
 from megarray.strides import Axis, broadcast_strides, dense_strides, merged
 
@@ -27,11 +28,11 @@ MAX_REPEATED = {32: 1 << 16, 128: 1 << 13}
 NANOSECONDS_PER_ELEMENT, NANOSECONDS_PER_GATHERED = 0.06, 0.5
 
 
-def scale_table(qtype: QuantizedType, channels: Array) -> Array:
+def scale_table(plan: ConvertPlan, channels: Array, qparams: QParams) -> Array:
     """The kernel's ``SCALE_ROWS``, with a column for each channel or for each of ``channels``."""
-    scale, zero = qtype.scale, qtype.zero_point
-    if qtype.axis is not None:
-        scale, zero = np.array([scale, zero], np.float64)
+    scale, zero = plan.levels(qparams)
+    if plan.scheme.axis is not None:
+        scale, zero = np.array(np.broadcast_arrays(scale, zero), np.float64)
     safe = (scale > 1 / SAFE_SCALE) & (scale < SAFE_SCALE)  # Otherwise every estimate is a tie.
     table = np.array([scale, zero, safe / scale, ties.offset(zero, safe)], FLOAT32)
     if channels is None:
@@ -39,10 +40,21 @@ def scale_table(qtype: QuantizedType, channels: Array) -> Array:
     return table.take(channels, 1, aligned_empty((len(table), len(channels)), FLOAT32), "clip")
 
 
+def _run(
+    launch: Launch,
+    nest: Array,
+    table: Callable[[QParams], Array],
+    out: Array,
+    qparams: QParams,
+    x: Array,
+) -> int:
+    return launch.run(nest, qparams.derived(table), out, x)
+
+
 def _for_box(plan: ConvertPlan, threads: int, order: Shape, shape: Shape, strides: Shape) -> Step:
     covered, channels, span = [1] * len(shape), None, SPAN
-    if plan.qtype.axis is not None:
-        axis = order.index(plan.qtype.axis % len(shape))
+    if plan.scheme.axis is not None:
+        axis = order.index(plan.scheme.axis % len(shape))
         covered[axis], run = shape[axis], math.prod(shape[axis + 1 :])
         if any(run < short and shape[axis] * run <= most for short, most in MAX_REPEATED.items()):
             covered[axis:] = shape[axis:]
@@ -59,12 +71,13 @@ def _for_box(plan: ConvertPlan, threads: int, order: Shape, shape: Shape, stride
     nest = nest_table([(*row.pieces(span), span), *((*axis, 0) for axis in axes)])
     step, out = step_of(row.source, plan.dtype.itemsize), Encoding.of(plan.out_type)
     each = NANOSECONDS_PER_GATHERED if step == ANY_STEP else NANOSECONDS_PER_ELEMENT
-    program = convert_rows(ConvertVariant(plan.dtype, plan.real, out, step, channels is not None))
+    program = convert_rows(
+        ConvertVariant(plan.dtype, plan.compute_dtype, out, step, channels is not None)
+    )
     work = nest_work(nest, math.prod(shape) * each)
     launch = program.bind(ConvertParams(row.size, row.source, span), work, threads)
-    return partial(launch.run, nest, scale_table(plan.qtype, channels))
+    return partial(_run, launch, nest, partial(scale_table, plan, channels))
 
 
 def prepare(plan: ConvertPlan, threads: int) -> Kernel:
-    call = AnyView(plan, threads, partial(_for_box, plan, threads))
-    return Kernel("cpu.convert", results.returning(plan, call.write))
+    return Kernel("cpu.convert", AnyView(plan, threads, partial(_for_box, plan, threads)).write)

@@ -5,19 +5,19 @@ a table says which of them each channel and column needs.
 """
 
 import itertools
+from functools import partial
 
 import numpy as np
 
-from megarray.arrays import INT64, Array
+from megarray.arrays import INT64, Array, DType
 from megarray.cpu.common.contiguous import planar
 from megarray.cpu.dct.forward import DctVariant, dct_strips
 from megarray.cpu.dct.strips import Strips, suits_strips
-from megarray.cpu.runtime.results import returning
 from megarray.formulas.dct import dct_basis
 from megarray.plans.base import Kernel
 from megarray.plans.dct import DctPlan
 from megarray.plans.encoding import Encoding
-from megarray.quantized import scale_and_zero
+from megarray.plans.qparams import QParams
 from megarray.sizes import ceil_div
 
 MAX_PRUNED_BLOCK = 16  # Tracing a larger block several times would take too long.
@@ -45,26 +45,27 @@ def _tables(strips: Strips, pack: int) -> tuple[Array, Array]:
     return np.array(steps, INT64), np.array(places, INT64)
 
 
-def levels(plan: DctPlan) -> Array:
-    """The scale and the zero point of the result."""
-    return np.array(scale_and_zero(plan.out_type), plan.real)
+def _levels(dtype: DType, qparams: QParams) -> Array:
+    return np.array([qparams.out_scale, qparams.out_zero_point], dtype)
 
 
 class Dct:
     def __init__(self, plan: DctPlan, threads: int) -> None:
-        block, pack, strips = plan.block, plan.pack, Strips(plan, plan.real, plan.pack)
+        block, pack, strips = plan.block, plan.pack, Strips(plan, plan.compute_dtype, plan.pack)
         pruned = plan.selection is not None and block <= MAX_PRUNED_BLOCK
         reaches = tuple(sorted({1, ceil_div(block, 2), block})) if pruned else (block,)
         variant = DctVariant(strips.scratch, plan.dtype, Encoding.of(plan.out_type), pack, reaches)
         self._launch = strips.bind(dct_strips(variant), threads)
         self._steps, self._places = _tables(strips, pack)
-        self._basis, self._levels = np.array(dct_basis(block).T, plan.real, order="C"), levels(plan)
+        self._basis = np.array(dct_basis(block).T, plan.compute_dtype, order="C")
+        self._levels = partial(_levels, plan.compute_dtype)
 
-    def write(self, out: Array, images: Array) -> None:
-        self._launch.run(planar(images), out, self._steps, self._places, self._basis, self._levels)
+    def write(self, out: Array, qparams: QParams, images: Array) -> None:
+        levels = qparams.derived(self._levels)
+        self._launch.run(planar(images), out, self._steps, self._places, self._basis, levels)
 
 
 def prepare(plan: DctPlan, threads: int) -> Kernel | None:
     if not suits_strips(plan):
         return None
-    return Kernel("cpu.dct", returning(plan, Dct(plan, threads).write))
+    return Kernel("cpu.dct", Dct(plan, threads).write)

@@ -10,10 +10,10 @@ from megarray.cpu.dct import large_blocks
 from megarray.cpu.dct.strips import Strip, StripParams, Strips, StripScratch, suits_strips
 from megarray.cpu.jit import Lanes, Pointer, Value, preload
 from megarray.cpu.runtime import Call, program
-from megarray.cpu.runtime.results import returning
 from megarray.formulas.dct import dct_basis, inverse_dct
 from megarray.plans.base import Kernel
 from megarray.plans.dct import InverseDctPlan
+from megarray.plans.qparams import QParams
 
 COEFFICIENTS, OUT, ORIGINS, BASIS = range(4)
 
@@ -69,11 +69,11 @@ class InverseDct:
         self._origins = plan.of_channels(slice(0, len(strips.masks))).origins
         self._basis = np.array(dct_basis(plan.block), plan.out_dtype, order="C")
 
-    def write(self, out: Array, coefficients: Array) -> None:
+    def write(self, out: Array, _: QParams, coefficients: Array) -> None:
         self._launch.run(contiguous(coefficients), out, self._origins, self._basis)
 
 
 def prepare(plan: InverseDctPlan, threads: int) -> Kernel | None:
     if not suits_strips(plan):
         return None
-    return Kernel("cpu.idct", returning(plan, InverseDct(plan, threads).write))
+    return Kernel("cpu.idct", InverseDct(plan, threads).write)

@@ -13,11 +13,10 @@ from typing import Generic, NamedTuple
 from megarray.arrays import DType
 from megarray.cpu.common.buffers import CACHE_LINE, odd_lines
 from megarray.cpu.common.phases import phase_lanes
-from megarray.cpu.common.runs import copiers
+from megarray.cpu.common.runs import copiers, is_uncached
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.runtime import Call, Launch, Program, Work
-from megarray.cpu.runtime.results import is_uncached
 from megarray.cpu.targets import current_tuning
 from megarray.formulas.dct import Basis, dct_basis
 from megarray.plans.dct import BlockPlan

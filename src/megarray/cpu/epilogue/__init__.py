@@ -8,11 +8,19 @@ A kernel is specialised on an ``EpilogueSpec``, and its own arrays start at ``FI
         ...
         store(at, total, store.channels(first, lanes, count), count=count)
 
-    ProductLaunch(plan, kernel, params, work, threads).run(out, bias, residual, images)
+    ProductLaunch(plan, kernel, params, work, threads).run(out, qparams, bias, residual, images)
 """
 
 from megarray.cpu.epilogue.launch import ProductLaunch
 from megarray.cpu.epilogue.spec import EpilogueSpec
-from megarray.cpu.epilogue.store import FIRST_ARRAY, Channels, Store
+from megarray.cpu.epilogue.store import FIRST_ARRAY, WEIGHT_ZEROS, Channels, Store, left_zero_point
 
-__all__ = ["FIRST_ARRAY", "Channels", "EpilogueSpec", "ProductLaunch", "Store"]
+__all__ = [
+    "FIRST_ARRAY",
+    "WEIGHT_ZEROS",
+    "Channels",
+    "EpilogueSpec",
+    "ProductLaunch",
+    "Store",
+    "left_zero_point",
+]

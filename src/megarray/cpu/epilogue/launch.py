@@ -1,16 +1,37 @@
 """The Python side of a store: the arrays that it reads, and what it reports."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Generic
 
-from megarray.arrays import Array
+import numpy as np
+
+from megarray.arrays import FLOAT32, FLOAT64, INT32, Array
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.epilogue.spec import EpilogueSpec
-from megarray.cpu.epilogue.store import FIRST_CAUSE, store_numbers
+from megarray.cpu.epilogue.spec import SAFE_SCALE, EpilogueSpec
+from megarray.cpu.epilogue.store import FIRST_CAUSE
 from megarray.cpu.runtime import REDO, Program, Retry, Work
 from megarray.cpu.runtime.launch import Params
 from megarray.cpu.runtime.retry import Step
+from megarray.formulas.epilogue import Scales
 from megarray.plans.products import ProductPlan
+from megarray.plans.qparams import QParams
+
+MAX_NR = 64  # No panel has more columns, and a kernel may read so many zero points past the last.
+
+
+def weight_zeros(plan: ProductPlan, qparams: QParams) -> Array:
+    """Each output channel's zero point, or the one of all, as the weight stores it."""
+    count = getattr(qparams.weight_zero_point, "size", 1)
+    zeros = np.empty(count + MAX_NR, plan.right.dtype)
+    zeros[:count] = qparams.weight_zero_point
+    zeros[count:] = zeros[count - 1]
+    return zeros
+
+
+def _greatest(scales: Array) -> float:
+    return scales.max() if isinstance(scales, np.ndarray) else scales
 
 
 class ProductLaunch(Generic[Params]):
@@ -33,14 +54,35 @@ class ProductLaunch(Generic[Params]):
         def bind(spec: EpilogueSpec) -> Step:
             return program(spec).bind(params, work, threads, scratch).run
 
-        spec, self._plan = EpilogueSpec.of(plan), plan
-        self._step = bind(spec)
-        if spec.checks_bias:
-            self._step = Retry(self._step, lambda: bind(spec.for_any_bias)).run
-        self._numbers, self._scales = store_numbers(plan, channels)
+        self._plan, self._spec, self._channels = plan, EpilogueSpec.of(plan), channels
+        self._retry = Retry(bind(self._spec), partial(bind, self._spec.careful))
+        room = max(0, np.iinfo(INT32).max - plan.largest_sum)
+        self._sizes = math.prod(plan.out_shape), getattr(plan, "out_channels", 0), room
         self._bias_channels = None if plan.epilogue.full_bias else channels
+        self._derive = self._for_numbers  # A bound method would be made anew at each call.
 
-    def run(self, out: Array, bias: Array, residual: Array, *arrays: Array) -> int:
+    def _for_numbers(self, qparams: QParams) -> tuple[Step, Array, Array, Array]:
+        """The step that is right for these numbers, and its NUMBERS, SCALES and WEIGHT_ZEROS."""
+        spec, scales, vector = self._spec, Scales.of(qparams), None
+        step = self._retry.run if spec.checks_bias else self._retry.fast
+        if spec.finite and spec.epilogue.scaled:
+            least_out = scales.out.min() if spec.channel_out_scales else scales.out
+            largest = map(_greatest, (scales.product, scales.residual, scales.out))
+            if max(largest) >= SAFE_SCALE or least_out <= 1 / SAFE_SCALE:
+                step = self._retry.careful
+        if spec.channel_scales:
+            compute_dtype = (
+                FLOAT32 if spec.epilogue.compute_dtype is None else spec.epilogue.compute_dtype
+            )
+            vector = np.ascontiguousarray(scales.product, compute_dtype)
+            vector = vector if self._channels is None else vector.take(self._channels)
+        shared = [1.0 if isinstance(x, np.ndarray) else x for x in scales]
+        numbers = np.array([*self._sizes, qparams.zero_point, *shared], FLOAT64)
+        return step, numbers, vector, weight_zeros(self._plan, qparams)
+
+    def run(
+        self, out: Array, qparams: QParams, bias: Array, residual: Array, *arrays: Array
+    ) -> int:
         """Run on the kernel's own ``arrays``. Returns ``REDO`` if that flagged any task."""
         if bias is not None:
             bias = (
@@ -48,7 +90,8 @@ class ProductLaunch(Generic[Params]):
             )
         if residual is not None:
             residual = contiguous(residual)
-        status = self._step(out, bias, residual, self._numbers, self._scales, *arrays)
+        step, numbers, scales, zeros = qparams.derived(self._derive)
+        status = step(out, bias, residual, numbers, scales, zeros, *arrays)
         if status > REDO:
             causes = status // FIRST_CAUSE
             raise self._plan.overflow_error((causes & -causes).bit_length() - 1)

@@ -64,7 +64,9 @@ class Requantizer:
         if line is None:
             return self._exactly(total, bias, residual, scales)
         xp, dtype = self._xp, self._epilogue.encoding.dtype
-        first_steps = self._epilogue._replace(real=None) if self._from_sum else self._epilogue
+        first_steps = (
+            self._epilogue._replace(compute_dtype=None) if self._from_sum else self._epilogue
+        )
         biased = steps.finish(xp, first_steps, total, bias, None, scales)
         bits = xp.fma(xp.astype(biased, FLOAT32), line.gain, line.offset).view(INT32)
         bits = xp.minimum(xp.maximum(bits, line.low), line.high)

@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from megarray.formulas.epilogue import Scales
 from megarray.plans.products import Epilogue, ProductPlan
+from megarray.quantized import QScheme
 
 # With scales within this factor of 1, no step of a quantized epilogue leaves float32's range.
 SAFE_SCALE = 2.0**30
@@ -24,27 +22,24 @@ class EpilogueSpec(NamedTuple):
 
     @staticmethod
     def of(plan: ProductPlan) -> "EpilogueSpec":
-        epilogue, scales = plan.epilogue, Scales.of(plan)
+        """The spec for scales within ``SAFE_SCALE``."""
+        epilogue = plan.epilogue
         bias = None if epilogue.bias is None else epilogue.bias.kind
         residual = None if epilogue.residual is None else epilogue.residual.kind
         integer_bias, integer_residual = epilogue.integer_addends
         wide = plan.is_exact and (
             not plan.sums_fit_int32 or (integer_bias and epilogue.full_bias) or integer_residual
         )
-        largest = max(
-            np.max(scales.product), scales.residual, np.max(scales.out), 1 / np.min(scales.out)
-        )
         unchecked = residual, bias if epilogue.full_bias or not epilogue.encoding.scaled else None
-        finite = plan.is_exact and "f" not in unchecked and bool(largest < SAFE_SCALE)
-        scales_vary, out_scales_vary = (isinstance(x, tuple) for x in (scales.product, scales.out))
+        finite = plan.is_exact and "f" not in unchecked
+        out_scales_vary = isinstance(plan.out_type, QScheme) and plan.out_type.axis is not None
         checks_bias = finite if bias == "f" else plan.is_exact and integer_bias and not wide
         return EpilogueSpec(
-            epilogue, scales_vary, out_scales_vary, finite, plan.is_exact, wide, checks_bias
+            epilogue, plan.channel_scales, out_scales_vary, finite, plan.is_exact, wide, checks_bias
         )
 
     @property
-    def for_any_bias(self) -> "EpilogueSpec":
-        """The slower spec for a bias that this one reports."""
-        if self.epilogue.integer_addends[0]:
-            return self._replace(wide=True, checks_bias=False)
-        return self._replace(finite=False, checks_bias=False)
+    def careful(self) -> "EpilogueSpec":
+        """The slower spec for any scales and any bias."""
+        wide = self.wide or (self.exact and self.epilogue.integer_addends[0])
+        return self._replace(finite=False, wide=wide, checks_bias=False)

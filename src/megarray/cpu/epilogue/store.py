@@ -1,22 +1,25 @@
 """``formulas.epilogue``, traced."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array, DType
+from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, DType
 from megarray.cpu.epilogue.requantize import Line, Requantizer
 from megarray.cpu.epilogue.spec import SAFE_SCALE, EpilogueSpec
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.runtime import REDO, Call
 from megarray.formulas import epilogue as steps
 from megarray.formulas.epilogue import Scales
-from megarray.plans.products import Epilogue, ProductPlan
+from megarray.plans.products import Epilogue
 
-OUT, BIAS, RESIDUAL, NUMBERS, SCALES, FIRST_ARRAY = range(6)
-OUT_SIZE, BIAS_COUNT, BIAS_ROOM, FIRST_SCALE = range(4)  # These are places in NUMBERS.
+OUT, BIAS, RESIDUAL, NUMBERS, SCALES, WEIGHT_ZEROS, FIRST_ARRAY = range(7)
+OUT_SIZE, BIAS_COUNT, BIAS_ROOM, LEFT_ZERO, FIRST_SCALE = range(5)  # These are places in NUMBERS.
 FIRST_CAUSE = 2 * REDO  # Each cause of an overflow has a bit of the status, from this one on.
+
+
+def left_zero_point(xp: Lanes, call: Call) -> Value:
+    return xp.index(call.array(NUMBERS, FLOAT64).load(LEFT_ZERO))
 
 
 class Channels(NamedTuple):
@@ -34,7 +37,7 @@ class Store:
         self._xp, self._call, self._spec = xp, call, spec
         numbers = call.array(NUMBERS, FLOAT64)
         epilogue = spec.epilogue
-        real = FLOAT32 if epilogue.real is None else epilogue.real
+        compute_dtype = FLOAT32 if epilogue.compute_dtype is None else epilogue.compute_dtype
 
         def array(position: int, dtype: DType | None) -> Pointer | None:
             if dtype is None:
@@ -43,17 +46,18 @@ class Store:
 
         self.out = call.array(OUT, epilogue.encoding.dtype)
         # A plain store is an instruction or two, so that many can be unrolled.
-        plain = Epilogue(epilogue.encoding, epilogue.real, must_fit=epilogue.must_fit)
-        is_cast = self.out.dtype.kind == "f" or epilogue.real is None
+        plain = Epilogue(epilogue.encoding, epilogue.compute_dtype, must_fit=epilogue.must_fit)
+        is_cast = self.out.dtype.kind == "f" or epilogue.compute_dtype is None
         self.is_plain = epilogue == plain and is_cast and not epilogue.checks_range
         self._bias = array(BIAS, epilogue.bias)
         residual = array(RESIDUAL, epilogue.residual)
         self._residual = residual and residual.readable(xp.index(numbers.load(OUT_SIZE)))
-        self._channel_scales = array(SCALES, real if spec.channel_scales else None)
+        self._channel_scales = array(SCALES, compute_dtype if spec.channel_scales else None)
         self._scales = Scales._make(
-            xp.astype(numbers.load(FIRST_SCALE + i), real) for i in range(len(Scales._fields))
+            xp.astype(numbers.load(FIRST_SCALE + i), compute_dtype)
+            for i in range(len(Scales._fields))
         )
-        requantizes = spec.finite and epilogue.encoding.scaled and epilogue.real == FLOAT32
+        requantizes = spec.finite and epilogue.encoding.scaled and epilogue.compute_dtype == FLOAT32
         self._requantize = Requantizer(xp, epilogue, self._scales.out_zero) if requantizes else None
         if spec.checks_bias and self._bias is not None:
             self._check_bias(
@@ -125,15 +129,3 @@ class Store:
                     with xp.when(xp.any(early & outside)):
                         self._call.report(FIRST_CAUSE << cause)
         return steps.store(xp, epilogue, value, scales, finite=spec.finite)
-
-
-def store_numbers(plan: ProductPlan, channels: Array) -> tuple[Array, Array]:
-    """The arrays NUMBERS and SCALES. The second follows any list of ``channels``."""
-    room = max(0, np.iinfo(INT32).max - plan.largest_sum)
-    sizes = math.prod(plan.out_shape), getattr(plan, "out_channels", 0), room
-    shared = (1.0 if isinstance(x, tuple) else x for x in Scales.of(plan))
-    scales = None
-    if isinstance(plan.scale, tuple):
-        scales = np.array(plan.scale, FLOAT32 if plan.epilogue.real is None else plan.epilogue.real)
-        scales = scales if channels is None else scales.take(channels)
-    return np.array([*sizes, *shared], FLOAT64), scales

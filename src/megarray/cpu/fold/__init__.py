@@ -8,21 +8,22 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from megarray.arrays import INT64, DType
+from megarray.arrays import INT64, Array, DType
 from megarray.cpu.common.buffers import CACHE_LINE, odd_lines
 from megarray.cpu.common.guard import redo_with, safe_bits
 from megarray.cpu.common.phases import SHUFFLED_STEP, phase_lanes, phases_at_once
 from megarray.cpu.common.runs import PREFETCH_BYTES
-from megarray.cpu.common.sliding import AxisParams
+from megarray.cpu.common.sliding import axis_params
 from megarray.cpu.fold.kernel import ENTRY, FoldParams, SumPitches, fold, scatter
 from megarray.cpu.permute import Permutation
-from megarray.cpu.runtime import Launch, Retry, Work, results
+from megarray.cpu.runtime import Launch, Retry, Work
 from megarray.cpu.runtime.work import MAX_INDEX, halved
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.generic.fold import prepare as exactly
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
-from megarray.plans.encoding import real_dtype
+from megarray.plans.encoding import compute_dtype_of
+from megarray.plans.qparams import QParams
 from megarray.plans.windows import FoldPlan
 from megarray.sizes import ceil_div, round_up
 
@@ -67,10 +68,7 @@ def _ahead(plan: FoldPlan, box: list[int]) -> int:
 
 
 def _bound(plan: FoldPlan, sum_dtype: DType, scatters: bool, threads: int) -> Launch:
-    rows, cols = (
-        AxisParams(x.size, x.kernel, x.stride, x.padding, x.dilation, x.outputs)
-        for x in (plan.rows, plan.cols)
-    )
+    rows, cols = axis_params(plan.rows), axis_params(plan.cols)
     pitches_of = partial(_in_result, plan) if scatters else partial(_in_phases, plan, sum_dtype)
     grid = [plan.batch * plan.channels, rows.size, cols.size]
     size, step = sum_dtype.itemsize, cols.stride
@@ -90,6 +88,10 @@ def _bound(plan: FoldPlan, sum_dtype: DType, scatters: bool, threads: int) -> La
     return program.bind(params, work, threads, scratch)
 
 
+def _run(launch: Launch, out: Array, _: QParams, columns: Array) -> int:
+    return launch.run(out, columns)
+
+
 def prepare(plan: FoldPlan, threads: int) -> Kernel | None:
     rows, cols, out_dtype = plan.rows, plan.cols, plan.out_dtype
     if out_dtype.kind not in "fiu" or out_dtype.itemsize > 8 or max(*rows, *cols) > MAX_INDEX:
@@ -97,12 +99,12 @@ def prepare(plan: FoldPlan, threads: int) -> Kernel | None:
     if rows.is_tiling and cols.is_tiling and plan.dtype == out_dtype:  # There is nothing to add.
         split = plan.batch, plan.channels, rows.kernel, cols.kernel, rows.outputs, cols.outputs
         tiles = PermutePlan(plan.out_shape, plan.out_type, split, (0, 1, 4, 2, 5, 3))
-        return Kernel("cpu.fold.tiles", results.returning(plan, Permutation(tiles, threads).write))
-    sum_dtype = real_dtype(out_dtype) if out_dtype.kind == "f" else out_dtype
+        return Kernel("cpu.fold.tiles", Permutation(tiles, threads).write)
+    sum_dtype = compute_dtype_of(out_dtype) if out_dtype.kind == "f" else out_dtype
     sparse = rows.kernel * cols.kernel <= SCATTERED_SHARE * rows.stride * cols.stride
     scatters = sparse and sum_dtype == out_dtype
     if max(rows.kernel, cols.kernel) > MAX_TAPS or (cols.stride > MAX_STRIDE and not scatters):
         return None
-    fast = _bound(plan, sum_dtype, scatters, threads).run
+    fast = partial(_run, _bound(plan, sum_dtype, scatters, threads))
     write = Retry(fast, lambda: partial(redo_with, exactly(plan))).run if plan.may_wrap else fast
-    return Kernel("cpu.fold.scatter" if scatters else "cpu.fold", results.returning(plan, write))
+    return Kernel("cpu.fold.scatter" if scatters else "cpu.fold", write)

@@ -95,7 +95,7 @@ class Taps:
             axis, pitch, phase_pitch = p.rows, p.pitches.y, p.pitches.y_phase
             tap_gap, window_gap = tap_gap * p.cols.kernel, window_gap * p.cols.outputs
         with xp.loop(0, axis.kernel) as tap:
-            origin = tap * axis.dilation - axis.padding - span.start
+            origin = tap * axis.dilation - axis.before - span.start
             index, phase = origin // axis.stride, origin % axis.stride
             first = xp.maximum(-index, 0)
             windows = xp.minimum((span.count - 1 - origin) // axis.stride + 1, axis.outputs) - first

@@ -8,7 +8,7 @@ from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, DType
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.targets import current_target
 from megarray.cpu.targets.dots import dot_bytes, dot_pairs
-from megarray.plans.products import Factor, ProductPlan
+from megarray.plans.products import GemmOperand, ProductPlan
 
 INT8, UINT8, INT16 = map(np.dtype, ("i1", "u1", "i2"))
 # Depth is summed in chunks of KC words. It is the same everywhere, as it bounds float round-off.
@@ -45,11 +45,9 @@ class Arithmetic(NamedTuple):
     def max_kc(self) -> int:
         return KC if self.limbs == 1 else WIDE_KC
 
-    def kept_zero(self, left: Factor) -> int:
-        """The zero point that a left operand still has in words."""
-        if not self.keeps_zero_points:
-            return 0
-        return left.shared_zero_point + shift(left.dtype, self.left)
+    def left_shift(self, stored: DType) -> int:
+        """What words add to a left operand's values, and so to the zero point that they keep."""
+        return shift(stored, self.left) if self.keeps_zero_points else 0
 
     def multiply_add(self, xp: Lanes, total: Value, left: Value, right: Value) -> Value:
         if self.word == 1:
@@ -84,7 +82,7 @@ def arithmetic_of(plan: ProductPlan, *, bytes: bool = True, limbs: bool = True) 
     return Arithmetic(left_byte, INT8, INT32)
 
 
-def levels_fit_int8(operand: Factor) -> bool:
+def levels_fit_int8(operand: GemmOperand) -> bool:
     """Whether an operand less its zero points can be packed as bytes, with nothing to correct."""
     return operand.magnitude < 128 or (operand.dtype, operand.zero_point) == (INT8, 0)
 

@@ -3,6 +3,7 @@
 from typing import Generic, NamedTuple
 
 from megarray.arrays import INT64
+from megarray.cpu.epilogue import left_zero_point
 from megarray.cpu.gemm.staging import stage
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.runtime import Call, Span
@@ -16,11 +17,11 @@ class Steps(NamedTuple, Generic[Int]):
 
 
 class StagedAxis(NamedTuple, Generic[Int]):
-    """Window o covers ``span`` places from ``o * stride - padding`` on, in an image of ``size``."""
+    """Window o covers ``span`` places from ``o * stride - before`` on, in an image of ``size``."""
 
     size: Int
     stride: Int
-    padding: Int
+    before: Int
     span: Int
 
 
@@ -39,7 +40,6 @@ class StagingParams(NamedTuple, Generic[Int]):
     row_bytes: Int
     plane_bytes: Int
     band_bytes: Int
-    zero: Int
 
 
 class BlockBuffers(NamedTuple, Generic[Int]):
@@ -133,12 +133,12 @@ class Blocks:
                 group_planes=p.group_planes,
                 height=p.rows.size,
                 width=p.cols.size,
-                top=rows.start * p.rows.stride + band * p.band_distance - p.rows.padding,
+                top=rows.start * p.rows.stride + band * p.band_distance - p.rows.before,
                 step=p.source_step,
-                left=cols.start * p.cols.stride - p.cols.padding,
+                left=cols.start * p.cols.stride - p.cols.before,
                 rows=(rows.count - 1) * p.band_stride + p.rows.span,
                 cols=(cols.count - 1) * p.cols.stride + p.cols.span,
-                zero=p.zero,
+                zero=left_zero_point(xp, self._call),
             )
 
 

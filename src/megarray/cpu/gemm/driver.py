@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from megarray.arrays import INT32, Array
+from megarray.arrays import Array
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.epilogue import ProductLaunch
+from megarray.cpu.epilogue.launch import weight_zeros
 from megarray.cpu.gemm.arithmetic import INT8, Arithmetic, shift
 from megarray.cpu.gemm.microkernel import (
     MAX_MR,
@@ -19,13 +20,14 @@ from megarray.cpu.gemm.microkernel import (
 )
 from megarray.cpu.gemm.nest import Correction, GemmBuffers, GemmParams, gemm
 from megarray.cpu.gemm.pairing import ONE_PAIR, Pairing
-from megarray.cpu.gemm.panels import Matrices, Packer, zero_points
+from megarray.cpu.gemm.panels import Matrices, Packer
 from megarray.cpu.gemm.patches import Images, Patches
 from megarray.cpu.gemm.writing import TRANSPOSED_PIXELS, write_params
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Work, lay_out
 from megarray.cpu.targets import current_target
 from megarray.locks import setup_property
 from megarray.plans.products import ProductPlan
+from megarray.plans.qparams import QParams
 from megarray.prepacked import Prepacked, derived
 
 TASKS_PER_THREAD = 6
@@ -33,16 +35,20 @@ MAX_PACKED_AHEAD = 24 << 20  # A plain right operand of more bytes is packed wit
 LAUNCH_BYTES = 64 << 10  # Packing so many takes as long as starting a kernel for it.
 
 
-def _correction(plan: ProductPlan, arithmetic: Arithmetic) -> tuple[Correction[int], list[Array]]:
-    """The routines and arrays that correct sums for the right operand's zero points."""
+def _correction(plan: ProductPlan, arithmetic: Arithmetic) -> tuple[Correction[int], Array]:
+    """The routines that correct sums for the right operand's zero points, and a panel of ones."""
     offset = shift(plan.right.dtype, INT8) if arithmetic.keeps_zero_points else 0
     if not arithmetic.keeps_zero_points or plan.right.zero_point == -offset:
-        return Correction(0, 0), []
+        return Correction(0, 0), None
     ones = np.ones((1 + arithmetic.max_kc, current_target().vector_bytes), INT8)
     ones[0] = 0
     sum_rows = microkernel.address(MicrokernelVariant(arithmetic, 1))
-    tables = [ones, zero_points(plan.right, INT32, offset)]
-    return Correction(sum_rows, remove_right_zeros.address(None)), tables
+    return Correction(sum_rows, remove_right_zeros.address(plan.right.dtype)), ones
+
+
+def as_stored(weight: Array, _: QParams) -> Array:
+    """The arrangement of a weight whose own order is that of its matrices."""
+    return contiguous(weight)
 
 
 class Gemm:
@@ -57,7 +63,7 @@ class Gemm:
         arithmetic: Arithmetic,
         images: Images,
         matrices: Matrices,
-        arrange: Callable[[Array], Array],
+        arrange: Callable[[Array, QParams], Array],
         threads: int,
         *,
         planar_out: bool = False,
@@ -71,13 +77,13 @@ class Gemm:
         pixels, panels = pairing.pairs * images.batch * out_pixels, right.panels.panels
         block_tasks = images.groups * panels
         share = pixels * block_tasks // (TASKS_PER_THREAD * threads) if threads > 1 else pixels
-        left = Patches(images, plan.left, arithmetic, share, redone_block)
-        correction, self._tables = _correction(plan, arithmetic)
+        left = Patches(images, plan.left.dtype, arithmetic, share, redone_block)
+        correction, self._ones = _correction(plan, arithmetic)
         block_rows = math.prod(left.block) + MAX_MR
         sizes = GemmBuffers(
             blocks=left.buffer_sizes(right.words, block_rows),
             sums=block_rows * right.panels.pitch,
-            row_sums=block_rows * current_target().vector_bytes * bool(self._tables),
+            row_sums=block_rows * current_target().vector_bytes * (self._ones is not None),
             panel=right.chunk_bytes,
         )
         buffers, self.scratch = lay_out(sizes)
@@ -92,6 +98,7 @@ class Gemm:
             block_tasks=block_tasks,
             strip=TRANSPOSED_PIXELS if planar_out else WHOLE_TILES,
             is_packed=0,
+            left_shift=arithmetic.left_shift(plan.left.dtype),
         )
         grid = (pairing.outer.size, pairing.inner.size, *left.grid, images.groups, panels)
         products = pixels * block_tasks * right.panels.nr * (matrices.depth + 16)
@@ -120,12 +127,13 @@ class Gemm:
     def _on_plain(self) -> ProductLaunch[GemmParams[int]]:
         return self._bound(is_packed=False)
 
-    def _pack(self, values: Array) -> Array:
-        return self._packer.pack(self._arrange(values))
+    def _pack(self, values: Array, qparams: QParams) -> Array:
+        return self._packer.pack(self._arrange(values, qparams), weight_zeros(self._plan, qparams))
 
     def write(
         self,
         out: Array,
+        qparams: QParams,
         left: Array,
         weight: Array,
         bias: Array = None,
@@ -133,8 +141,7 @@ class Gemm:
         flags: Array = None,
     ) -> int:
         if self._packs_ahead or type(weight) is Prepacked:
-            launch, right = self._on_packed, derived(weight, self._key, self._pack)
+            launch, right = self._on_packed, derived(weight, self._key, self._pack, qparams)
         else:
-            launch, right = self._on_plain, self._arrange(weight)
-        zeros = self._packer.zeros
-        return launch.run(out, bias, residual, contiguous(left), right, zeros, *self._tables, flags)
+            launch, right = self._on_plain, self._arrange(weight, qparams)
+        return launch.run(out, qparams, bias, residual, contiguous(left), right, self._ones, flags)

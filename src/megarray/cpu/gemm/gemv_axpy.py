@@ -1,6 +1,5 @@
 """A few rows times a large matrix, as weighted sums of its rows, which are read once, in order."""
 
-from megarray.cpu.algorithms import Write
 from megarray.cpu.common import runs
 from megarray.cpu.epilogue import EpilogueSpec, Store
 from megarray.cpu.gemm.pairing import Pairing
@@ -17,6 +16,7 @@ from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import interleave
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.targets import current_tuning
+from megarray.plans.base import Write
 from megarray.plans.products import MatmulPlan
 
 MAX_ROWS = 4

@@ -2,7 +2,6 @@
 
 from itertools import product
 
-from megarray.cpu.algorithms import Write
 from megarray.cpu.common import runs
 from megarray.cpu.common.sums import RunningSums, in_rows, is_long
 from megarray.cpu.epilogue import EpilogueSpec, Store
@@ -20,6 +19,7 @@ from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import lane_sums
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.targets import current_target
+from megarray.plans.base import Write
 from megarray.plans.products import MatmulPlan
 
 SIDE = 4

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from megarray.arrays import INT32, INT64
+from megarray.arrays import INT32, INT64, DType
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.gemm.arithmetic import Arithmetic
+from megarray.cpu.gemm.arithmetic import INT8, Arithmetic, shift
 from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.jit.routines import Routine
 from megarray.cpu.targets import Target
 
@@ -50,6 +51,7 @@ def microkernel(
     word_offsets: Pointer,
     words: Value,
     panel: Pointer,
+    left_zero: Value,
     ahead: Pointer,
     ahead_rows: Value,
 ) -> None:
@@ -57,8 +59,9 @@ def microkernel(
 
     Word k of row i is ``row_offsets[i] + word_offsets[k]`` bytes from ``left``. A row of ``panel``
     or of ``sums`` is ``registers`` wide, and ``sums`` has room for a whole last tile. Where the
-    arithmetic keeps zero points, the panel has an extra first row, from which all sums start.
-    The panel at ``ahead`` is prefetched at the rate that covers it in ``ahead_rows`` rows.
+    arithmetic keeps zero points, the panel has an extra first row with each column's sum, which
+    cancels ``left_zero``. The panel at ``ahead`` is prefetched at the rate that covers it in
+    ``ahead_rows`` rows.
     """
     arithmetic, registers = variant
     lanes, pitch = xp.lanes(arithmetic.lane), registers * xp.target.vector_bytes
@@ -70,12 +73,17 @@ def microkernel(
     def panel_row(row: Pointer) -> list[Value]:
         return [row.view(arithmetic.lane).load(j * lanes, lanes) for j in range(registers)]
 
+    if arithmetic.keeps_zero_points:
+        first_row = opaque(xp.stack(xp.uint8, pitch))  # All registers are needed for the sums.
+        for j, column_sums in enumerate(panel_row(panel)):
+            first_row.view(INT32).store(j * lanes, column_sums * xp.astype(-left_zero, INT32))
+
     def tile(first: Value, height: int) -> list[list[Value]]:
         numbers = (xp.minimum(first + i, rows - 1) for i in range(height))
         starts = [left + row_offsets.view(INT64).load(number) for number in numbers]
         initial, body = [xp.constant(0, arithmetic.lane, lanes)] * registers, panel
         if arithmetic.keeps_zero_points:
-            initial, body = panel_row(panel), panel + pitch
+            initial, body = panel_row(first_row), panel + pitch
         totals = [[xp.variable(value) for value in initial] for _ in starts]
         with xp.loop(0, words) as k:
             offset, rights = word_offsets.view(INT64).load(k), panel_row(body + k * pitch)
@@ -112,7 +120,7 @@ def _joined(xp: Lanes, arithmetic: Arithmetic, totals: list[Value]) -> list[Valu
 @Routine
 def remove_right_zeros(
     xp: Lanes,
-    _: None,
+    dtype: DType,
     *,
     sums: Pointer,
     pitch: Value,
@@ -121,13 +129,14 @@ def remove_right_zeros(
     row_zero: Value,
     zeros: Pointer,
 ) -> None:
-    """Subtract each column's int32 zero point times each row's sum less ``row_zero``.
+    """Subtract each column's zero point times each row's sum less ``row_zero``.
 
-    A row's sum fills a register.
+    The zero points are stored as ``dtype``. A row's sum fills a register.
     """
     lanes, size = xp.lanes(INT32), xp.target.vector_bytes
     with xp.loop(0, pitch, size) as column:
-        zero = (zeros + column).view(INT32).load(0, lanes)
+        stored = zeros.view(dtype).load(column >> 2, lanes)
+        zero = xp.astype(stored, INT32) + shift(dtype, INT8)
         with xp.loop(0, rows) as row:
             place = (sums + row * pitch + column).view(INT32)
             row_sum = (row_sums + row * size).view(INT32).load(0, lanes)

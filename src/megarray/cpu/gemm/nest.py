@@ -10,7 +10,7 @@ task: one block of MC pixels, times one panel of NR output channels
 from typing import Generic, NamedTuple
 
 from megarray.arrays import INT32, DType
-from megarray.cpu.epilogue import FIRST_ARRAY, EpilogueSpec, Store
+from megarray.cpu.epilogue import FIRST_ARRAY, WEIGHT_ZEROS, EpilogueSpec, Store, left_zero_point
 from megarray.cpu.gemm.arithmetic import UINT8
 from megarray.cpu.gemm.blocks import BlockBuffers, Blocks, PatchParams
 from megarray.cpu.gemm.microkernel import microkernel, remove_right_zeros
@@ -20,7 +20,7 @@ from megarray.cpu.gemm.writing import WriteParams, Writer
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.runtime import Call, program
 
-LEFT, RIGHT, ZEROS, ONES, SHIFTED_ZEROS = range(FIRST_ARRAY, FIRST_ARRAY + 5)
+LEFT, RIGHT, ONES = range(FIRST_ARRAY, FIRST_ARRAY + 3)
 GRID_AXES = 7  # These are two batch loops, images, rows, columns, groups and panels.
 NEVER = 1 << 40  # Spread over so many rows, a prefetch does not move.
 
@@ -49,6 +49,7 @@ class GemmParams(NamedTuple, Generic[Int]):
     block_tasks: Int
     strip: Int
     is_packed: Int
+    left_shift: Int
 
 
 class Nest:
@@ -80,6 +81,12 @@ class Nest:
         with xp.loop(0, p.right.chunks) as chunk:
             self.run_chunk(left, panel, chunk, pixel, count)
 
+    def kept_zero(self) -> Value:
+        """The zero point that the left operand has in words of bytes."""
+        if self.total != INT32:
+            return self.xp.index(0)
+        return left_zero_point(self.xp, self.call) + self.p.left_shift
+
     def chunk_words(self, chunk: Value) -> tuple[Pointer, Value]:
         """The offsets of a chunk's words in a patch, and how many there are."""
         right, first = self.p.right, chunk * self.p.right.kc
@@ -101,6 +108,7 @@ class Nest:
                 word_offsets=word_offsets,
                 words=words,
                 panel=ones,
+                left_zero=xp.index(0),
                 ahead=ones,
                 ahead_rows=xp.index(NEVER),
             )
@@ -113,7 +121,8 @@ class Nest:
         packed = xp.variable(source + (panel.place * right.chunks + chunk) * right.chunk_bytes)
         with xp.when(p.is_packed == 0):
             packed.value = call.buffer(p.buffers.panel)
-            pack_chunk(xp, right, packed.value, source, call.array(ZEROS, UINT8), panel, chunk)
+            zeros = call.array(WEIGHT_ZEROS, UINT8)
+            pack_chunk(xp, right, packed.value, source, zeros, panel, chunk, self.kept_zero())
         next_chunk = p.is_packed * right.chunk_bytes
         ahead_per_row, (word_offsets, words) = next_chunk // count, self.chunk_words(chunk)
         with xp.loop(0, count, p.strip) as first:
@@ -130,6 +139,7 @@ class Nest:
                 word_offsets=word_offsets,
                 words=words,
                 panel=packed.value,
+                left_zero=self.kept_zero(),
                 ahead=packed.value + (next_chunk + first * ahead_per_row),
                 ahead_rows=xp.where(p.is_packed != 0, count, NEVER),
             )
@@ -148,8 +158,8 @@ class Nest:
                 pitch=panel.pitch,
                 rows=rows,
                 row_sums=self.call.buffer(p.buffers.row_sums) + first * xp.target.vector_bytes,
-                row_zero=p.right.left_zero * p.right.words * 4,
-                zeros=self.call.array(SHIFTED_ZEROS, INT32) + panel.channel * p.right.zero_step,
+                row_zero=self.kept_zero() * p.right.words * 4,
+                zeros=self.call.array(WEIGHT_ZEROS, UINT8) + panel.channel * p.right.zero_step,
             )
 
 

@@ -38,21 +38,24 @@ def _zeros(
 
 
 def _write_first_row(
-    xp: Lanes, arithmetic: Arithmetic, panel: Pointer, pitch: Value, depth: Value, left_zero: Value
+    xp: Lanes,
+    arithmetic: Arithmetic,
+    panel: Pointer,
+    pitch: Value,
+    depth: Value,
+    sums_columns: Value,
 ) -> None:
-    """Start each column's sums at minus the left zero point times the column."""
+    """Write each column's sum if ``sums_columns``, and else 0. The left zero point scales it."""
     lanes, size = xp.lanes(INT32), xp.target.vector_bytes
-    zeros = xp.splat(xp.astype(left_zero, arithmetic.left), size).view(INT32)
+    ones = xp.constant(1, arithmetic.left, size).view(INT32)
     totals = [xp.variable(xp.constant(0, INT32, lanes)) for _ in range(xp.target.register_tile[1])]
-    with xp.loop(0, xp.where(left_zero == 0, 0, (depth + 3) // 4)) as k:
+    with xp.loop(0, xp.where(sums_columns == 0, 0, (depth + 3) // 4)) as k:
         row = (panel + (k + 1) * pitch).view(INT32)
         for j, total in enumerate(totals):
-            total.value = arithmetic.multiply_add(
-                xp, total.value, zeros, row.load(j * lanes, lanes)
-            )
+            total.value = arithmetic.multiply_add(xp, total.value, ones, row.load(j * lanes, lanes))
     for j, total in enumerate(totals):
         with xp.when(pitch > j * size):
-            panel.view(INT32).store(j * lanes, -total.value)
+            panel.view(INT32).store(j * lanes, total.value)
 
 
 @Routine
@@ -67,7 +70,7 @@ def pack_rows(
     columns: Value,
     depth: Value,
     zeros: Pointer,
-    left_zero: Value,
+    sums_columns: Value,
 ) -> None:
     """Pack a matrix whose rows are ``stride`` bytes apart. ``zeros`` are its columns' zero points.
 
@@ -99,7 +102,7 @@ def pack_rows(
                         (out.value + (place + i * size)).view(arithmetic.lane).store(0, limb)
         out.value += pitch
     if arithmetic.keeps_zero_points:
-        _write_first_row(xp, arithmetic, panel, pitch, depth, left_zero)
+        _write_first_row(xp, arithmetic, panel, pitch, depth, sums_columns)
 
 
 @Routine
@@ -114,7 +117,7 @@ def pack_columns(
     columns: Value,
     depth: Value,
     zeros: Pointer,
-    left_zero: Value,
+    sums_columns: Value,
 ) -> None:
     """``pack_rows`` for a matrix whose columns are ``stride`` bytes apart.
 
@@ -139,7 +142,7 @@ def pack_columns(
                 (out + i * size).view(arithmetic.lane).store(0, limb)
             out += pitch
     if arithmetic.keeps_zero_points:
-        _write_first_row(xp, arithmetic, panel, pitch, depth, left_zero)
+        _write_first_row(xp, arithmetic, panel, pitch, depth, sums_columns)
 
 
 def transposer(dtype: DType) -> int:
@@ -169,5 +172,5 @@ def transpose(
         columns=xp.index(rows),
         depth=xp.index(columns),
         zeros=source,
-        left_zero=xp.index(0),
+        sums_columns=xp.index(0),
     )

@@ -2,9 +2,7 @@
 
 from typing import Generic, NamedTuple
 
-import numpy as np
-
-from megarray.arrays import Array, DType
+from megarray.arrays import Array
 from megarray.cpu.common.buffers import CACHE_LINE, aligned_empty
 from megarray.cpu.gemm.arithmetic import UINT8, Arithmetic
 from megarray.cpu.gemm.microkernel import MicrokernelVariant, microkernel
@@ -13,10 +11,9 @@ from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.runtime import Call, Launch, Work, program
 from megarray.cpu.targets import current_target
 from megarray.locks import setup_property
-from megarray.plans.products import Factor, ProductPlan
+from megarray.plans.products import ProductPlan
 from megarray.sizes import ceil_div, even_part
 
-MAX_NR = 64
 PACKED_BYTES_PER_NANOSECOND = 30
 
 
@@ -91,7 +88,6 @@ class PackParams(NamedTuple, Generic[Int]):
     stride: Int
     pack: Int
     zero_step: Int
-    left_zero: Int
 
 
 def pack_chunk(
@@ -102,6 +98,7 @@ def pack_chunk(
     zeros: Pointer,
     panel: Panel,
     chunk: Value,
+    sums_columns: Value,
 ) -> None:
     """Pack one chunk of a panel's depth."""
     first = chunk * p.chunk_depth
@@ -116,7 +113,7 @@ def pack_chunk(
         columns=panel.columns,
         depth=xp.minimum(p.chunk_depth, p.depth - first),
         zeros=zeros + panel.channel * p.zero_step,
-        left_zero=p.left_zero,
+        sums_columns=sums_columns,
     )
 
 
@@ -127,13 +124,8 @@ def pack_all(xp: Lanes, call: Call, p: PackParams[Value]) -> None:
         place = task // p.chunks
         matrix = place // p.panels.panels
         panel = Panel(xp, p.panels, matrix, matrix % p.groups, place % p.panels.panels)
-        pack_chunk(xp, p, packed + task * p.chunk_bytes, source, zeros, panel, task % p.chunks)
-
-
-def zero_points(factor: Factor, dtype: DType, offset: int = 0) -> Array:
-    """Each column's zero point plus ``offset``, or the one of all; readable a panel further."""
-    zeros = np.atleast_1d(factor.zero_point) + offset
-    return np.concatenate([zeros, np.full(MAX_NR, zeros[-1])]).astype(dtype)
+        out = packed + task * p.chunk_bytes
+        pack_chunk(xp, p, out, source, zeros, panel, task % p.chunks, xp.index(1))
 
 
 class Packer:
@@ -147,7 +139,6 @@ class Packer:
         words = ceil_div(depth, arithmetic.word)
         kc = even_part(words, arithmetic.max_kc, current_target().lanes(arithmetic.lane))
         pack = pack_columns if transposed else pack_rows
-        self.zeros = zero_points(plan.right, dtype)
         self.params = p = PackParams(
             panels=panels,
             groups=groups,
@@ -162,20 +153,19 @@ class Packer:
             depth_bytes=(1 if transposed else columns) * dtype.itemsize,
             stride=(depth if transposed else columns) * dtype.itemsize,
             pack=pack.address(PackVariant(arithmetic, dtype)),
-            zero_step=isinstance(plan.right.zero_point, tuple) * dtype.itemsize,
-            left_zero=arithmetic.kept_zero(plan.left),
+            zero_step=plan.right.channel_zero_points * dtype.itemsize,
         )
         self._tasks, self._threads = count * panels.panels * p.chunks, threads
         self.nbytes = self._tasks * p.chunk_bytes
-        self.key = repr((arithmetic, matrices, p.left_zero))
+        self.key = repr((arithmetic, matrices))
 
     @setup_property
     def _launch(self) -> Launch:
         work = Work(self._tasks, self.nbytes / PACKED_BYTES_PER_NANOSECOND)
         return pack_all().bind(self.params, work, self._threads)
 
-    def pack(self, values: Array) -> Array:
+    def pack(self, values: Array, zeros: Array) -> Array:
         """All panels of the C-contiguous ``values``."""
         packed = aligned_empty((self.nbytes + 4 * CACHE_LINE,), UINT8)
-        self._launch.run(packed, values, self.zeros)
+        self._launch.run(packed, values, zeros)
         return packed

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
+from megarray.arrays import DType
 from megarray.cpu.common.buffers import odd_lines
 from megarray.cpu.gemm.arithmetic import Arithmetic
 from megarray.cpu.gemm.blocks import BlockBuffers, PatchParams, StagedAxis, StagingParams, Steps
 from megarray.cpu.gemm.microkernel import WHOLE_TILES
 from megarray.cpu.gemm.staging import StageVariant, stage
 from megarray.cpu.targets import current_tuning
-from megarray.plans.products import Factor
-from megarray.plans.windows import Sweep
+from megarray.plans.windows import WindowAxis
 from megarray.sizes import ceil_div, even_part
 
 FEWEST_PIXELS, MOST_PIXELS = 4 * WHOLE_TILES, 32 * WHOLE_TILES
@@ -21,8 +21,8 @@ class Images(NamedTuple):
     batch: int
     channels: int
     groups: int
-    rows: Sweep
-    cols: Sweep
+    rows: WindowAxis
+    cols: WindowAxis
     planar: bool  # They are NCHW, not NHWC.
     flip: bool = False
 
@@ -36,13 +36,8 @@ class Images(NamedTuple):
         return self.channels // self.groups * (self.cols.kernel if joined else 1)
 
 
-def pointwise(size: int) -> Sweep:
-    """A window of one pixel."""
-    return Sweep(size, kernel=1, stride=1, padding=0, dilation=1)
-
-
-def _reach(sweep: Sweep, outputs: int) -> int:
-    return (outputs - 1) * sweep.stride + sweep.span
+def _reach(window: WindowAxis, outputs: int) -> int:
+    return (outputs - 1) * window.stride + window.span
 
 
 def cut_pixels(grid: tuple[int, int, int], pixels: int) -> tuple[int, int, int]:
@@ -94,7 +89,7 @@ class Patches:
     def __init__(
         self,
         images: Images,
-        factor: Factor,
+        dtype: DType,
         arithmetic: Arithmetic,
         share: int,
         block: tuple[int, int, int] | None = None,
@@ -102,8 +97,8 @@ class Patches:
         self._images, self._arithmetic = images, arithmetic
         rows, cols = images.rows, images.cols
         in_place = (
-            factor.dtype == arithmetic.left
-            and not (images.planar or rows.padding or cols.padding)
+            dtype == arithmetic.left
+            and not (images.planar or rows.is_padded or cols.is_padded)
             and images.run() % arithmetic.word == 0
         )
         pixel_bytes = images.channels * arithmetic.left.itemsize
@@ -111,16 +106,16 @@ class Patches:
         self.grid = (images.batch, rows.outputs, cols.outputs)
         count, height, width = self.block = block or cut_pixels(self.grid, _mc(pixel_bytes, share))
         apart = not in_place and rows.kernel * height < _reach(rows, height)
-        band = pointwise(height) if apart else rows
+        band = WindowAxis.pointwise(height) if apart else rows
         size = (rows.size, cols.size) if in_place else (_reach(band, height), _reach(cols, width))
         strides, bands = Strides.of(images, arithmetic, *size), rows.kernel if apart else 1
         self._staged_bytes = 0 if in_place else count * bands * strides.band
-        variant = StageVariant(arithmetic, factor.dtype, arithmetic.word if images.planar else 1)
+        variant = StageVariant(arithmetic, dtype, arithmetic.word if images.planar else 1)
         planes, unit = (images.channels, 1) if images.planar else (1, images.channels)
         staging = StagingParams(
             stage=0 if in_place else stage.address(variant),
-            rows=StagedAxis(rows.size, rows.stride, rows.padding, band.span),
-            cols=StagedAxis(*(n * unit for n in (cols.size, cols.stride, cols.padding, cols.span))),
+            rows=StagedAxis(rows.size, rows.stride, rows.before, band.span),
+            cols=StagedAxis(*(n * unit for n in (cols.size, cols.stride, cols.before, cols.span))),
             bands=bands,
             band_distance=rows.dilation,
             band_stride=band.stride,
@@ -130,7 +125,6 @@ class Patches:
             row_bytes=strides.row,
             plane_bytes=strides.plane,
             band_bytes=strides.band,
-            zero=factor.shared_zero_point,
         )
         filter_row = strides.band if apart else rows.dilation * strides.row
         first_word, word_loops = self._word_loops(strides, filter_row)
@@ -141,7 +135,7 @@ class Patches:
             row_step=band.stride * strides.row,
             col_step=cols.stride * strides.pixel,
             group_step=strides.group,
-            image_bytes=images.channels * rows.size * cols.size * factor.dtype.itemsize,
+            image_bytes=images.channels * rows.size * cols.size * dtype.itemsize,
             out_cols=cols.outputs,
             out_pixels=rows.outputs * cols.outputs,
             staging=staging,

@@ -2,7 +2,6 @@
 
 from typing import Generic, NamedTuple
 
-from megarray.cpu.algorithms import Write
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.strided import is_crowded
 from megarray.cpu.common.sums import RunningSums, in_rows, is_long
@@ -23,6 +22,7 @@ from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.targets import current_target
+from megarray.plans.base import Write
 from megarray.plans.products import MatmulPlan
 from megarray.sizes import ceil_div
 
@@ -46,7 +46,7 @@ class SmallVariant(NamedTuple):
     long: bool
 
 
-class Columns:
+class ColumnVectors:
     """Some registers of columns. The last overlaps those before it, so none needs a mask."""
 
     def __init__(
@@ -147,7 +147,7 @@ def multiply_tiles(
         first, stop = xp.variable(columns.start), columns.start + columns.count
         for width in variant.widths:
             with xp.repeat(lambda: stop - first.value > (width - 1) * lanes):  # noqa: B023
-                panel = Columns(xp, part, variant, first.value, width)
+                panel = ColumnVectors(xp, part, variant, first.value, width)
                 if not (variant.narrow or variant.prefetches):
                     panel.copy_if(p.copies != 0, call.scratch(operands.right))
                 heights = tile_heights(xp.target, width)

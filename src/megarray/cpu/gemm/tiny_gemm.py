@@ -6,7 +6,6 @@ Each lane is one element of the result, and picks its factors from loads of whol
 from typing import Generic, NamedTuple
 
 from megarray.arrays import INT32, INT64
-from megarray.cpu.algorithms import Write
 from megarray.cpu.epilogue import EpilogueSpec, Store
 from megarray.cpu.gemm.pairing import ONE_PAIR, Pairing
 from megarray.cpu.gemm.unpacked import (
@@ -22,6 +21,7 @@ from megarray.cpu.jit import Int, Lanes, Value, preload
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.targets import current_target
 from megarray.cpu.targets.permutes import can_permute, permuted
+from megarray.plans.base import Write
 from megarray.plans.products import MatmulPlan
 
 MAX_DEPTH = 8
@@ -92,8 +92,7 @@ def supports(plan: MatmulPlan) -> bool:
         and plan.depth <= MAX_DEPTH
         and p.height >= (plan.m if plan.transpose_left else 2)
         and p.right_reach <= target.lanes(Operands.of(plan).lane)
-        and not isinstance(plan.scale, tuple)
-        and not isinstance(plan.right.zero_point, tuple)
+        and not (plan.channel_scales or plan.right.channel_zero_points)
     )
 
 

@@ -7,21 +7,29 @@ from typing import Generic, NamedTuple
 
 from megarray.arrays import INT32, Array, DType
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.epilogue import FIRST_ARRAY, EpilogueSpec, ProductLaunch, Store
+from megarray.cpu.epilogue import (
+    FIRST_ARRAY,
+    WEIGHT_ZEROS,
+    EpilogueSpec,
+    ProductLaunch,
+    Store,
+    left_zero_point,
+)
+from megarray.cpu.epilogue.launch import MAX_NR
 from megarray.cpu.gemm.arithmetic import Arithmetic, arithmetic_of
 from megarray.cpu.gemm.microkernel import MAX_MR, WHOLE_TILES
 from megarray.cpu.gemm.pairing import BatchLoops, Pairing, paired
-from megarray.cpu.gemm.panels import MAX_NR, zero_points
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.runtime import Call, Program, Span, Work
 from megarray.cpu.runtime.launch import Params
 from megarray.cpu.runtime.work import halved
 from megarray.cpu.targets.dots import dot_pairs
 from megarray.plans.products import MatmulPlan
+from megarray.plans.qparams import QParams
 from megarray.prepacked import Prepacked, derived
 from megarray.sizes import even_part, round_up
 
-LEFT, RIGHT, ZEROS = range(FIRST_ARRAY, FIRST_ARRAY + 3)
+LEFT, RIGHT = range(FIRST_ARRAY, FIRST_ARRAY + 2)
 AHEAD_BYTES = 2048  # Masked loads start no prefetching themselves.
 TASK_PRODUCTS = 1 << 23
 
@@ -82,7 +90,6 @@ class MatrixParams(NamedTuple, Generic[Int]):
     right_size: Int
     left_row: Int
     left_step: Int
-    left_zero: Int
     zero_step: Int
     pairing: BatchLoops[Int]
 
@@ -96,8 +103,7 @@ def matrix_params(plan: MatmulPlan, pairing: Pairing) -> MatrixParams[int]:
         right_size=math.prod(plan.right_batch) * plan.depth * plan.n,
         left_row=1 if plan.transpose_left else plan.depth,
         left_step=plan.m if plan.transpose_left else 1,
-        left_zero=plan.left.shared_zero_point,
-        zero_step=isinstance(plan.right.zero_point, tuple),
+        zero_step=plan.right.channel_zero_points,
         pairing=pairing,
     )
 
@@ -116,8 +122,11 @@ class Part:
         self._xp, self.operands = xp, operands
         self.m, self.n, self.depth = preload((p.m, p.n, p.depth))
         self._left_row, self.left_step = preload((p.left_row, p.left_step))
-        self._zeros, self._zero_step = call.array(ZEROS, operands.right), preload(p.zero_step)
-        left_zero = preload(p.left_zero) if operands.has_zero_points else xp.index(0)
+        self._zeros, self._zero_step = (
+            call.array(WEIGHT_ZEROS, operands.right),
+            preload(p.zero_step),
+        )
+        left_zero = left_zero_point(xp, call) if operands.has_zero_points else xp.index(0)
         self.left_zero = xp.astype(left_zero, operands.left)
 
     def right_zeros(self, column: Value | int, lanes: int | None = None) -> Value:
@@ -200,11 +209,16 @@ class InPlace:
         transposes: tuple[bool, bool] = (False, False),
     ) -> None:
         self._launch = ProductLaunch(plan, program, params, work, threads, scratch)
-        self._zeros = zero_points(plan.right, plan.right.dtype)
         self._transposes_left, self._transposes_right = transposes
 
     def write(
-        self, out: Array, left: Array, right: Array, bias: Array = None, residual: Array = None
+        self,
+        out: Array,
+        qparams: QParams,
+        left: Array,
+        right: Array,
+        bias: Array = None,
+        residual: Array = None,
     ) -> None:
         if self._transposes_left:
             left = transposed(left)
@@ -212,4 +226,4 @@ class InPlace:
             right = transposed(right)
         elif type(right) is Prepacked:
             right = derived(right, "contiguous", contiguous)
-        self._launch.run(out, bias, residual, left, right, self._zeros)
+        self._launch.run(out, qparams, bias, residual, left, right)

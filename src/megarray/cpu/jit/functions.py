@@ -74,7 +74,7 @@ class Functions(Emitter):
         size = self.abs(x)
         bits = size.view(self.uint32)
         normal = (bits - (112 << 23) + 0xFFF + (bits >> 13 & 1)) >> 13
-        subnormal = (size + 0.5).view(self.uint32) - (126 << 23)  # the addition does the rounding
+        subnormal = (size + 0.5).view(self.uint32) - (126 << 23)  # The addition rounds.
         magnitude = self.where(size < 2.0**-14, subnormal, self.minimum(normal, 0x7C00))
         magnitude = self.where(self.isnan(x), 0x7E00, magnitude)
         signed = magnitude | x.view(self.uint32) >> 16 & 0x8000

@@ -122,12 +122,14 @@ class _Shuffle(ir.Instruction):  # type: ignore[misc]
 Method = Callable[["Value", Any], "Value"]
 
 
-def _arithmetic(signed: str, unsigned: str, real: str = "", *, reflected: bool = False) -> Method:
+def _arithmetic(
+    signed: str, unsigned: str, floating: str = "", *, reflected: bool = False
+) -> Method:
     def method(self: "Value", other: Any) -> "Value":
         xp = self.xp
         a, b = xp.unify(other, self) if reflected else xp.unify(self, other)
         if a.dtype.kind == "f":
-            return a.like(getattr(xp.builder, real)(a.ir, b.ir, flags=xp.float_flags))
+            return a.like(getattr(xp.builder, floating)(a.ir, b.ir, flags=xp.float_flags))
         return a.like(getattr(xp.builder, signed if a.dtype.kind == "i" else unsigned)(a.ir, b.ir))
 
     return method
@@ -136,8 +138,8 @@ def _arithmetic(signed: str, unsigned: str, real: str = "", *, reflected: bool =
 def _comparison(symbol: str) -> Method:
     def method(self: "Value", other: Any) -> "Value":
         a, b = self.xp.unify(self, other)
-        real = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
-        name = {"f": real, "i": "icmp_signed"}.get(a.dtype.kind, "icmp_unsigned")
+        floating = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+        name = {"f": floating, "i": "icmp_signed"}.get(a.dtype.kind, "icmp_unsigned")
         return Value(a.xp, getattr(a.xp.builder, name)(symbol, a.ir, b.ir), BOOL)
 
     return method

@@ -5,17 +5,18 @@ from collections.abc import Callable
 from functools import partial
 
 from megarray.arrays import FLOAT32, FLOAT64
-from megarray.cpu.algorithms import Algorithm, Write, always
-from megarray.cpu.common.contiguous import contiguous
+from megarray.cpu.algorithms import Algorithm, always
 from megarray.cpu.gemm import gemv_axpy, gemv_dot, small_gemm, tiny_gemm
 from megarray.cpu.gemm.arithmetic import arithmetic_of
-from megarray.cpu.gemm.driver import Gemm
+from megarray.cpu.gemm.driver import Gemm, as_stored
 from megarray.cpu.gemm.pairing import Pairing, pairing_of
 from megarray.cpu.gemm.panels import Matrices
-from megarray.cpu.gemm.patches import Images, pointwise
+from megarray.cpu.gemm.patches import Images
 from megarray.cpu.gemm.unpacked import Operands
 from megarray.cpu.targets import current_target, current_tuning
+from megarray.plans.base import Write
 from megarray.plans.products import MatmulPlan
+from megarray.plans.windows import WindowAxis
 
 MAX_DEPTH = 1 << 17  # Beyond it blocks hold too few rows, and float sums need more levels.
 FEW = 8  # So few rows or columns do not pay for packing the other operand.
@@ -88,9 +89,11 @@ def _supports_axpy(plan: MatmulPlan) -> bool:
 
 def _prepare_gemm(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write | None:
     """The left matrix is an image of one row, with a pixel for each of its rows."""
-    images = Images(1, plan.depth, 1, pointwise(1), pointwise(plan.m), plan.transpose_left)
+    images = Images(
+        1, plan.depth, 1, WindowAxis.pointwise(1), WindowAxis.pointwise(plan.m), plan.transpose_left
+    )
     matrices = Matrices(math.prod(plan.right_batch), 1, plan.depth, plan.n, plan.transpose_right)
-    gemm = Gemm(plan, arithmetic_of(plan), images, matrices, contiguous, threads, pairing=pairing)
+    gemm = Gemm(plan, arithmetic_of(plan), images, matrices, as_stored, threads, pairing=pairing)
     return gemm.write if gemm.fits else None
 
 

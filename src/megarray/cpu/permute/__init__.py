@@ -16,10 +16,10 @@ from megarray.cpu.common.strided import NO_AXIS, Axis, is_crowded
 from megarray.cpu.permute import kernels
 from megarray.cpu.permute.kernels import TileParams, TransposeVariant
 from megarray.cpu.runtime import Program
-from megarray.cpu.runtime.results import returning
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
+from megarray.plans.qparams import QParams
 from megarray.sizes import even_part, floor_power
 
 WORD_SIZES, VECTOR_SIZES = (1, 2, 4, 8), (16, 32)  # These are the bytes of an element.
@@ -139,7 +139,7 @@ class Permutation:
         self._dense = strided.dense_strides(plan.split, plan.out_dtype.itemsize)
         self._copier = lru_cache(strided.MAX_VIEWS)(partial(_view_copier, plan, threads))
 
-    def write(self, out: Array, x: Array) -> None:
+    def write(self, out: Array, _: QParams | None, x: Array) -> None:
         if x.flags.c_contiguous:  # Reshaping would be much of a small call's time.
             self._copier(self._dense)(x, out)
         else:
@@ -147,12 +147,7 @@ class Permutation:
             self._copier(x.strides)(x, out)
 
 
-def mover(plan: PermutePlan, threads: int) -> Callable[[Array], Array]:
-    """A function that carries out ``plan`` into a new array."""
-    return returning(plan, Permutation(plan, threads).write)
-
-
 def prepare(plan: PermutePlan, threads: int) -> Kernel | None:
     if plan.out_dtype.itemsize not in WORD_SIZES or plan.out_dtype.hasobject:
         return None
-    return Kernel("cpu.permute", mover(plan, threads))
+    return Kernel("cpu.permute", Permutation(plan, threads).write)

@@ -1,6 +1,8 @@
 """Max and average pooling: as a reduction, a window at a time, or in strips of flat rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +15,12 @@ from megarray.cpu.pool.arithmetic import PoolTypes, pool_numbers
 from megarray.cpu.pool.pixels import by_pixels
 from megarray.cpu.pool.tiling import by_strips
 from megarray.cpu.runtime import Launch
-from megarray.cpu.runtime.results import returning
-from megarray.plans.base import Kernel
+from megarray.plans.base import Kernel, Write
 from megarray.plans.encoding import Encoding
+from megarray.plans.qparams import QParams
 from megarray.plans.reduce import ReducePlan
 from megarray.plans.windows import PoolPlan
-from megarray.quantized import qint8, quint8, zero_point
+from megarray.quantized import QScheme
 
 MAX_FLOAT32_TAPS = 32  # Longer sums along one axis drift.
 
@@ -26,11 +28,13 @@ MAX_FLOAT32_TAPS = 32  # Longer sums along one axis drift.
 def _as_reduction(plan: PoolPlan) -> ReducePlan | None:
     """The same work, if the one window is the whole image."""
     rows, cols, dtype = plan.rows, plan.cols, plan.out_dtype
-    if (rows.kernel, cols.kernel, rows.padding, cols.padding) != (rows.size, cols.size, 0, 0):
+    if any(axis.is_padded or axis.kernel != axis.size for axis in (rows, cols)):
         return None
     sizes = {"N": plan.batch, "C": plan.channels, "H": rows.size, "W": cols.size}
     shape, axes = tuple(map(sizes.__getitem__, plan.format)), tuple(map(plan.format.index, "HW"))
-    whole = ReducePlan(plan.out_shape, dtype, shape, dtype, None, axes, "max", dtype)
+    whole = ReducePlan(
+        plan.out_shape, dtype, shape, dtype, None, axes, "max", dtype, same_type=True
+    )
     if plan.mode == "max":
         return whole
     if dtype.kind == "f":
@@ -38,8 +42,9 @@ def _as_reduction(plan: PoolPlan) -> ReducePlan | None:
     if dtype.itemsize > 1:
         return None
     rounding = Encoding.of(plan.out_type).rounding  # Only a quantized mean is rounded.
-    levels = qint8(1, rounding=rounding) if dtype.kind == "i" else quint8(1, 0, rounding=rounding)
-    return replace(whole, mode="mean", accumulator=INT64, qtype=levels, out_type=levels)
+    levels = QScheme("qint8" if dtype.kind == "i" else "quint8", rounding)
+    mean = replace(whole, mode="mean", accumulator=INT64)
+    return replace(mean, scheme=levels, out_type=levels, same_scale=True)
 
 
 def _number_types(plan: PoolPlan) -> tuple[DType, DType] | None:
@@ -57,24 +62,29 @@ def _number_types(plan: PoolPlan) -> tuple[DType, DType] | None:
     return (INT32 if bound <= 2**31 else FLOAT64, FLOAT64) if bound < 2**52 else None
 
 
-def _types(plan: PoolPlan, total: DType, real: DType) -> PoolTypes:
-    padded = plan.rows.padding + plan.cols.padding > 0
+def _types(plan: PoolPlan, total: DType, compute_dtype: DType) -> PoolTypes:
+    padded = plan.rows.is_padded or plan.cols.is_padded
     mode, encoding = "max" if plan.mode == "max" else "sum", Encoding.of(plan.out_type)
     counts_pixels = padded and plan.mode not in ("max", "average")
-    return PoolTypes(mode, encoding._replace(scaled=False), total, real, counts_pixels)
+    return PoolTypes(mode, encoding._replace(scaled=False), total, compute_dtype, counts_pixels)
 
 
 class Pool(NamedTuple):
     launch: Launch
-    numbers: Array
+    numbers: Callable[[QParams], Array]
 
-    def write(self, out: Array, images: Array) -> None:
-        self.launch.run(out, contiguous(images), self.numbers)
+    def write(self, out: Array, qparams: QParams, images: Array) -> None:
+        self.launch.run(out, contiguous(images), qparams.derived(self.numbers))
+
+
+def _on_stored_values(write: Write, unscaled: QParams, out: Array, _: QParams, x: Array) -> None:
+    write(out, unscaled, x)
 
 
 def prepare(plan: PoolPlan, threads: int) -> Kernel | None:
     if reduction := _as_reduction(plan):
-        return reduce.prepare(reduction, threads)
+        name, write = reduce.prepare(reduction, threads)
+        return Kernel(name, partial(_on_stored_values, write, QParams()))
     pixel, dtypes = plan.channels if plan.format == "NHWC" else 1, _number_types(plan)
     if not dtypes or not sliding.is_countable(plan.rows, plan.cols, pixel):
         return None
@@ -82,5 +92,5 @@ def prepare(plan: PoolPlan, threads: int) -> Kernel | None:
     launch = by_pixels(plan, pixel, types, threads) or by_strips(plan, pixel, types, threads)
     if launch is None:
         return None
-    numbers = pool_numbers(area, zero_point(plan.out_type) if plan.mode == "average" else 0)
-    return Kernel("cpu.pool", returning(plan, Pool(launch, numbers).write))
+    numbers = partial(pool_numbers, area, plan.mode == "average")
+    return Kernel("cpu.pool", Pool(launch, numbers).write)

@@ -12,13 +12,15 @@ from megarray.cpu.reduce.combining import combined
 from megarray.cpu.runtime import Call
 from megarray.formulas.rounding import encode
 from megarray.plans.encoding import Encoding
+from megarray.plans.qparams import QParams
 
 OUT, IMAGES, NUMBERS = range(3)
 FILL, SHRINK, AREA = range(3)
 
 
-def pool_numbers(area: int, fill: int) -> Array:
+def pool_numbers(area: int, counts_padding: bool, qparams: QParams) -> Array:
     """The array that ``Totals`` reads."""
+    fill = qparams.zero_point if counts_padding else 0
     return np.array([fill, 0.5 ** area.bit_length(), area], FLOAT64)
 
 

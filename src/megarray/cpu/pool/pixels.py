@@ -21,7 +21,7 @@ WINDOWS_AHEAD = 2
 
 def _clipped(xp: Lanes, axis: AxisParams[Value], window: Value) -> tuple[Value, Value]:
     """The first row or column of a window that is in the image, and how many are."""
-    start = window * axis.stride - axis.padding
+    start = window * axis.stride - axis.before
     return xp.maximum(start, 0), xp.minimum(start + axis.kernel, axis.size) - xp.maximum(start, 0)
 
 

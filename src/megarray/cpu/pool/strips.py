@@ -104,18 +104,18 @@ class Pooling:
 
     def bind_finish(self, band: Band, widths: Value) -> Callable[..., Value]:
         """``finish(row, total)``, for windows that hold ``widths`` columns of the image."""
-        xp, totals, real = self.xp, self.totals, self.variant.types.compute_dtype
+        xp, totals, compute_dtype = self.xp, self.totals, self.variant.types.compute_dtype
         if not totals.types.counts_pixels:
             divisor = totals.divisor(totals.area)
             return lambda row, total: totals.finished(total, divisor)
-        widths = xp.astype(widths, real)
-        usual = totals.divisor(widths * xp.astype(self.height, real))
+        widths = xp.astype(widths, compute_dtype)
+        usual = totals.divisor(widths * xp.astype(self.height, compute_dtype))
 
         def finish(row: Value, total: Value) -> Value:
             y, by = band.top + row * self.stride, xp.variable(usual)
             with xp.when((y < 0) | (y > self.image_height - self.height), likely=False):
                 height = xp.minimum(y + self.height, self.image_height) - xp.maximum(y, 0)
-                by.value = totals.divisor(widths * xp.astype(height, real))
+                by.value = totals.divisor(widths * xp.astype(height, compute_dtype))
             return totals.finished(total, by.value)
 
         return finish
@@ -172,8 +172,8 @@ class Pooling:
 def pool_strips(xp: Lanes, call: Call, p: StripParams[Value], variant: StripVariant) -> None:
     p = preload(p)
     pooling, out = Pooling(xp, call, p, variant), call.array(OUT, variant.types.encoding.dtype)
-    out_height, top_padding = p.image.rows.outputs, p.image.rows.padding
-    kernel, stride, padding = p.image.cols.kernel, p.image.cols.stride, p.image.cols.padding
+    out_height, top_padding = p.image.rows.outputs, p.image.rows.before
+    kernel, stride, padding = p.image.cols.kernel, p.image.cols.stride, p.image.cols.before
     pixel, lanes = pooling.pixel, pooling.lanes
     with call.boxes(3) as (planes, rows, columns):
         plane, y, x, cols = planes.start, rows.start, columns.start, columns.count

@@ -7,7 +7,7 @@ from megarray.cpu.pool.arithmetic import PoolTypes
 from megarray.cpu.pool.strips import StripParams, StripVariant, pool_strips
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Launch, Work
 from megarray.cpu.targets import current_target, current_tuning
-from megarray.plans.windows import PoolPlan, Sweep
+from megarray.plans.windows import PoolPlan, WindowAxis
 from megarray.sizes import ceil_div, even_part
 
 MAX_UNROLLED = 7  # The taps of longer windows are a loop.
@@ -19,9 +19,9 @@ TILE_ROWS = 4
 HALO = 8  # A tile is at least so many times the size of what it shares with the next.
 
 
-def _unrolled(sweep: Sweep) -> int:
-    overlaps = 2 * sweep.stride <= sweep.kernel
-    return sweep.kernel if sweep.kernel <= (MAX_OVERLAPPING if overlaps else MAX_UNROLLED) else 0
+def _unrolled(window: WindowAxis) -> int:
+    overlaps = 2 * window.stride <= window.kernel
+    return window.kernel if window.kernel <= (MAX_OVERLAPPING if overlaps else MAX_UNROLLED) else 0
 
 
 def _variant(plan: PoolPlan, pixel: int, types: PoolTypes) -> StripVariant:

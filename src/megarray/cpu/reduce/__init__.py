@@ -16,11 +16,12 @@ from megarray.cpu.reduce.loops import Columns, Runs
 from megarray.cpu.reduce.tiling import choose_tiling
 from megarray.cpu.reduce.totals import TotalsParams
 from megarray.cpu.reduce.variant import ReduceVariant
-from megarray.cpu.runtime import Retry, Work, results
+from megarray.cpu.runtime import Retry, Work
 from megarray.cpu.runtime.retry import Step
 from megarray.formulas.reduction import ReduceScales
 from megarray.generic.reduce import exactly
 from megarray.plans.base import Kernel
+from megarray.plans.qparams import QParams
 from megarray.plans.reduce import ReducePlan
 from megarray.sizes import ceil_div, round_up
 from megarray.strides import Axis, broadcast_strides, merged
@@ -58,6 +59,10 @@ def _blocks_per_part(tiles: int, blocks: int, tile_cost: int, handed_bytes: int)
     part_cost = min(max(tiles * tile_cost // WANTED_PARTS, SMALLEST_PART), LARGEST_PART)
     parts = tile_cost // max(part_cost, READ_PER_HANDED_BYTE * handed_bytes)
     return ceil_div(blocks, max(1, min(parts, MAX_HANDED_BYTES // (tiles * handed_bytes))))
+
+
+def _scale_table(plan: ReducePlan, qparams: QParams) -> Array:
+    return np.array(ReduceScales.of(plan, qparams), FLOAT64)
 
 
 class ReducePass:
@@ -106,19 +111,20 @@ class ReducePass:
             threads=1 if variant.in_order and parts > 1 else threads,
             scratch=2 * len(variants) * capacity * size,
         )
-        self._scales = np.array(ReduceScales.of(plan), FLOAT64)
+        self._scales = partial(_scale_table, plan)
 
-    def run(self, out: Array, x: Array) -> int:
+    def run(self, out: Array, qparams: QParams, x: Array) -> int:
+        scales = qparams.derived(self._scales)
         if self.parts == 1:
-            return self._launch.run(self._scales, self._kept, self._reduced, out, x)
+            return self._launch.run(scales, self._kept, self._reduced, out, x)
         arrivals = np.zeros(self._shared_tiles, INT64)
         totals = np.empty(self._shared_tiles * self._handed_bytes, np.uint8)
-        return self._launch.run(self._scales, self._kept, self._reduced, out, x, arrivals, totals)
+        return self._launch.run(scales, self._kept, self._reduced, out, x, arrivals, totals)
 
 
 def _careful(plan: ReducePlan, strides: Shape, threads: int) -> Step:
     if plan.may_wrap:
-        return partial(redo_with, exactly(plan, lambda part: prepare(part, threads).run))
+        return partial(redo_with, exactly(plan, lambda part: prepare(part, threads).write))
     return ReducePass(plan, strides, threads, careful=True).run
 
 
@@ -129,5 +135,4 @@ def _for_box(plan: ReducePlan, threads: int, order: Shape, shape: Shape, strides
 
 
 def prepare(plan: ReducePlan, threads: int) -> Kernel:
-    call = AnyView(plan, threads, partial(_for_box, plan, threads))
-    return Kernel("cpu.reduce", results.returning(plan, call.write))
+    return Kernel("cpu.reduce", AnyView(plan, threads, partial(_for_box, plan, threads)).write)

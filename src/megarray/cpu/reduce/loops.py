@@ -15,7 +15,7 @@ from megarray.formulas.reduction import EXTREMES, SUMS
 TOGETHER = 8  # So many short runs are summed at the same time.
 EARLY_END_BYTES = 512  # After so much of a run, a kernel looks whether its result is decided.
 
-# Each item is a place among the totals, partial totals for it, and how many are real if not all.
+# Each item is a place among the totals, partial totals for it, and how many are in use if not all.
 Partials = Iterator[tuple[Value, Value, Value | None]]
 
 

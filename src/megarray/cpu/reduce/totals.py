@@ -115,7 +115,7 @@ class Totals:
                 self.values.store(at, self.xp.where(self.xp.isfinite(total), corrected, total))
 
     def results(self, total: Value, count: Value | None) -> Value:
-        """What to store for complete totals, of which only ``count`` may be real."""
+        """What to store for complete totals, of which only ``count`` may be in use."""
         xp, variant, conversion = self.xp, self.variant, self.variant.conversion
         if variant.must_fit and conversion.quantized:
             self._report(OVERFLOW, outside(xp, total, conversion.encoding.dtype), count)

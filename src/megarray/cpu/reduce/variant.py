@@ -7,7 +7,6 @@ import numpy as np
 from megarray.arrays import FLOAT32, INT32, DType
 from megarray.formulas.reduction import EXTREMES, SUMS, Conversion
 from megarray.plans.reduce import ReducePlan
-from megarray.quantized import same_type
 
 UNROLL = 4  # So many registers of partial totals advance together.
 UINT8, INT16, FLOAT16 = map(np.dtype, ("u1", "i2", "f2"))
@@ -52,7 +51,7 @@ class ReduceVariant(NamedTuple):
     def of(plan: ReducePlan, careful: bool) -> "ReduceVariant":
         total = FLOAT32 if plan.accumulator == FLOAT16 else stored(plan.accumulator)
         types = plan.dtype, _partial_type(plan, total, careful), total
-        keeps_type = plan.mode in EXTREMES and same_type(plan.out_type, plan.qtype or plan.dtype)
+        keeps_type = plan.mode in EXTREMES and plan.same_type
         flags = keeps_type, plan.must_fit, plan.may_wrap, careful
         return ReduceVariant(plan.mode, *types, Conversion.of(plan), *flags)
 

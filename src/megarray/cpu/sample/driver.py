@@ -19,6 +19,7 @@ from megarray.cpu.sample.general import careful, general
 from megarray.cpu.sample.store import StoreParams, StoreVariant, store_constants
 from megarray.cpu.sample.tile import SampleParams, SampleVariant
 from megarray.cpu.targets import current_target, current_tuning
+from megarray.plans.qparams import QParams
 from megarray.plans.warp import WarpPlan
 from megarray.sizes import even_part, floor_power
 
@@ -45,7 +46,7 @@ class Sampler:
 
     def __init__(self, plan: WarpPlan, coordinates: type[Coordinates], threads: int) -> None:
         self._plan, self._coordinates, self._threads = plan, coordinates, threads
-        self._constants = store_constants(plan)
+        self._constants = partial(store_constants, plan)
         self._launches: dict[Any, tuple[Retry, Array]] = {}
 
     def _bound(self, variant: SampleVariant, work: Work, step: int, flags: int) -> Step:
@@ -76,15 +77,17 @@ class Sampler:
         redo = partial(self._bound, slow, work.where_flagged() if flags else work, step, flags)
         return Retry(self._bound(fast, work, step, flags), redo, flags), table
 
-    def write(self, out: Array, operand: Array, indices: Array, *images: Array) -> None:
+    def write(
+        self, out: Array, qparams: QParams, operand: Array, indices: Array, *images: Array
+    ) -> None:
         operand, aligned = self._coordinates.prepare(operand)
         key = aligned, images[0].strides if len(images) == 1 else tuple(x.strides for x in images)
         if (found := self._launches.get(key)) is None:
             if pixels.is_scattered(self._plan, images):
-                return self.write(out, operand, indices, *map(contiguous, images))
+                return self.write(out, qparams, operand, indices, *map(contiguous, images))
             if len(self._launches) >= MAX_LAUNCHES:
                 self._launches.clear()
             found = self._launches[key] = self._prepare(operand, aligned, *images)
         retry, table = found
         indices = NO_INDICES if indices is None else indices
-        retry.run(out, self._constants, operand, indices, table, *images)
+        retry.run(out, qparams.derived(self._constants), operand, indices, table, *images)

@@ -15,8 +15,8 @@ from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.runtime import Call
 from megarray.formulas.interpolation import normalised
 from megarray.plans.encoding import Encoding
+from megarray.plans.qparams import QParams
 from megarray.plans.warp import WarpPlan
-from megarray.quantized import scale_and_zero
 
 OUT, CONSTANTS = range(2)  # These are the first arrays of a launch.
 MAX_REPEATED_BYTES = 16  # A border pixel up to this size is repeated in registers.
@@ -34,12 +34,12 @@ class StoreVariant(NamedTuple):
 
     @staticmethod
     def of(plan: WarpPlan, bundle: int, lanes: int) -> "StoreVariant":
-        planar, normalises = plan.out_format == "NCHW" and plan.channels > 1, plan.shift is not None
+        planar, normalises = plan.out_format == "NCHW" and plan.channels > 1, plan.normalises
         return StoreVariant(
             encoding=Encoding(np.dtype(f"V{plan.dtype.itemsize}"))
             if plan.copies
             else plan.encoding,
-            compute_dtype=FLOAT32 if plan.copies else plan.real,
+            compute_dtype=FLOAT32 if plan.copies else plan.compute_dtype,
             bundle=bundle,
             writes="planes" if planar else "pixels" if bundle == plan.channels else "parts",
             copies=plan.copies,
@@ -55,14 +55,14 @@ class StoreParams(NamedTuple, Generic[Int]):
     channels: Int
 
 
-def store_constants(plan: WarpPlan) -> Array:
+def store_constants(plan: WarpPlan, qparams: QParams) -> Array:
     """Each channel's border value, shift, gain, scale and zero point, or a copy's border pixel."""
     if plan.copies:
         return np.array(plan.border_value, plan.dtype)
-    fills, levels = plan.border_value, scale_and_zero(plan.out_type)
-    channels = zip(fills, plan.shift or fills, plan.gain or fills, strict=True)
+    levels = qparams.out_scale, qparams.out_zero_point
+    channels = zip(plan.border_value, *plan.normalisation(qparams), strict=True)
     with np.errstate(over="ignore"):
-        return np.array([(*own, *levels) for own in channels], plan.real)
+        return np.array([(*own, *levels) for own in channels], plan.compute_dtype)
 
 
 class Store:

@@ -13,18 +13,18 @@ import numpy as np
 from megarray.arrays import INT64, Array
 from megarray.cpu.common.contiguous import planar
 from megarray.cpu.common.phases import SHUFFLED_STEP, phases_at_once
+from megarray.cpu.common.runs import is_uncached
 from megarray.cpu.permute import Permutation
 from megarray.cpu.runtime import Launch, Work
-from megarray.cpu.runtime.results import is_uncached, returning
 from megarray.cpu.runtime.work import MAX_INDEX
 from megarray.cpu.windows.kernel import windows
 from megarray.cpu.windows.tiling import LONG_RUN, D, WindowParams, WindowTiling, WindowVariant
 from megarray.plans.base import Kernel
 from megarray.plans.convert import PermutePlan
-from megarray.plans.windows import Sweep, WindowsPlan
-from megarray.quantized import zero_point
+from megarray.plans.qparams import QParams
+from megarray.plans.windows import WindowAxis, WindowsPlan
 
-SINGLE = Sweep(size=1, kernel=1, stride=1, padding=0, dilation=1)
+SINGLE = WindowAxis.pointwise(1)
 
 
 def _with_longest_runs(plan: WindowsPlan) -> WindowsPlan:
@@ -32,10 +32,10 @@ def _with_longest_runs(plan: WindowsPlan) -> WindowsPlan:
     rows, cols = plan.rows, plan.cols
     if rows.outputs == cols.outputs == 1 or rows.kernel == cols.kernel == 1:
         plan = replace(plan, taps_first=rows.kernel == cols.kernel == 1)
-    keeps_rows = (cols.kernel, cols.stride, cols.padding, rows.stride) == (1, 1, 0, 1)
+    keeps_rows = cols.is_pointwise and rows.stride == 1
     if plan.taps_first and keeps_rows and cols.size < LONG_RUN:
-        size, padding, dilation = (n * cols.size for n in (rows.size, rows.padding, rows.dilation))
-        return replace(plan, rows=SINGLE, cols=Sweep(size, rows.kernel, 1, padding, dilation))
+        in_elements = WindowAxis(*(n * cols.size for n in rows))
+        return replace(plan, rows=SINGLE, cols=in_elements._replace(kernel=rows.kernel, stride=1))
     return plan
 
 
@@ -63,27 +63,27 @@ def _bound(plan: WindowsPlan, threads: int) -> Launch | None:
     return program.bind(params, Work.in_boxes(grid, box, nanoseconds), threads, nbytes)
 
 
-def fill_value(plan: WindowsPlan) -> Array:
+def _fill_value(qparams: QParams) -> Array:
     """The stored value of the padding."""
-    return np.array([zero_point(plan.out_type)], INT64)
+    return np.array([qparams.zero_point], INT64)
 
 
 class Windows:
     def __init__(self, plan: WindowsPlan, launch: Launch) -> None:
         self._one_row = plan.rows is SINGLE and (plan.batch, plan.channels, 1, plan.cols.size)
-        self._launch, self._fill = launch, fill_value(plan)
+        self._launch = launch
 
-    def write(self, out: Array, images: Array) -> None:
+    def write(self, out: Array, qparams: QParams, images: Array) -> None:
         images = planar(images).reshape(self._one_row) if self._one_row else planar(images)
-        self._launch.run(images, out, self._fill)
+        self._launch.run(images, out, qparams.derived(_fill_value))
 
 
 def prepare(plan: WindowsPlan, threads: int) -> Kernel | None:
     if plan.out_dtype.itemsize > 8 or max(*plan.rows, *plan.cols) > MAX_INDEX:
         return None
     if permutation := _as_permutation(plan):
-        return Kernel("cpu.windows.tiles", returning(plan, Permutation(permutation, threads).write))
+        return Kernel("cpu.windows.tiles", Permutation(permutation, threads).write)
     plan = _with_longest_runs(plan)
     if (launch := _bound(plan, threads)) is None:
         return None
-    return Kernel("cpu.windows", returning(plan, Windows(plan, launch).write))
+    return Kernel("cpu.windows", Windows(plan, launch).write)

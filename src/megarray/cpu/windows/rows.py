@@ -27,8 +27,8 @@ class RowList:
         self.xp, self.call, self.p, self.variant, self.dtype = xp, call, p, variant, variant.dtype
         self.box, self._step = call.box(task, 5), preload(p.across.inner_step)
         (planes, a, b, c, d), down, across = self.box, p.down, p.across
-        self.top = a.start * down.outer_step + c.start * down.inner_step - down.padding
-        self.left = b.start * across.outer_step + d.start * across.inner_step - across.padding
+        self.top = a.start * down.outer_step + c.start * down.inner_step - down.before
+        self.left = b.start * across.outer_step + d.start * across.inner_step - across.before
         width = reach(across, b.count, d.count)
         self.places = PaddedRow(xp, self.left, call.extent(IMAGES, 3), width)
         self.reach = reach(down, a.count, c.count)

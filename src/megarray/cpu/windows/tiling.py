@@ -9,12 +9,12 @@ import numpy as np
 
 from megarray.arrays import INT64, DType
 from megarray.cpu.common.phases import UNIT, phase_lanes, phases_at_once
+from megarray.cpu.common.runs import is_uncached
 from megarray.cpu.jit import Int
 from megarray.cpu.runtime import lay_out
-from megarray.cpu.runtime.results import is_uncached
 from megarray.cpu.runtime.work import halved
 from megarray.cpu.targets import current_target, current_tuning
-from megarray.plans.windows import Sweep, WindowsPlan
+from megarray.plans.windows import WindowAxis, WindowsPlan
 from megarray.sizes import ceil_div, round_up
 
 PLANE, A, B, C, D = range(5)
@@ -31,17 +31,17 @@ class WriteOrder(Enum):
     DIRECT = auto()  # Rows are split into the result, where no pixel is needed twice.
 
 
-class SweepLoops(NamedTuple, Generic[Int]):
-    """A sweep as the result sees it: two extents, and the pixels from one index to the next."""
+class AxisLoops(NamedTuple, Generic[Int]):
+    """An axis as the result sees it: two extents, and the pixels from one index to the next."""
 
     outer: Int
     outer_step: Int
     inner: Int
     inner_step: Int
-    padding: Int
+    before: Int
 
 
-def reach(loops: SweepLoops[Int], outer: Int, inner: Int) -> Int:
+def reach(loops: AxisLoops[Int], outer: Int, inner: Int) -> Int:
     """The pixels from the first to the last of so many indices."""
     return (outer - 1) * loops.outer_step + (inner - 1) * loops.inner_step + 1
 
@@ -58,8 +58,8 @@ class RowScratch(NamedTuple, Generic[Int]):
 
 
 class WindowParams(NamedTuple, Generic[Int]):
-    down: SweepLoops[Int]
-    across: SweepLoops[Int]
+    down: AxisLoops[Int]
+    across: AxisLoops[Int]
     scratch: RowScratch[Int]
     uncached: Int
 
@@ -71,11 +71,11 @@ class WindowVariant(NamedTuple):
     at_once: int  # So many phases are split together.
 
 
-def _loops(sweep: Sweep, taps_first: bool) -> SweepLoops[int]:
-    taps = sweep.kernel, sweep.dilation if sweep.kernel > 1 else 1
-    windows = sweep.outputs, sweep.stride if sweep.outputs > 1 else 1
+def _loops(window: WindowAxis, taps_first: bool) -> AxisLoops[int]:
+    taps = window.kernel, window.dilation if window.kernel > 1 else 1
+    windows = window.outputs, window.stride if window.outputs > 1 else 1
     outer, inner = (taps, windows) if taps_first else (windows, taps)
-    return SweepLoops(*outer, *inner, sweep.padding)
+    return AxisLoops(*outer, *inner, window.before)
 
 
 class WindowTiling:

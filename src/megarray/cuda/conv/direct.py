@@ -1,20 +1,23 @@
 """The launch of ``direct.cu``."""
 
+from functools import partial
+
 from megarray.arrays import INT32, INT64, Array
-from megarray.cuda.arguments import divisor, narrow, struct, sweep
+from megarray.cuda.arguments import divisor, narrow, struct, window_axis
 from megarray.cuda.launch import Launch
-from megarray.cuda.memory import dense, empty
-from megarray.cuda.products.epilogue import Ending
+from megarray.cuda.memory import dense
+from megarray.cuda.products.epilogue import EpiloguePolicy
 from megarray.cuda.sources import instance
 from megarray.plans.base import Kernel
 from megarray.plans.products import MAX_FLOAT_TERMS, ConvPlan
+from megarray.plans.qparams import QParams
 from megarray.prepacked import unpacked
 from megarray.sizes import ceil_div
 
 BAND_ROWS = 4
 MAX_GROUP_OUTPUTS = 4
 MAX_GROUP_INPUTS = 8
-MAX_SPAN = 48  # the kernel's loop over input rows is unrolled
+MAX_SPAN = 48  # The kernel unrolls its loop over so many input rows.
 
 
 def is_preferred(plan: ConvPlan) -> bool:
@@ -27,7 +30,7 @@ def is_preferred(plan: ConvPlan) -> bool:
     )
 
 
-def _launch(plan: ConvPlan, ending: Ending) -> Launch:
+def _launch(plan: ConvPlan, epilogue: EpiloguePolicy) -> Launch:
     rows, cols, planar = plan.rows, plan.cols, plan.format == "NCHW"
     inputs, taps = plan.in_channels // plan.groups, rows.kernel * cols.kernel
     pixels, out_pixels = rows.size * cols.size, rows.outputs * cols.outputs
@@ -37,15 +40,14 @@ def _launch(plan: ConvPlan, ending: Ending) -> Launch:
     shape = struct(
         image_step=plan.in_channels * pixels,
         out_image_step=plan.out_channels * out_pixels,
-        rows=sweep(rows),
-        cols=sweep(cols),
+        rows=window_axis(rows),
+        cols=window_axis(cols),
         inner=divisor(1 if planar else plan.out_channels),
         out_width=divisor(cols.outputs),
         bands=divisor(bands),
         planes=divisor(plan.out_channels if planar else 1),
         group_outputs=divisor(plan.out_channels // plan.groups),
         out_height=rows.outputs,
-        zero=plan.left.zero_point,
         channel_step=pixels if planar else 1,
         pixel_step=1 if planar else plan.in_channels,
         out_channel_step=out_pixels if planar else 1,
@@ -57,18 +59,23 @@ def _launch(plan: ConvPlan, ending: Ending) -> Launch:
     total = plan.accumulator if not plan.is_exact else INT32 if plan.sums_fit_int32 else INT64
     types = plan.left.dtype, plan.right.dtype, total
     window = inputs, rows.kernel, cols.kernel, rows.stride, rows.dilation
-    name = instance("direct", *types, *window, ending.name)
-    return Launch("direct.cu", name, threads, ending.value, shape)
+    name = instance("direct", *types, *window, epilogue.name)
+    return Launch("direct.cu", name, threads, shape)
+
+
+def _write(
+    epilogue: EpiloguePolicy,
+    launch: Launch,
+    out: Array,
+    qparams: QParams,
+    images: Array,
+    weight: Array,
+    *addends: Array,
+) -> None:
+    with epilogue.arguments(qparams, *addends) as arguments:
+        launch(dense(images), dense(unpacked(weight)), out, *arguments)
 
 
 def prepare(plan: ConvPlan) -> Kernel:
-    ending = Ending(plan)
-    launch = _launch(plan, ending)
-
-    def run(images: Array, weight: Array, bias: Array, residual: Array) -> Array:
-        out = empty(plan.out_shape, plan.out_dtype)
-        with ending.addends(bias, residual) as addends:
-            launch(dense(images), dense(unpacked(weight)), out, *addends)
-        return out
-
-    return Kernel("cuda.conv.direct", run)
+    epilogue = EpiloguePolicy(plan)
+    return Kernel("cuda.conv.direct", partial(_write, epilogue, _launch(plan, epilogue)))

@@ -1,10 +1,12 @@
 """``conv2d`` as patches times weights."""
 
-from megarray.arrays import Array
-from megarray.cuda.conv.patches import Chunk, chunks, float_patches, packer
-from megarray.cuda.memory import dense, empty
-from megarray.cuda.products.epilogue import Ending
-from megarray.cuda.products.finish import Target
+from typing import NamedTuple
+
+from megarray.arrays import Array, DType
+from megarray.cuda.conv.patches import Chunk, Unfolder, chunks, float_patches, packer
+from megarray.cuda.memory import dense
+from megarray.cuda.products.epilogue import EpiloguePolicy
+from megarray.cuda.products.finish import OutputPart
 from megarray.cuda.products.layouts import Layout
 from megarray.cuda.products.packing import Form, Matrices, dense_form, int8_form
 from megarray.cuda.products.sums import (
@@ -17,36 +19,54 @@ from megarray.cuda.products.sums import (
 )
 from megarray.plans.base import Kernel
 from megarray.plans.products import ConvPlan
+from megarray.plans.qparams import QParams
 
 
-def _target(plan: ConvPlan, chunk: Chunk) -> Target:
+def _target(plan: ConvPlan, chunk: Chunk) -> OutputPart:
     outputs, axes = plan.out_channels // plan.groups, "ignm" if plan.format == "NCHW" else "imgn"
     whole = {"g": plan.groups, "n": outputs, "m": plan.rows.outputs * plan.cols.outputs}
     layout = Layout.dense(whole, axes).moved(i=chunk.images.start, m=chunk.windows.start)
     sizes = whole | {"i": len(chunk.images), "m": len(chunk.windows)}
-    return Target({axis: sizes[axis] for axis in axes}, layout, Layout({"g": outputs, "n": 1}))
+    return OutputPart({axis: sizes[axis] for axis in axes}, layout, Layout({"g": outputs, "n": 1}))
 
 
-def _float_stage(plan: ConvPlan, ending: Ending, chunk: Chunk) -> tuple[Form, Product]:
+def _float_stage(
+    plan: ConvPlan, epilogue: EpiloguePolicy, chunk: Chunk
+) -> tuple[Unfolder, Product]:
     patches, left = float_patches(plan, float_operand_type(plan), chunk)
     right = Layout.dense({"n": plan.out_channels // plan.groups, "k": plan.depth}, "gnk")
-    return patches, float_product(plan, ending, _target(plan, chunk), left, right)
+    return patches, float_product(plan, epilogue, _target(plan, chunk), left, right)
 
 
 def _int8_filters(plan: ConvPlan) -> Matrices:
     return int8_matrices(plan, plan.right, plan.groups, plan.out_channels // plan.groups)
 
 
-def _int8_stage(plan: ConvPlan, ending: Ending, chunk: Chunk) -> tuple[Form, Product]:
+def _int8_stage(plan: ConvPlan, epilogue: EpiloguePolicy, chunk: Chunk) -> tuple[Unfolder, Product]:
     a, b = int8_matrices(plan, plan.left, plan.groups, chunk.rows), _int8_filters(plan)
     sizes = {"g": plan.groups, "m": a.padded_rows, "n": b.padded_rows, "k": a.padded_columns}
     left, right = Layout.dense(sizes, "gmk"), Layout.dense(sizes, "gnk")
     whole_images = len(chunk.windows) == plan.rows.size * plan.cols.size
+    product = int8_product(plan, epilogue, _target(plan, chunk), sizes, left, right)
     if plan.is_pointwise and plan.format == "NHWC" and plan.groups == 1 and whole_images:
-        patches = int8_form(plan.left.dtype, a)
-    else:
-        patches = packer(plan, plan.left.dtype, chunk, a)
-    return patches, int8_product(plan, ending, _target(plan, chunk), sizes, left, right)
+        form = int8_form(plan.left.dtype, a)
+        return lambda images, _: form(images), product
+    return packer(plan, plan.left.dtype, chunk, a), product
+
+
+class ChunkedConv(NamedTuple):
+    dtype: DType  # The images are read as this.
+    filters_of: Form
+    epilogue: EpiloguePolicy
+    stages: list[tuple[slice, Unfolder, Product]]
+
+    def write(
+        self, out: Array, qparams: QParams, images: Array, weight: Array, *addends: Array
+    ) -> None:
+        images, filters = dense(images, self.dtype), self.filters_of(weight)
+        with self.epilogue.arguments(qparams, *addends) as arguments:
+            for cut, unfold, product in self.stages:
+                product(unfold(images[cut], qparams.zero_point), filters, out, arguments)
 
 
 def prepare(plan: ConvPlan) -> Kernel | None:
@@ -58,19 +78,10 @@ def prepare(plan: ConvPlan) -> Kernel | None:
         filters_of = dense_form(dtype)
     else:
         return None
-    ending = Ending(plan)
+    epilogue = EpiloguePolicy(plan)
     window_bytes = plan.groups * (plan.depth * dtype.itemsize + 16) + plan.out_channels * 4
     stages = [
-        (slice(chunk.images.start, chunk.images.stop), *stage(plan, ending, chunk))
+        (slice(chunk.images.start, chunk.images.stop), *stage(plan, epilogue, chunk))
         for chunk in chunks(plan, window_bytes)
     ]
-
-    def run(images: Array, weight: Array, bias: Array, residual: Array) -> Array:
-        images, filters = dense(images, dtype), filters_of(weight)
-        out = empty(plan.out_shape, plan.out_dtype)
-        with ending.addends(bias, residual) as addends:
-            for cut, patches_of, product in stages:
-                product(patches_of(images[cut]), filters, out, addends)
-        return out
-
-    return Kernel(name, run)
+    return Kernel(name, ChunkedConv(dtype, filters_of, epilogue, stages).write)

@@ -3,21 +3,26 @@
 Axes are images "i", groups "g", windows "m" and depth "k", which is in the weights' order.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from megarray.arrays import Array, DType
-from megarray.cuda.arguments import Policy, divisor, struct, sweep, vector_length
+from megarray.cuda.arguments import Policy, as_bits, divisor, struct, vector_length, window_axis
+from megarray.cuda.launch import Launch
 from megarray.cuda.memory import empty
 from megarray.cuda.products.layouts import Layout
-from megarray.cuda.products.packing import Form, Matrices, Packer
+from megarray.cuda.products.packing import Matrices, Packer
 from megarray.cuda.sources import instance
 from megarray.cuda.windows import im2col_launch
 from megarray.plans.products import ConvPlan
-from megarray.plans.windows import Sweep
+from megarray.plans.windows import WindowAxis
 from megarray.sizes import ceil_div, round_up
 
 CHUNK_BYTES = 1 << 28
+
+# An unfolder makes a chunk's patches from its images and from the value of their padding.
+Unfolder = Callable[[Array, int], Array]
 
 
 class Chunk(NamedTuple):
@@ -36,7 +41,7 @@ def chunks(plan: ConvPlan, window_bytes: int) -> Iterator[Chunk]:
     windows, most = plan.rows.outputs * plan.cols.outputs, max(1, CHUNK_BYTES // window_bytes)
     if most >= windows:
         return (Chunk(images, range(windows)) for images in _cuts(plan.batch, most // windows, 1))
-    cuts = _cuts(windows, most, 4)  # so that chunks start on whole vectors
+    cuts = _cuts(windows, most, 4)  # Chunks start on whole vectors.
     return (Chunk(range(image, image + 1), cut) for image in range(plan.batch) for cut in cuts)
 
 
@@ -45,24 +50,24 @@ def _cuts(size: int, most: int, multiple: int) -> list[range]:
     return [range(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def _taps(plan: ConvPlan) -> list[Sweep]:
-    """The sweeps. A flipped filter is met by reading each window backwards."""
+def _taps(plan: ConvPlan) -> list[WindowAxis]:
+    """The window axes. A flipped filter is met by reading each window backwards."""
     return [
-        axis._replace(padding=axis.padding - axis.span + 1, dilation=-axis.dilation)
+        axis._replace(before=axis.before - axis.span + 1, dilation=-axis.dilation)
         if plan.flip
         else axis
         for axis in (plan.rows, plan.cols)
     ]
 
 
-def packer(plan: ConvPlan, dtype: DType, chunk: Chunk, shape: Matrices) -> Form:
+def packer(plan: ConvPlan, dtype: DType, chunk: Chunk, shape: Matrices) -> Unfolder:
     """Gives (g, i and m, k) from the chunk's images."""
     (rows, cols), channels_last = _taps(plan), plan.format == "NHWC"
     inputs, pixels = plan.in_channels // plan.groups, rows.size * cols.size
     source = struct(
         image_step=plan.in_channels * pixels,
-        rows=sweep(rows),
-        cols=sweep(cols),
+        rows=window_axis(rows),
+        cols=window_axis(cols),
         windows=divisor(len(chunk.windows)),
         out_width=divisor(plan.cols.outputs),
         inputs=divisor(inputs),
@@ -73,30 +78,28 @@ def packer(plan: ConvPlan, dtype: DType, chunk: Chunk, shape: Matrices) -> Form:
         pixel_step=plan.in_channels if channels_last else 1,
     )
     policy = Policy(instance("Patches", channels_last), source)
-    assert isinstance(plan.left.zero_point, int)
-    return Packer(dtype, shape, policy, inputs if channels_last else 1, plan.left.zero_point)
+    return Packer(dtype, shape, policy, inputs if channels_last else 1)
 
 
-def _columns(plan: ConvPlan, dtype: DType, chunk: Chunk) -> Form:
+def _unfolded(launch: Launch, size: int, images: Array, fill: int) -> Array:
+    launch(images, out := empty(size, images.dtype), as_bits(fill, images.dtype))
+    return out
+
+
+def _columns(plan: ConvPlan, dtype: DType, chunk: Chunk) -> Unfolder:
     """Gives (i, g, k, m) from the chunk's NCHW images."""
     (rows, cols), planes = _taps(plan), len(chunk.images) * plan.in_channels
     launch = im2col_launch(dtype, planes, rows, cols, plan.cols.outputs, chunk.windows)
-
-    def unfolded(images: Array) -> Array:
-        out = empty(chunk.rows * plan.groups * plan.depth, dtype)
-        launch(images, out)
-        return out
-
-    return unfolded
+    return partial(_unfolded, launch, chunk.rows * plan.groups * plan.depth)
 
 
-def float_patches(plan: ConvPlan, dtype: DType, chunk: Chunk) -> tuple[Form, Layout]:
+def float_patches(plan: ConvPlan, dtype: DType, chunk: Chunk) -> tuple[Unfolder, Layout]:
     """What makes a chunk's patches from its images, and where they then are."""
     sizes = {"i": len(chunk.images), "g": plan.groups, "m": len(chunk.windows), "k": plan.depth}
     if plan.is_pointwise:
         sizes["m"] = plan.rows.size * plan.cols.size
         layout = Layout.dense(sizes, "igkm" if plan.format == "NCHW" else "imgk")
-        return lambda images: images, layout.moved(m=chunk.windows.start)
+        return lambda images, _: images, layout.moved(m=chunk.windows.start)
     if plan.format == "NCHW":
         return _columns(plan, dtype, chunk), Layout.dense(sizes, "igkm")
     sizes["k"] = round_up(plan.depth, vector_length(dtype))

@@ -79,7 +79,7 @@ class Gemm:
             self._calls += [(*call, min(depth, k.size - start), start > 0) for call in calls]
         self._types = DATA_TYPES[dtype.name], DATA_TYPES[sum_dtype.name]
         self._how = COMPUTE_TYPES[sum_dtype.name], DEFAULT_ALGORITHM
-        self._scalars = np.array([1, 0], sum_dtype)  # owns the memory that the pointers name
+        self._scalars = np.array([1, 0], sum_dtype)  # The pointers name this memory.
         self._one, self._zero = (self._scalars[i:].ctypes.data for i in range(2))
 
     def __call__(self, *arrays: Array) -> None:

@@ -2,52 +2,46 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
 from megarray.arrays import INT32, INT64, Array
-from megarray.cuda.arguments import Policy, encoder, struct
-from megarray.cuda.memory import Flag, PerChannel, on_device
+from megarray.cuda.arguments import Policy, by_value, encoder, struct
+from megarray.cuda.memory import Flag, PerChannel, Table, on_device
 from megarray.cuda.sources import instance
 from megarray.formulas.epilogue import Scales
 from megarray.plans.activations import IDENTITY
 from megarray.plans.products import Epilogue, ProductPlan
+from megarray.plans.qparams import QParams
 
-# Bias, residual, the table of channels and the overflow flag. Any may be None.
-Addends = tuple[Array, Array, Array, Array]
+
+class EpilogueArguments(NamedTuple):
+    """What a kernel takes after its result. Any of the arrays may be None."""
+
+    bias: Array
+    residual: Array
+    channels: Array
+    overflowed: Array
+    policy: Array
 
 
 def _encoder(epilogue: Epilogue, zero_point: int) -> Policy:
     encoding = epilogue.encoding
-    if epilogue.real is not None:
-        return encoder(encoding, epilogue.real, zero_point=zero_point)
+    if epilogue.compute_dtype is not None:
+        return encoder(encoding, epilogue.compute_dtype, zero_point=zero_point)
     return Policy(instance("IntegerEncoder", encoding.dtype), struct(unused=0))
 
 
-class Ending:
-    """What follows a sum of products."""
+class EpiloguePolicy:
+    """The template argument for what follows a sum of products, and its value in each call."""
 
     def __init__(self, plan: ProductPlan) -> None:
-        self._plan, epilogue, scales = plan, plan.epilogue, Scales.of(plan)
-        if epilogue.real is None:
-            scales = Scales()
-        real = INT64 if epilogue.real is None else epilogue.real
-        self._channels = PerChannel(
-            scale=np.asarray(scales.product, real),
-            out_scale=np.asarray(scales.out, real),
-            zero=np.asarray(plan.right.zero_point, INT32),
-        )
-        encode = _encoder(epilogue, scales.out_zero)
+        self._plan, epilogue = plan, plan.epilogue
         addends = ("Absent" if x is None else x for x in (epilogue.bias, epilogue.residual))
         steps = epilogue.integer_addends[1], f"Activation::{epilogue.activation.name}"
-        self.name = instance("Epilogue", *addends, *steps, epilogue.checks_range, encode.name)
-        self.value = struct(
-            encode=encode.value,
-            shared=self._channels.shared,
-            residual_scale=real.type(scales.residual),
-            residual_zero=real.type(scales.residual_zero),
-            full_bias=epilogue.full_bias,
-        )
+        encode = _encoder(epilogue, 0).name
+        self.name = instance("Epilogue", *addends, *steps, epilogue.checks_range, encode)
         self.only_converts = (
             epilogue.bias is None
             and epilogue.residual is None
@@ -55,10 +49,33 @@ class Ending:
             and not (epilogue.checks_range or epilogue.scaled)
         )
 
+    def _numbers(self, qparams: QParams) -> tuple[Table | None, Array]:
+        epilogue = self._plan.epilogue
+        compute_dtype = INT64 if epilogue.compute_dtype is None else epilogue.compute_dtype
+        scales = Scales() if epilogue.compute_dtype is None else Scales.of(qparams)
+        shared, table = PerChannel.of(
+            scale=np.asarray(scales.product, compute_dtype),
+            out_scale=np.asarray(scales.out, compute_dtype),
+            zero=np.asarray(qparams.weight_zero_point, INT32),
+        )
+        value = struct(
+            encode=_encoder(epilogue, scales.out_zero).value,
+            shared=shared,
+            residual_scale=compute_dtype.type(scales.residual),
+            residual_zero=compute_dtype.type(scales.residual_zero),
+            left_zero=qparams.zero_point,
+            full_bias=epilogue.full_bias,
+        )
+        return table, by_value(value)
+
     @contextmanager
-    def addends(self, bias: Array = None, residual: Array = None) -> Iterator[Addends]:
-        """The arrays for one call's launches. Raises afterwards if one of them overflowed."""
-        table, overflowed = self._channels.table, Flag(self._plan.epilogue.checks_range)
-        yield on_device(bias), on_device(residual), table and table(), overflowed.array
+    def arguments(
+        self, qparams: QParams, bias: Array = None, residual: Array = None
+    ) -> Iterator[EpilogueArguments]:
+        """The arguments for one call's launches. Raises afterwards if one of them overflowed."""
+        table, value = qparams.derived(self._numbers)
+        overflowed = Flag(self._plan.epilogue.checks_range)
+        arrays = on_device(bias), on_device(residual), table and table(), overflowed.array
+        yield EpilogueArguments(*arrays, value)
         if overflowed.is_set():
             raise self._plan.overflow_error(overflowed.array.get().tobytes().index(1))

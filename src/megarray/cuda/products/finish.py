@@ -8,7 +8,7 @@ import numpy as np
 from megarray.arrays import DType
 from megarray.cuda.arguments import divisor, narrow, struct
 from megarray.cuda.launch import Launch
-from megarray.cuda.products.epilogue import Ending
+from megarray.cuda.products.epilogue import EpiloguePolicy
 from megarray.cuda.products.layouts import Layout, Loop, Sizes, loop, merged
 from megarray.cuda.sources import instance
 
@@ -16,7 +16,7 @@ AXES = 4
 LENGTH = 4
 
 
-class Target(NamedTuple):
+class OutputPart(NamedTuple):
     """The part of the result that a product makes. ``sizes`` is in the result's order of axes."""
 
     sizes: Sizes
@@ -43,9 +43,9 @@ def _vector_length(loops: list[Loop], sums: Layout, out: Layout) -> int:
 
 
 def finish_launch(
-    ending: Ending, dtype: DType, sums: Layout, target: Target, shifts: Shifts
+    epilogue: EpiloguePolicy, dtype: DType, sums: Layout, target: OutputPart, shifts: Shifts
 ) -> Launch:
-    """Call it with the sums, the result, and the ending's addends."""
+    """Call it with the sums, the result, and the ``EpilogueArguments``."""
     layouts = (sums, target.layout, target.channel, shifts.left_sums, shifts.right_sums)
     loops = merged(loop(target.sizes, axis, layouts) for axis in target.sizes)
     loops = [Loop(1, (0,) * len(layouts))] * (AXES - len(loops)) + loops
@@ -64,5 +64,5 @@ def finish_launch(
         threads=math.prod(sizes),
     )
     numbers = struct(**shifts._asdict() | {"left_sums": places[3], "right_sums": places[4]})
-    name = instance("finish", dtype, length, ending.name)
-    return Launch("finish.cu", name, math.prod(sizes), ending.value, walk, numbers)
+    name = instance("finish", dtype, length, epilogue.name)
+    return Launch("finish.cu", name, math.prod(sizes), walk, numbers)

@@ -1,6 +1,6 @@
 """Bringing an operand to the form of ``pack.cu``: padded matrices with depth innermost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ INT8 = np.dtype("int8")
 # Where a row is strided, each is given this many neighbouring vectors: one whole cache sector.
 STRIDED_LANES = 2
 
-# Gives an operand as cuBLAS reads it. A prepacked one remembers that.
+# A form gives an operand as cuBLAS reads it, which a prepacked one remembers.
 Form = Callable[[Array], Array]
 
 
@@ -40,9 +40,7 @@ def signed_offset(dtype: DType) -> int:
 class Packer:
     """Copies from a ``source``, in which ``run`` columns at a time are contiguous and aligned."""
 
-    def __init__(
-        self, dtype: DType, shape: Matrices, source: Policy, run: int, fill: int = 0
-    ) -> None:
+    def __init__(self, dtype: DType, shape: Matrices, source: Policy, run: int) -> None:
         length = vector_length(dtype)
         vectors = shape.padded_columns // length
         lanes = vectors if run > 1 else min(vectors, STRIDED_LANES)
@@ -58,20 +56,24 @@ class Packer:
             threads=threads,
         )
         name = instance("pack", bits(dtype), run % length == 0, source.name)
-        values = (as_bits(value, dtype) for value in (fill, signed_offset(dtype)))
-        self._launch = Launch("pack.cu", name, threads, packing, source.value, *values)
+        flip = as_bits(signed_offset(dtype), dtype)
+        self._launch = Launch("pack.cu", name, threads, packing, source.value, flip)
         self._size = shape.batch * shape.padded_rows * shape.padded_columns
-        self._dtype = INT8 if signed_offset(dtype) else dtype
+        self._dtype, self._packed_dtype = dtype, INT8 if signed_offset(dtype) else dtype
 
-    def __call__(self, x: Array) -> Array:
-        out = empty(self._size, self._dtype)
-        self._launch(x, out)
+    def __call__(self, x: Array, fill: int = 0) -> Array:
+        out = empty(self._size, self._packed_dtype)
+        self._launch(x, out, as_bits(fill, self._dtype))
         return out
+
+
+def _remembered(key: Hashable, make: Form, x: Array) -> Array:
+    return derived(x, (key, current_stream()), make)
 
 
 def dense_form(dtype: DType) -> Form:
     """An operand in C order, as ``dtype``."""
-    return lambda x: derived(x, ("dense", dtype, current_stream()), partial(dense, dtype=dtype))
+    return partial(_remembered, ("dense", dtype), partial(dense, dtype=dtype))
 
 
 def int8_form(dtype: DType, shape: Matrices, transposed: bool = False) -> Form:
@@ -86,4 +88,4 @@ def int8_form(dtype: DType, shape: Matrices, transposed: bool = False) -> Form:
         column_step=np.int64(column_step),
     )
     pack = Packer(dtype, shape, Policy("Matrices", source), 1 if transposed else columns)
-    return lambda x: derived(x, (shape, transposed, current_stream()), lambda x: pack(dense(x)))
+    return partial(_remembered, (shape, transposed), lambda x: pack(dense(x)))

@@ -4,52 +4,63 @@ import math
 from collections.abc import Iterator
 
 from megarray import generic
-from megarray.arrays import Array, DType, Shape
-from megarray.cuda.arguments import Policy
+from megarray.arrays import Array
+from megarray.cuda.arguments import Policy, by_value
 from megarray.cuda.launch import BLOCK_THREADS, Launch, where_it_fits
 from megarray.cuda.memory import Flag, dense, empty
 from megarray.cuda.reduce.passes import Extents, next_pass
 from megarray.cuda.reduce.steps import converting, keeping, steps, total_type
 from megarray.cuda.sources import instance
+from megarray.formulas.reduction import ReduceScales
 from megarray.generic.reduce import exactly
 from megarray.plans.base import Kernel
+from megarray.plans.qparams import QParams
 from megarray.plans.reduce import ReducePlan
 
 
-def _launches(
-    plan: ReducePlan, extents: Extents | None, last: Policy
-) -> Iterator[tuple[Launch, Shape, DType]]:
-    """Each pass, with the shape and dtype of what it writes."""
-    dtype, step = plan.dtype, steps(plan, first=True)
+def _policies(plan: ReducePlan, qparams: QParams, first: bool, last: bool) -> tuple[Policy, Policy]:
+    """How a pass combines its elements, and how it stores their totals."""
+    scales = ReduceScales.of(plan, qparams)
+    return steps(plan, scales, first), converting(plan, scales) if last else keeping(plan)
+
+
+def _launches(plan: ReducePlan, extents: Extents | None) -> Iterator[tuple[Launch, int]]:
+    """Each pass, with the number of totals that it leaves for the next."""
+    dtype, first = plan.dtype, True
     while extents:
         length, along, blocks, shape, extents = next_pass(extents, dtype)
-        finish = keeping(plan) if extents else last
+        step, finish = _policies(plan, QParams(), first, last=not extents)
         name = instance("reduce", dtype, length, along, step.name, finish.name)
-        launch = Launch("reduce.cu", name, blocks * BLOCK_THREADS, shape, step.value, finish.value)
-        dtype, step = total_type(plan), steps(plan, first=False)
-        if extents:
-            yield launch, (math.prod(extents.sizes),), dtype
-        else:
-            yield launch, plan.out_shape, plan.out_dtype
+        launch = Launch("reduce.cu", name, blocks * BLOCK_THREADS, shape)
+        yield launch, math.prod(extents.sizes) if extents else 0
+        dtype, first = total_type(plan), False
+
+
+class Reduction:
+    def __init__(self, plan: ReducePlan, extents: Extents) -> None:
+        self._plan, self._passes = plan, list(_launches(plan, extents))
+        self._exact = exactly(plan, lambda part: (prepare(part, 1) or generic.prepare(part)).write)
+
+    def _arguments(self, qparams: QParams) -> list[list[Array]]:
+        return [
+            [by_value(own.value) for own in _policies(self._plan, qparams, i == 0, not totals)]
+            for i, (_, totals) in enumerate(self._passes)
+        ]
+
+    def write(self, out: Array, qparams: QParams, inp: Array) -> None:
+        plan, arguments = self._plan, qparams.derived(self._arguments)
+        x, overflowed = dense(inp), Flag(plan.must_fit or plan.may_wrap)
+        for (launch, totals), policies in zip(self._passes, arguments, strict=True):
+            target = empty((totals,), total_type(plan)) if totals else out
+            launch(x, target, overflowed.array, *policies)
+            x = target
+        if overflowed.is_set():
+            if not plan.may_wrap:
+                raise plan.overflow_error()
+            self._exact(out, qparams, inp)
 
 
 @where_it_fits
 def prepare(plan: ReducePlan) -> Kernel | None:
-    if (extents := Extents.of(plan)) is None:
-        return None
-    launches = list(_launches(plan, extents, converting(plan)))
-    exact = exactly(plan, lambda part: (prepare(part, 1) or generic.prepare(part)).run)
-
-    def run(inp: Array) -> Array:
-        x, overflowed = dense(inp), Flag(plan.must_fit or plan.may_wrap)
-        for launch, shape, dtype in launches:
-            totals = empty(shape, dtype)
-            launch(x, totals, overflowed.array)
-            x = totals
-        if not overflowed.is_set():
-            return x
-        if plan.may_wrap:
-            return exact(inp)
-        raise plan.overflow_error()
-
-    return Kernel("cuda.reduce", run)
+    extents = Extents.of(plan)
+    return extents and Kernel("cuda.reduce", Reduction(plan, extents).write)

@@ -6,7 +6,7 @@ from megarray.arrays import FLOAT64, INT32, INT64, UINT64, DType
 from megarray.cuda.arguments import Policy, encoder, guard, rounding, struct
 from megarray.cuda.sources import instance
 from megarray.formulas.reduction import EXTREMES, Conversion, ReduceScales, identity
-from megarray.plans.encoding import real_dtype
+from megarray.plans.encoding import compute_dtype_of
 from megarray.plans.reduce import ReducePlan
 
 
@@ -14,10 +14,10 @@ def total_type(plan: ReducePlan) -> DType:
     """The type of running totals. Integer sums and products are unsigned, so that they may wrap."""
     dtype = plan.accumulator
     if dtype.kind == "f":
-        return real_dtype(dtype)
+        return compute_dtype_of(dtype)
     if plan.mode not in EXTREMES:
         return UINT64
-    return INT32 if dtype.itemsize < 4 else INT64 if plan.qtype else dtype
+    return INT32 if dtype.itemsize < 4 else INT64 if plan.scheme else dtype
 
 
 def _part_type(plan: ReducePlan) -> DType:
@@ -25,15 +25,15 @@ def _part_type(plan: ReducePlan) -> DType:
     if plan.mode in (*EXTREMES, "product"):
         return total_type(plan)
     if plan.dtype.kind == "f":
-        return real_dtype(plan.dtype, plan.out_dtype)
+        return compute_dtype_of(plan.dtype, plan.out_dtype)
     small = plan.dtype.itemsize <= (1 if plan.mode == "sum_sqr" else 2)
     return INT32 if small else total_type(plan)
 
 
-def steps(plan: ReducePlan, first: bool) -> Policy:
+def steps(plan: ReducePlan, scales: ReduceScales, first: bool) -> Policy:
     """The ``Steps`` of the first pass, or of a later one, which only combines totals."""
-    total, scales = total_type(plan), ReduceScales.of(plan)
-    part, quantized = _part_type(plan) if first else total, first and plan.qtype is not None
+    total = total_type(plan)
+    part, quantized = _part_type(plan) if first else total, first and plan.scheme is not None
     mode = "sum" if plan.mode == "mean" or (plan.mode == "sum_sqr" and not first) else plan.mode
     guarded = first and plan.may_wrap and mode != "product"
     return Policy(
@@ -52,9 +52,9 @@ def keeping(plan: ReducePlan) -> Policy:
     return Policy(instance("KeepTotal", total_type(plan)), struct(unused=0))
 
 
-def converting(plan: ReducePlan) -> Policy:
+def converting(plan: ReducePlan, scales: ReduceScales) -> Policy:
     """How the last pass stores a total."""
-    conversion, scales, mean = Conversion.of(plan), ReduceScales.of(plan), plan.mode == "mean"
+    conversion, mean = Conversion.of(plan), plan.mode == "mean"
     encoding = conversion.encoding
     exact = total_type(plan) if plan.mode in EXTREMES else plan.accumulator
     if conversion.keeps_units and encoding.scaled:

@@ -12,7 +12,6 @@ from functools import partial
 import numpy as np
 
 from megarray.arrays import FLOAT32, Array
-from megarray.cpu.algorithms import Write
 from megarray.cpu.common.buffers import odd_lines
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.common.sliding import is_countable
@@ -24,7 +23,9 @@ from megarray.cpu.conv.direct.words import Words
 from megarray.cpu.epilogue import ProductLaunch
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES
 from megarray.cpu.targets import current_target
+from megarray.plans.base import Write
 from megarray.plans.products import ConvPlan
+from megarray.plans.qparams import QParams
 from megarray.prepacked import derived
 
 MAX_NHWC_INPUTS, MAX_NCHW_INPUTS = 16, 512  # A group may have so many words of input.
@@ -79,9 +80,17 @@ class Direct:
             channels if wraps else None,
         )
 
-    def write(self, out: Array, images: Array, weight: Array, bias: Array, residual: Array) -> None:
-        lines = derived(weight, self._packer.key, self._packer.pack)
-        self._launch.run(out, bias, residual, contiguous(images), lines, self._taps)
+    def write(
+        self,
+        out: Array,
+        qparams: QParams,
+        images: Array,
+        weight: Array,
+        bias: Array,
+        residual: Array,
+    ) -> None:
+        lines = derived(weight, self._packer.key, self._packer.pack, qparams)
+        self._launch.run(out, qparams, bias, residual, contiguous(images), lines, self._taps)
 
 
 def prepare(plan: ConvPlan, threads: int) -> Write | None:

@@ -1,7 +1,7 @@
 """The outer loops of direct convolution: tiles, their planes and rows, and strips of those."""
 
 from megarray.cpu.conv.direct.params import DirectParams
-from megarray.cpu.conv.direct.sources import Columns, InPlace, OutTile, Staged
+from megarray.cpu.conv.direct.sources import ColumnSource, InPlaceSource, OutTile, Staged
 from megarray.cpu.conv.direct.sums import Blocked, Outputs, Streamed
 from megarray.cpu.conv.direct.variant import DirectVariant
 from megarray.cpu.epilogue import EpilogueSpec
@@ -9,7 +9,7 @@ from megarray.cpu.jit import Lanes, Value, preload
 from megarray.cpu.runtime import Call, program
 
 
-def _convolve_tile(tile: OutTile, source: InPlace | Staged, sums: Blocked | Streamed) -> None:
+def _convolve_tile(tile: OutTile, source: InPlaceSource | Staged, sums: Blocked | Streamed) -> None:
     xp, p, variant = sums.xp, sums.p, sums.variant
     planes, height, width = preload(
         (p.sizes.out_planes, p.image.rows.outputs, p.image.cols.outputs)
@@ -32,7 +32,7 @@ def _convolve_tile(tile: OutTile, source: InPlace | Staged, sums: Blocked | Stre
 def convolve(
     xp: Lanes, call: Call, p: DirectParams[Value], variant: DirectVariant, spec: EpilogueSpec
 ) -> None:
-    kind = Columns if variant.streamed else InPlace if variant.in_place else Staged
+    kind = ColumnSource if variant.streamed else InPlaceSource if variant.in_place else Staged
     source = kind(xp, call, p, variant)
     sums = (Streamed if variant.streamed else Blocked)(xp, call, p, variant, spec)
     groups, dilation = preload((p.sizes.groups, p.image.rows.dilation))

@@ -25,6 +25,5 @@ class DirectParams(NamedTuple, Generic[Int]):
     by_pixel: Int
     full_series: Int  # So many series of rows are whole, and the rest have one row fewer.
     advance: Int  # Each strip starts so many channels after the last.
-    zero_point: Int
     prefetches: Int
     out_prefetch_distance: Int

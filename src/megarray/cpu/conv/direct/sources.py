@@ -8,7 +8,7 @@ from typing import NamedTuple
 from megarray.cpu.common.sliding import PaddedPlanes, prefetch, runs, strips
 from megarray.cpu.conv.direct.params import DirectParams
 from megarray.cpu.conv.direct.variant import DirectVariant
-from megarray.cpu.epilogue import FIRST_ARRAY
+from megarray.cpu.epilogue import FIRST_ARRAY, left_zero_point
 from megarray.cpu.jit import Lanes, Pointer, Value, preload
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.runtime import Call
@@ -38,7 +38,7 @@ class Strip(NamedTuple):
     reader: Reader
 
 
-class Source:
+class TapSource:
     """What both kinds share."""
 
     def __init__(
@@ -51,7 +51,7 @@ class Source:
         self.stride, self.dilation = preload((p.image.cols.stride, p.image.rows.dilation))
         # Narrow elements are loaded for several vectors of words at once.
         width = min(lanes << (self.vectors - 1).bit_length(), max(lanes, xp.lanes(words.element)))
-        padding = words.padding(xp, p.zero_point)
+        padding = words.padding(xp, left_zero_point(xp, call))
         data, loads = call.array(IMAGES, words.element), ceil_div(self.vectors * lanes, width)
         self.images = PaddedPlanes(xp, p.image, data, xp.splat(padding, width), loads)
         # Scratch is the padding of an image that is read in place. In a staged tile some lanes
@@ -63,12 +63,12 @@ class Source:
     def corner(self, tile: OutTile) -> tuple[Value, Value]:
         """The row and the element at which a tile's first window starts."""
         stride, top, left = preload(
-            (self.p.image.rows.stride, self.p.image.rows.padding, self.p.image.cols.padding)
+            (self.p.image.rows.stride, self.p.image.rows.before, self.p.image.cols.before)
         )
         return tile.y * stride - top, (tile.x * self.stride - left) * self.pixel
 
 
-class InPlace(Source):
+class InPlaceSource(TapSource):
     """Masks are the padding at the sides."""
 
     def __init__(
@@ -137,7 +137,7 @@ class InPlace(Source):
         return cache(lambda row: [plane[0] for plane in apply(self.load(starts[row] + at, masks))])
 
 
-class Columns(InPlace):
+class ColumnSource(InPlaceSource):
     """The image in place, a row of all the filter's columns at a time."""
 
     @contextmanager
@@ -161,7 +161,7 @@ class Columns(InPlace):
                 yield Strip(group, at, room, lambda first: partial(read, first))
 
 
-class Staged(Source):
+class Staged(TapSource):
     """Scratch holds planes of words, padding included."""
 
     def stage(self, tile: OutTile) -> None:

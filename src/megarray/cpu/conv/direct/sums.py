@@ -11,7 +11,8 @@ from megarray.cpu.common.sums import RunningSums
 from megarray.cpu.conv.direct.params import DirectParams
 from megarray.cpu.conv.direct.sources import TAPS, WEIGHTS, Reader, Strip
 from megarray.cpu.conv.direct.variant import DirectVariant
-from megarray.cpu.epilogue import Channels, EpilogueSpec, Store
+from megarray.cpu.epilogue import Channels, EpilogueSpec, Store, left_zero_point
+from megarray.cpu.gemm.arithmetic import has_zero_point
 from megarray.cpu.jit import Lanes, Pointer, Value, preload
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.runtime import Call
@@ -114,7 +115,10 @@ class Blocked(Sums):
         spec: EpilogueSpec,
     ) -> None:
         super().__init__(xp, call, p, variant, spec)
-        self.taps = call.array(TAPS, INT64)
+        self.taps, words = call.array(TAPS, INT64), variant.words
+        self.minus_zero_point = opaque(xp.stack(words.dtype, 1))  # No register is free for it.
+        zero_point = left_zero_point(xp, call) + words.offset
+        self.minus_zero_point.store(0, xp.astype(-zero_point, words.dtype))
         self.step_pitch = p.image.cols.kernel * self.pitch
         self.lines, self.tap_count = preload((p.sizes.filter_words, p.tap_count))
 
@@ -131,7 +135,9 @@ class Blocked(Sums):
 
     def _totals(self, reader: Reader, weights: Pointer) -> list[Value]:
         xp, variant, taps = self.xp, self.variant, self.taps
-        start = self.weight(weights + self.lines * self.pitch) if variant.words.exact else self.zero
+        start, words = self.zero, variant.words
+        if words.exact and has_zero_point(words.image):
+            start = self.weight(weights + self.lines * self.pitch) * self.minus_zero_point.load()
         running = RunningSums(
             xp, [start] * variant.height, variant.long, variant.inputs * variant.steps
         )

@@ -132,7 +132,6 @@ def cut_tiles(
         by_pixel=variant.by_pixel,
         full_series=(rows.outputs - 1) % rows.dilation + 1,
         advance=variant.given(sizes.lanes) % sizes.out_pixel,
-        zero_point=plan.left.shared_zero_point,
         prefetches=prefetches,
         out_prefetch_distance=out_prefetch_distance,
     )

@@ -101,7 +101,7 @@ def _staged_pattern(plan: ConvPlan, words: Words, sizes: Sizes[int], stride: int
     if pattern != Pattern():
         return pattern
     # A plain copy of narrow elements takes a register of them at a time.
-    vectors = ceil_div((plan.cols.size + 2 * plan.cols.padding) * sizes.pixel, sizes.lanes)
+    vectors = ceil_div(plan.cols.padded_size * sizes.pixel, sizes.lanes)
     width = sizes.lanes * even_part(vectors, words.dtype.itemsize // words.element.itemsize)
     return Pattern(width, (tuple(range(width)),))
 

@@ -1,10 +1,11 @@
 """Weights packed for direct convolution.
 
 A packed weight is lines of words, one word for each output channel, from its first cache line on.
-There is a line for each (input, word of a filter's column, column). After them comes one with the
-value that integer sums start from, which cancels the image's zero point.
+There is a line for each (input, word of a filter's column, column). After them comes one with each
+integer filter's sum, which cancels the image's zero point.
 """
 
+from functools import partial
 from itertools import product
 from typing import Generic, NamedTuple
 
@@ -17,13 +18,13 @@ from megarray.cpu.conv.direct.words import Words
 from megarray.cpu.jit import Int, Lanes, Value, preload
 from megarray.cpu.runtime import Call, Work, program
 from megarray.plans.products import ConvPlan
+from megarray.plans.qparams import QParams
 
 FILTERS, PACKED, CHANNELS, ZEROS = range(4)
 
 
 class LineParams(NamedTuple, Generic[Int]):
     pitch: Int
-    image_zero: Int
 
 
 @program(LineParams[int], quick=True)
@@ -33,7 +34,7 @@ def _pack(xp: Lanes, call: Call, p: LineParams[Value], words: Words, dtype: DTyp
     channels, zeros = call.array(CHANNELS, xp.int64), call.array(ZEROS, INT32)
     inputs, height, width = (call.extent(FILTERS, axis) for axis in (1, 2, 3))
     strides = [call.stride(FILTERS, axis) for axis in range(4)]
-    pitch, image_zero = preload(p)
+    pitch = preload(p.pitch)
     bits = 32 // words.levels
     with call.tasks(), xp.loop(0, call.extent(CHANNELS, 0)) as place:
         channel, out = channels.load(place), xp.variable(packed + place)
@@ -58,7 +59,11 @@ def _pack(xp: Lanes, call: Call, p: LineParams[Value], words: Words, dtype: DTyp
                     word = word & (1 << k * bits) - 1 | value << k * bits
                 out.value.store(0, word)
                 out.value = out.value + pitch
-        out.value.store(0, total.value * xp.astype(-image_zero, words.dtype))
+        out.value.store(0, total.value)
+
+
+def _zeros(channels: int, qparams: QParams) -> Array:
+    return np.full(channels, qparams.weight_zero_point, INT32)
 
 
 class LinePacker:
@@ -67,19 +72,19 @@ class LinePacker:
     def __init__(
         self, plan: ConvPlan, words: Words, sizes: Sizes[int], channels: Array, pitch: int
     ) -> None:
-        params = LineParams(pitch, plan.left.shared_zero_point + words.offset)
+        params = LineParams(pitch)
         work = Work(1, plan.depth * len(channels))
         self._launch = _pack(words, plan.right.dtype).bind(params, work, threads=1)
         self._plan, self._channels, self._dtype = plan, channels, words.dtype
-        self._zeros = np.full(plan.out_channels, plan.right.zero_point, INT32)
+        self._zeros = partial(_zeros, plan.out_channels)
         self._size = (sizes.filter_words + 1) * pitch + CACHE_LINE // words.dtype.itemsize
         self._is_in_order = plan.format == "NCHW" and not plan.flip
         self.key = repr(("direct", plan.format, plan.flip, words, params, len(channels)))
 
-    def pack(self, weight: Array) -> Array:
+    def pack(self, weight: Array, qparams: QParams) -> Array:
         packed, plan = np.empty(self._size, self._dtype), self._plan
         if weight.ndim != 4 or not self._is_in_order:
             shape = (plan.out_channels, -1, plan.rows.kernel, plan.cols.kernel)
             weight = plan.filters(np, weight).reshape(shape)
-        self._launch.run(weight, packed, self._channels, self._zeros)
+        self._launch.run(weight, packed, self._channels, qparams.derived(self._zeros))
         return packed

@@ -9,7 +9,6 @@ from megarray.cpu.gemm.arithmetic import (
     Arithmetic,
     arithmetic_of,
     levels_fit_int8,
-    shift,
     single_arithmetic,
 )
 from megarray.cpu.jit import Lanes, Value
@@ -44,7 +43,7 @@ class Words(NamedTuple):
     @property
     def offset(self) -> int:
         """What is added to levels, to give them the sign that the instruction takes."""
-        return shift(self.image, self.arithmetic.left) if self.arithmetic.keeps_zero_points else 0
+        return self.arithmetic.left_shift(self.image)
 
     @property
     def levels(self) -> int:

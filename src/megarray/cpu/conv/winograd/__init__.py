@@ -8,7 +8,6 @@ import math
 from functools import partial
 
 from megarray.arrays import FLOAT32, Array
-from megarray.cpu.algorithms import Write
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv import implicit_gemm
 from megarray.cpu.conv.winograd.blocking import lay_out_tiles
@@ -19,7 +18,9 @@ from megarray.cpu.gemm.driver import MAX_PACKED_AHEAD, Gemm
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Retry, Work
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.locks import setup_property
+from megarray.plans.base import Write
 from megarray.plans.products import ConvPlan
+from megarray.plans.qparams import QParams
 from megarray.prepacked import Prepacked, derived
 from megarray.sizes import ceil_div, round_up
 
@@ -90,20 +91,35 @@ class Winograd:
         return implicit_gemm.product(self._plan, self._threads)
 
     def _in_tiles(
-        self, out: Array, images: Array, weight: Array, bias: Array, residual: Array, flags: Array
+        self,
+        out: Array,
+        qparams: QParams,
+        images: Array,
+        weight: Array,
+        bias: Array,
+        residual: Array,
+        flags: Array,
     ) -> int:
         energies, are_ordinary = derived(weight, "filter energies", self._filters.measured)
         if not are_ordinary:
-            return self._plain_sums.write(out, images, weight, bias, residual)
+            return self._plain_sums.write(out, qparams, images, weight, bias, residual)
         if self._packs_ahead or type(weight) is Prepacked:
             launch, weight = self._on_packed, derived(weight, self._key, self._filters.transformed)
         else:
             launch = self._on_plain
-        return launch.run(out, bias, residual, images, weight, energies, flags)
+        return launch.run(out, qparams, bias, residual, images, weight, energies, flags)
 
-    def write(self, out: Array, images: Array, weight: Array, bias: Array, residual: Array) -> None:
+    def write(
+        self,
+        out: Array,
+        qparams: QParams,
+        images: Array,
+        weight: Array,
+        bias: Array,
+        residual: Array,
+    ) -> None:
         weight = weight if type(weight) is Prepacked else contiguous(weight)
-        self._retry.run(out, contiguous(images), weight, bias, residual)
+        self._retry.run(out, qparams, contiguous(images), weight, bias, residual)
 
 
 def prepare(plan: ConvPlan, threads: int, tile: int) -> Write | None:

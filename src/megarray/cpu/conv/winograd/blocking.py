@@ -13,16 +13,16 @@ from megarray.cpu.gemm.writing import write_params
 from megarray.cpu.runtime import lay_out
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.products import ConvPlan
-from megarray.plans.windows import Sweep
+from megarray.plans.windows import WindowAxis
 from megarray.sizes import ceil_div, even_part, round_up
 
 LONGEST_SEGMENT = 8  # So many tiles of NHWC stay in the first-level cache.
 REDONE_PIXELS = 48
 
 
-def _tile_axis(axis: Sweep, tile: int, redone: int) -> TileAxis[int]:
+def _tile_axis(axis: WindowAxis, tile: int, redone: int) -> TileAxis[int]:
     tiles, blocks = ceil_div(axis.outputs, tile), ceil_div(axis.outputs, redone)
-    return TileAxis(axis.size, axis.padding, axis.outputs, tiles, redone, blocks)
+    return TileAxis(axis.size, axis.before, axis.outputs, tiles, redone, blocks)
 
 
 def _block_tiles(tiles: int, across: int, each_bytes: int, parts: int) -> int:

@@ -28,7 +28,7 @@ class TileAxis(NamedTuple, Generic[Int]):
     """The rows or the columns of an image."""
 
     size: Int
-    padding: Int
+    before: Int
     outputs: Int
     tiles: Int
     redone: Int  # A block of the product that redoes tiles has so many outputs.
@@ -114,7 +114,7 @@ class Block:
         xp, p, staged = self.xp, self.p, self.call.buffer(self.p.buffers.pixels)
         with self.segments() as segment:
             image = self.call.array(IMAGES, UINT8) + segment.image * p.image_bytes
-            y, x = segment.y - p.rows.padding, segment.x - p.cols.padding
+            y, x = segment.y - p.rows.before, segment.x - p.cols.before
             stage_segment = self.stage_planes if planar else self.stage_pixels
             stage_segment(staged, image, y, x, segment.tiles * p.tile + 2)
             measure_tiles.call(
@@ -203,6 +203,7 @@ class Block:
                     word_offsets=call.buffer(p.buffers.word_offsets),
                     words=xp.minimum(f.kc, f.channels - first),
                     panel=words,
+                    left_zero=xp.index(0),
                     ahead=words + f.point_bytes,
                     ahead_rows=self.count,
                 )

@@ -8,8 +8,6 @@ import numpy as np
 
 from megarray.arrays import Array, DType, Shape
 from megarray.cpu.common.buffers import aligned_empty
-from megarray.cpu.targets import current_tuning
-from megarray.plans.base import Plan
 
 ALIGNED_FROM = 256 << 10  # Below so many bytes, aligning costs more than it saves.
 FRESH_FROM = 32 << 20  # glibc maps so much anew for each array, and every page of it faults.
@@ -26,19 +24,3 @@ def allocator(shape: Shape, dtype: DType) -> Callable[[], Array]:
     # Whole huge pages: an end that shares one with other memory would fault every 4 KiB.
     whole = size + -size % (HUGE_PAGE // dtype.itemsize)
     return lambda: aligned_empty((whole,), dtype, HUGE_PAGE)[:size].reshape(shape)
-
-
-def returning(plan: Plan, write: Callable[..., object]) -> Callable[..., Array]:
-    """A function of a plan's operands that has ``write(out, *operands)`` fill a new result."""
-    empty = allocator(plan.out_shape, plan.out_dtype)
-
-    def run(*operands: Array) -> Array:
-        write(out := empty(), *operands)
-        return out
-
-    return run
-
-
-def is_uncached(plan: Plan) -> bool:
-    """Whether the result is too large to gain from being written through the caches."""
-    return math.prod(plan.out_shape) * plan.out_dtype.itemsize > current_tuning().caches.l3 // 2

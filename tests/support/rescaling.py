@@ -1,0 +1,89 @@
+"""The same call under other scales and zero points."""
+
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from unittest import mock
+
+import numpy as np
+
+from megarray import QuantizedArray, QuantizedType
+from megarray.dispatch import backends
+from megarray.dispatch import cache as calls
+from tests.reference.numbers import LEVELS
+from tests.reference.products import scale_product
+from tests.support.calls import CASES, case
+
+
+def map_types(function, call):
+    def visit(x):
+        if isinstance(x, list):
+            return [*map(visit, x)]
+        if isinstance(x, QuantizedArray):
+            return QuantizedArray(x.values, function(x.qtype))
+        return function(x) if isinstance(x, QuantizedType) else x
+
+    return call._replace(
+        args=visit(call.args), kwargs={k: visit(v) for k, v in call.kwargs.items()}
+    )
+
+
+def is_quantized(call):
+    types = []
+    map_types(lambda qtype: types.append(qtype) or qtype, call)
+    return bool(types)
+
+
+def quantized_cases(count):
+    """Up to `count` names, spread over each family, of cases that have a quantized type."""
+    families = {}
+    for name in CASES:
+        if "qint" in str(CASES[name][1]) or "quint" in str(CASES[name][1]):
+            families.setdefault(name.split("-")[0], []).append(name)
+    picked = (names[:: -(-len(names) // count)] for names in families.values())
+    return [name for names in picked for name in names if is_quantized(case(name))]
+
+
+def rescaled(call, rng):
+    """Numbers that were equal stay so, and zero points of 0 and 128 are kept."""
+
+    @cache
+    def scale(old):
+        return old * rng.uniform(0.7, 1.4)
+
+    @cache
+    def zero_point(old, name):
+        if old in (0, 128):
+            return old
+        return rng.choice(np.setdiff1d(range(1, LEVELS[name][2] + 1), [128]))
+
+    def retyped(qtype):
+        scales = np.vectorize(scale, [float])(qtype.scale)
+        zeros = np.vectorize(lambda old: zero_point(old, qtype.name), [int])(qtype.zero_point)
+        return QuantizedType(qtype.name, scales, zeros, qtype.axis, qtype.rounding)
+
+    call = map_types(retyped, call)
+    if isinstance(bias := call.kwargs.get("bias"), QuantizedArray):
+        scales = scale_product(*call.args[:2]).reshape(np.shape(bias.qtype.scale))
+        bias.qtype = QuantizedType("qint32", scales, 0, bias.qtype.axis, "away")
+    return call
+
+
+@contextmanager
+def nothing_prepared():
+    """Nothing inside may be validated, prepared or bound to a kernel."""
+    misses, refuse = calls.planned.cache_info().misses, {"side_effect": AssertionError("prepared")}
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(backends, "select", **refuse))
+        stack.enter_context(mock.patch("megarray.cpu.runtime.launch.Program.bind", **refuse))
+        yield
+    assert calls.planned.cache_info().misses == misses
+
+
+def check_rescaled(path, call, rng):
+    """A plan that was prepared for `call` must be right under other numbers, and then again."""
+    first = call.check(path)
+    with nothing_prepared():
+        for _ in range(2):
+            rescaled(call, rng).check(path)
+        again = call.check(path)
+    np.testing.assert_array_equal(getattr(again, "values", again), getattr(first, "values", first))
