@@ -15,6 +15,7 @@ from megarray.ops.warp import warp_affine
 from megarray.ops.windows import col2im, im2col, sliding_window
 from megarray.quantized import QuantizedArray, QuantizedType, qint4, qint8, qint32, quint4, quint8
 from megarray.report import show_config
+from megarray.yuv import YUVImage
 
 __version__ = "0.1.0"
 
@@ -22,6 +23,7 @@ __all__ = [
     "DeviceError",
     "QuantizedArray",
     "QuantizedType",
+    "YUVImage",
     "affine",
     "avg_pool2d",
     "choose_qtype",

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
+from megarray import YUVImage
 from tests.cuda.edges import EDGES, edge
 from tests.cuda.gpu import HostToGpu
 from tests.support.calls import CASES, FAMILIES, case
@@ -34,7 +35,8 @@ def rehearse(gpu):
 def may_be_generic(call):
     """Whether this is one of the calls that docs/cuda.md leaves to the array API path."""
     if call.op not in PRODUCTS:
-        return call.op == "relayout"
+        first = call.args[0][0] if isinstance(call.args[0], list) else call.args[0]
+        return call.op == "relayout" or isinstance(first, YUVImage)
     dtypes = [stored(x).dtype for x in call.args]
     if all(dtype.kind != "f" for dtype in dtypes):
         return max(dtype.itemsize for dtype in dtypes) > 1

@@ -15,7 +15,7 @@ LAYERS = [
     ["__main__"],
     ["__init__"],
     ["ops", "report", "affine"],
-    ["layouts"],
+    ["layouts", "yuv"],
     ["dispatch", "validation"],
     ["lazy"],
     ["cpu", "cuda"],

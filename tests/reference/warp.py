@@ -2,18 +2,9 @@
 
 import numpy as np
 
-from tests.reference.layouts import from_nchw, to_nchw
-from tests.reference.numbers import (
-    EPS32,
-    EPS64,
-    Expected,
-    convert,
-    epsilon,
-    read_type,
-    unwrap,
-    within,
-)
-from tests.reference.windows import pair, without_axes
+from tests.reference.images import read_images
+from tests.reference.numbers import EPS32, EPS64, Expected, epsilon
+from tests.reference.windows import pair
 
 RADIUS = {"linear": 1, "cubic": 2, "lanczos4": 4}
 NUDGES = [(0, 0), (-1, -1), (-1, 1), (1, -1), (1, 1)]
@@ -77,16 +68,30 @@ def coordinates(matrix, out_shape, eps):
         yield sx + dx * slack[0], sy + dy * slack[1]
 
 
-def read_images(inp, format):
-    """Return a list of (C, H, W) images, their type, and whether they came with a batch axis."""
-    if isinstance(inp, list | tuple):
-        read = [read_images(image, format) for image in inp]
-        return [images[0] for images, *_ in read], read[0][1], read[0][2], True
-    x, quant = unwrap(inp)
-    if x.ndim == 2:
-        return [x[None]], x.dtype, without_axes(quant), False
-    batched = x.ndim > 3
-    return to_nchw(x if batched else x[None], format), x.dtype, without_axes(quant), batched
+def shown_at(s, n, mode):
+    """The place on the image that a border shows at any coordinate."""
+    if mode == "wrap":
+        return (s + 0.5) % n - 0.5
+    if mode == "reflect":
+        return n - np.abs((s + 0.5) % (2 * n) - n) - 0.5
+    if mode == "reflect_101":
+        return n - 1 - np.abs(s % (2 * n - 2) - (n - 1)) if n > 1 else 0 * s
+    return s
+
+
+def sample_yuv(planes, sx, sy, border_mode, fill, interp_mode):
+    """A constant border covers the colours by the share that it has of the luma's weights."""
+    zero, mode = np.zeros((1, 1, 1)), border_mode.replace("constant", "replicate")
+    luma, places = sample(planes.y, sx, sy, mode, zero, interp_mode), (sx, sy)
+    shown = sample(np.ones_like(planes.y), sx, sy, border_mode, zero, interp_mode)
+    if planes.u.shape != planes.y.shape:
+        places = []
+        for s, axis in ((sx, 2), (sy, 1)):
+            first, pitch = planes.chroma_grid(axis)
+            places.append((shown_at(s, planes.y.shape[axis], mode) + 0.5 - first) / pitch)
+        mode = "replicate"
+    chroma = [sample(plane, *places, mode, zero, interp_mode) for plane in (planes.u, planes.v)]
+    return shown * planes.rgb(luma, *chroma) + (1 - shown) * fill
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -108,61 +113,31 @@ def warp_affine(
     if border_val is None:
         border_mode, border_val = border_mode or "replicate", 0.0
     border_mode = border_mode or "constant"
-    keeps_channel_axis = out_format is not None
-    format, out_format = format.upper(), (out_format or format).upper()
     border_mode, interp_mode, out_shape = border_mode.lower(), interp_mode.lower(), pair(out_shape)
-    images, dtype, quant, batched = read_images(inp, format)
+    inputs = read_images(inp, format)
     matrices = np.asarray(mat, "float64").reshape(-1, 2, 3)
     if mat_idx is None:
-        mat_idx = range(len(images)) if batched else [0] * len(matrices)
+        mat_idx = range(len(inputs.images)) if inputs.batched else [0] * len(matrices)
     matrices = np.broadcast_to(matrices, (len(mat_idx), 2, 3))
-    channels = len(images[0]) if isinstance(images, list) else images.shape[1]
 
-    def per_channel(v):
-        return np.broadcast_to(np.asarray(v, "float64"), channels)[:, None, None]
-
-    normalised = mean is not None or std is not None
-    stored = quant._replace(scale=np.ones(()), zero_point=np.int64(0)) if quant else dtype
-    copies = interp_mode == "nearest" and not normalised and out_dtype is None
-    fill = convert(per_channel(border_val), stored) if copies else per_channel(border_val)
-    eps = epsilon(dtype)
-    tries = np.empty((len(NUDGES), len(mat_idx), channels, *out_shape), fill.dtype)
+    is_exact = interp_mode == "nearest" and not inputs.is_yuv
+    copies = is_exact and mean is None and std is None and out_dtype is None
+    fill, eps = inputs.fill(border_val, copies), epsilon(inputs.dtype)
+    tries = np.empty((len(NUDGES), len(mat_idx), inputs.channels, *out_shape), fill.dtype)
     for k, (index, matrix) in enumerate(zip(mat_idx, matrices, strict=True)):
-        image = images[index].astype(fill.dtype)
-        coordinate_eps = EPS64 if dtype == "float64" and interp_mode != "nearest" else EPS32
+        image = inputs.images[index]
+        read, image = (sample_yuv, image) if inputs.is_yuv else (sample, image.astype(fill.dtype))
+        coordinate_eps = EPS64 if inputs.dtype == "float64" and interp_mode != "nearest" else EPS32
         for t, (sx, sy) in enumerate(coordinates(matrix, out_shape, coordinate_eps)):
-            tries[t, k] = sample(image, sx, sy, border_mode, fill, interp_mode)
+            tries[t, k] = read(image, sx, sy, border_mode, fill, interp_mode)
 
-    def arrange(x):
-        one_image = not batched and np.ndim(mat) == 2
-        if not batched and unwrap(inp)[0].ndim == 2 and not keeps_channel_axis:
-            return x[0, 0] if one_image else x[:, 0]
-        return from_nchw(x, out_format)[0] if one_image else from_nchw(x, out_format)
-
+    arrange = inputs.arranger(not inputs.batched and np.ndim(mat) == 2, format, out_format)
     if copies:
-        return Expected(tries[0], tries.min(axis=0), tries.max(axis=0), quant).map(arrange)
-
-    largest = max(
-        np.abs(np.nan_to_num(np.float64(v), posinf=0, neginf=0)).max() for v in [fill, *images]
-    )
-    if interp_mode == "nearest":  # pixels are exact, but border_val is held in the working type
+        return Expected(tries[0], tries.min(axis=0), tries.max(axis=0), inputs.quant).map(arrange)
+    largest = inputs.largest(fill)
+    if is_exact:  # pixels are exact, but border_val is held in the working type
         error = eps * np.where((tries[0] == fill) & np.isfinite(fill), np.abs(fill), 0)
     else:
-        error = 8 * RADIUS[interp_mode] * eps * largest
-    if normalised:
-        shift, divisor = (
-            per_channel(0 if mean is None else mean),
-            per_channel(1 if std is None else std),
-        )
-        tries = (tries - shift) / divisor
-        error = (error + 4 * EPS32 * (largest + np.abs(shift))) / np.abs(divisor)
-    elif quant and out_dtype is not None:
-        tries = (tries - quant.zero_point) * quant.scale
-        error = (error + 4 * eps * (largest + quant.zero_point)) * quant.scale
-    error = arrange(error + np.abs(tries - tries[0]).max(axis=0))
-    real = arrange(tries[0])
-    if out_dtype is not None or normalised:
-        return within(
-            real, error, read_type("float32" if out_dtype is None else out_dtype, real.ndim)
-        )
-    return within(real, error, stored)._replace(quant=quant)
+        error = 8 * RADIUS.get(interp_mode, 1) * eps * largest
+    error = error + np.abs(tries - tries[0]).max(axis=0)
+    return inputs.finish(tries[0], error, largest, arrange, mean, std, out_dtype)

@@ -28,6 +28,9 @@ def map_operands(function, op, args, kwargs):
             return value
         if isinstance(value, list):
             return [visit(name, item) for item in value]
+        if isinstance(value, megarray.YUVImage):
+            coding = {key: getattr(value, key) for key in ("standard", "full_range", "siting")}
+            return megarray.YUVImage(*map(function, (value.y, value.u, value.v)), **coding)
         return function(value) if is_operand(value) else value
 
     names = inspect.signature(getattr(megarray, op)).parameters

@@ -117,5 +117,5 @@ class WarpLaunch:
 
 
 @where_it_fits
-def prepare(plan: WarpPlan) -> Kernel:
-    return Kernel("cuda.warp", WarpLaunch(plan).write)
+def prepare(plan: WarpPlan) -> Kernel | None:
+    return None if plan.yuv else Kernel("cuda.warp", WarpLaunch(plan).write)

@@ -41,6 +41,14 @@ def mirrored(xp: Namespace, position: Array, size: Array, border: str) -> Array:
     return clamp(xp, position, 0, size - 1)
 
 
+def folded(xp: Namespace, coordinate: Array, size: Array, border: str) -> Array:
+    """The place on the image that a periodic border shows at a coordinate, whole or not."""
+    margin = 0.0 if border == "reflect_101" else 0.5  # The others repeat from the pixels' edges.
+    length = period(xp, size, border)
+    place = xp.remainder(coordinate + margin, length)
+    return (place if border == "wrap" else xp.minimum(place, length - place)) - margin
+
+
 def border_index(xp: Namespace, position: Array, size: Array, border: str) -> Array:
     """The pixel that any position reads."""
     return mirrored(xp, nearby(xp, position, size, border), size, border)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from megarray.arrays import Array
-from megarray.lazy import batches, convert, matmul, reduce, warp
+from megarray.lazy import batches, convert, matmul, reduce, resampling
 from megarray.lazy.cuts import without_empty_chunks
 from megarray.lazy.graphs import Graph
 from megarray.plans.base import Plan
@@ -21,7 +21,7 @@ BUILDERS: dict[str, Callable[..., Array]] = {
     "permute": batches.permute,
     "pool": batches.images,
     "reduce": reduce.build,
-    "warp": warp.build,
+    "warp": resampling.build,
     "windows": batches.images,
 }
 

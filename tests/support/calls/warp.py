@@ -1,5 +1,6 @@
 import numpy as np
 
+from megarray import YUVImage
 from tests.reference.layouts import PACK, from_nchw
 from tests.support.calls.family import Call, family
 from tests.support.compare import map_values, stored
@@ -8,6 +9,7 @@ INTERPOLATIONS = ["nearest", "linear", "cubic", "lanczos4"]
 BORDERS = ["replicate", "reflect", "reflect_101", "wrap", "constant"]
 # Each border once and each interpolation at least once, as every pair is a kernel to compile.
 MODES = list(zip(BORDERS, [*INTERPOLATIONS, "linear"], strict=True))
+CODINGS = [("bt601", "full", "center"), ("bt709", "video", "left")]
 
 
 def shift(x, y=0):
@@ -32,6 +34,15 @@ def matrices(rng, count, size, out_shape):
 def images(make, count, channels, size, dtype, format):
     planes = make.array((count, channels, *size), dtype)
     return map_values(lambda x: np.ascontiguousarray(from_nchw(x, format)), planes)
+
+
+def yuv_image(make, batch, size, subsampling, coding):
+    """Random planes. ``coding`` is a standard, a range and a siting."""
+    halved = {444: (1, 1), 422: (1, 2), 420: (2, 2)}[subsampling]
+    chroma = [-(-side // step) for side, step in zip(size, halved, strict=True)]
+    planes = (make.array((*batch, *own), "uint8") for own in (size, chroma, chroma))
+    standard, span, siting = coding
+    return YUVImage(*planes, standard=standard, full_range=span == "full", siting=siting)
 
 
 def typical_value(inp):
@@ -103,3 +114,25 @@ def crops(make, dtype, out_dtype, source, formats, normalise, **options):
     options.update(format=format, out_format=out_format, border_val=tuple(border_val))
     options.update(out_dtype=make.type(out_dtype, span))
     return Call("warp_affine", [inp, mat[0] if source == "one_image" else mat, out_shape], options)
+
+
+@family(
+    subsampling=[420, 422, 444],
+    coding=CODINGS,
+    source=["one_image", "batch", "list"],
+    modes=MODES,
+    normalise=[False, True],
+)
+def warp_yuv(make, subsampling, coding, source, modes, normalise):
+    count, out_shape = make.between(1, 3), (make.extent(), make.extent())
+    sizes = [(make.extent() + 1, make.extent() + 1) for _ in range(3)]
+    mat = matrices(make.rng, count, sizes[0], out_shape)
+    options = {"border_mode": modes[0], "interp_mode": modes[1], "border_val": (114, 7, 250)}
+    if source == "list":
+        inp = [yuv_image(make, (), size, subsampling, coding) for size in sizes]
+        options["mat_idx"] = make.rng.integers(0, 3, count)
+    else:
+        inp = yuv_image(make, (count,) * (source == "batch"), sizes[0], subsampling, coding)
+    if normalise:
+        options.update(mean=(124, 116, 104), std=58, out_format="NCHW")
+    return Call("warp_affine", [inp, mat, out_shape], options)
