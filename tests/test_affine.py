@@ -59,6 +59,34 @@ def test_letterbox_centres_the_image_between_bars(rng, shape, bars):
     assert_array_equal(affine.crop([0, 0, *shape[::-1]], 8, letterbox=True), mat)
 
 
+def test_a_letterbox_starts_and_ends_on_whole_pixels():
+    mat = affine.resize((333, 500), 640, letterbox=True)  # 426.24 rows become 426, from row 107
+    corners = affine.map_points(mat, [[-0.5, 106.5], [639.5, 532.5]])
+    assert_allclose(corners, [[-0.5, -0.5], [499.5, 332.5]], atol=1e-9)
+
+
+def test_nearest_breaks_ties_exactly(path):  # opencv#28653
+    for size, outputs in [(128, 160), (6, 9), (14, 49), (1000, 300), (22, 99)]:
+        row, o = np.arange(size)[None], np.arange(outputs)
+        mat = affine.resize(row.shape, (1, outputs))
+        out = path.call("warp_affine", row, mat, (1, outputs), interp_mode="nearest")
+        assert_array_equal(out[0], (2 * o + 1) * size // (2 * outputs))
+
+
+@pytest.mark.parametrize(
+    ("shape", "short_side", "out_shape", "resized", "crop"),
+    [  # Each has the size that torchvision 0.28 resizes to, and the box that it then crops.
+        ((375, 500), 256, 224, (256, 341), (58, 16, 282, 240)),
+        ((501, 333), 232, (224, 201), (349, 232), (16, 62, 217, 286)),
+        ((30, 70), 20, (25, 49), (20, 46), (-1, -2, 48, 23)),
+    ],
+)
+def test_center_box_is_what_torchvision_shows(shape, short_side, out_shape, resized, crop):
+    expected = crop * np.tile(np.divide(shape, resized)[::-1], 2)
+    assert_allclose(affine.center_box(shape, short_side, out_shape), expected)
+    assert_allclose(affine.center_box([shape] * 2, short_side, out_shape), [expected] * 2)
+
+
 @pytest.mark.parametrize("count", [2, 5, 68])
 def test_similarity_matches_scikit_image(rng, count):
     landmarks, template = rng.uniform(0, 900, (6, count, 2)), rng.uniform(0, 112, (count, 2))
@@ -124,6 +152,7 @@ EYE, SQUARE = np.eye(2, 3), np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
         ("crop", ([[0, 0, 1, 1], [0, 0]], 8), ValueError, "box must be an array or a regular list"),
         ("resize", ((4, 4, 3), 8), ValueError, r"in_shape \(height, width\) must have shape"),
         ("resize", (4, (0, 8)), ValueError, "out_shape must be positive"),
+        ("center_box", ((4, 4), 0, 2), ValueError, "short_side must be at least 1"),
         ("similarity", (SQUARE, SQUARE[:3]), ValueError, "the same number of points"),
         ("similarity", ([[0.1, 0.1]] * 4, SQUARE), ValueError, "landmarks must hold two different"),
         ("similarity", (SQUARE[::-1], SQUARE), ValueError, "mirror image"),

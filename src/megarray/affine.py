@@ -11,10 +11,20 @@ import numpy as np
 
 from megarray.arrays import Array
 from megarray.dispatch.options import frozen
+from megarray.formulas import resampling
 from megarray.interop import on_host
 from megarray.validation import checks
 
-__all__ = ["compose", "crop", "invert", "map_points", "resize", "rotation", "similarity"]
+__all__ = [
+    "center_box",
+    "compose",
+    "crop",
+    "invert",
+    "map_points",
+    "resize",
+    "rotation",
+    "similarity",
+]
 
 Floats = np.ndarray[Any, np.dtype[np.float64]]
 Complexes = np.ndarray[Any, np.dtype[np.complex128]]
@@ -58,8 +68,9 @@ def crop(box: Array, out_shape: Array, *, letterbox: bool = False) -> Floats:
     """Stretch ``box``, which is (left, top, right, bottom), over an output of ``out_shape``.
 
     A box is measured between pixel edges, like a slice: the whole image is (0, 0, width, height).
-    With ``letterbox`` the box keeps its proportions and is centred. The rest of the output then
-    shows what lies around the box: the image, or beyond it the warp's border.
+    With ``letterbox`` the box keeps its proportions and is centred, both to the nearest whole
+    pixel, as ``megarray.resize`` places it. The rest of the output then shows what lies around the
+    box: the image, or beyond it the warp's border.
 
     >>> crop([10, 20, 14, 22], (2, 4))
     array([[ 1.,  0., 10.],
@@ -87,6 +98,28 @@ def resize(in_shape: Array, out_shape: Array, *, letterbox: bool = False) -> Flo
     size, out_size = _size(op, "in_shape", in_shape), _size(op, "out_shape", out_shape)
     _check_batch(op, in_shape=size.shape[:-1], out_shape=out_size.shape[:-1])
     return _fit(np.zeros(2), size, out_size, _switch(op, letterbox))
+
+
+def center_box(in_shape: Array, short_side: Array, out_shape: Array) -> Floats:
+    """The box that torchvision's ``Resize(short_side)`` and then ``CenterCrop(out_shape)`` show.
+
+    It is (left, top, right, bottom), for the ``boxes`` of ``megarray.resize`` or for ``crop``.
+
+    >>> center_box((512, 1024), 256, 224)
+    array([288.,  32., 736., 480.])
+    """
+    op = "affine.center_box"
+    size, out_size = _size(op, "in_shape", in_shape), _size(op, "out_shape", out_shape)
+    short = _numbers(op, "short_side", short_side)
+    _require(op, "short_side", short, short >= 1, "be at least 1")
+    _check_batch(
+        op, in_shape=size.shape[:-1], short_side=short.shape, out_shape=out_size.shape[:-1]
+    )
+    resized = np.floor(short[..., None] * size / size.min(-1, keepdims=True))
+    spare = (resized - out_size) / 2
+    start = np.where(spare < 0, np.ceil(spare), np.round(spare)) + 0.0  # This clears negative zeros.
+    edges = [edge * size / resized for edge in (start, start + out_size)]
+    return np.concatenate(edges, axis=-1)
 
 
 def similarity(landmarks: Array, template: Array) -> Floats:
@@ -175,10 +208,16 @@ def _switch(op: str, letterbox: bool) -> bool:
 
 
 def _fit(corner: Floats, size: Floats, out_size: Floats, letterbox: bool) -> Floats:
-    step = size / out_size
+    start, shown = 0.0, out_size
     if letterbox:
-        step = np.broadcast_to(step.max(-1, keepdims=True), step.shape)
-    offset = corner + (size - 1) / 2 - step * (out_size - 1) / 2  # The two middles meet.
+        start, shown = resampling.letterbox(
+            np, size, size[..., ::-1], out_size, out_size[..., ::-1]
+        )
+    step = size / shown
+    offset = corner + (0.5 - start) * step - 0.5
+    # An output midway between two pixels reads the later one, which round-off must not undo.
+    nudge = _ROUND_OFF / 2 * (abs(corner) + step * out_size + 1)
+    offset = offset + np.where(step * 2.0**16 % 1 == 0, 0, nudge)
     return np.concatenate([step[..., None] * np.eye(2), offset[..., None]], axis=-1)
 
 
