@@ -117,7 +117,9 @@ def center_box(in_shape: Array, short_side: Array, out_shape: Array) -> Floats:
     )
     resized = np.floor(short[..., None] * size / size.min(-1, keepdims=True))
     spare = (resized - out_size) / 2
-    start = np.where(spare < 0, np.ceil(spare), np.round(spare)) + 0.0  # This clears negative zeros.
+    start = (
+        np.where(spare < 0, np.ceil(spare), np.round(spare)) + 0.0
+    )  # This clears negative zeros.
     edges = [edge * size / resized for edge in (start, start + out_size)]
     return np.concatenate(edges, axis=-1)
 

@@ -8,6 +8,7 @@ from tests.reference.layouts import relayout
 from tests.reference.numbers import Expected, dequantize, quantize
 from tests.reference.products import conv2d, matmul
 from tests.reference.reduction import reduce
+from tests.reference.resize import resize
 from tests.reference.warp import warp_affine
 from tests.reference.windows import avg_pool2d, col2im, im2col, max_pool2d, sliding_window
 
@@ -25,6 +26,7 @@ __all__ = [
     "quantize",
     "reduce",
     "relayout",
+    "resize",
     "sliding_window",
     "warp_affine",
 ]

@@ -13,7 +13,10 @@ from tests import reference
 from tests.support.arrays import read_only
 from tests.support.compare import assert_matches, assert_same_kind, map_values, stored, to_numpy
 
-SMALL_PARAMETERS = {"mat", "mat_idx", "border_val", "mean", "std", "mask_offset", "mask_val"}
+SMALL_PARAMETERS = {
+    *("mat", "mat_idx", "boxes", "box_idx"),
+    *("border_val", "mean", "std", "mask_offset", "mask_val"),
+}
 
 
 def is_operand(value):

@@ -67,7 +67,7 @@ def call(
             entries.append((values.shape, values.dtype, qtype, packed))
             operand = operand if packed else values
         arrays.append(operand)
-    signature = tuple(entries)
+    signature = tuple(operator.without_sizes(options, entries) if operator.height_axes else entries)
     try:
         prepared = RECENT.get((operator, options, signature, HOST, settings))
     except TypeError:  # An option, such as a list, has no hash.
@@ -104,7 +104,7 @@ def _call_anywhere(
         None if x is None else Operand.of(op, role, x)
         for role, x in zip(roles, arguments, strict=True)
     ]
-    signature = tuple([x and x.signature for x in operands])
+    signature = tuple(operator.without_sizes(options, [x and x.signature for x in operands]))
     if any(x is None and not role.optional for role, x in zip(roles, operands, strict=True)):
         check_roles(operator, signature)  # This raises, as no place can be found without it.
     if out is not None and not isinstance(out, Output):

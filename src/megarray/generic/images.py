@@ -65,7 +65,9 @@ class Store:
 
     def _normalisation(self, qparams: QParams) -> tuple[Constant, ...]:
         plan = self._plan
-        return tuple(Constant(x, plan.compute_dtype, self._per_channel) for x in plan.normalisation(qparams))
+        return tuple(
+            Constant(x, plan.compute_dtype, self._per_channel) for x in plan.normalisation(qparams)
+        )
 
     def fill(self, like: Array, channels: slice) -> Array:
         """The border value, as a tile of one pixel that is still to be stored."""

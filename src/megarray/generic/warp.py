@@ -86,7 +86,9 @@ def _chroma_taps(plan: WarpPlan, yuv: YUV, axis: int, at: Array, length: int, ow
 def _coverage(plan: WarpPlan, taps: Taps) -> Array:
     """The weight of the taps that lie inside the image."""
     xp = namespace(taps.indices[0])
-    return 1 - _blended(plan, taps, (cast(xp, ~inside, plan.compute_dtype) for inside in taps.inside))
+    return 1 - _blended(
+        plan, taps, (cast(xp, ~inside, plan.compute_dtype) for inside in taps.inside)
+    )
 
 
 def _sample(

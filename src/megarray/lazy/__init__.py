@@ -21,6 +21,7 @@ BUILDERS: dict[str, Callable[..., Array]] = {
     "permute": batches.permute,
     "pool": batches.images,
     "reduce": reduce.build,
+    "resize": resampling.build,
     "warp": resampling.build,
     "windows": batches.images,
 }
