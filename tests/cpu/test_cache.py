@@ -25,11 +25,13 @@ from unittest import mock
 from megarray.cpu.jit import compiler
 traced = compiler.trace = mock.Mock(wraps=compiler.trace)
 def halves(dtype="f8"):
-    before = traced.call_count
+    traced.reset_mock()
     levels = megarray.quantize(np.full(99, 3, dtype), megarray.qint8(0.5)).values
-    print(json.dumps([int(levels[0]), traced.call_count - before]))
+    kernels = [call for call in traced.call_args_list if call.args[0].__name__ != "call_bound"]
+    print(json.dumps([int(levels[0]), len(kernels)]))
 """
 COMPILED, LOADED = [6, 1], [6, 0]
+FIRST_ENTRIES = 2  # A first call stores its kernel, and the code through which Python calls kernels.
 
 
 def process(code, folder, **variables):
@@ -145,7 +147,7 @@ def test_a_process_whose_source_changed_leaves_the_cache_alone(tmp_path, copy, c
     """
     *earlier, result, state = process(code, folder, PYTHONPATH=str(link))
     assert result == COMPILED and "have changed since" in state
-    assert len(list(folder.glob("*"))) == len(earlier)
+    assert len(list(folder.glob("*"))) == FIRST_ENTRIES * len(earlier)
 
 
 def test_a_package_without_its_source_files_is_not_cached(tmp_path, copy):
@@ -156,7 +158,7 @@ def test_a_package_without_its_source_files_is_not_cached(tmp_path, copy):
 
 def test_a_damaged_kernel_is_compiled_again(tmp_path):
     assert process("halves()", tmp_path) == [COMPILED]
-    (entry,) = tmp_path.iterdir()
+    entry = max(tmp_path.iterdir(), key=os.path.getsize)
     whole = entry.read_bytes()
     entry.write_bytes(whole[:200] + bytes(200) + whole[400:])
     assert process("halves()", tmp_path) == [COMPILED]
@@ -309,7 +311,7 @@ def test_set_config_names_a_folder_for_good_or_turns_the_cache_off(folder, tmp_p
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a variable move that folder")
 def test_the_default_is_the_users_cache_folder_if_there_is_one(tmp_path):
     assert process("halves()", "", XDG_CACHE_HOME=str(tmp_path)) == [COMPILED]
-    assert len(list((tmp_path / "megarray").iterdir())) == 1
+    assert len(list((tmp_path / "megarray").iterdir())) == FIRST_ENTRIES
     code = f"""
         import os, pwd
         os.chdir({str(tmp_path / "megarray")!r})
@@ -318,7 +320,7 @@ def test_the_default_is_the_users_cache_folder_if_there_is_one(tmp_path):
         halves()
     """
     assert process(code, "", XDG_CACHE_HOME="") == [COMPILED]
-    assert len(list((tmp_path / "megarray").iterdir())) == 1
+    assert len(list((tmp_path / "megarray").iterdir())) == FIRST_ENTRIES
 
 
 def test_tests_and_their_processes_leave_the_users_cache_alone():

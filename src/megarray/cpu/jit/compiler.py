@@ -1,4 +1,4 @@
-"""From a traced function to code that ctypes can call."""
+"""From a traced function to machine code."""
 
 import sys
 from collections.abc import Callable, Sequence

@@ -1,6 +1,5 @@
 """Kernels as Python sees them: compiled once, bound to a plan's sizes, and run on arrays."""
 
-import ctypes
 import math
 import struct
 from collections.abc import Callable
@@ -15,10 +14,11 @@ from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.jit.compiler import Code
 from megarray.cpu.jit.params import word_count, words
+from megarray.cpu.runtime.builtin import KERNEL_ARGUMENTS, as_builtin
 from megarray.cpu.runtime.call import JOB_WORDS, Call, Job
 from megarray.cpu.runtime.scratch import MAX_SCRATCH_BYTES, borrow_scratch
 from megarray.cpu.runtime.work import Work
-from megarray.cpu.runtime.workers import KERNEL_ARGUMENTS, Workers, shared_workers
+from megarray.cpu.runtime.workers import Workers, shared_workers
 from megarray.cpu.targets import current_tuning
 from megarray.locks import SETUP_LOCK
 from megarray.sizes import ceil_div, round_up
@@ -30,9 +30,6 @@ MAX_PROGRAMS = 256  # So many variants of one kernel stay compiled.
 NANOSECONDS_PER_THREAD = 4_000  # Less work than this does not pay for handing it over.
 NANOSECONDS_PER_SLICE = 50_000_000  # Python looks for Ctrl-C between slices.
 
-_ENTRY = ctypes.CFUNCTYPE(
-    ctypes.c_int64, ctypes.c_char_p, *[ctypes.py_object] * 2, ctypes.c_void_p, ctypes.c_int64
-)
 _JOB = struct.Struct(f"{word_count(Job)}q")
 
 
@@ -59,7 +56,7 @@ class Launch:
         """Run all tasks on these NumPy arrays. Returns the bits that any of them reported."""
         scratch = self.scratch_bytes and borrow_scratch(self.scratch_bytes)
         if self._workers is None:
-            return self._entry(self._first_slice, arrays, scratch, None, 0)
+            return self._entry(self._first_slice, arrays, scratch)
         job, later = self.job, self._later
         status = self._workers.run(job.threads, self._first_slice, arrays, scratch)
         for first in later:
@@ -82,7 +79,7 @@ class Program(Generic[Params]):
 
         self._code = Code(enter, KERNEL_ARGUMENTS, quick, key)
         self._layout = struct.Struct(f"{JOB_WORDS - word_count(Job) + word_count(kind)}q")
-        self.entry = _ENTRY(self._code.address)
+        self.entry = as_builtin(self._code)
 
     def bind(self, params: Params, work: Work, threads: int, scratch: int = 0) -> Launch:
         """A launch on up to ``threads``, each with ``scratch`` bytes of its own."""

@@ -19,12 +19,17 @@ from megarray.cpu.common.buffers import aligned_empty
 from megarray.cpu.jit.compiler import Code
 from megarray.cpu.jit.lanes import Lanes
 from megarray.cpu.jit.memory import Pointer
-from megarray.cpu.jit.values import ADDRESS, Value, ir_type
+from megarray.cpu.jit.values import ADDRESS, Value
 from megarray.cpu.llvm_thread import with_large_stacks
+from megarray.cpu.runtime.builtin import (
+    KERNEL_ARGUMENTS,
+    api_address,
+    as_builtin,
+    keep_forever,
+    python_api,
+)
 from megarray.cpu.targets.control import float_mode, pause, set_float_mode
 
-# A kernel takes its job, its arrays, the scratch array, the task counters and a thread number.
-KERNEL_ARGUMENTS = [ADDRESS] * 4 + [ir_type(INT64)]
 JOB_CODE, JOB_THREADS = 0, 1  # These are the first words of a job.
 
 # The workers' memory is rows of int64, each with two cache lines to itself: a head, one row for
@@ -38,15 +43,6 @@ WAKE, DONE, ACQUIRE, RELEASE = range(8, 12)
 IDLE, OFFERED, RUNNING, AWAITED, ASLEEP = range(5)
 
 SPINS = 6000  # These take 0.1 to 0.3 ms, which is longer than the Python between two calls.
-
-
-def _python(name: str, result: Any, *parameters: Any) -> Any:
-    """A function of Python's stable C API. Its threads and locks work without the GIL."""
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
-def _address(name: str) -> int | None:
-    return ctypes.cast(_python(name, None), ctypes.c_void_p).value
 
 
 def _sleep(xp: Lanes, row: Pointer, lock: int) -> None:
@@ -80,16 +76,16 @@ def work(xp: Lanes, row_address: ir.Value) -> None:
                 _wake(xp, row, DONE)
 
 
-def share(xp: Lanes, *addresses: ir.Value) -> Value:
+def share(xp: Lanes, *arguments: ir.Value) -> Value:
     """Run a job on the calling thread and, unless another caller has them, on the workers."""
-    head, job, arrays, scratch = (Pointer(xp, address, INT64) for address in addresses)
+    job, arrays, scratch, head = (Pointer(xp, address, INT64) for address in arguments[:4])
     counters, threads = head + ROW * MAX_THREADS, job.load(JOB_THREADS)
 
     status = xp.variable(0)
 
     def run(shared_counters: Pointer) -> None:
-        arguments = (job, arrays, scratch, shared_counters, xp.index(0))
-        status.value = xp.call_address(job.load(JOB_CODE), *arguments)
+        own = (job, arrays, scratch, shared_counters, xp.index(0))
+        status.value = xp.call_address(job.load(JOB_CODE), *own)
 
     with xp.branch((head + BUSY).replace(0, 1)) as (ours, taken):
         with taken:
@@ -118,8 +114,8 @@ def share(xp: Lanes, *addresses: ir.Value) -> Value:
 
 
 def _held_lock() -> int:
-    lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
-    _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)
+    lock = python_api("PyThread_allocate_lock", ctypes.c_void_p)()
+    python_api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)
     return lock
 
 
@@ -128,14 +124,10 @@ class Workers:
 
     def __init__(self) -> None:
         self._work = Code(work, [ADDRESS], quick=True, key=spell(work))
-        self._share = Code(share, [ADDRESS] * 4, quick=True, key=spell(share))
-        _python("Py_IncRef", None, ctypes.py_object)(self)  # Workers outlive module teardown.
-        prototype = ctypes.CFUNCTYPE(
-            ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, *[ctypes.py_object] * 2
-        )
-        self._run = prototype(self._share.address)
+        self._share = Code(share, KERNEL_ARGUMENTS, quick=True, key=spell(share))
+        keep_forever(self)
         self._rows = aligned_empty((2 * MAX_THREADS, ROW), INT64, 8 * ROW)
-        self._address = self._rows.ctypes.data
+        self._run = as_builtin(self._share, self._rows.ctypes.data)
         self._forget_workers()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_workers)
@@ -145,13 +137,13 @@ class Workers:
         self._threads = 1
 
     def _start_workers(self, threads: int) -> None:
-        start = _python("PyThread_start_new_thread", ctypes.c_long, *[ctypes.c_void_p] * 2)
+        start = python_api("PyThread_start_new_thread", ctypes.c_long, *[ctypes.c_void_p] * 2)
         while (number := self._threads) < threads:
             row = self._rows[number]
             row[[NUMBER, WAKE, DONE]] = number, _held_lock(), _held_lock()
             row[[ACQUIRE, RELEASE]] = (
-                _address("PyThread_acquire_lock"),
-                _address("PyThread_release_lock"),
+                api_address("PyThread_acquire_lock"),
+                api_address("PyThread_release_lock"),
             )
             row[COUNTERS] = self._rows[MAX_THREADS].ctypes.data
             self._threads += 1
@@ -162,7 +154,7 @@ class Workers:
         """Run ``job``, which asks for ``threads``, and return its status when it is done."""
         if threads > self._threads:
             with_large_stacks(lambda: self._start_workers(threads))
-        return self._run(self._address, job, arrays, scratch)
+        return self._run(job, arrays, scratch)
 
 
 @cache
