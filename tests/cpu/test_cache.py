@@ -31,7 +31,7 @@ def halves(dtype="f8"):
     print(json.dumps([int(levels[0]), len(kernels)]))
 """
 COMPILED, LOADED = [6, 1], [6, 0]
-FIRST_ENTRIES = 2  # A first call stores its kernel, and the code through which Python calls kernels.
+FIRST_ENTRIES = 2  # A first call stores its kernel, and the code that Python calls it through.
 
 
 def process(code, folder, **variables):
