@@ -9,6 +9,7 @@ One class describes both sides, so a type checker sees a wrong or missing field 
 Python fills a ``RowParams[int]``, and the kernel reads a ``RowParams[Value]``.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, TypeVar, get_args, get_origin
@@ -42,6 +43,18 @@ def build(kind: Any, leaf: Callable[[], Any]) -> Any:
     if origin is tuple:
         return tuple(build(item, leaf) for item in get_args(kind))
     return origin._make(build(field, leaf) for field in origin.__annotations__.values())
+
+
+def record_at(kind: Any, place: Pointer) -> Any:
+    """An instance of ``kind`` whose words lie in memory from ``place`` on."""
+    parameters = (Parameter(place.view(INT64) + word) for word in itertools.count())
+    return build(kind, parameters.__next__)
+
+
+def store_record(place: Pointer, record: Any) -> None:
+    """Write the words that ``record_at`` reads."""
+    for word, value in enumerate(words(record)):
+        place.store(word, value)
 
 
 def words(params: Any) -> Iterator[Any]:

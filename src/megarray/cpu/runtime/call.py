@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple
 
 from llvmlite import ir
 
-from megarray.arrays import INT64, DType
+from megarray.arrays import INT32, INT64, DType
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.params import Parameter, build, word_count
 from megarray.cpu.jit.values import BOOL
@@ -17,7 +17,7 @@ from megarray.cpu.runtime.work import MAX_AXES, GridAxis
 from megarray.cpu.runtime.workers import ROW
 
 # These are the words of NumPy's C array object after its head. Its ABI fixes them.
-ARRAY_DATA, ARRAY_SHAPE, ARRAY_STRIDES = 0, 2, 3
+ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_STRIDES = range(4)
 
 
 class Job(NamedTuple, Generic[Int]):
@@ -69,6 +69,10 @@ class Call:
     def array(self, position: Value | int, dtype: DType) -> Pointer:
         """The first element of the NumPy array at ``position`` among the launch's arguments."""
         return self._fields(position).follow(ARRAY_DATA, dtype)
+
+    def ndim(self, position: Value | int) -> Value:
+        """``array.ndim``."""
+        return self._xp.index((self._fields(position) + ARRAY_NDIM).view(INT32).load())
 
     def extent(self, position: Value | int, axis: Value | int) -> Value:
         """``array.shape[axis]``."""

@@ -16,6 +16,7 @@ from megarray.cpu.runtime import Call
 from megarray.formulas.interpolation import normalised
 from megarray.plans.encoding import Encoding
 from megarray.plans.qparams import QParams
+from megarray.plans.resampling import ResamplingPlan
 from megarray.plans.warp import WarpPlan
 
 OUT, CONSTANTS = range(2)  # These are the first arrays of a launch.
@@ -55,7 +56,7 @@ class StoreParams(NamedTuple, Generic[Int]):
     channels: Int
 
 
-def store_constants(plan: WarpPlan, qparams: QParams) -> Array:
+def store_constants(plan: ResamplingPlan, qparams: QParams) -> Array:
     """Each channel's border value, shift, gain, scale and zero point, or a copy's border pixel."""
     if plan.copies:
         return np.array(plan.border_value, plan.dtype)

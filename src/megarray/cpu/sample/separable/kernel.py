@@ -1,0 +1,182 @@
+"""The loop nest of a filtered resize."""
+
+from typing import Generic, NamedTuple
+
+from megarray.arrays import FLOAT32, INT32
+from megarray.cpu.jit import Int, Lanes, Value, preload
+from megarray.cpu.jit.params import record_at, word_count
+from megarray.cpu.runtime import Call, program
+from megarray.cpu.sample.separable.horizontal import (
+    bundle_of,
+    filter_columns,
+    group_pixels,
+    prepare_columns,
+)
+from megarray.cpu.sample.separable.output import (
+    OutputVariant,
+    Result,
+    finished,
+    place_of,
+    write_columns,
+)
+from megarray.cpu.sample.separable.planes import Runs, chunk_elements
+from megarray.cpu.sample.separable.survey import runs_word
+from megarray.cpu.sample.separable.taps import Taps
+from megarray.cpu.sample.separable.tiles import CONSTANTS, OUT, Tile, tiles
+from megarray.cpu.sample.separable.vertical import VerticalVariant, filter_rows, prepare_rows
+from megarray.cpu.sample.separable.weights import AxisMap, fill_table
+
+
+class Buffers(NamedTuple, Generic[Int]):
+    """A component's places in the scratch."""
+
+    row_taps: Int
+    column_taps: Int
+    rings: Int
+
+
+class Scratch(NamedTuple, Generic[Int]):
+    components: tuple[Buffers[Int], Buffers[Int]]
+    staging: Int
+    columns: Int
+
+
+class KernelParams(NamedTuple, Generic[Int]):
+    result: Result[Int]
+    scratch: Scratch[Int]
+    # These are routines. Each component has one for its tables down, and one for those across.
+    fill_tables: tuple[tuple[Int, Int], tuple[Int, Int]]
+    filter_rows: Int
+    write_columns: Int
+
+
+class KernelVariant(NamedTuple):
+    channels: int
+    planar: bool  # The result has a plane for each channel.
+    vertical: VerticalVariant
+    output: OutputVariant
+
+
+class Component:
+    """An image, or its luma or chroma, on its way through both passes for one tile."""
+
+    def __init__(
+        self,
+        xp: Lanes,
+        call: Call,
+        p: KernelParams[Value],
+        variant: KernelVariant,
+        tile: Tile,
+        number: int,
+    ) -> None:
+        self._xp, self._p, self._rows = xp, p, tile.bottom - tile.top
+        self._record = tile.record + runs_word(number)
+        runs: Runs[Value] = record_at(Runs, self._record)
+        self._runs, self._staging = runs, call.buffer(p.scratch.staging)
+        self._table, columns, self._rings = map(call.buffer, p.scratch.components[number])
+        down, across = p.fill_tables[number]
+        with xp.when(tile.is_new_panel):
+            axis, size = tile.record + word_count(AxisMap), runs.image.width
+            fill_table.call(
+                xp, across, table=columns, record=axis, size=size, first=tile.left, stop=tile.right
+            )
+            prepare_columns(xp, runs, columns, tile.right - tile.left, self._rings)
+        axis, size = tile.record, runs.image.height
+        fill_table.call(
+            xp, down, table=self._table, record=axis, size=size, first=tile.top, stop=tile.bottom
+        )
+        prepare_rows(xp, variant.vertical, Taps(xp, self._table))
+        self._has_gains = variant.vertical.takes_pairs(xp.target)
+        self._block = xp.variable(columns)
+        # Elements are counted in the run's direction. Going down, pixel 0 ends at element 0.
+        self._step, self._lead = preload((runs.step, xp.where(runs.direction < 0, 0, runs.step)))
+        first = Taps(xp, columns).lowest * self._step + self._lead - self._step
+        self._done = xp.variable(first & -chunk_elements(xp.target))
+        self._place = xp.variable(self._element() % (runs.ring_pixels * runs.step))
+        self._channel = self._rings.view(FLOAT32) + runs.first_channel * xp.lanes(FLOAT32)
+        self._channel_step = runs.channel_step * xp.lanes(FLOAT32)
+
+    def _element(self) -> Value:
+        """The lowest element of the next chunk."""
+        xp, done = self._xp, self._done.value
+        return xp.where(self._runs.direction < 0, -chunk_elements(xp.target) - done, done)
+
+    def filter_down(self, last: Value) -> None:
+        """Run the vertical pass as far as the ``last`` output of this block reads."""
+        xp, runs, chunk = self._xp, self._runs, chunk_elements(self._xp.target)
+        wanted = xp.index(Taps(xp, self._block.value).highest.load(last)) * self._step + self._lead
+        with xp.repeat(lambda: self._done.value < wanted):
+            filter_rows.call(
+                xp,
+                self._p.filter_rows,
+                record=self._record,
+                table=self._table,
+                rows=self._rows,
+                element=self._element(),
+                place=self._rings + self._place.value * xp.target.vector_bytes,
+                staging=self._staging,
+            )
+            self._done.value += chunk
+            length, place = runs.ring_pixels * runs.step, self._place.value + chunk * runs.direction
+            self._place.value = xp.where(
+                place < 0, place + length, xp.where(place < length, place, 0)
+            )
+
+    def filter_across(
+        self, first: Value, pixels: int, channel: Value, count: int
+    ) -> list[list[Value]]:
+        """``count`` channels from ``channel`` on, for ``pixels`` outputs of this block."""
+        xp = self._xp
+        channels = [self._channel + (channel + i) * self._channel_step for i in range(count)]
+        sums = filter_columns(xp, Taps(xp, self._block.value), first, pixels, channels)
+        if not self._has_gains:
+            return sums
+        gains = Taps(xp, self._table).gains.load(0, xp.lanes(FLOAT32))
+        return [[x * gains for x in pixel] for pixel in sums]
+
+    def leave_block(self) -> None:
+        self._block.value = Taps(self._xp, self._block.value).following
+
+
+@program(KernelParams[int], quick=True)
+def resample(xp: Lanes, call: Call, p: KernelParams[Value], variant: KernelVariant) -> None:
+    lanes, channels, result = xp.lanes(FLOAT32), variant.channels, p.result
+    bundle, group = bundle_of(channels), group_pixels(xp.target, channels)
+    counts = (1, 2) if variant.output.yuv else (bundle,)
+    strip = xp.lanes(variant.output.encoding.dtype)  # So many pixels are written at once.
+    pixel_step, channel_step = (1, strip) if variant.planar else (channels, 1)
+    with tiles(xp, call, result, len(counts)) as tile:
+        components = [Component(xp, call, p, variant, tile, i) for i in range(len(counts))]
+        columns, constants = call.buffer(p.scratch.columns), call.array(CONSTANTS, FLOAT32)
+        with xp.loop(tile.left, tile.right, strip) as left:
+            pixels = xp.minimum(tile.right - left, strip)
+            with xp.loop(0, pixels, group) as x:
+                first = x % lanes
+                for component in components:
+                    component.filter_down(first + group - 1)
+                with xp.loop(0, channels, bundle) as channel, xp.contracting():
+                    channel = channel if bundle < channels else xp.index(0)
+                    parts = [
+                        component.filter_across(first, group, channel, count)
+                        for component, count in zip(components, counts, strict=True)
+                    ]
+                    at = columns.view(INT32) + (x * pixel_step + channel * channel_step) * lanes
+                    for i in range(group):
+                        sums = [total for part in parts for total in part[i]]
+                        words = finished(xp, variant.output, sums, constants + 5 * channel)
+                        for c, word in enumerate(words):
+                            at.store((i * pixel_step + c * channel_step) * lanes, word)
+                with xp.when(first + group == lanes):
+                    for component in components:
+                        component.leave_block()
+            with xp.loop(0, result.planes) as plane:
+                own = tile.number * result.planes + plane
+                write_columns.call(
+                    xp,
+                    p.write_columns,
+                    out=place_of(call.array(OUT, xp.uint8), result, own, tile.top, left),
+                    pitch=result.width * result.pixel_bytes,
+                    rows=tile.bottom - tile.top,
+                    columns=columns + plane * strip * xp.target.vector_bytes,
+                    count=pixels * pixel_step,
+                )

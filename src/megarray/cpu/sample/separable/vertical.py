@@ -1,0 +1,182 @@
+"""The vertical pass: a chunk of flat source rows becomes a vector for each element."""
+
+from typing import NamedTuple
+
+from megarray.arrays import FLOAT32, INT32, INT64, DType
+from megarray.cpu.common.buffers import CACHE_LINE
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.opaque import opaque
+from megarray.cpu.jit.params import record_at
+from megarray.cpu.jit.routines import Routine
+from megarray.cpu.jit.shuffles import transposed
+from megarray.cpu.sample.separable.planes import Runs, chunk_elements, ring_vectors
+from megarray.cpu.sample.separable.taps import AddTap, Taps, summed
+from megarray.cpu.targets import Target
+from megarray.cpu.targets.dots import dot_pairs
+
+UNIT = 16  # Every target shuffles quickly within so many bytes.
+AHEAD = 256  # Each row is prefetched so many elements ahead.
+
+
+class VerticalVariant(NamedTuple):
+    dtype: DType
+    premultiplied: int  # If it is not 0, pixels have so many channels, and the last is opacity.
+
+    def takes_pairs(self, target: Target) -> bool:
+        """Whether two rows at a time are multiplied by 16-bit weights. Sums then need gains."""
+        return self.dtype.itemsize == 1 and not self.premultiplied and target.has_pair_dot
+
+
+def prepare_rows(xp: Lanes, variant: VerticalVariant, taps: Taps) -> None:
+    """Put a band's weights in the form that ``filter_rows`` reads.
+
+    For pairs, each row's weights are scaled by a power of two until the largest fills 16 bits, and
+    its gain undoes that. Each weight takes on the rounding error of the last, so their sum is kept.
+    """
+    if not variant.takes_pairs(xp.target):
+        return
+    lanes, count = taps.lanes, taps.count
+    taps.pixels(count).store(0, taps.pixels(0).load(0, lanes))
+    taps.weights(count).store(0, xp.constant(0, FLOAT32, lanes))
+    largest = xp.variable(xp.constant(2.0**-100, FLOAT32, lanes))
+    with xp.loop(0, count) as tap:
+        largest.value = xp.maximum(largest.value, xp.abs(taps.weights(tap).load(0, lanes)))
+    scale = ((2 * 127 + 14 << 23) - (largest.value.view(INT32) & 0xFF << 23)).view(FLOAT32)
+    carried = xp.variable(xp.constant(0, FLOAT32, lanes))
+    with xp.loop(0, count, 2) as tap:
+        pair = []
+        for own in tap, tap + 1:
+            wanted = taps.weights(own).load(0, lanes) * scale + carried.value
+            rounded = xp.minimum(xp.maximum(xp.round(wanted), -32767.0), 32767.0)
+            carried.value = wanted - rounded
+            pair.append(xp.astype(rounded, INT32))
+        taps.weights(tap).view(INT32).store(0, pair[0] & 0xFFFF | pair[1] << 16)
+    taps.gains.store(0, 1.0 / scale)
+
+
+def _pair_adder(xp: Lanes, taps: Taps, row: Value, source: Pointer, pitch: Value) -> AddTap:
+    """The totals of each register of bytes come in the order of ``_pair_order``."""
+    lanes, side = taps.lanes, UNIT // 2
+    low = [i // side * side + i % side // 2 + i % 2 * 2 * lanes for i in range(2 * lanes)]
+    signed = source.dtype.kind == "i"
+
+    def add(tap: Value, totals: list[Value] | None) -> list[Value]:
+        rows = [source + xp.index(taps.pixels(tap + i).load(row)) * pitch for i in range(2)]
+        for at in rows:
+            at.prefetch(AHEAD)
+        a, b = (at.view(xp.int16 if signed else xp.uint16).load(0, 2 * lanes) for at in rows)
+        weights = xp.splat(taps.weights(tap).view(INT32).load(row), lanes)
+        words = [opaque(a.shuffle(b, [i + half for i in low])) for half in (0, side // 2)]
+        pairs = [x for w in words for x in (w << 8 >> 8 if signed else w & 0xFF, w >> 8)]
+        totals = totals or [xp.constant(0, INT32, lanes)] * len(pairs)
+        return [dot_pairs(xp, total, x, weights) for total, x in zip(totals, pairs, strict=True)]
+
+    return add
+
+
+def _pair_order(vector: int, lane: int) -> int:
+    """The element of a chunk whose total ``_pair_adder`` has in this vector and lane."""
+    return lane // 4 * UNIT + vector // 2 * UNIT // 2 + lane % 4 * 2 + vector % 2
+
+
+def _float_adder(
+    xp: Lanes,
+    variant: VerticalVariant,
+    taps: Taps,
+    row: Value,
+    source: Pointer,
+    pitch: Value,
+    zeros: Pointer,
+) -> AddTap:
+    lanes, chunk, pixel = taps.lanes, chunk_elements(xp.target), variant.premultiplied
+
+    def add(tap: Value, totals: list[Value] | None) -> list[Value]:
+        at = source.skip(xp.index(taps.pixels(tap).load(row)) * pitch)
+        for line in range(0, chunk * variant.dtype.itemsize, CACHE_LINE):
+            (at + AHEAD).skip(line).prefetch()
+        weight = taps.weights(tap).load(row)
+        if variant.dtype.kind == "f":  # A NaN or an infinity must not meet a weight of 0.
+            at = at.like(xp.builder.select((weight != 0).ir, at.ir, zeros.ir))
+        values = [xp.astype(at.load(x, lanes), FLOAT32) for x in range(0, chunk, lanes)]
+        if pixel:
+            opacities = [lane | pixel - 1 for lane in range(lanes)]
+            is_colour = xp.arange(lanes) != xp.constant(opacities, INT32)
+            values = [x * xp.where(is_colour, x[opacities], 1.0) for x in values]
+        if totals is None:
+            return [weight * x for x in values]
+        return [xp.fma(weight, x, total) for x, total in zip(values, totals, strict=True)]
+
+    return add
+
+
+def _stage(
+    xp: Lanes, runs: Runs[Value], first_row: Pointer, rows: Value, element: Value, staging: Pointer
+) -> None:
+    """Copy what exists of a chunk of ``rows`` runs, so that nothing around them is read."""
+    image, chunk, size = runs.image, chunk_elements(xp.target), staging.dtype.itemsize
+    pitch = image.row_stride.like(image.row_stride.ir)
+    with xp.branch(runs.gathered != 0) as (gathered, flat):
+        with gathered, xp.loop(0, xp.minimum(image.width * runs.step - element, chunk)) as i:
+            pixel = (element + i) // runs.step
+            channel = element + i - pixel * runs.step
+            source = first_row.skip(pixel * image.pixel_stride + channel * image.channel_stride)
+            with xp.loop(0, rows) as row:
+                staging.store(row * chunk + i, source.skip(row * pitch).load())
+        with flat:
+            low, high = _bounds(xp, runs)
+            start, stop = xp.maximum(low, element), xp.minimum(high, element + chunk)
+            with xp.when(start < stop), xp.loop(0, rows) as row:
+                source = first_row.skip(row * pitch + start * size)
+                (staging + row * chunk + (start - element)).copy_from(source, stop - start)
+
+
+def _bounds(xp: Lanes, runs: Runs[Value]) -> tuple[Value, Value]:
+    """The first element of a run that is in memory, and the one after the last."""
+    last_pixel = (runs.image.width - 1) * runs.step * runs.direction
+    others = xp.where(runs.rings > 1, 0, xp.abs(runs.channel_step) * (runs.image.channels - 1))
+    return xp.minimum(last_pixel, 0), xp.maximum(last_pixel, 0) + others + 1
+
+
+@Routine
+def filter_rows(
+    xp: Lanes,
+    variant: VerticalVariant,
+    *,
+    record: Pointer,
+    table: Pointer,
+    rows: Value,
+    element: Value,
+    place: Pointer,
+    staging: Pointer,
+) -> None:
+    """Filter the chunk from ``element`` on for a band of ``rows``, into each ring's ``place``."""
+    runs: Runs[Value] = record_at(Runs, record)
+    taps, image, dtype = Taps(xp, table), runs.image, variant.dtype
+    lanes, chunk, pairs = taps.lanes, chunk_elements(xp.target), variant.takes_pairs(xp.target)
+    tile, count = xp.stack(FLOAT32, chunk * lanes), taps.count
+    zeros = xp.stack(dtype, chunk)
+    zeros.store(0, xp.constant(0, dtype, chunk))
+    low, high = _bounds(xp, runs)
+    with xp.loop(0, runs.rings) as ring:
+        origin = record.view(INT64).follow(0, dtype).skip(ring * image.channel_stride)
+        origin -= runs.first_channel
+        source, pitch = xp.variable(origin + element), xp.variable(image.row_stride)
+        with xp.when((runs.gathered != 0) | (element < low) | (element + chunk > high)):
+            lowest, copy = taps.lowest, staging.view(dtype)
+            needed = xp.index(taps.highest.load(rows - 1)) + 1 - lowest
+            _stage(xp, runs, origin.skip(lowest * image.row_stride), needed, element, copy)
+            source.value, pitch.value = copy - lowest * chunk, chunk * dtype.itemsize
+        with xp.loop(0, rows) as row:
+            if pairs:
+                totals = summed(xp, count, _pair_adder(xp, taps, row, source.value, pitch.value), 2)
+            else:
+                add = _float_adder(xp, variant, taps, row, source.value, pitch.value, zeros)
+                totals = summed(xp, count, add)
+            for vector, total in enumerate(totals):
+                tile.store((vector * lanes + row) * lanes, total)
+        out = place.view(FLOAT32) + ring * ring_vectors(runs) * lanes
+        for vector in range(chunk // lanes):
+            square = [tile.load((vector * lanes + row) * lanes, lanes) for row in range(lanes)]
+            for lane, column in enumerate(transposed(square)):
+                own = _pair_order(vector, lane) if pairs else vector * lanes + lane
+                out.store(own * lanes, column)

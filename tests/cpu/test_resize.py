@@ -1,0 +1,154 @@
+"""The tuned resize: each way it reads, sums and writes."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import megarray
+from megarray import YUVImage
+from megarray.cpu.runtime import launch
+from megarray.cpu.sample.separable import driver
+from tests.cpu.guards import guarded_writes  # noqa: F401
+from tests.cpu.test_warp import VIEWS
+from tests.cpu.writes import set_caches, unaligned_results  # noqa: F401
+from tests.support.arrays import guarded, random
+from tests.support.calls.resize import FILTERS, random_boxes
+from tests.support.kernels import ran
+from tests.support.paths import Path
+
+pytestmark = pytest.mark.usefixtures("guarded_writes")
+
+TYPES = ["uint8", "float32", "uint16", "float16", "int8", "int16"]
+SIDES = ["before", "after"]
+TO_TENSOR = {"mean": [1, 20, 300], "std": [2, 0.5, 9], "out_format": "NCHW"}
+
+
+@pytest.fixture(autouse=True)
+def nothing_falls_back(monkeypatch):
+    monkeypatch.setattr(driver, "generic", None)
+
+
+def check(*args, **options):
+    with ran() as names:
+        result = Path().check("resize", *args, **options)
+    assert names == ["cpu.resize"]
+    return result
+
+
+def variants():
+    for number, (channels, mode) in enumerate(itertools.product([1, 2, 3, 4, 7], FILTERS)):
+        yield mode, channels, "uint8" if number % 2 else TYPES[number // 2 % len(TYPES)]
+
+
+@pytest.mark.parametrize(("mode", "channels", "dtype"), list(variants()))
+def test_no_byte_outside_the_image_is_read(rng, mode, channels, dtype):
+    image = random(rng, (37, 139, channels), dtype)
+    for side, size in zip(SIDES, [(17, 33), (50, 203)], strict=True):
+        check(guarded(image, side), size, mode)
+    check(guarded(image, "after"), (35, 21), mode, antialias=False)
+
+
+@pytest.mark.parametrize("size", [1, 3, 4, 5, 8, 15, 16, 17, 63, 64, 65, 127, 129, 1100])
+def test_sizes_below_at_and_above_each_tile(rng, size):
+    for channels in 1, 3, 4:
+        check(guarded(random(rng, (23, 50, channels), "uint8"), "after"), (size % 35, size))
+        check(guarded(random(rng, (size % 35, size, channels), "uint8"), "after"), (7, 30))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("view", VIEWS)
+def test_views_give_the_same_bits_as_their_copies(rng, mode, view):
+    for side, dtype in itertools.product(SIDES, ["uint8", "float32"]):
+        image = VIEWS[view](guarded(random(rng, (40, 150, 3), dtype), side))
+        assert_array_equal(check(image, (19, 50), mode), check(image.copy(), (19, 50), mode))
+
+
+@pytest.mark.parametrize("mode", FILTERS[1:])
+def test_stripes_that_meet_every_rounded_weight_stay_within_the_bound(rng, mode):
+    stripes = rng.choice(np.uint8([0, 255]), (700, 1, 3)) ^ rng.choice(np.uint8([0, 255]), (300, 1))
+    for size in (1, 2), (9, 7), (333, 290), (701, 301):
+        check(stripes, size, mode, out_dtype="float32")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16"])
+def test_overshoot_saturates(rng, dtype):
+    levels = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    check(rng.choice(levels, (20, 30, 3)), (47, 71), "lanczos4")
+
+
+@pytest.mark.parametrize("out_dtype", ["float32", "float16", megarray.qint8(0.7)], ids=str)
+@pytest.mark.parametrize("out_format", ["NHWC", "NCHW"])
+def test_each_channel_keeps_its_own_numbers(rng, out_dtype, out_format):
+    options = TO_TENSOR | {"out_format": out_format, "out_dtype": out_dtype}
+    check(random(rng, (40, 90, 3), "uint8"), 50, letterbox=True, border_val=[5, 50, 250], **options)
+
+
+@pytest.mark.parametrize("layout", ["from_nv12", "from_i420"])
+@pytest.mark.parametrize("options", [{}, TO_TENSOR], ids=["rgb", "tensor"])
+def test_video_frames(rng, layout, options):
+    for side, size in zip(SIDES, [(20, 70), (90, 301)], strict=True):
+        frame = guarded(random(rng, (72, 260), "uint8"), side)
+        image = getattr(YUVImage, layout)(frame, standard="bt709", full_range=False)
+        check(image, size, letterbox=True, border_val=114, **options)
+        check(image, size, boxes=random_boxes(rng, 3, (48, 260)), **options)
+
+
+def test_chroma_planes_may_lie_in_any_way(rng):
+    y, (u, v) = random(rng, (40, 200), "uint8"), random(rng, (2, 20, 100), "uint8")
+    both = guarded(np.stack([v, u], -1), "after")
+    for planes in (both[..., 1], both[..., 0]), (u, np.asfortranarray(v)), (u, u):
+        check(YUVImage(y, *planes, standard="bt601", full_range=True), (17, 66))
+
+
+@pytest.mark.parametrize("channels", [2, 4])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_opacity_weights_the_colours(rng, channels, dtype):
+    image = guarded(np.abs(random(rng, (30, 100, channels), dtype)), "after")
+    image[:9, :, -1] = 0
+    for view in image, image[:, ::-1], image[..., ::-1]:
+        check(view, (21, 45), alpha=True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_boxes_in_lists_of_views(seed):
+    rng = np.random.default_rng(seed)
+    size, views = rng.integers(6, 160, 2).tolist(), rng.choice(list(VIEWS), 3)
+    dtype, mode = ["uint8", "uint8", "float32"][seed % 3], FILTERS[seed % 4]
+    images = [VIEWS[view](guarded(random(rng, (*size, 3), dtype), "after")) for view in views]
+    boxes, indices = random_boxes(rng, 6, size), rng.integers(0, 3, 6)
+    options = {"boxes": boxes, "box_idx": indices, "letterbox": seed > 7, "border_val": [1, 2, 3]}
+    check([x for x in images if x.size] * 3, rng.integers(1, 90, 2).tolist(), mode, **options)
+
+
+@pytest.mark.usefixtures("unaligned_results")
+@pytest.mark.parametrize("width", [3, 83])
+@pytest.mark.parametrize(("mode", "dtype"), [("nearest", "uint16"), ("linear", "float32")])
+def test_unaligned_results(rng, mode, dtype, width):
+    check(random(rng, (40, 90, 3), dtype), (19, width), mode, letterbox=True)
+
+
+def test_new_sizes_boxes_layouts_and_constants_compile_nothing(rng, monkeypatch):
+    check(random(rng, (40, 90, 3), "uint8"), 20, mean=0)
+    monkeypatch.setattr(launch, "Program", None)
+    monkeypatch.setattr("megarray.cpu.jit.routines.Code", None)
+    check(random(rng, (400, 9, 3), "uint8")[::-1, :, ::-1], (3, 300), std=3, letterbox=True)
+    check([random(rng, (9, 500, 3), "uint8")] * 2, 7, boxes=[1, 2, 400, 8], mean=(1, 2, 3))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_threads_and_caches_do_not_change_the_result(rng, dtype, set_caches):  # noqa: F811
+    image, results = random(rng, (300, 1500, 3), dtype), []
+    for threads, size in (1, 1 << 20), (2, 1 << 20), (7, 1 << 20), (1, 1 << 10):
+        set_caches(l1=size, l2=size)
+        with megarray.config_context(threads=threads), ran():
+            results.append([megarray.resize(image, n, "cubic") for n in [(33, 519), (2, 40)]])
+    for result in results[1:]:
+        for own, first in zip(result, results[0], strict=True):
+            assert_array_equal(own, first)
+
+
+def test_a_filter_too_long_for_the_scratch_takes_the_array_api(monkeypatch):
+    monkeypatch.setattr(driver, "generic", megarray.generic)
+    assert megarray.resize(np.broadcast_to(np.uint8(9), (1, 3_000_000)), 1, "area") == 9
