@@ -19,7 +19,10 @@ from bench.suites.pool import pool
 from bench.suites.reduce import reduce
 
 NEEDS_PEERS = pytest.mark.skipif(
-    not all(map(find_spec, ["torch", "onnx", "onnxruntime"])), reason="needs the bench extra"
+    not all(
+        map(find_spec, ["torch", "onnx", "onnxruntime", "cykooz_resizer", "pic_scale", "pyvips"])
+    ),
+    reason="needs the bench extra",
 )
 
 
@@ -124,7 +127,12 @@ def test_the_sweep_follows_its_seed_and_reaches_every_kind_of_case():
 
     assert names(1) == names(1) != names(2)
     kinds = "warp crops im2col col2im conv pool matmul reduce dct idct quantize dequantize relayout"
-    assert {name.split()[0] for name in names(1)} == {*kinds.split(), "choose_qtype", "resize"}
+    assert {name.split()[0] for name in names(1)} == {
+        *kinds.split(),
+        "choose_qtype",
+        "resize",
+        "antialias",
+    }
     assert {name.split()[-1] for name in names(1)} == {
         "contiguous",
         "strided",

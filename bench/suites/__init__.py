@@ -11,6 +11,7 @@ from bench.suites import (
     matmul,
     pool,
     reduce,
+    resize,
     resnet,
     startup,
     warp,
@@ -18,7 +19,21 @@ from bench.suites import (
 )
 from bench.timing import wall_timer
 
-_MODULES = (warp, crops, windows, conv, pool, matmul, resnet, reduce, dct, convert, calls, startup)
+_MODULES = (
+    warp,
+    crops,
+    resize,
+    windows,
+    conv,
+    pool,
+    matmul,
+    resnet,
+    reduce,
+    dct,
+    convert,
+    calls,
+    startup,
+)
 PLATFORM = Platform(
     suites={name: suite for module in _MODULES for name, suite in module.SUITES.items()},
     timer=wall_timer,

@@ -19,7 +19,7 @@ MEAN, STD = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)
 SCALE = 0.02  # of quantized output
 
 
-def _finishers(setup: Setup, format: str) -> dict[str, Callable[[Array], Array]]:
+def finishers(setup: Setup, format: str) -> dict[str, Callable[[Array], Array]]:
     """The ways from a batch of uint8 NHWC crops to a normalised float32 one in ``format``."""
     cv2, torch = load_opencv(setup), load_torch(setup)
     gain = 1 / np.array(STD, np.float32).reshape(3, 1, 1)
@@ -96,7 +96,7 @@ def _float32_peers(
     # A magnified slice repeats its outermost pixels, where a warp reads their neighbours.
     rim = TOLERANCE + 1 / side**0.5
     corners = [] if boxes is None else boxes.tolist()
-    for name, finish in _finishers(setup, format).items():
+    for name, finish in finishers(setup, format).items():
         yield Peer(f"opencv warp+{name}", partial(chain, warped, finish))
         if corners:
             yield Peer(f"opencv resize+{name}", partial(chain, resized, finish), tolerance=rim)
