@@ -20,6 +20,8 @@ def levels(*shape, qtype=None):
 WINDOW = {"inp": ones(1, 2, 5, 5), "kernel_size": 3}
 VALID = {
     "warp_affine": {"inp": ones(2, 5, 5, 3), "mat": shift(0), "out_shape": (4, 4)},
+    "warp_perspective": {"inp": ones(2, 5, 5, 3), "mat": np.eye(3), "out_shape": (4, 4)},
+    "remap": {"inp": ones(2, 5, 5, 3), "map_xy": ones(4, 4, 2)},
     "conv2d": {"inp": ones(1, 4, 5, 5), "weight": ones(6, 4, 3, 3)},
     "matmul": {"inp1": ones(2, 3), "inp2": ones(3, 4)},
     "reduce": {"inp": ones(2, 3), "mode": "sum"},
@@ -91,6 +93,28 @@ BAD_VALUES = {
         {"mat_idx": [0, 1, 1], "mat": ones(2, 2, 3)},
         {"mat_idx": [[0, 1]], "mat": ones(2, 2, 3)},
         {"device": "tpu"},
+        {"mat": 1e30 * ones(2, 3), "antialias": True},
+        {"interp_mode": "lanczos3"},
+    ],
+    "warp_perspective": [
+        {"inp": ones(5)},
+        {"mat": ones(2, 3)},
+        {"mat": ones(3, 3, 3)},
+        {"out_shape": (4, -1)},
+        {"interp_mode": "area"},
+        {"mat_idx": [0, 2]},
+    ],
+    "remap": [
+        {"inp": ones(5)},
+        {"map_xy": ones(4, 2)},
+        {"map_xy": ones(2, 4, 4)},
+        {"map_xy": ones(3, 4, 4, 2)},
+        {"map_xy": (ones(4, 4), ones(4, 1))},
+        {"map_xy": (ones(4), ones(4))},
+        {"map_xy": (ones(4, 4, 2, dtype="int16"), ones(4, 4, dtype="uint16"))},
+        {"border_mode": "transparent"},
+        {"map_idx": [0, 2]},
+        {"map_idx": [0, 1, 1], "map_xy": ones(2, 4, 4, 2)},
     ],
     "conv2d": [
         {"inp": ones(4, 5, 5)},
@@ -176,7 +200,16 @@ BAD_VALUES = {
     ],
 }
 BAD_TYPES = {
+    "warp_perspective": [{"mat": ones(3, 3, dtype="complex64")}, {"mat": None}],
+    "remap": [
+        {"map_xy": None},
+        {"map_xy": ones(4, 4, 2, dtype="bool")},
+        {"map_xy": levels(4, 4, 2)},
+        {"map_xy": (ones(4, 4), None)},
+        {"map_xy": (ones(4, 4), levels(4, 4))},
+    ],
     "warp_affine": [
+        {"antialias": "yes"},
         {"inp": ones(2, 5, 5, 3, dtype="int64")},
         {"inp": ones(2, 5, 5, 3, dtype="bool")},
         {"inp": ones(2, 5, 5, 3, dtype="complex64")},

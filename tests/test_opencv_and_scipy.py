@@ -6,6 +6,7 @@ import pytest
 from scipy import fft, ndimage, signal
 
 from tests.support.arrays import random
+from tests.support.calls.deformations import homographies, smooth_maps
 from tests.support.calls.warp import BORDERS, INTERPOLATIONS, MODES, matrices
 from tests.support.compare import assert_matches
 
@@ -63,6 +64,44 @@ def test_linear_warp_matches_scipy(path, rng, border_mode):
     )
     out = path.call("warp_affine", image, mat, (30, 45), border_mode, 2)
     assert_matches(out, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(("border_mode", "interp_mode"), MODES)
+def test_remap_matches_opencv(path, rng, interp_mode, border_mode):
+    image = random(rng, (21, 34), "float32")
+    # These lie on OpenCV's grid of 1/32 pixel, and never at a tie.
+    map_xy = (rng.integers(-9 * 16, 40 * 16, (30, 45, 2)) / 16 + 1 / 32).astype("float32")
+    flag = getattr(cv2, f"INTER_{interp_mode.upper()}")
+    border = {"borderMode": getattr(cv2, f"BORDER_{border_mode.upper()}"), "borderValue": 0.25}
+    expected = cv2.remap(image, map_xy, None, flag, **border)
+    for given in map_xy, (map_xy[..., 0].copy(), map_xy[..., 1].copy()):
+        out = path.call("remap", image, given, border_mode, 0.25, "NHWC", interp_mode)
+        assert_matches(out, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("border_mode", BORDERS)
+def test_a_projected_8_bit_image_is_within_a_level_of_opencv(path, rng, border_mode):
+    image, (mat,) = random(rng, (90, 130, 3), "uint8"), homographies(rng, 1, (90, 130), (70, 99))
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    border = getattr(cv2, f"BORDER_{border_mode.upper()}")
+    expected = cv2.warpPerspective(image, mat, (99, 70), flags=flags, borderMode=border)
+    out = path.call("warp_perspective", image, mat, (70, 99), border_mode)
+    assert_matches(out, expected, atol=1)
+
+
+@pytest.mark.paths("generic")
+@pytest.mark.parametrize("border_mode", BORDERS)
+def test_linear_remap_matches_scipy(path, rng, border_mode):
+    image, (map_xy,) = random(rng, (21, 34), "float64"), smooth_maps(rng, 1, (21, 34), (30, 45))
+    rows_first, mode = [map_xy[..., 1], map_xy[..., 0]], SCIPY_BORDERS[border_mode]
+    expected = ndimage.map_coordinates(image, rows_first, order=1, mode=mode, cval=2)
+    assert_matches(path.call("remap", image, map_xy, border_mode, 2), expected, atol=1e-12)
+
+
+def test_an_antialiased_area_warp_matches_opencvs_resize(path, rng):
+    image, mat = random(rng, (35, 52), "float32"), [[2.6, 0, 0.8], [0, 3.5, 1.25]]
+    out = path.call("warp_affine", image, mat, (10, 20), interp_mode="area", antialias=True)
+    assert_matches(out, cv2.resize(image, (20, 10), interpolation=cv2.INTER_AREA), atol=1e-5)
 
 
 @pytest.mark.parametrize(

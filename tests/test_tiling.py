@@ -32,6 +32,7 @@ LARGE_CALLS = {
         ROTATION,
         (50, 50),
     ),
+    "remap": lambda: ("remap", large(9, 9, dtype="uint8"), large(3000, 3000, 2)),
     "conv2d": lambda: ("conv2d", large(1, 4, 600, 600), large(1, 4, 5, 5)),
     "matmul_long": lambda: (
         "matmul",

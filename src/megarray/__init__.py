@@ -11,8 +11,9 @@ from megarray.ops.placement import prepack, to_device
 from megarray.ops.pool import avg_pool2d, max_pool2d
 from megarray.ops.quantization import choose_qtype, dequantize, quantize
 from megarray.ops.reduce import max, mean, min, prod, reduce, sum
+from megarray.ops.remap import remap
 from megarray.ops.resize import resize
-from megarray.ops.warp import warp_affine
+from megarray.ops.warp import warp_affine, warp_perspective
 from megarray.ops.windows import col2im, im2col, sliding_window
 from megarray.quantized import QuantizedArray, QuantizedType, qint4, qint8, qint32, quint4, quint8
 from megarray.report import show_config
@@ -50,6 +51,7 @@ __all__ = [
     "quint8",
     "reduce",
     "relayout",
+    "remap",
     "resize",
     "set_config",
     "show_config",
@@ -57,4 +59,5 @@ __all__ = [
     "sum",
     "to_device",
     "warp_affine",
+    "warp_perspective",
 ]

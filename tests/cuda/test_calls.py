@@ -36,7 +36,8 @@ def may_be_generic(call):
     """Whether this is one of the calls that docs/cuda.md leaves to the array API path."""
     if call.op not in PRODUCTS:
         first = call.args[0][0] if isinstance(call.args[0], list) else call.args[0]
-        return call.op in ("relayout", "resize") or isinstance(first, YUVImage)
+        is_other_warp = call.op in ("warp_perspective", "remap") or call.kwargs.get("antialias")
+        return call.op in ("relayout", "resize") or is_other_warp or isinstance(first, YUVImage)
     dtypes = [stored(x).dtype for x in call.args]
     if all(dtype.kind != "f" for dtype in dtypes):
         return max(dtype.itemsize for dtype in dtypes) > 1

@@ -9,7 +9,7 @@ from tests.reference.numbers import Expected, dequantize, quantize
 from tests.reference.products import conv2d, matmul
 from tests.reference.reduction import reduce
 from tests.reference.resize import resize
-from tests.reference.warp import warp_affine
+from tests.reference.warp import remap, warp_affine, warp_perspective
 from tests.reference.windows import avg_pool2d, col2im, im2col, max_pool2d, sliding_window
 
 __all__ = [
@@ -26,7 +26,9 @@ __all__ = [
     "quantize",
     "reduce",
     "relayout",
+    "remap",
     "resize",
     "sliding_window",
     "warp_affine",
+    "warp_perspective",
 ]

@@ -1,12 +1,14 @@
-"""warp_affine, one output image and one tap at a time."""
+"""warp_affine, warp_perspective and remap, one output image and one tap at a time."""
+
+from functools import partial
 
 import numpy as np
 
 from tests.reference.images import read_images
 from tests.reference.numbers import EPS32, EPS64, Expected, epsilon
+from tests.reference.resize import RADIUS, filter_at
 from tests.reference.windows import pair
 
-RADIUS = {"linear": 1, "cubic": 2, "lanczos4": 4}
 NUDGES = [(0, 0), (-1, -1), (-1, 1), (1, -1), (1, 1)]
 
 
@@ -21,8 +23,21 @@ def border(p, n, mode):
     return np.clip(p, 0, n - 1).astype("int64")
 
 
-def taps(s, interp_mode):
+def widened_taps(s, interp_mode, step):
+    radius = int(RADIUS.get(interp_mode, 1) * step) + 1
+    offsets = np.arange(-radius, radius + 1)[:, None, None]
+    d = np.abs(s - np.floor(s) - offsets)
+    if interp_mode == "area":
+        weights = np.clip((step + 1) / 2 - d, 0, 1)
+    else:
+        weights = filter_at(d / step, interp_mode, -0.5)
+    return np.floor(s) + offsets, weights / weights.sum(axis=0)
+
+
+def taps(s, interp_mode, step=None):
     """Return the positions and the weights of the taps around `s`, along a new first axis."""
+    if step is not None and interp_mode != "nearest":
+        return widened_taps(s, interp_mode, max(step, 1))
     if interp_mode == "nearest":
         return (np.floor(s) + (s - np.floor(s) >= 0.5))[None], np.ones((1, *s.shape))
     offsets = np.arange(1 - RADIUS[interp_mode], 1 + RADIUS[interp_mode])[:, None, None]
@@ -40,12 +55,14 @@ def taps(s, interp_mode):
     return np.floor(s) + offsets, weights
 
 
-def sample(image, sx, sy, border_mode, fill, interp_mode):
+def sample(image, sx, sy, border_mode, fill, interp_mode, steps=(None, None)):
     """Interpolate a (C, H, W) image, whose dtype `fill` has, and return (C, OH, OW)."""
     _, h, w = image.shape
     lost = ~(np.isfinite(sx) & np.isfinite(sy))
-    cols, col_weights = taps(np.where(lost, 0, sx), interp_mode)
-    rows, row_weights = taps(np.where(lost, 0, sy), interp_mode)
+    if border_mode in ("wrap", "reflect", "reflect_101"):  # 1e30 would swallow the taps' offsets
+        sx, sy = (np.fmod(s, 2 * n * max(n - 1, 1)) for s, n in ((sx, w), (sy, h)))
+    cols, col_weights = taps(np.where(lost, 0, sx), interp_mode, steps[0])
+    rows, row_weights = taps(np.where(lost, 0, sy), interp_mode, steps[1])
     rows, cols = rows[:, None], cols[None]
     pixels = image[:, border(rows, h, border_mode), border(cols, w, border_mode)]
     if border_mode == "constant":
@@ -68,6 +85,24 @@ def coordinates(matrix, out_shape, eps):
         yield sx + dx * slack[0], sy + dy * slack[1]
 
 
+def projective_coordinates(matrix, out_shape, eps):
+    y, x = np.indices(out_shape)
+    *upper, w = (a * x + b * y + c for a, b, c in matrix)
+    *sizes, w_size = (a * x + b * y + c for a, b, c in np.abs(matrix))
+    places = upper / w
+    reach = (sizes + np.abs(places) * w_size) / np.abs(w) + max(out_shape)
+    exact = (
+        np.all(matrix * 256 % 1 == 0) and np.all(matrix[2] == [0, 0, 1]) and np.all(reach < 2**15)
+    )
+    slack = 0 if exact else np.fmin(4 * eps * reach, 1e-3)
+    for nudge in NUDGES:
+        yield places + np.reshape(nudge, (2, 1, 1)) * slack
+
+
+def listed_coordinates(map_xy, out_shape, eps):
+    yield map_xy[..., 0], map_xy[..., 1]
+
+
 def shown_at(s, n, mode):
     """The place on the image that a border shows at any coordinate."""
     if mode == "wrap":
@@ -79,23 +114,25 @@ def shown_at(s, n, mode):
     return s
 
 
-def sample_yuv(planes, sx, sy, border_mode, fill, interp_mode):
+def sample_yuv(planes, sx, sy, border_mode, fill, interp_mode, steps):
     """A constant border covers the colours by the share that it has of the luma's weights."""
     zero, mode = np.zeros((1, 1, 1)), border_mode.replace("constant", "replicate")
-    luma, places = sample(planes.y, sx, sy, mode, zero, interp_mode), (sx, sy)
-    shown = sample(np.ones_like(planes.y), sx, sy, border_mode, zero, interp_mode)
+    luma, places = sample(planes.y, sx, sy, mode, zero, interp_mode, steps), (sx, sy)
+    shown = sample(np.ones_like(planes.y), sx, sy, border_mode, zero, interp_mode, steps)
     if planes.u.shape != planes.y.shape:
         places = []
         for s, axis in ((sx, 2), (sy, 1)):
             first, pitch = planes.chroma_grid(axis)
             places.append((shown_at(s, planes.y.shape[axis], mode) + 0.5 - first) / pitch)
         mode = "replicate"
-    chroma = [sample(plane, *places, mode, zero, interp_mode) for plane in (planes.u, planes.v)]
+        steps = [step and step / planes.chroma_grid(2 - i)[1] for i, step in enumerate(steps)]
+    chroma = [sample(x, *places, mode, zero, interp_mode, steps) for x in (planes.u, planes.v)]
     return shown * planes.rgb(luma, *chroma) + (1 - shown) * fill
 
 
-@np.errstate(invalid="ignore", over="ignore")
-def warp_affine(
+@np.errstate(all="ignore")
+def resample(
+    coordinates,
     inp,
     mat,
     out_shape,
@@ -104,21 +141,25 @@ def warp_affine(
     format="NHWC",
     interp_mode="linear",
     *,
+    antialias=False,
     mat_idx=None,
     mean=None,
     std=None,
     out_dtype=None,
     out_format=None,
 ):
+    """`mat` has an entry for each output or one for all, from which `coordinates` are made."""
     if border_val is None:
         border_mode, border_val = border_mode or "replicate", 0.0
     border_mode = border_mode or "constant"
     border_mode, interp_mode, out_shape = border_mode.lower(), interp_mode.lower(), pair(out_shape)
     inputs = read_images(inp, format)
-    matrices = np.asarray(mat, "float64").reshape(-1, 2, 3)
+    mat = np.asarray(mat, "float64")
+    is_single = mat.ndim == (3 if coordinates is listed_coordinates else 2)
+    matrices = mat[None] if is_single else mat
     if mat_idx is None:
         mat_idx = range(len(inputs.images)) if inputs.batched else [0] * len(matrices)
-    matrices = np.broadcast_to(matrices, (len(mat_idx), 2, 3))
+    matrices = np.broadcast_to(matrices, (len(mat_idx), *matrices.shape[1:]))
 
     is_exact = interp_mode == "nearest" and not inputs.is_yuv
     copies = is_exact and mean is None and std is None and out_dtype is None
@@ -128,10 +169,12 @@ def warp_affine(
         image = inputs.images[index]
         read, image = (sample_yuv, image) if inputs.is_yuv else (sample, image.astype(fill.dtype))
         coordinate_eps = EPS64 if inputs.dtype == "float64" and interp_mode != "nearest" else EPS32
+        widens = antialias and np.isfinite(matrix).all()
+        steps = np.linalg.norm(matrix[:, :2], axis=1) if widens else (None, None)
         for t, (sx, sy) in enumerate(coordinates(matrix, out_shape, coordinate_eps)):
-            tries[t, k] = read(image, sx, sy, border_mode, fill, interp_mode)
+            tries[t:, k] = read(image, sx, sy, border_mode, fill, interp_mode, steps)
 
-    arrange = inputs.arranger(not inputs.batched and np.ndim(mat) == 2, format, out_format)
+    arrange = inputs.arranger(not inputs.batched and is_single, format, out_format)
     if copies:
         return Expected(tries[0], tries.min(axis=0), tries.max(axis=0), inputs.quant).map(arrange)
     largest = inputs.largest(fill)
@@ -141,3 +184,14 @@ def warp_affine(
         error = 8 * RADIUS.get(interp_mode, 1) * eps * largest
     error = error + np.abs(tries - tries[0]).max(axis=0)
     return inputs.finish(tries[0], error, largest, arrange, mean, std, out_dtype)
+
+
+warp_affine = partial(resample, coordinates)
+warp_perspective = partial(resample, projective_coordinates)
+
+
+def remap(inp, map_xy, *args, map_idx=None, **options):
+    maps = np.stack(map_xy, axis=-1) if isinstance(map_xy, tuple) else np.asarray(map_xy)
+    return resample(
+        listed_coordinates, inp, maps, maps.shape[-3:-1], *args, mat_idx=map_idx, **options
+    )

@@ -14,7 +14,7 @@ from tests.support.arrays import read_only
 from tests.support.compare import assert_matches, assert_same_kind, map_values, stored, to_numpy
 
 SMALL_PARAMETERS = {
-    *("mat", "mat_idx", "boxes", "box_idx"),
+    *("mat", "mat_idx", "map_idx", "boxes", "box_idx"),
     *("border_val", "mean", "std", "mask_offset", "mask_val"),
 }
 
@@ -29,8 +29,8 @@ def map_operands(function, op, args, kwargs):
     def visit(name, value):
         if name in SMALL_PARAMETERS:
             return value
-        if isinstance(value, list):
-            return [visit(name, item) for item in value]
+        if isinstance(value, list) or (name == "map_xy" and isinstance(value, tuple)):
+            return type(value)(visit(name, item) for item in value)
         if isinstance(value, megarray.YUVImage):
             coding = {key: getattr(value, key) for key in ("standard", "full_range", "siting")}
             return megarray.YUVImage(*map(function, (value.y, value.u, value.v)), **coding)

@@ -118,4 +118,6 @@ class WarpLaunch:
 
 @where_it_fits
 def prepare(plan: WarpPlan) -> Kernel | None:
-    return None if plan.yuv else Kernel("cuda.warp", WarpLaunch(plan).write)
+    if plan.yuv or plan.antialias or plan.coordinates != "affine":
+        return None
+    return Kernel("cuda.warp", WarpLaunch(plan).write)

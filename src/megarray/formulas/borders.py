@@ -6,7 +6,7 @@ from megarray.arrays import Array, Namespace
 from megarray.formulas.rounding import clamp
 
 PERIODIC = ("reflect", "reflect_101", "wrap")
-# From this far outside, every tap of the widest filter is outside too.
+# From this far outside, every tap of a filter that is not widened is outside too.
 REACH = 8
 
 
@@ -17,14 +17,14 @@ def period(xp: Namespace, size: Array, border: str) -> Array:
     return 2 * size if border == "reflect" else xp.maximum(2 * size - 2, 1)
 
 
-def nearby(xp: Namespace, position: Array, size: Array, border: str) -> Array:
+def nearby(xp: Namespace, position: Array, size: Array, border: str, reach: int = REACH) -> Array:
     """A position near the image whose neighbours read the same pixels as those of ``position``.
 
     It works on floats too, so that a position of any size can then become an integer.
     """
     if border in PERIODIC:
         return xp.remainder(position, period(xp, size, border))
-    return clamp(xp, position, -REACH, size + REACH)
+    return clamp(xp, position, -reach, size + reach)
 
 
 def mirrored(xp: Namespace, position: Array, size: Array, border: str) -> Array:

@@ -1,4 +1,4 @@
-"""Source coordinates, filter weights and blending for the affine warp."""
+"""Source coordinates, filter weights and blending for the warps."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,6 +12,11 @@ def source_coordinate(row: Sequence[Array], x: Array, y: Array) -> Array:
     Every path evaluates this in float64 and in this order, so nearest picks the same pixel.
     """
     return row[0] * x + row[1] * y + row[2]
+
+
+def projected(x: Array, y: Array, w: Array) -> list[Array]:
+    """The coordinates of a homogeneous point. Each is one division, on every path."""
+    return [x / w, y / w]
 
 
 def base_position(xp: Namespace, coordinate: Array, taps: int) -> Array:

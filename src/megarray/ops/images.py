@@ -91,12 +91,18 @@ class Images:
         indices: Array,
         out: Any,
         device: Any,
+        *more: Any,
     ) -> Array:
-        """``call``, with the result in its format. ``options`` must start with ``layout``."""
-        operands, packed = (placement, indices, *self.arrays), self.packed
+        """``call``, with the result in its format. ``options`` must start with ``layout``.
+
+        ``more`` are further parts of ``placement``, which come just before the images.
+        """
+        operands, packed = (placement, indices, *more, *self.arrays), self.packed
         is_unchecked = out is not None and not isinstance(out, Output)
         if is_unchecked and (packed or self.arrays is not self.given):
-            out = self.checked_output(out, (operator.roles[0].name, placement))
+            out = self.checked_output(
+                out, *((operator.roles[0].name, x) for x in (placement, *more))
+            )
         if packed is None:
             return call(operator, options, operands, out, device)
         _, yuv, format, _ = self.layout

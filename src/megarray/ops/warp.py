@@ -1,61 +1,57 @@
-"""``warp_affine``."""
+"""``warp_affine`` and ``warp_perspective``."""
 
-import math
+from functools import partial
 from typing import Any
 
 from megarray.arrays import Array
 from megarray.dispatch import Operator, Role
 from megarray.ops.images import Images
-from megarray.plans.base import Spec
-from megarray.plans.warp import BORDERS, TAPS, WarpPlan
+from megarray.plans.warp import PerspectivePlan, WarpPlan
 from megarray.validation import checks
-from megarray.validation.images import Inputs, Layout
+from megarray.validation.images import Layout
+from megarray.validation.warp import plan_warp
 
 OP = WarpPlan.op
+# Each operator has matrices of so many rows, and advice for one of the other kind.
+_MATRICES = {
+    WarpPlan: (
+        2,
+        "; a 3 x 3 matrix is for warp_perspective, or if it is affine pass mat[..., :2, :]",
+    ),
+    PerspectivePlan: (3, "; a 2 x 3 matrix is for warp_affine"),
+}
 
 
 def _plan(
-    layout: Layout,
-    out_shape: Any,
-    border_mode: Any,
-    border_val: Any,
-    interp_mode: Any,
-    mean: Any,
-    std: Any,
-    out_dtype: Any,
-    mat: Spec,
-    indices: Spec | None,
-    *images: Spec,
+    kind: type[WarpPlan], layout: Layout, out_shape: Any, antialias: Any, *arguments: Any
 ) -> WarpPlan:
-    interpolation = checks.option(OP, "interp_mode", interp_mode, TAPS)
-    if border_mode is None:
-        border_mode = "replicate" if border_val is None else "constant"
-    border = checks.option(OP, "border_mode", border_mode, BORDERS)
-    out_size = checks.pair(OP, "out_shape", out_shape, 0)
-    inputs = Inputs.of(OP, layout, images)
-    if mat.shape[-2:] != (2, 3) or len(mat.shape) > 3:
-        raise ValueError(f"{OP}: mat must have shape (2, 3) or (N, 2, 3), got {mat.shape}")
-    checks.unquantized(OP, "mat", mat)
-    matrices = math.prod(mat.shape[:-2])
-    count = inputs.outputs(matrices, indices, ("mat", "mat_idx", "matrix", "matrices"))
-    is_batch = not inputs.is_single or len(mat.shape) == 3 or indices is not None
-    common = inputs.plan(
-        count if is_batch else None, out_size, interpolation, border_val, mean, std, out_dtype
-    )
-    return WarpPlan(
-        **vars(common), sources=inputs.sources, shared_matrix=matrices == 1, border=border
-    )
+    sampling, (mat, indices, *images) = arguments[:6], arguments[6:]
+    op, (rows, advice) = kind.op, _MATRICES[kind]
+    out_size = checks.pair(op, "out_shape", out_shape, 0)
+    if mat.shape[-2:] != (rows, 3) or len(mat.shape) > 3:
+        raise ValueError(
+            f"{op}: mat must have shape ({rows}, 3) or (N, {rows}, 3), got {mat.shape}"
+            f"{advice if mat.shape[-2:] == (5 - rows, 3) else ''}"
+        )
+    checks.unquantized(op, "mat", mat)
+    antialias = checks.flag(op, "antialias", antialias)
+    return plan_warp(kind, layout, out_size, mat.shape[:-2], sampling, indices, images, antialias)
 
 
-WARP = Operator(
-    OP,
-    (
-        Role("mat", small=True),
-        Role("mat_idx", small=True, optional=True),
-        Role("inp", repeated=True),
-    ),
-    _plan,
+_ROLES = (
+    Role("mat", small=True),
+    Role("mat_idx", small=True, optional=True),
+    Role("inp", repeated=True),
 )
+WARP = Operator(OP, _ROLES, partial(_plan, WarpPlan))
+PERSPECTIVE = Operator(PerspectivePlan.op, _ROLES, partial(_plan, PerspectivePlan))
+
+
+def _checked_indices(images: Images, mat: Array, mat_idx: Any, out: Any) -> tuple[Array, Any]:
+    """``mat_idx`` as kernels take it, and ``out`` once it is known not to overlap the original."""
+    if out is not None:
+        out = images.checked_output(out, ("mat", mat), ("mat_idx", mat_idx))
+    return images.indices("mat_idx", mat_idx), out
 
 
 def warp_affine(
@@ -67,6 +63,7 @@ def warp_affine(
     format: str = "NHWC",
     interp_mode: str = "linear",
     *,
+    antialias: bool = False,
     mat_idx: Any = None,
     mean: Any = None,
     std: Any = None,
@@ -87,6 +84,9 @@ def warp_affine(
     "reflect", "reflect_101", "wrap" or "constant", which reads ``border_val`` (by default 0). The
     default mode is "constant" if ``border_val`` is given, and "replicate" if it is not.
 
+    With ``antialias`` the filters are those of ``resize``, "lanczos3" and "area" included, and
+    widen as far as the matrix shrinks.
+
     Each interpolated value becomes ``(value - mean) / std``, is converted once to ``out_dtype``
     (by default the input's type, or float32 with ``mean`` or ``std``) and is stored in
     ``out_format``. ``border_val``, ``mean`` and ``std`` are a number or one for each channel, in
@@ -98,8 +98,53 @@ def warp_affine(
     """
     images = Images(OP, inp, format, out_format, device)
     if mat_idx is not None:
-        if out is not None:
-            out = images.checked_output(out, ("mat", mat), ("mat_idx", mat_idx))
-        mat_idx = images.indices("mat_idx", mat_idx)
-    options = (images.layout, out_shape, border_mode, border_val, interp_mode, mean, std, out_dtype)
+        mat_idx, out = _checked_indices(images, mat, mat_idx, out)
+    layout = images.layout
+    options = (
+        layout,
+        out_shape,
+        antialias,
+        border_mode,
+        border_val,
+        interp_mode,
+        mean,
+        std,
+        out_dtype,
+    )
     return images.run(WARP, options, mat, mat_idx, out, device)
+
+
+def warp_perspective(
+    inp: Array,
+    mat: Array,
+    out_shape: int | tuple[int, int],
+    border_mode: str | None = None,
+    border_val: Any = None,
+    format: str = "NHWC",
+    interp_mode: str = "linear",
+    *,
+    mat_idx: Any = None,
+    mean: Any = None,
+    std: Any = None,
+    out_dtype: Any = None,
+    out_format: str | None = None,
+    out: Array = None,
+    device: str | None = None,
+) -> Array:
+    """Resample images through homographies, as for rectifying a document or stitching photos.
+
+    ``mat`` is (3, 3) or (K, 3, 3) and maps **output to input**: output pixel (x, y) reads the
+    input at (X / W, Y / W), with ``(X, Y, W) = mat @ (x, y, 1)``. A W of 0 gives ``border_val``.
+    ``megarray.affine.perspective`` fits such a matrix to points. The other arguments are those of
+    ``warp_affine``.
+
+    >>> row = np.array([[0, 12, 24, 36]], np.uint8)
+    >>> warp_perspective(row, [[4, 0, 0], [0, 1, 0], [1, 0, 1]], (1, 4))
+    array([[ 0, 24, 32, 36]], dtype=uint8)
+    """
+    images = Images(PERSPECTIVE.name, inp, format, out_format, device)
+    if mat_idx is not None:
+        mat_idx, out = _checked_indices(images, mat, mat_idx, out)
+    layout = images.layout
+    options = layout, out_shape, False, border_mode, border_val, interp_mode, mean, std, out_dtype
+    return images.run(PERSPECTIVE, options, mat, mat_idx, out, device)

@@ -1,9 +1,12 @@
-"""The plan of ``warp_affine``."""
+"""The plans of ``warp_affine``, ``warp_perspective`` and ``remap``."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
+from megarray.plans.base import QTypes
+from megarray.plans.qparams import QParams
 from megarray.plans.resampling import ResamplingPlan, Source
+from megarray.quantized import QuantizedType
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos4": 8}
 BORDERS = ("replicate", "reflect", "reflect_101", "wrap", "constant")
@@ -16,13 +19,19 @@ class WarpPlan(ResamplingPlan):
     The matrices are (2, 3) or (K, 2, 3) of any real dtype; with ``shared_matrix`` there is one.
     The indices are host int64, in range, and count images through all sources; without them
     output k reads image k, or the only image there is.
+
+    Subclasses differ only in the source of their ``coordinates``.
     """
 
     family: ClassVar[str] = "warp"
     op: ClassVar[str] = "warp_affine"
+    coordinates: ClassVar[str] = "affine"
     sources: tuple[Source, ...]
     shared_matrix: bool
     border: str
+    # The filter is one of resize's, and is widened by ``validation.warp.filter_steps``, so the plan
+    # has no ``taps``. This is set only for affine coordinates, and never for "nearest".
+    antialias: bool
 
     def narrowed(self, count: int, source: int, images: int) -> Self:
         return replace(
@@ -38,3 +47,31 @@ class WarpPlan(ResamplingPlan):
     @property
     def taps(self) -> int:
         return TAPS[self.interpolation]
+
+
+class PerspectivePlan(WarpPlan):
+    """The matrices are (3, 3) or (K, 3, 3)."""
+
+    op = "warp_perspective"
+    coordinates = "perspective"
+
+
+class RemapPlan(WarpPlan):
+    """Maps of (OH, OW, 2) or (K, OH, OW, 2) take the place of the matrices."""
+
+    op = "remap"
+    coordinates = "map"
+
+
+class SplitRemapPlan(RemapPlan):
+    """Operands: maps of x (small), indices, maps of y (small), and the sources.
+
+    Both maps are (OH, OW) or (K, OH, OW). No operand is a Dask array.
+    """
+
+    coordinates = "split map"
+
+    def quantization(
+        self, qtypes: QTypes, requested: QuantizedType | None
+    ) -> tuple[QParams, QuantizedType | None]:
+        return super().quantization(qtypes[1:], requested)

@@ -8,7 +8,15 @@ import zlib
 
 import numpy as np
 
-from tests.support.calls import conversions, products, reduction, resize, warp, windows  # noqa: F401
+from tests.support.calls import (  # noqa: F401
+    conversions,
+    deformations,
+    products,
+    reduction,
+    resize,
+    warp,
+    windows,
+)
 from tests.support.calls.family import FAMILIES, Call, Maker, pairwise
 
 __all__ = ["CASES", "FAMILIES", "Call", "Maker", "case", "cases_of"]

@@ -1,0 +1,68 @@
+"""What the planners of the warps share, and the check of an antialiasing filter's width."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from megarray.arrays import FLOAT64, Array
+from megarray.plans.base import Spec
+from megarray.plans.resize import FILTERS
+from megarray.plans.warp import BORDERS, TAPS, RemapPlan, WarpPlan
+from megarray.validation import checks
+from megarray.validation.images import Inputs, Layout
+
+MAX_STEP = 4096  # An output's cost grows with the square of this, whatever the image's size.
+
+
+def plan_warp(
+    kind: type[WarpPlan],
+    layout: Layout,
+    out_size: tuple[int, int],
+    batch: Sequence[int],
+    sampling: tuple[Any, ...],
+    indices: Spec | None,
+    images: Sequence[Spec],
+    antialias: bool = False,
+) -> WarpPlan:
+    """``batch`` is the leading axis of the matrices or maps, or () if they have none."""
+    op, (border_mode, border_val, interp_mode, mean, std, out_dtype) = kind.op, sampling
+    interpolation = checks.option(op, "interp_mode", interp_mode, FILTERS if antialias else TAPS)
+    if border_mode is None:
+        border_mode = "replicate" if border_val is None else "constant"
+    border = checks.option(op, "border_mode", border_mode, BORDERS)
+    inputs, placements = Inputs.of(op, layout, tuple(images)), math.prod(batch)
+    if issubclass(kind, RemapPlan):
+        count = inputs.outputs(placements, indices, ("map_xy", "map_idx", "map", "maps"))
+    else:
+        count = inputs.outputs(placements, indices, ("mat", "mat_idx", "matrix", "matrices"))
+    is_batch = not inputs.is_single or bool(batch) or indices is not None
+    common = inputs.plan(
+        count if is_batch else None, out_size, interpolation, border_val, mean, std, out_dtype
+    )
+    return kind(
+        **vars(common),
+        sources=inputs.sources,
+        shared_matrix=placements == 1,
+        border=border,
+        antialias=antialias and interpolation != "nearest",
+    )
+
+
+def filter_steps(matrices: Array) -> Array:
+    """How many times antialiasing widens the filter in x and in y, as (K, 2), for host matrices.
+
+    A matrix that is not finite shows only the border value, so it widens nothing.
+    """
+    rows = np.asarray(matrices, FLOAT64).reshape(-1, 2, 3)
+    with np.errstate(over="ignore"):
+        steps = np.maximum(np.hypot(rows[..., 0], rows[..., 1]), 1)
+    steps[~np.isfinite(rows).all((1, 2))] = 1
+    if steps.max(initial=1) > MAX_STEP:
+        worst = steps.max(1).argmax()
+        raise ValueError(
+            f"{WarpPlan.op}: with antialias=True, mat must shrink by at most {MAX_STEP} times, but "
+            f"{rows[worst].tolist()} shrinks by {steps[worst].max():.6g}; resize() the image first"
+        )
+    return steps
