@@ -18,6 +18,7 @@ from tests.support.arrays import random
 from tests.support.calls import case, cases_of
 from tests.support.calls.warp import shift
 from tests.support.compare import assert_matches
+from tests.support.kernels import ran
 
 X = np.arange(6, dtype="float32")
 
