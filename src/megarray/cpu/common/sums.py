@@ -1,6 +1,7 @@
 """Running sums in registers, whose round-off does not grow with their length."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from megarray.cpu.jit import Lanes, Value
@@ -42,10 +43,26 @@ class RunningSums:
             return
         self._left.value -= 1
         with self._xp.when(self._left.value == 0, likely=False):
-            for slot, total, value in zip(self._earlier, self.totals, self.values(), strict=True):
-                slot.store(0, value)
-                total.value = self._zero
+            self._set_aside()
             self._left.value = self._steps
+
+    @contextmanager
+    def loop(self, stop: Value, step: Value) -> Iterator[Value]:
+        """A loop from 0 whose steps need no ``end_step``, and so keep a register free."""
+        xp = self._xp
+        if not self._earlier:
+            with xp.loop(0, stop, step) as at:
+                yield at
+            return
+        with xp.loop(0, stop, span := step * self._steps) as first:
+            with xp.loop(first, xp.minimum(first + span, stop), step) as at:
+                yield at
+            self._set_aside()
+
+    def _set_aside(self) -> None:
+        for slot, total, value in zip(self._earlier, self.totals, self.values(), strict=True):
+            slot.store(0, value)
+            total.value = self._zero
 
     def values(self) -> list[Value]:
         values = [total.value for total in self.totals]

@@ -95,7 +95,7 @@ class ColumnVectors:
         # Left to itself, LLVM loads all rows' factors first, and then spills the sums.
         in_order = opaque if len(self.columns) > 1 else lambda total: total
         step = xp.variable(0)
-        with xp.loop(0, part.depth * self.step, self.step) as start:
+        with running.loop(part.depth * self.step, self.step) as start:
             rights = self._levels(start)
             for line, sums in zip(lines, totals, strict=True):
                 left = xp.splat(
@@ -104,7 +104,6 @@ class ColumnVectors:
                 for total, right in zip(sums, rights, strict=True):
                     total.value = in_order(operands.multiply_add(xp, total.value, left, right))
             step.value += part.left_step
-            running.end_step()
         return in_rows(running.values(), len(self.columns))
 
     def _write(self, store: Store, row: Value, sums: list[Value]) -> None:
