@@ -1,6 +1,7 @@
 """resize: known values, extreme sizes, boxes, and what it does not plan."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,9 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import megarray
 from megarray import QuantizedArray, YUVImage, affine, qint8, quint8
 from megarray.dispatch import cache
+from megarray.generic.resize import passes
 from tests.support.arrays import AWKWARD, awkward, random
 from tests.support.calls.resize import FILTERS
 from tests.support.compare import assert_matches
+from tests.support.process import run_python
 
 SMOOTH = FILTERS[1:]
 HOST = pytest.mark.paths("tuned", "generic", "cuda")
@@ -70,7 +73,7 @@ def test_a_flat_image_stays_flat(path, dtype, interp_mode):
 @pytest.mark.parametrize("interp_mode", ["linear", "lanczos4", "area"])
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
 def test_a_thousandfold_either_way(path, rng, dtype, interp_mode):
-    for size, out_shape in [((3, 3000), (3, 3)), ((2000, 2), (2, 9)), ((1, 2), (5, 1000))]:
+    for size, out_shape in [((3, 3000), (3, 3)), ((2000, 2), (2, 9)), ((1, 2), (5, 2000))]:
         path.check("resize", random(rng, (*size, 3), dtype), out_shape, interp_mode)
 
 
@@ -150,6 +153,7 @@ def test_a_letterbox_lies_where_its_matrix_says(path):
         ((5, 6, 3), {"boxes": []}, (0, 2, 3, 3)),
         ((5, 6, 3), {"boxes": np.zeros((0, 4)), "letterbox": True}, (0, 2, 3, 3)),
         ((4, 5, 6, 3), {"boxes": [], "box_idx": []}, (0, 2, 3, 3)),
+        ((4, 5, 6, 3), {"boxes": []}, (0, 2, 3, 3)),
         ((0, 5, 6, 3), {"boxes": (0, 0, 1, 1)}, (0, 2, 3, 3)),
         ((1, 5, 6, 0), {}, (1, 2, 3, 0)),
     ],
@@ -190,25 +194,63 @@ def test_new_sizes_and_boxes_are_not_planned(rng, kind):
     assert (len(cache.RECENT), cache.planned.cache_info().misses) == (1, 1)
 
 
+def test_new_sizes_and_boxes_compile_nothing():
+    code = """
+        import llvmlite.binding as llvm, numpy as np, megarray
+
+        def call(height, width, box):
+            megarray.resize(np.zeros((height, width, 3), "uint8"), 32, boxes=box, std=255)
+
+        call(50, 60, (1, 2, 40, 45))
+        llvm.parse_assembly = None  # Compiling would now raise.
+        for height, width in (1, 1), (32, 32), (7, 900), (2000, 1500):
+            for box in (0, 0, width, height), (-3.5, 0.25, 2, 9 * height):
+                call(height, width, box)
+        print("done")
+    """
+    assert run_python(code, MEGARRAY_THREADS="1") == "done"  # Worker threads have code too.
+
+
 @pytest.mark.parametrize(
     ("size", "out_shape", "interp_mode"),
     [
         ((3000, 4000), (3, 4), "linear"),
         ((1, 6_000_000), 1, "area"),
         ((2, 3), (2000, 3000), "linear"),
+        ((3, 300_000), (3000, 30), "linear"),
+        ((300_000, 3), (30, 3000), "lanczos3"),
     ],
 )
-def test_scratch_memory_is_bounded(size, out_shape, interp_mode):
-    image = np.broadcast_to(np.uint8(9), size)
+@pytest.mark.parametrize("kernels", [False, True])
+def test_scratch_memory_is_bounded(kernels, size, out_shape, interp_mode):
+    image = np.full(size, 9, "uint8")
     tracemalloc.start()
     try:
-        with megarray.config_context(kernels=False):
+        with megarray.config_context(kernels=kernels):
             out = megarray.resize(image, out_shape, interp_mode)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     assert peak - out.nbytes < 50 * 2**20
     assert (out == 9).all()
+
+
+@pytest.mark.parametrize("interp_mode", ["linear", "area"])
+@pytest.mark.parametrize("flip", [1, -1])
+def test_shrinking_one_way_and_enlarging_the_other(path, rng, flip, interp_mode):
+    image = random(rng, (*(3, 700)[::flip], 2), "float32")
+    path.check("resize", image, (400, 5)[::flip], interp_mode)
+
+
+@pytest.mark.parametrize("flip", [1, -1])
+def test_the_array_api_path_shrinks_before_it_enlarges(flip):
+    image, out_shape = np.ones((4, 4000)[::flip], "uint8"), (4000, 4)[::flip]
+    with mock.patch.object(passes, "_pass", wraps=passes._pass) as one_pass:
+        with megarray.config_context(kernels=False):
+            megarray.resize(image, out_shape)
+    calls = (call.args[:3] for call in one_pass.call_args_list)
+    terms = sum(x.size // x.shape[axis] * table.indices.size for x, table, axis in calls)
+    assert terms < 10 * image.size
 
 
 @pytest.mark.parametrize("options", [{"interp_mode": "nearest"}, {"antialias": False}])

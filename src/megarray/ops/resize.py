@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, Array
+from megarray.arrays import FLOAT64, INT64, Array
 from megarray.dispatch import Operator, Role, on_host
 from megarray.ops.images import Images
 from megarray.plans.base import Spec
@@ -166,7 +166,9 @@ def resize(
     if boxes is not None:
         boxes = _checked_boxes(boxes)
         lists_boxes = boxes.ndim == 2
-        if boxes.size == 4:
+        if not boxes.size and box_idx is None:
+            box_idx = np.empty(0, INT64)
+        elif boxes.size == 4:
             count = images.count() if box_idx is None else len(box_idx)
             boxes = boxes.reshape(1, 4) if count is None else np.tile(boxes, (count, 1))
     options = (

@@ -1,6 +1,7 @@
 """``resize`` in the array API."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import partial
 
@@ -10,7 +11,7 @@ from megarray.arrays import Array, cast, namespace
 from megarray.formulas.resampling import straight
 from megarray.formulas.yuv import to_rgb
 from megarray.generic.images import Reader, Store, counting, readers
-from megarray.generic.resize.axes import Axis, axes_of
+from megarray.generic.resize.axes import Axis, axes_of, pass_order
 from megarray.generic.resize.passes import block, filtered
 from megarray.generic.tiling import Tile, budget, extent, tiles
 from megarray.plans.base import Write
@@ -35,10 +36,13 @@ def _shifted(cut: slice, by: int) -> slice:
     return slice(cut.start + by, cut.stop + by)
 
 
-def _values(source: list[Reader], axes: list[Axis], tile: Tile, entries: tuple[int, int]) -> Array:
+def _values(
+    source: list[Reader], axes: list[Axis], tile: Tile, order: tuple[int, int], entries: list[int]
+) -> Array:
     """The resampled values of a tile, whose first axis counts the images of ``source``."""
     (n, c, y, x), plan, image = tile, axes[0].plan, source[0]
-    xp, resampled = namespace(image.planes), partial(filtered, outputs=(y, x), entries=entries)
+    xp = namespace(image.planes)
+    resampled = partial(filtered, outputs=(y, x), order=order, entries=entries)
     if plan.yuv:
         sizes = source[1].height, source[1].width
         chroma = [axis.of_chroma(plan.yuv, i, sizes[i]) for i, axis in enumerate(axes)]
@@ -50,9 +54,8 @@ def _values(source: list[Reader], axes: list[Axis], tile: Tile, entries: tuple[i
         opacities = partial(block, image, n, slice(plan.channels - 1, plan.channels))
 
         def weighted(*pixels: slice | Array) -> Array:
-            return cast(xp, colours(*pixels), plan.compute_dtype) * cast(
-                xp, opacities(*pixels), plan.compute_dtype
-            )
+            dtype = plan.compute_dtype
+            return cast(xp, colours(*pixels), dtype) * cast(xp, opacities(*pixels), dtype)
 
         opacity = resampled(opacities, axes)
         value = straight(xp, resampled(weighted, axes), opacity, plan.transparent_below)
@@ -64,27 +67,34 @@ def _values(source: list[Reader], axes: list[Axis], tile: Tile, entries: tuple[i
 
 
 def _tiles(
-    shape: tuple[int, ...], axes: list[Axis], limit: int
-) -> tuple[Iterator[Tile], tuple[int, int]]:
-    """Tiles of (images, channels, rows, columns), and how many entries each axis's tables may have.
+    shape: tuple[int, ...], axes: list[Axis], order: tuple[int, int], limit: int
+) -> tuple[Iterator[Tile], list[int]]:
+    """Tiles of (images, channels, rows, columns), and how many entries each axis's tables have."""
+    (images, channels, *outputs), (first, second) = shape, order
+    taps = [axis.taps for axis in axes]
+    wanted = [count * own for count, own in zip(outputs, taps, strict=True)]
 
-    A temporary's size is at most the product of a tile's images, its channels and both entries.
-    """
-    images, channels, *outputs = shape
-    wanted = [count * axis.taps for count, axis in zip(outputs, axes, strict=True)]
-    depth = min(wanted[0], MIN_ROW_ENTRIES)
-    across = max(1, min(wanted[1], limit // (depth * min(channels, 4))))
-    down = max(1, min(wanted[0], limit // (across * min(channels, 4))))
-    steps = [
-        max(1, entries // axis.taps) for entries, axis in zip((down, across), axes, strict=True)
-    ]
+    def scratch(entries: list[int]) -> int:
+        """The larger of the two passes' temporaries, for one channel."""
+        between = max(1, entries[first] // taps[first])
+        return max(entries[first] * axes[second].span(entries[second]), between * entries[second])
+
+    def with_entries(axis: int, count: int) -> int:
+        return scratch([count if i == axis else own for i, own in enumerate(entries)])
+
+    entries, room = wanted, limit // min(channels, 4)
+    if scratch(wanted) > room:
+        entries = [min(wanted[0], MIN_ROW_ENTRIES), 1]
+        for axis in 1, 0:
+            counts = range(1, wanted[axis] + 1)
+            entries[axis] = max(1, bisect_right(counts, room, key=partial(with_entries, axis)))
     cuts = (
         (*planes, *y, *x)
-        for planes in tiles((images, channels), limit // (down * across))
-        for y in tiles((outputs[0],), steps[0])
-        for x in tiles((outputs[1],), steps[1])
+        for planes in tiles((images, channels), limit // scratch(entries))
+        for y in tiles((outputs[0],), entries[0] // taps[0])
+        for x in tiles((outputs[1],), entries[1] // taps[1])
     )
-    return cuts, (down, across)
+    return cuts, entries
 
 
 def _margins(plan: ResizePlan, rows: slice, cols: slice) -> list[tuple[slice, slice]]:
@@ -122,10 +132,11 @@ def _write(
         shape = tuple(map(extent, (outputs, channels, rows, cols)))
         if not math.prod(shape):
             continue
-        cuts, entries = _tiles(shape, axes, budget(out))
+        order = pass_order(axes)
+        cuts, entries = _tiles(shape, axes, order, budget(out))
         for k, c, y, x in cuts:
             y, x = _shifted(y, rows.start), _shifted(x, cols.start)
-            value = _values(source, axes, (_shifted(k, first), c, y, x), entries)
+            value = _values(source, axes, (_shifted(k, first), c, y, x), order, entries)
             store.write(out, qparams, (_shifted(k, outputs.start), c, y, x), value)
 
 

@@ -3,6 +3,7 @@
 The boxes are on the host, so the tables are made there, a bounded piece at a time.
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from megarray.plans.resampling import YUV
 from megarray.plans.resize import ResizePlan
 
 WARP_CUBIC = -0.75
+ROWS_FIRST_BIAS = 2  # Whole rows are so much cheaper to gather than columns.
 
 
 class Table(NamedTuple):
@@ -30,7 +32,7 @@ class Axis(NamedTuple):
     """``shown`` outputs, from ``first`` on, divide the box ``[start, start + length)``."""
 
     plan: ResizePlan
-    size: int  # pixels of the plane that is read
+    size: int  # The plane that is read has so many pixels.
     start: float
     length: float
     first: int
@@ -67,6 +69,11 @@ class Axis(NamedTuple):
             return 1
         reach = float(resampling.reach(np, plan.interpolation, self._step))
         return min(int(2 * reach) + 2, self.size) if plan.antialias else int(2 * reach)
+
+    def span(self, entries: int) -> int:
+        """No table of so many entries reads more pixels."""
+        outputs = -(-entries // self.taps)
+        return min(entries, self.size, math.ceil(outputs * self.length / self.shown) + self.taps)
 
     def nearest(self, outputs: slice) -> Array:
         return resampling.nearest(np, self._centres(outputs), self.size).astype(INT64)
@@ -112,6 +119,16 @@ def _table(pixels: Array, weights: Array) -> Table:
     if high - low <= pixels.size:
         return Table(slice(low, high), pixels - low, weights)
     return Table(pixels.ravel(), np.arange(pixels.size).reshape(pixels.shape), weights)
+
+
+def pass_order(axes: Sequence[Axis]) -> tuple[int, int]:
+    """The axis of each pass. The wrong order would enlarge what the other pass then shrinks."""
+    entries = [axis.shown * axis.taps for axis in axes]
+    rows_first, columns_first = (
+        entries[a] * axes[b].span(entries[b]) + axes[a].shown * entries[b]
+        for a, b in ((0, 1), (1, 0))
+    )
+    return (1, 0) if rows_first > ROWS_FIRST_BIAS * columns_first else (0, 1)
 
 
 def axes_of(plan: ResizePlan, box: Sequence[float] | None, height: int, width: int) -> list[Axis]:

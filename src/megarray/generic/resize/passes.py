@@ -1,6 +1,6 @@
-"""The two passes over one tile: down the rows, and then across the columns."""
+"""The two passes over one tile, one down the rows and one across the columns."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import reduce
 from operator import add
 
@@ -24,36 +24,35 @@ def block(reader: Reader, n: slice, c: slice, rows: slice | Array, cols: slice |
     return reader(*(x[(..., *[None] * (3 - axis))] for axis, x in enumerate(places)))
 
 
-def _pass(x: Array, table: Table, axis: int, compute_dtype: DType, finite: bool) -> Array:
+def _pass(x: Array, table: Table, axis: int, dtype: DType, finite: bool) -> Array:
     """Unless ``finite``, a NaN or infinity under a zero weight is kept out."""
     xp, shape = namespace(x), tuple(x.shape)
     taken = xp.take(x, beside(x, table.indices.ravel()), axis=axis)
     taken = xp.reshape(taken, (*shape[:axis], *table.indices.shape, *shape[axis + 1 :]))
-    weights = beside(
-        x, np.expand_dims(table.weights, -1) if axis == 2 else table.weights, compute_dtype
-    )
-    terms = cast(xp, taken, compute_dtype) * weights
+    weights = beside(x, np.expand_dims(table.weights, -1) if axis == 2 else table.weights, dtype)
+    terms = cast(xp, taken, dtype) * weights
     return xp.sum(terms if finite else xp.where(weights != 0, terms, 0.0), axis=axis)
 
 
-def _total(parts: Iterable[Array]) -> Array:
-    return reduce(add, parts)
-
-
 def filtered(
-    read: Read, axes: list[Axis], outputs: tuple[slice, slice], entries: tuple[int, int]
+    read: Read,
+    axes: list[Axis],
+    outputs: tuple[slice, slice],
+    order: tuple[int, int],
+    entries: list[int],
 ) -> Array:
     """The resampled values of a tile. No table has more than its axis's ``entries``."""
-    (rows, cols), plan = axes, axes[0].plan
-    compute_dtype = FLOAT64 if max(rows.taps, cols.taps) > MAX_NARROW_TAPS else plan.compute_dtype
+    (first, second), plan = order, axes[0].plan
+    dtype = FLOAT64 if max(axis.taps for axis in axes) > MAX_NARROW_TAPS else plan.compute_dtype
     finite = plan.dtype.kind != "f"
 
-    def columns(across: Table) -> Array:
-        tables = rows.tables(outputs[0], entries[0])
-        return _total(
-            _pass(read(t.pixels, across.pixels), t, 2, compute_dtype, finite) for t in tables
-        )
+    def summed(axis: int, values: Callable[[Table], Array]) -> Array:
+        tables = axes[axis].tables(outputs[axis], entries[axis])
+        return reduce(add, (_pass(values(t), t, 2 + axis, dtype, finite) for t in tables))
 
-    tables = cols.tables(outputs[1], entries[1])
-    total = _total(_pass(columns(t), t, 3, compute_dtype, finite) for t in tables)
+    def pixels(inner: Table, outer: Table) -> Array:
+        rows, cols = (inner, outer) if first == 0 else (outer, inner)
+        return read(rows.pixels, cols.pixels)
+
+    total = summed(second, lambda outer: summed(first, lambda inner: pixels(inner, outer)))
     return cast(namespace(total), total, plan.compute_dtype)
