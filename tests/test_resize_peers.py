@@ -72,6 +72,19 @@ def test_opencv(path, photo, interp_mode):
     assert_allclose(out, cv2.resize(image, (59, 37), interpolation=flag), atol=0.01)
 
 
+def test_pillows_alpha(path, photo):
+    image = np.dstack([photo, photo[::-1, :, 0] // 2 + 128])
+    expected = Image.fromarray(image).resize((59, 37), PILLOW["linear"])
+    assert_allclose(path.call("resize", image, (37, 59), alpha=True), np.float32(expected), atol=4)
+
+
+def test_opencvs_blob(path, photo):
+    expected = cv2.dnn.blobFromImages([np.float32(photo)], 1 / 58, (59, 37), (9, 8, 7), swapRB=True)
+    options = {"antialias": False, "mean": (9, 8, 7), "std": 58, "out_format": "NCHW"}
+    out = path.call("resize", [photo[..., ::-1]], (37, 59), **options)
+    assert_allclose(out * 58, expected * 58, atol=0.25)
+
+
 def test_nearest_is_opencvs_exact_one(path, photo):
     expected = cv2.resize(photo, (59, 36), interpolation=cv2.INTER_NEAREST_EXACT)
     assert_array_equal(path.call("resize", photo, (36, 59), "nearest"), expected)

@@ -72,6 +72,22 @@ def test_matrices_find_their_images(rng, lazy, mat_idx):
     assert_matches(computed(megarray.warp_affine(images, matrices, 4, mat_idx=mat_idx)), expected)
 
 
+@pytest.mark.parametrize("box_idx", [None, [4, 0, 2, 0, 1]])
+@pytest.mark.parametrize("listed", [False, True])
+def test_boxes_find_their_images_and_are_read_at_once(rng, listed, box_idx):
+    images = random(rng, (5, 12, 14, 3), "uint8")
+    lazy, boxes = da.from_array(images, 2), np.float64([[i, 0, 9, 5 + i] for i in range(5)])
+    if listed:
+        images, lazy = ([x[i:] for i, x in enumerate(batch)] for batch in (images, lazy))
+    expected = megarray.resize(images, 4, boxes=boxes, box_idx=box_idx)
+    result = megarray.resize(lazy, 4, boxes=boxes, box_idx=box_idx)
+    boxes[:] = 0
+    assert_matches(computed(result), expected)
+    assert computed(megarray.resize(lazy, 4, boxes=[])).shape == (0, 4, 4, 3)
+    with pytest.raises(TypeError, match=r"resize: .*boxes .*compute\(\)"):
+        megarray.resize(lazy, 4, boxes=da.from_array(boxes))
+
+
 def test_later_changes_to_host_operands_do_not_reach_the_graph():
     matrix, weight = np.array(shift(0)), np.eye(4)
     image = da.from_array(np.arange(16.0).reshape(4, 4), 2)

@@ -40,10 +40,11 @@ def library(request):
 @pytest.mark.parametrize("name", cases_of(2))
 def test_a_call_gives_the_right_result_or_says_that_its_type_is_missing(library, name):
     expected = case(name).run(Path())
-    if getattr(expected, "values", expected).dtype.itemsize < 8:
+    dtype = getattr(expected, "values", expected).dtype
+    if dtype.itemsize < 8 and not (dtype == "float16" and isinstance(library, Narrow)):
         case(name).check(library)
     else:
-        with pytest.raises(TypeError, match=r"the result is \w+64"):
+        with pytest.raises(TypeError, match=f"the result is {dtype}"):
             case(name).run(library)
 
 

@@ -52,6 +52,11 @@ class DLPackAdapter(Adapter):
         result = run()
         if place != HOST:
             return result
+        if result.dtype == np.float16 and not hasattr(namespace(like), "float16"):
+            raise TypeError(
+                f"{op}: the result is float16, which this {type(like).__name__}'s library does "
+                f"not offer; ask for a float32 out_dtype"
+            )
         if result.dtype.itemsize < 8 or result.dtype == np.complex64 or _has_wide_types(like):
             return beside(like, result)
         raise TypeError(
