@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import photos
 from huggingface_hub import hf_hub_download
-from photos import Array
+from photos import MEAN, STD, Array
 from resnet import ResNet18
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
@@ -17,9 +17,8 @@ from safetensors.numpy import load_file
 import megarray
 
 MODEL, LABELS = "timm/resnet18.a1_in1k", "microsoft/resnet-50"
-# How the model's training images were prepared.
-SHAPE, CENTRAL_SHARE = (224, 224), 0.95
-MEAN, STD = 255 * np.array([0.485, 0.456, 0.406]), 255 * np.array([0.229, 0.224, 0.225])
+# The model was evaluated on the central square of photos resized to this shorter side.
+SHORT_SIDE, SIDE = 235, 224
 # These set the int8 ranges, so that a photo's result does not depend on the photos beside it.
 CALIBRATION = ("astronaut.png", "camera.png", "coins.png", "ihc.png", "motorcycle_right.png")
 
@@ -49,8 +48,10 @@ def load_labels(source: str) -> list[str]:
 
 
 def prepare(path: Path, dtype: Any = np.float32) -> Array:
-    """One warp crops, resizes, normalises and, for a quantized type, quantizes."""
-    return photos.fit(photos.read(path), SHAPE, CENTRAL_SHARE, mean=MEAN, std=STD, out_dtype=dtype)
+    """One call resizes, crops, normalises and, for a quantized type, quantizes."""
+    photo = photos.read(path)
+    box = megarray.affine.center_box(photo.shape[:2], SHORT_SIDE, SIDE)
+    return megarray.resize(photo, SIDE, "cubic", boxes=[box], mean=MEAN, std=STD, out_dtype=dtype)
 
 
 def load_network(source: str, int8: bool, device: str) -> ResNet18:

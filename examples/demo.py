@@ -122,15 +122,17 @@ def contact_sheet(panels: list[tuple[str, str, str, Array]], h: int, w: int) -> 
 
 def run(photo: Array) -> Image.Image:
     h, w = panel_shape(photo)
-    image = photos.fit(photo, (h, w))
-    caption = f"{photo.shape[1]} x {photo.shape[0]}, fitted to {w} x {h}"
-    panels = [("the photo", caption, "", megarray.to_device(image, "cpu")[0])]
+    caption = f"{photo.shape[1]} x {photo.shape[0]} to {w} x {h}; cubic, antialiased"
+    fitting: Step = ("resize", caption, lambda x: photos.fit(x, (h, w)), first)
     print(f"{'':<22}{'first call':>12}{'repeated':>12}")
-    for title, caption, work, show in STEPS:
+    panels, image = [], photo
+    for title, caption, work, show in [fitting, *STEPS]:
         result, compiling = timed(work, image)
         repeated = min(timed(work, image)[1] for _ in range(5))
         print(f"{title:<22}{compiling:9.1f} ms{repeated:9.2f} ms   {caption}")
         panels.append((title, caption, f"{repeated:.2f} ms", show(result)))
+        if image is photo:  # The other steps work on the resized photo.
+            image = work(photo)
     return contact_sheet(panels, h, w)
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 import megarray
-from megarray import affine
 
 Array = Any
+# ImageNet's channels have these statistics, in levels from 0 to 255.
+MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 
 def sample(name: str) -> Path:
@@ -41,16 +42,9 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     return Image.fromarray(np.rint(levels * (255 / white)).astype(np.uint8))
 
 
-def fit(photo: Array, out_shape: tuple[int, int], share: float = 1, **options: Any) -> Array:
-    """A batch of one: the largest central box with the output's proportions, or a share of it.
-
-    ``options`` go to ``warp_affine``. A warp alone would alias, so large photos are pooled first.
-    """
+def fit(photo: Array, out_shape: tuple[int, int]) -> Array:
+    """A batch of one: the largest central box with the output's proportions."""
     size, out_size = np.array(photo.shape[1::-1]), np.array(out_shape[::-1])
-    step = share * (size / out_size).min()
-    factor = max(1, int(step))
-    pooled = megarray.avg_pool2d(photo[None], factor, format="NHWC")
-    box = np.concatenate([size - step * out_size, size + step * out_size]) / (2 * factor)
-    return megarray.warp_affine(
-        pooled, affine.crop(box, out_shape), out_shape, interp_mode="cubic", **options
-    )
+    shown = out_size * (size / out_size).min()
+    box = np.concatenate([size - shown, size + shown]) / 2
+    return megarray.resize(photo, out_shape, "cubic", boxes=[box])

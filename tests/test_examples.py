@@ -1,7 +1,9 @@
-"""The demo and the classifier, run as their users run them."""
+"""The examples, run as their users run them."""
 
+import contextlib
 import importlib
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +12,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
 
 import megarray
+from tests.support.process import run_python
 
 CLEAR_PHOTOS = {"chelsea.png": "cat", "coffee.png": "espresso", "motorcycle_left.png": "moped"}
+REAL_PHOTOS = [
+    *CLEAR_PHOTOS,
+    "astronaut.png",
+    "camera.png",
+    "coins.png",
+    "hubble_deep_field.jpg",
+    "ihc.png",
+    "retina.jpg",
+    "rocket.jpg",
+]
 
 
 @pytest.fixture
@@ -59,10 +72,10 @@ def test_fit_matches_pillows_antialiased_central_crop(example, shape):
     photos = example("photos")
     photo = Image.open(photos.sample("chelsea.png")).resize(shape[::-1])
     h, w = shape
-    half = 0.9 * min(shape) / 2
+    half = min(shape) / 2
     box = (w / 2 - half, h / 2 - half, w / 2 + half, h / 2 + half)
     expected = np.asarray(photo.resize((96, 96), box=box), float)
-    assert abs(photos.fit(np.asarray(photo), (96, 96), 0.9)[0] - expected).mean() < 3
+    assert abs(photos.fit(np.asarray(photo), (96, 96))[0] - expected).max() <= 2
 
 
 @pytest.mark.parametrize("size", [None, (1, 1), (3000, 5), (301, 777)])
@@ -73,7 +86,7 @@ def test_demo_draws_every_family(example, tmp_path, capsys, size):
         arguments.append(str(tmp_path / "plain.png"))
     demo.main(arguments)
     printed = capsys.readouterr().out
-    for family in ("warp_affine", "conv2d", "matmul", "reduce", "dct_channel_select"):
+    for family in ("resize", "warp_affine", "conv2d", "matmul", "reduce", "dct_channel_select"):
         assert f"\n{family} " in printed
     top_row = np.asarray(Image.open(tmp_path / "sheet.png"))[demo.GAP + 50]
     photo, warped = (top_row[demo.GAP + i * (demo.SIDE + demo.GAP) :][: demo.SIDE] for i in (0, 1))
@@ -179,6 +192,34 @@ def test_trained_logits_match_pytorch_on_real_photos(classify, example):
     assert_allclose(network(images), torch_logits(state, images), atol=1e-3, rtol=0)
 
 
+def evaluation_transform(photo, as_floats):
+    """Pillow's cubic resize to a shorter side of 235, and then the central 224 x 224."""
+    h, w = (235 * side // min(photo.shape[:2]) for side in photo.shape[:2])
+    parts = np.float32(photo).transpose(2, 0, 1) if as_floats else [photo]
+    resized = np.dstack(
+        [Image.fromarray(x).resize((w, h), Image.Resampling.BICUBIC) for x in parts]
+    )
+    return resized[round((h - 224) / 2) :, round((w - 224) / 2) :][:224, :224]
+
+
+@pytest.mark.parametrize("name", ["chelsea.png", "retina.jpg", "page.png"])
+def test_the_evaluation_transform_is_pillows_on_floats(classify, example, name):
+    photos = example("photos")
+    levels = classify.prepare(photos.sample(name))[0] * photos.STD + photos.MEAN
+    expected = evaluation_transform(photos.read(photos.sample(name)), as_floats=True)
+    assert_allclose(levels, expected, atol=0.3, rtol=0)
+
+
+@pytest.mark.download
+def test_the_top_class_is_the_one_that_pillows_transform_gives(classify, example):
+    photos = example("photos")
+    network = classify.load_network(classify.MODEL, int8=False, device="cpu")
+    for path in map(photos.sample, REAL_PHOTOS):
+        levels = evaluation_transform(photos.read(path), as_floats=False)
+        expected = network(np.float32((levels[None] - np.array(photos.MEAN)) / photos.STD))
+        assert network(classify.prepare(path)).argmax() == expected.argmax(), path
+
+
 @pytest.mark.download
 def test_int8_gives_the_float_networks_top_label(classify, example, capsys):
     def top_labels(*options):
@@ -188,3 +229,55 @@ def test_int8_gives_the_float_networks_top_label(classify, example, capsys):
     in_float = top_labels()
     assert all(word in label for word, label in zip(CLEAR_PHOTOS.values(), in_float, strict=True))
     assert top_labels("--int8") == in_float
+
+
+@pytest.fixture
+def augment(example):
+    pytest.importorskip("torch").manual_seed(0)
+    return example("augment")
+
+
+def installed_pipelines(augment, side):
+    pipelines = [augment.LIBRARIES["megarray"](side)]
+    for make in list(augment.LIBRARIES.values())[1:]:
+        with contextlib.suppress(ImportError, RuntimeError):
+            pipelines.append(make(side))
+    return pipelines
+
+
+def test_masks_and_boxes_follow_their_images_in_each_installed_library(augment):
+    samples = [augment.annotated(np.zeros((*size, 3), "uint8")) for size in [(90, 140), (201, 160)]]
+    for sample in samples:
+        sample.image[:] = 60 * sample.mask[..., None]
+    for collate in installed_pipelines(augment, 64):
+        images, masks, boxes, labels = collate(samples * 20)
+        assert images.shape == (40, 3, 64, 64) and masks.shape == (40, 64, 64)
+        levels = images.numpy().transpose(0, 2, 3, 1) * augment.STD + augment.MEAN
+        assert (abs(levels - 60 * masks.numpy()[..., None]) < 1).mean() > 0.85
+        flips = set()
+        for mask, own_boxes, own_labels in zip(masks.numpy(), boxes, labels, strict=True):
+            found = dict(zip(own_labels.tolist(), own_boxes.tolist(), strict=True))
+            for label in range(1, 5):
+                y, x = np.nonzero(mask == label)
+                if x.size and min(np.ptp(x), np.ptp(y)) > 2:
+                    drawn = x.min(), y.min(), x.max() + 1, y.max() + 1
+                    assert_allclose(found[label], drawn, atol=1)
+            if {1, 2} <= found.keys():
+                flips.add(found[1][0] > found[2][0])
+        assert flips == {False, True}
+
+
+@pytest.mark.parametrize("workers", [[], pytest.param(["--workers", "2"], marks=pytest.mark.slow)])
+def test_augment_prints_a_line_for_each_library(augment, tmp_path, workers):
+    Image.new("RGB", (50, 40)).save(photo := tmp_path / "photo.png")
+    arguments = [str(photo), "--images", "10", "--batch", "4", "--side", "16", *workers]
+    code = f"import sys; sys.path.append({str(Path(augment.__file__).parent)!r}); import augment; "
+    lines = run_python(f"{code}augment.main({arguments})").splitlines()
+    assert re.fullmatch(r"megarray +[1-9]\d* images/s", lines[0])
+    for name, line in zip(augment.LIBRARIES, lines, strict=True):
+        assert re.fullmatch(rf"{name} +(\d+ images/s|skipped: .*)", line)
+
+
+def test_augment_explains_an_unreadable_file(augment, tmp_path):
+    with pytest.raises(SystemExit, match=r"cannot read .*none\.png"):
+        augment.main([str(tmp_path / "none.png")])
