@@ -1,4 +1,4 @@
-"""Draw the manual's pictures of borders, interpolations and DCT masks."""
+"""Draw the manual's pictures of borders, interpolations, antialiasing and DCT masks."""
 
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,13 @@ def interpolations(photo: Any) -> dict[str, Any]:
     return {mode: megarray.warp_affine(photo, mat, SIDE, interp_mode=mode) for mode in modes}
 
 
+def antialiasing(_: Any) -> dict[str, Any]:
+    y, x = np.ogrid[-400:400, -400:400]
+    rings = np.uint8(127.5 + 127 * np.cos((x * x + y * y) * (np.pi / 1200)))
+    panels = {"antialias=False": megarray.resize(rings, SIDE, antialias=False)}
+    return panels | {x: megarray.resize(rings, SIDE, x) for x in ("area", "linear", "lanczos3")}
+
+
 def dct_masks(photo: Any) -> dict[str, Any]:
     face = megarray.relayout(photo[None, 32 : 32 + SIDE, 136 : 136 + SIDE], "NHWC", "NCHW")
     panels = {}
@@ -52,5 +59,5 @@ def dct_masks(photo: Any) -> dict[str, Any]:
 
 if __name__ == "__main__":
     astronaut = data.astronaut()  # NASA's portrait of Eileen Collins, in the public domain
-    for draw in borders, interpolations, dct_masks:
+    for draw in borders, interpolations, antialiasing, dct_masks:
         save_strip(f"{draw.__name__}.png", draw(astronaut))
