@@ -1,10 +1,12 @@
 """megarray.affine against OpenCV and scikit-image, and through warp_affine."""
 
+from functools import partial
+
 import cv2
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from skimage.transform import SimilarityTransform
+from skimage.transform import ProjectiveTransform, SimilarityTransform
 
 import megarray
 from megarray import affine
@@ -110,6 +112,114 @@ def test_invert_and_map_points_match_opencv(rng):
     assert_allclose(affine.map_points(mats, points[0, 0])[0], expected[0][0])
 
 
+def test_translations_and_flips_move_pixels_exactly(rng):
+    image = rng.random((5, 8))
+    for mat, expected in [
+        (affine.translation((3, -1)), np.roll(image, (-1, 3), (0, 1))),
+        (affine.flip(image.shape), image[:, ::-1]),
+        (affine.flip(image.shape, "vertical"), image[::-1]),
+        (affine.flip(image.shape, "both", where=[False, True]), [image, image[::-1, ::-1]]),
+    ]:
+        assert_array_equal(megarray.warp_affine(image, mat, (5, 8), "wrap"), expected)
+
+
+def test_a_shear_leans_upright_lines_right_and_raises_level_ones():
+    forward = affine.invert(affine.shear((5, 7), [30, 0], [0, 45]))
+    moved = affine.map_points(forward, [[5, 4], [8, 7]])
+    assert_allclose(moved, [[[5 + 3**0.5, 4], [8, 7]], [[5, 4], [8, 4]]])
+    in_turn = affine.compose(affine.shear((5, 7), 30), affine.shear((5, 7), 0, -20))
+    assert_allclose(affine.shear((5, 7), 30, -20), in_turn)
+
+
+def quadrilaterals(rng, count):
+    return (SQUARE * 400 + rng.uniform(-90, 90, (count, 4, 2))).astype("float32")
+
+
+def test_perspective_through_four_points_matches_opencv(rng):
+    points, (out_points,) = quadrilaterals(rng, 9), quadrilaterals(rng, 1)
+    expected = [cv2.getPerspectiveTransform(out_points, own) for own in points]
+    assert_allclose(affine.perspective(points, out_points), expected, rtol=1e-4, atol=1e-8)
+    far = points + np.array([5e5, 4e6])  # Map coordinates are so large.
+    mats = affine.perspective(far, out_points)
+    assert_allclose(affine.map_points(mats, out_points), far, rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize("count", [5, 40])
+def test_perspective_through_more_points_matches_scikit_image(rng, count):
+    true, out_points = affine.perspective(*quadrilaterals(rng, 2)), rng.uniform(0, 400, (count, 2))
+    points = affine.map_points(true, out_points)
+    assert_allclose(affine.perspective(points, out_points), true, rtol=1e-8)
+    noisy = points + rng.normal(size=(3, count, 2))
+    expected = [ProjectiveTransform.from_estimate(out_points, own).params for own in noisy]
+    assert_allclose(affine.perspective(noisy, out_points), expected, rtol=1e-6)
+
+
+def test_3_by_3_matrices_compose_invert_and_map(rng):
+    mats, small, points = (rng.normal(size=shape) for shape in [(7, 3, 3), (2, 3), (7, 4, 2)])
+    full = np.array([*small, [0, 0, 1]])
+    assert_allclose(affine.compose(small, mats, small), full @ mats @ full)
+    assert_allclose(affine.invert(mats), np.linalg.inv(mats))
+    expected = [cv2.perspectiveTransform(points[k, None], mats[k])[0] for k in range(7)]
+    assert_allclose(affine.map_points(mats, points), expected)
+    assert not np.isfinite(affine.map_points([[1, 0, 0], [0, 1, 0], [1, 0, -2]], [2, 0])).any()
+
+
+def test_detections_come_back_from_a_letterbox():
+    mat = affine.resize((240, 320), 640, letterbox=True)
+    boxes = [[0, 80, 640, 560], [100, 60, 300, 200]]
+    assert_array_equal(affine.map_boxes(mat, boxes), [[0, 0, 320, 240], [50, -10, 150, 60]])
+    assert_array_equal(affine.map_boxes(mat, boxes, clip_to=(240, 99))[1], [50, 0, 99, 60])
+    clipped = affine.map_boxes([mat, mat], boxes, clip_to=[(240, 99), (9, 999)])
+    assert_array_equal(clipped[:, 1], [[50, 0, 99, 60], [50, 0, 150, 9]])
+    assert_allclose(affine.map_boxes(affine.crop([3, 4, 9, 20], 7), [0, 0, 7, 7]), [3, 4, 9, 20])
+    assert affine.map_boxes(mat, []).shape == affine.map_boxes(np.eye(3), []).shape == (0, 4)
+
+
+@pytest.mark.parametrize("rows", [2, 3])
+def test_a_mapped_box_just_holds_its_corners(rng, rows):
+    mats = (rng.normal(size=(6, 3, 3)) * [[1], [1], [0.01]] + [[0], [0], [1]] * np.eye(3))[:, :rows]
+    boxes = np.sort(rng.uniform(0, 9, (6, 5, 2, 2)), axis=2).reshape(6, 5, 4)
+    mapped = affine.map_boxes(mats, boxes)
+    for k, i in np.ndindex(6, 5):
+        left, top, right, bottom = boxes[k, i] - 0.5
+        corners = np.array([[[x, y] for x in (left, right) for y in (top, bottom)]])
+        (moved,) = (cv2.transform if rows == 2 else cv2.perspectiveTransform)(corners, mats[k])
+        assert_allclose(mapped[k, i] - 0.5, [*moved.min(0), *moved.max(0)])
+        assert_allclose(affine.map_boxes(mats, boxes[k, i])[k], mapped[k, i])
+
+
+def test_a_box_across_the_horizon_is_unbounded():
+    mat, box = [[1, 0, 0], [0, 1, 0], [1, 0, -2]], [0, 0, 5, 5]
+    assert_array_equal(affine.map_boxes(mat, box), [-np.inf, -np.inf, np.inf, np.inf])
+    assert_array_equal(affine.map_boxes(mat, box, clip_to=(4, 6)), [0, 0, 6, 4])
+
+
+def test_one_item_alone_is_as_in_a_batch(rng):
+    pairs, sides, angles = rng.normal(size=(9, 2)), rng.integers(9, 99, (9, 2)), 45 * np.arange(9.0)
+    mats, tilts, points = (rng.normal(size=(9, *own)) for own in [(2, 3), (3, 3), (5, 2)])
+    boxes = np.concatenate([pairs, pairs + sides], axis=1)
+    for function, *arguments in [
+        (affine.translation, pairs),
+        (affine.flip, sides),
+        (affine.rotation, pairs, angles, sides[:, 0]),
+        (affine.shear, pairs, angles / 5, -angles / 9),
+        (affine.crop, boxes, sides[::-1]),
+        (partial(affine.resize, letterbox=True), sides, sides[::-1]),
+        (affine.center_box, sides, sides[::-1, 0], sides[::-1]),
+        (affine.similarity, points, points[::-1]),
+        (affine.perspective, points[:, :4], points[:, 1:]),
+        (affine.perspective, points, points[::-1]),
+        (affine.compose, mats, tilts, mats),
+        (affine.invert, mats),
+        (affine.invert, tilts),
+        (affine.map_points, tilts, points),
+    ]:
+        batch = function(*arguments)
+        for k, own in enumerate(zip(*arguments, strict=True)):
+            for given in own, [x.tolist() for x in own]:
+                assert_allclose(function(*given), batch[k], rtol=1e-12, atol=1e-14, strict=True)
+
+
 def test_a_tiny_scale_is_not_singular():
     assert_allclose(affine.invert([[1e-9, 0, 0], [0, 1e-9, 0]]), [[1e9, 0, 0], [0, 1e9, 0]])
 
@@ -137,6 +247,7 @@ def test_tensors_and_small_integers_give_the_same_float64_matrix():
 
 
 EYE, SQUARE = np.eye(2, 3), np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+LINE = np.arange(6)[:, None] * [0.1, 0.3] + [0, 70]
 
 
 @pytest.mark.parametrize(
@@ -156,7 +267,19 @@ EYE, SQUARE = np.eye(2, 3), np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
         ("similarity", (SQUARE, SQUARE[:3]), ValueError, "the same number of points"),
         ("similarity", ([[0.1, 0.1]] * 4, SQUARE), ValueError, "landmarks must hold two different"),
         ("similarity", (SQUARE[::-1], SQUARE), ValueError, "mirror image"),
-        ("compose", (EYE, np.eye(3)), ValueError, r"matrix 2 must have shape \(\.\.\., 2, 3\)"),
+        ("compose", (EYE, np.eye(4)), ValueError, r"matrix 2 must have shape \(\.\.\., 2, 3\) or"),
+        ("compose", (EYE, [[1, 0, np.inf], [0, 1, 0]]), ValueError, "matrix 2 must be finite"),
+        ("translation", ((10**400, 0),), TypeError, "offset must be an array of numbers"),
+        ("translation", ((True, False),), TypeError, "offset must be real numbers"),
+        ("flip", (8, "left"), ValueError, "direction must be one of"),
+        ("shear", ((0, 0), 0, [3, -90]), ValueError, r"degrees_y must lie between.*index \[1\]"),
+        ("perspective", (SQUARE[:3], SQUARE[:3]), ValueError, "at least 4"),
+        ("perspective", (SQUARE * [1, 0], SQUARE), ValueError, r"\bpoints must .*line"),
+        ("perspective", (SQUARE, [*LINE[:3], [5, 0]]), ValueError, "out_points must .*line"),
+        ("perspective", (LINE, LINE**2), ValueError, "points must .*line"),
+        ("perspective", (LINE**2, LINE), ValueError, "points must .*line"),
+        ("invert", ([[1, 2, 3], [4, 5, 6], [7, 8, 9]],), ValueError, "singular"),
+        ("map_boxes", (EYE, [1, 2, 3]), ValueError, r"boxes must have shape \(\.\.\., 4\)"),
         ("invert", ([EYE, [[0.1, 0.3, 0], [1, 3, 0]]],), ValueError, r"singular.*index \[1\]"),
         ("invert", (np.zeros((2, 3)),), ValueError, "singular"),
         ("map_points", ([EYE] * 2, np.ones((3, 4, 2))), ValueError, "batch shapes"),

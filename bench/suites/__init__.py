@@ -9,6 +9,7 @@ from bench.suites import (
     crops,
     dct,
     matmul,
+    matrices,
     pool,
     reduce,
     resize,
@@ -22,6 +23,7 @@ from bench.timing import wall_timer
 _MODULES = (
     warp,
     crops,
+    matrices,
     resize,
     windows,
     conv,
