@@ -182,6 +182,12 @@ def resample(
         error = eps * np.where((tries[0] == fill) & np.isfinite(fill), np.abs(fill), 0)
     else:
         error = 8 * RADIUS.get(interp_mode, 1) * eps * largest
+    keeps_bytes = mean is None and std is None and out_dtype in (None, "uint8")
+    if keeps_bytes and inputs.dtype == "uint8" and interp_mode == "linear":
+        # Weights in fixed point are exact only at quarters.
+        for_each = [next(coordinates(matrix, out_shape, EPS32)) for matrix in matrices]
+        places = np.reshape(for_each, (len(matrices), 2, *out_shape))
+        error = error + 0.05 * (places * 4 % 1 != 0).any(axis=1, keepdims=True)
     error = error + np.abs(tries - tries[0]).max(axis=0)
     return inputs.finish(tries[0], error, largest, arrange, mean, std, out_dtype)
 

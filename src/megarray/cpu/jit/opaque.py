@@ -5,18 +5,22 @@ from typing import TypeVar
 from llvmlite import ir
 
 from megarray.cpu.jit.memory import Pointer
-from megarray.cpu.jit.values import Value
+from megarray.cpu.jit.values import BOOL, Value
 
 Held = TypeVar("Held", Value, Pointer)
 
 
 def opaque(x: Held) -> Held:
-    """``x``, an integer, pointer or full vector, computed here and of unknown origin.
+    """``x``, an integer, pointer, mask or full vector, computed here and of unknown origin.
 
     It costs no instruction. It keeps LLVM from giving every address in an unrolled loop a counter
     of its own, and from putting arithmetic off until a branch needs it: both spill registers.
     """
     xp, kind = x.xp, x.ir.type
     register = "r" if not isinstance(kind, ir.VectorType) else xp.target.vector_constraint
+    if x.dtype == BOOL and isinstance(kind, ir.VectorType):
+        register = xp.target.mask_constraint
+    if not register:
+        return x
     held = xp.builder.asm(ir.FunctionType(kind, [kind]), "", f"={register},0", [x.ir], True)
     return x.like(held)

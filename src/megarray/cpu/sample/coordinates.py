@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from megarray.arrays import FLOAT64, INT32, Array
 from megarray.cpu.jit import Lanes, Pointer, Value
-from megarray.cpu.sample.gather.variant import GatherVariant
+from megarray.cpu.sample.gather.variant import WHOLE, GatherVariant
+from megarray.cpu.sample.patches import Patches
 from megarray.cpu.sample.pixels import Image
 from megarray.formulas import borders, interpolation
 
@@ -14,7 +15,10 @@ NEAR = 2.0**26  # Larger coordinates are left to the careful kernel.
 
 
 class Positions(NamedTuple):
-    """For x and for y, the base position as int32, and the fraction after it."""
+    """For x and for y, the base position as int32, and the fraction after it.
+
+    A variant in ``fixed_point`` has int32 fractions too, which are in units of 1 / ``WHOLE``.
+    """
 
     bases: list[Value]
     fractions: list[Value]
@@ -54,6 +58,10 @@ class Coordinates(ABC):
     def walk(self, x: Value, y: Value, rows: Value) -> tuple[Walk, Bounds]:
         """The quickest way through ``rows`` near records from (x, y) down. Bounds may be empty."""
 
+    def patches(self) -> Patches:
+        """The positions of ``walk``, bit for bit, as windows take them."""
+        return Patches(self)
+
     def _split(self, x: Value, y: Value, down: bool = False) -> tuple[list[Value], list[Value]]:
         """The bases, still as floats, and the fractions of a register of pixels."""
         xp, variant = self.xp, self.variant
@@ -66,6 +74,8 @@ class Coordinates(ABC):
     def exact(self, x: Value, y: Value, *, down: bool = False) -> Positions:
         """The positions of a register of near pixels, across or ``down`` from (x, y)."""
         bases, fractions = self._split(x, y, down)
+        if self.variant.fixed_point:
+            fractions = [self.xp.astype(self.xp.fma(f, WHOLE, 0.5), INT32) for f in fractions]
         return Positions([self.xp.astype(base, INT32) for base in bases], fractions)
 
     def far(self, image: Image, x: Value, y: Value) -> Positions:

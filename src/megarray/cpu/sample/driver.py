@@ -19,6 +19,7 @@ from megarray.cpu.sample.general import careful, general
 from megarray.cpu.sample.store import StoreParams, StoreVariant, store_constants
 from megarray.cpu.sample.tile import SampleParams, SampleVariant
 from megarray.cpu.targets import current_target, current_tuning
+from megarray.plans.encoding import Encoding
 from megarray.plans.qparams import QParams
 from megarray.plans.warp import WarpPlan
 from megarray.sizes import even_part, floor_power
@@ -39,6 +40,13 @@ def _tiles(plan: WarpPlan, gather: GatherVariant) -> Work:
     per_element = 0.03 * plan.dtype.itemsize + 0.05 * plan.taps * gather.fetched_rows
     nanoseconds = plan.count * height * width * (0.3 + per_element * plan.channels) * 16 / lanes
     return Work.in_boxes((plan.count, height, max(1, width - lanes + 1)), tile, nanoseconds)
+
+
+def _keeps_bytes(plan: WarpPlan) -> bool:
+    """Whether every value is a mean of bytes that is only rounded, so that fixed point serves."""
+    is_plain = plan.dtype == np.uint8 and plan.encoding == Encoding.of(plan.dtype)
+    fills = plan.border_value if plan.border == "constant" else ()
+    return is_plain and plan.shift is None and all(0 <= fill <= 255 for fill in fills)
 
 
 class Sampler:
@@ -70,8 +78,16 @@ class Sampler:
             *(source.dtype, source.bundle, source.offset_dtype, store.compute_dtype, lanes),
             *(plan.taps, plan.border, plan.copies, aligned),
         )
+        slow_gather = gather._replace(axis_aligned=False, careful=True)
+        if (
+            plan.taps == 2
+            and plan.compute_dtype == FLOAT32
+            and plan.border != "wrap"
+            and not aligned
+        ):
+            gather = gather._replace(fused=True, fixed_point=_keeps_bytes(plan))
         fast, work = SampleVariant(self._coordinates, source, gather, store), _tiles(plan, gather)
-        slow = fast._replace(gather=gather._replace(axis_aligned=False, careful=True))
+        slow = fast._replace(gather=slow_gather)
         step = 0 if plan.shared_matrix else operand.nbytes // plan.count
         flags = work.tasks if work.tasks > 1 else 0
         redo = partial(self._bound, slow, work.where_flagged() if flags else work, step, flags)

@@ -8,10 +8,13 @@ from megarray.cpu.jit import Lanes, Pointer, Value, preload
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.sample.gather.blend import interpolated
 from megarray.cpu.sample.gather.fetch import Fetcher
+from megarray.cpu.sample.gather.linear import LinearLocator, LinearReader
 from megarray.cpu.sample.gather.locate import Locator
 from megarray.cpu.sample.gather.records import Access, Record, Records
+from megarray.cpu.sample.gather.window import window_sizes
 from megarray.cpu.sample.store import Store
 from megarray.cpu.sample.tile import OutputTile, SampleParams, SampleVariant
+from megarray.cpu.sample.windowed import WindowedTile
 
 
 @contextmanager
@@ -26,21 +29,26 @@ def _read(tile: OutputTile, records: Records, access: Value, origin: Pointer, st
     xp, variant = tile.xp, records.variant
     fetcher = Fetcher(xp, variant, tile.pixels.image, origin)
     if variant.copies:
-        fetcher.copy(records, access, store, variant.has_background)
+        return fetcher.copy(records, access, store, variant.has_background)
+    if variant.fused:
+        gathered = partial(LinearReader(xp, variant, tile.pixels.image, origin).read, access)
     else:
         fetcher.fetch(records, access)
         gathered = partial(interpolated, xp, variant)
-        tile.finish(records, store, gathered, access != Access.INTERIOR, Record.border_share)
+    tile.finish(records, store, gathered, access != Access.INTERIOR, Record.border_share)
 
 
 @program(SampleParams[int], quick=True)
 def general(xp: Lanes, call: Call, p: SampleParams[Value], variant: SampleVariant) -> None:
     with call.tasks() as task, (tile := OutputTile(xp, call, p, variant, task)).fast_path():
         image, has_background = tile.pixels.image, variant.gather.has_background
-        locator = Locator(xp, variant.gather, image)
+        locator = (LinearLocator if variant.gather.fused else Locator)(xp, variant.gather, image)
         x, y = (xp.index(xp.round(move)) for move in tile.drift(tile.step, 0))
         to_next_tile = x * image.pixel_stride + y * image.row_stride
-        with _each_block(tile) as block:
+        blocks = _each_block(tile)
+        if sizes := window_sizes(xp.target, variant.gather):
+            blocks = WindowedTile(tile, locator, sizes, to_next_tile).each_block_left()
+        with blocks as block:
             access = locator.locate(block, *tile.coordinates.walk(block.x, block.y, block.stop))
             with tile.each_pass() as (origin, store):
                 tile.prefetch_output(block._replace(x=block.x + tile.step), store)

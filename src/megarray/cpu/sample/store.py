@@ -8,11 +8,12 @@ from typing import Generic, Literal, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, Array, DType
+from megarray.arrays import FLOAT32, INT32, Array, DType
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.common.phases import encoded_pieces, write_pieces
+from megarray.cpu.common.phases import WORD, compacted, encoded_pieces, write_pieces
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.runtime import Call
+from megarray.cpu.sample.gather.variant import WHOLE
 from megarray.formulas.interpolation import normalised
 from megarray.plans.encoding import Encoding
 from megarray.plans.qparams import QParams
@@ -59,7 +60,8 @@ class StoreParams(NamedTuple, Generic[Int]):
 def store_constants(plan: ResamplingPlan, qparams: QParams) -> Array:
     """Each channel's border value, shift, gain, scale and zero point, or a copy's border pixel."""
     if plan.copies:
-        return np.array(plan.border_value, plan.dtype)
+        # Spare elements let a kernel load a whole word from any channel on.
+        return np.array(plan.border_value + plan.border_value[:1] * 3, plan.dtype)
     levels = qparams.out_scale, qparams.out_zero_point
     channels = zip(plan.border_value, *plan.normalisation(qparams), strict=True)
     with np.errstate(over="ignore"):
@@ -111,7 +113,19 @@ class Store:
                 mixed = self.xp.where(share != 0, value + share * fill, value)
             yield self.xp.where(share == 1, fill, mixed)
 
+    def over_border(self, values: Sequence[Value], share: Value) -> list[Value]:
+        """A ``share`` of ``values``, and the border value for the rest. 0 and 1 are exact."""
+        xp = self.xp
+        if self.variant.copies:
+            return [xp.where(share, values[0], self.border_pixel.view(WORD).load())]
+        if values[0].dtype != INT32:
+            return [*self.with_border([value * share for value in values], 1 - share)]
+        levels = (xp.floor((fill + 0.5) * WHOLE) for fill in self._fills)
+        pairs = zip(values, levels, strict=True)
+        return [xp.astype(xp.fma(xp.astype(x, FLOAT32) - k, share, k), INT32) for x, k in pairs]
+
     def write(self, pixel: Value, values: Sequence[Value]) -> None:
+        """Write each channel's floats, or a vector of bytes or words that start with a pixel."""
         self._writer(values)(self.place(pixel))
 
     def fill(self, left: Value, top: Value, right: Value, bottom: Value) -> None:
@@ -130,9 +144,17 @@ class Store:
         xp, variant = self.xp, self.variant
         if variant.normalises:
             values = [*map(normalised, values, self._shifts, self._gains)]
-        groups = [[value] for value in values] if variant.writes == "planes" else [values]
-        encoding, finite = variant.encoding, variant.finite
-        planes = [encoded_pieces(xp, group, encoding, self._levels, finite) for group in groups]
+        encoding, finite, is_planar = variant.encoding, variant.finite, variant.writes == "planes"
+        if values[0].dtype == xp.uint8:
+            planes = [list(values)]
+        elif values[0].dtype == WORD:
+            count = variant.bundle if is_planar else 1
+            nbytes = variant.bundle // count * encoding.dtype.itemsize
+            words = ((values[0] >> 8 * plane).view(xp.uint8) for plane in range(count))
+            planes = [compacted([word], nbytes, WORD.itemsize) for word in words]
+        else:
+            groups = [[value] for value in values] if is_planar else [values]
+            planes = [encoded_pieces(xp, group, encoding, self._levels, finite) for group in groups]
         if variant.writes != "parts":
             return partial(self._write_planes, planes)
         staging = xp.stack(encoding.dtype, variant.bundle * self.lanes)

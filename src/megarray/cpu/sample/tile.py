@@ -9,6 +9,7 @@ from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.values import BOOL
 from megarray.cpu.runtime import REDO, Call
 from megarray.cpu.sample.coordinates import Coordinates
+from megarray.cpu.sample.gather.linear import storable
 from megarray.cpu.sample.gather.records import Record, Records
 from megarray.cpu.sample.gather.variant import GatherVariant
 from megarray.cpu.sample.pixels import PixelVariant, PlainPixels
@@ -40,9 +41,10 @@ class OutputTile:
     ) -> None:
         self.xp, self.call, self.p, self.variant, self._task = xp, call, p, variant, task
         self._out, self.lanes = preload(p.out), variant.gather.lanes
+        self.width = self._out.width
         output, rows, cols = call.box(task, 3)
         # The last register of a row starts here, and overlaps the one before.
-        self.last_x = xp.maximum(self._out.width - self.lanes, 0)
+        self.last_x = xp.maximum(self.width - self.lanes, 0)
         self._number, self.step = output.start, cols.most
         self.left, self.top = cols.start, rows.start
         self.right, self.bottom = self._edge(self.left + self.step), rows.start + rows.count
@@ -53,7 +55,7 @@ class OutputTile:
 
     def _edge(self, x: Value) -> Value:
         """The right edge of a tile that would end at ``x``. The last takes what is left over."""
-        return self.xp.where(x > self.last_x, self._out.width, x)
+        return self.xp.where(x > self.last_x, self.width, x)
 
     @contextmanager
     def fast_path(self) -> Iterator[None]:
@@ -89,7 +91,7 @@ class OutputTile:
 
     def records(self, x: Value, y: Value, count: Value) -> Records:
         xp, scratch, x = self.xp, self.call.scratch(self.xp.uint8), self.xp.minimum(x, self.last_x)
-        return Records(xp, self.variant.gather, scratch, x, y, self._out.width, xp.index(0), count)
+        return Records(xp, self.variant.gather, scratch, x, y, self.width, xp.index(0), count)
 
     @contextmanager
     def each_pass(self) -> Iterator[tuple[Pointer, Store]]:
@@ -130,15 +132,21 @@ class OutputTile:
     ) -> None:
         """Store each record's values, with the border value's share where it ``meets_border``."""
         xp, gather = self.xp, self.variant.gather
-        checks = gather.dtype.kind == "f" and gather.taps > 1 and not gather.careful
+        mix = store.over_border if gather.fused else store.with_border
         with records.each() as record:
             with xp.contracting():
-                values = self.pixels.channels(gathered(record))
-                for value in values if checks else ():  # Infinity becomes NaN too.
-                    self._poison.value = xp.fma(value, 0.0, self._poison.value)
+                values = self.channels(gathered(record))
             results = [*map(xp.variable, values)]
             if gather.has_background:
                 with xp.when(meets_border):
-                    for k, mixed in enumerate(store.with_border(values, background(record))):
+                    for k, mixed in enumerate(mix(values, background(record))):
                         results[k].value = mixed
-            store.write(record.pixel, [result.value for result in results])
+            store.write(record.pixel, storable([result.value for result in results]))
+
+    def channels(self, gathered: Sequence[Value]) -> Sequence[Value]:
+        """The result's channels, from the gather's values. A NaN in them flags the tile."""
+        gather = self.variant.gather
+        checks = gather.dtype.kind == "f" and gather.taps > 1 and not gather.careful
+        for value in gathered if checks else ():  # Infinity becomes NaN too.
+            self._poison.value = self.xp.fma(value, 0.0, self._poison.value)
+        return self.pixels.channels(gathered)

@@ -51,6 +51,11 @@ class Target(NamedTuple):
         return "v" if self.is_x86 else "w"
 
     @property
+    def mask_constraint(self) -> str:
+        """The same for a mask register, or nothing if there are none."""
+        return "^Yk" if self.has_mask_registers else ""
+
+    @property
     def has_mask_registers(self) -> bool:
         """Whether a condition is a bit for each lane, and a masked store is as quick as any."""
         return self.vector_bytes == 64
@@ -75,6 +80,11 @@ class Target(NamedTuple):
     @property
     def shuffles_bytes(self) -> bool:
         """Whether a constant shuffle of bytes is known to beat a shift and a mask."""
+        return self.vector_bytes > 16
+
+    @property
+    def blends_broadcasts(self) -> bool:
+        """Whether broadcast loads and blends fill a register sooner than loads into its lanes."""
         return self.vector_bytes > 16
 
     @property

@@ -1,5 +1,7 @@
 """Picking lanes by numbers that are known only at run time."""
 
+from collections.abc import Sequence
+
 from megarray.arrays import INT32
 from megarray.cpu.jit.lanes import Lanes
 from megarray.cpu.jit.values import Value
@@ -29,3 +31,14 @@ def picked_bytes(low: Value, high: Value, order: Value) -> Value:
     """Byte ``order[i] % 128`` of two full registers in each lane i."""
     name = "llvm.x86.avx512.vpermi2var.qi.512"
     return low.like(low.xp.call(name, low.ir.type, low.ir, order.ir, high.ir))
+
+
+def looked_up(table: Sequence[Value], order: Value) -> Value:
+    """Byte ``order[i]`` of up to four full registers in each lane i, where bytes can be picked."""
+    if len(table) == 1:
+        name, (only,) = "llvm.x86.avx512.permvar.qi.512", table
+        return only.like(only.xp.call(name, only.ir.type, only.ir, order.ir))
+    first = picked_bytes(table[0], table[1], order)
+    if len(table) == 2:
+        return first
+    return order.xp.where(order >= 128, looked_up(table[2:], order), first)

@@ -41,7 +41,11 @@ class Locator:
     def _offset(self, index: Value, axis: int) -> Value:
         return self.xp.astype(index, self.variant.offset_dtype) * self.strides[axis]
 
-    def _is_background(self, bounds: Bounds) -> Value:
+    def offset(self, indices: Sequence[Value]) -> Value:
+        """Where the pixels in these columns and rows are, or only in these columns."""
+        return reduce(Value.__add__, map(self._offset, indices, (0, 1)))
+
+    def is_background(self, bounds: Bounds) -> Value:
         """Whether base positions within ``bounds`` give nothing but the border value."""
         across, down = (
             (low >= size + self.before) | (high <= self.before - self.variant.taps)
@@ -60,7 +64,7 @@ class Locator:
             for (low, high), last in zip(bounds, self.last_easy, strict=True)
         ]
         access = xp.variable(Access.BLANK)
-        with xp.when(~self._is_background(bounds)):
+        with xp.when(~self.is_background(bounds)):
             self._as_interior(records, walk)
             access.value = Access.INTERIOR
             with xp.when(~(inside[0] & inside[1])):
@@ -84,7 +88,7 @@ class Locator:
             positions, fields = walk(record.x, record.y), self._weights(record)
             firsts = [self.weigh(field, positions, axis) for axis, field in enumerate(fields)]
             write_pieces(record.first_taps, firsts)
-            record.offsets.store(0, reduce(Value.__add__, map(self._offset, firsts, (0, 1))))
+            record.offsets.store(0, self.offset(firsts))
             if positions.invalid is not None:
                 share = self.xp.astype(positions.invalid, self.variant.compute_dtype)
                 record.background.store(0, share)
@@ -161,13 +165,13 @@ class Locator:
         share = xp.constant(0, self.variant.compute_dtype, self.lanes)
         if taps > 1:
             weights = load_vectors(field, taps)
-            pairs = [(self._is_inside(first + tap, size), w) for tap, w in enumerate(weights)]
+            pairs = [(self.is_inside(first + tap, size), w) for tap, w in enumerate(weights)]
             write_pieces(field, [xp.where(inside, w, 0.0) for inside, w in pairs])
             share = reduce(Value.__add__, (xp.where(inside, 0.0, w) for inside, w in pairs))
         # All the weights sum to 1 only within round-off, and the background should be exact.
-        return xp.where(self._is_inside(first + (taps - 1), size + (taps - 1)), share, 1.0)
+        return xp.where(self.is_inside(first + (taps - 1), size + (taps - 1)), share, 1.0)
 
-    def _is_inside(self, position: Value, size: Value) -> Value:
+    def is_inside(self, position: Value, size: Value) -> Value:
         # Unsigned positions need only one comparison.
         return borders.is_inside(position.view(self.xp.uint32), size.view(self.xp.uint32))
 

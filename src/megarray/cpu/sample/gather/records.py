@@ -32,6 +32,7 @@ class Record:
     offsets: Pointer  # [tap row][lane] is where a run is, in bytes from the first pixel.
     background: Pointer  # [lane] is the border value's share of the result.
     columns: Pointer  # [tap][lane] is how many pixels after its run's start a tap is.
+    fractions: Pointer  # [axis][lane] is the weight of the second tap.
     x_weights: Pointer
     y_weights: Pointer
     runs: Pointer  # [tap row][lane] is a slot of fetched pixels.
@@ -54,6 +55,12 @@ def _fields(v: GatherVariant) -> dict[str, tuple[DType, int]]:
     """The type and length of each array in a record. One that a variant does not use is empty."""
     per_tap, per_row, floats = v.taps * v.lanes, v.fetched_rows * v.lanes, v.compute_dtype
     weights, registers = per_tap * (v.taps > 1), min(v.bundle, 4) * v.axis_aligned
+    if v.fused:
+        return {
+            "offsets": (v.offset_dtype, v.lanes),
+            "fractions": (INT32 if v.fixed_point else floats, 2 * v.lanes),
+            "background": (floats, v.lanes * v.has_background),
+        }
     return {
         "first_taps": (INT32, 2 * v.lanes),
         "offsets": (v.offset_dtype, per_row),

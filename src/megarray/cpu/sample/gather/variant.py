@@ -5,6 +5,9 @@ from typing import NamedTuple
 from megarray.arrays import DType
 from megarray.sizes import power_of_two
 
+FRACTION_BITS = 14  # Fixed-point weights of so many bits keep a byte within 0.047 of its value.
+WHOLE = 1 << FRACTION_BITS
+
 
 class GatherVariant(NamedTuple):
     dtype: DType
@@ -17,6 +20,8 @@ class GatherVariant(NamedTuple):
     copies: bool  # Pixels go to the result bit for bit.
     axis_aligned: bool  # Each row of the result has the same taps across.
     careful: bool = False  # A zero weight spreads no NaN, and weights are never merged.
+    fused: bool = False  # Linear taps go from the image to registers, and not through records.
+    fixed_point: bool = False  # Fractions and weights are integers with ``FRACTION_BITS``.
 
     @property
     def pixel_bytes(self) -> int:
@@ -49,7 +54,7 @@ class GatherVariant(NamedTuple):
     def columns_first(self) -> bool:
         """Whether runs are long enough to blend as vectors, which leaves one row to transpose."""
         is_long = self.padded_elements >= 8 and (self.taps > 2 or self.padded_bytes > 8)
-        return is_long and self.taps > 1 and not self.axis_aligned
+        return is_long and self.taps > 1 and not (self.axis_aligned or self.fused)
 
     @property
     def fetched_rows(self) -> int:
