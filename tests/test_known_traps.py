@@ -140,3 +140,16 @@ def test_forked_workers_and_threads_get_the_same_results():  # numba#10565
         print(results.count(first))
     """
     assert run_python(code, MEGARRAY_THREADS="2") == "20"
+
+
+def test_same_padding_with_a_stride_puts_the_odd_pixel_after(path):  # pytorch#67551
+    image, ones = np.arange(36, dtype="f4").reshape(1, 1, 6, 6), np.ones((1, 1, 3, 3), "f4")
+    out = path.call("conv2d", image, ones, stride=2, padding="same")
+    assert out.shape == (1, 1, 3, 3) and out[0, 0, 0].tolist() == [63, 81, 63]
+
+
+@pytest.mark.parametrize("mode", ["average", "average_count_exclude_padding"])
+def test_the_overhang_of_a_window_is_not_counted(path, mode):  # onnxruntime#16203
+    image = np.arange(1, 26, dtype="f4").reshape(1, 1, 5, 5)
+    out = path.call("avg_pool2d", image, 2, mode=mode, ceil_mode=True)
+    assert out[0, 0, -1].tolist() == [21.5, 23.5, 25]

@@ -5,6 +5,7 @@ enum class Pooling { max, average, average_count_exclude_padding };
 
 struct Pool {
   WindowAxis rows, cols;
+  int bottom, right;  // An average that counts padding stops here.
   Divisor vectors, out_width, out_height;
   uint32 threads;
 };
@@ -37,7 +38,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
   }
 
   const int seen = (bottom - top) * (right - left);
-  const int count = MODE == Pooling::average ? s.rows.kernel * s.cols.kernel : seen;
+  const int padded = min(s.bottom - y0, s.rows.kernel) * min(s.right - x0, s.cols.kernel);
+  const int count = MODE == Pooling::average ? padded : seen;
   Vec<T, V> results;
 #pragma unroll
   for (int v = 0; v < V; ++v) {

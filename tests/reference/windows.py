@@ -10,14 +10,27 @@ def pair(size):
     return (size, size) if np.ndim(size) == 0 else tuple(size)
 
 
+def sides(size, kernel_size, padding, stride, dilation=1):
+    """Any `padding` as [(top, bottom), (left, right)]."""
+    if not isinstance(padding, str):
+        return [pair(axis) for axis in ([padding] * 2 if np.isscalar(padding) else padding)]
+    found = []
+    for n, k, s, d in zip(size, *map(pair, (kernel_size, stride, dilation)), strict=True):
+        last_tap = max(range(0, n, s)) + d * (k - 1)
+        missing = max(last_tap - (n - 1), 0) if padding.lower() == "same" else 0
+        found.append((missing // 2, (missing + 1) // 2))
+    return found
+
+
 def windows(x, kernel_size, padding, stride, dilation=1, fill=0):
     """Return the (N, C, OH, OW, KH, KW) windows of an NCHW array padded with `fill`."""
-    (kh, kw), (ph, pw), (sh, sw), (dh, dw) = map(pair, (kernel_size, padding, stride, dilation))
+    (kh, kw), (sh, sw), (dh, dw) = map(pair, (kernel_size, stride, dilation))
     n, c, h, w = x.shape
-    padded = np.full((n, c, h + 2 * ph, w + 2 * pw), fill, x.dtype)
-    padded[:, :, ph : ph + h, pw : pw + w] = x
-    oh = (h + 2 * ph - dh * (kh - 1) - 1) // sh + 1
-    ow = (w + 2 * pw - dw * (kw - 1) - 1) // sw + 1
+    (top, bottom), (left, right) = sides((h, w), kernel_size, padding, stride, dilation)
+    padded = np.full((n, c, top + h + bottom, left + w + right), fill, x.dtype)
+    padded[:, :, top : top + h, left : left + w] = x
+    oh = (top + h + bottom - dh * (kh - 1) - 1) // sh + 1
+    ow = (left + w + right - dw * (kw - 1) - 1) // sw + 1
     y, x, i, j = np.ogrid[:oh, :ow, :kh, :kw]
     return padded[:, :, y * sh + i * dh, x * sw + j * dw]
 
@@ -66,22 +79,45 @@ def col2im(cols, output_size, kernel_size, padding=0, stride=1, dilation=1):
     return within(scatter(cols), error, cols.dtype)
 
 
-def max_pool2d(inp, kernel_size, stride=None, padding=0, *, format="NCHW"):
+def pooling_windows(x, kernel_size, stride, padding, ceil_mode, fill, beyond):
+    """Windows that hold `fill` in the padding, and `beyond` where they overhang that."""
+    stride = stride or kernel_size
+    widths, overhangs = sides(x.shape[2:], kernel_size, padding, stride), []
+    for n, k, s, (before, after) in zip(
+        x.shape[2:], pair(kernel_size), pair(stride), widths, strict=True
+    ):
+        end = before + n + after
+        starts = [i for i in range(0, before + n, s) if i - s + k < end]
+        overhangs.append((0, max(starts[-1] + k - end, 0) if ceil_mode else 0))
+    padded = np.pad(x, [(0, 0), (0, 0), *widths], constant_values=x.dtype.type(fill))
+    return windows(padded, kernel_size, overhangs, stride, 1, beyond)
+
+
+def max_pool2d(inp, kernel_size, stride=None, padding=0, *, ceil_mode=False, format="NCHW"):
     x, quant = unwrap(inp)
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-    patches = windows(to_nchw(x, format), kernel_size, padding, stride or kernel_size, 1, lowest)
+    patches = pooling_windows(
+        to_nchw(x, format), kernel_size, stride, padding, ceil_mode, lowest, lowest
+    )
     return exactly(from_nchw(patches.max(axis=(4, 5)), format), quant)
 
 
 def avg_pool2d(
-    inp, kernel_size, stride=None, padding=0, mode="average_count_exclude_padding", *, format="NCHW"
+    inp,
+    kernel_size,
+    stride=None,
+    padding=0,
+    mode="average_count_exclude_padding",
+    *,
+    ceil_mode=False,
+    format="NCHW",
 ):
     x, quant = unwrap(inp)
     wide = to_nchw(x, format).astype("float64")
     counts_padding = mode.lower() == "average"
 
     def total(terms, fill):
-        patches = windows(terms, kernel_size, padding, stride or kernel_size, 1, fill)
+        patches = pooling_windows(terms, kernel_size, stride, padding, ceil_mode, fill, 0)
         with np.errstate(invalid="ignore"):
             return from_nchw(patches.sum(axis=(4, 5)), format)
 

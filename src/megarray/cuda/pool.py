@@ -48,6 +48,8 @@ def prepare(plan: PoolPlan) -> Kernel:
     shape = struct(
         rows=window_axis(rows),
         cols=window_axis(cols),
+        bottom=narrow(plan.counted_ends[0]),
+        right=narrow(plan.counted_ends[1]),
         vectors=divisor(inner // length),
         out_width=divisor(cols.outputs),
         out_height=divisor(rows.outputs),

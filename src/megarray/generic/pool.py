@@ -13,10 +13,10 @@ from megarray.plans.qparams import QParams
 from megarray.plans.windows import PoolPlan, WindowAxis
 
 
-def _taps_counted(window: WindowAxis, with_padding: bool) -> Array:
-    if with_padding:
-        return np.full(window.outputs, window.kernel)
+def _taps_counted(window: WindowAxis, with_padding: bool, end: int) -> Array:
     starts = np.arange(window.outputs) * window.stride - window.before
+    if with_padding:
+        return np.minimum(end - starts, window.kernel)
     return np.minimum(starts + window.kernel, window.size) - np.maximum(starts, 0)
 
 
@@ -24,7 +24,8 @@ class Pooler:
     def __init__(self, plan: PoolPlan) -> None:
         self._plan, self._encoding = plan, Encoding.of(plan.out_type)
         self._wide = FLOAT64 if plan.out_dtype.kind == "f" else INT64
-        counts = (_taps_counted(axis, plan.mode == "average") for axis in (plan.rows, plan.cols))
+        axes = zip((plan.rows, plan.cols), plan.counted_ends, strict=True)
+        counts = (_taps_counted(axis, plan.mode == "average", end) for axis, end in axes)
         self._row_counts, self._col_counts = (Constant(x, self._wide) for x in counts)
         self._row_axis = plan.format.index("H")
 
@@ -53,6 +54,8 @@ class Pooler:
         counts = counts if plan.format == "NCHW" else counts[..., None]
         if self._wide == FLOAT64:
             return cast(xp, total / counts, plan.out_dtype)
+        if plan.counted_after and fill:  # The overhang was filled like the padding.
+            total = total - fill * (plan.rows.kernel * plan.cols.kernel - counts)
         if plan.may_wrap:
             guess, total = Wide(total, self._totals(images, tile, fill, FLOAT64)).divided(
                 xp, counts

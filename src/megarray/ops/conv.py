@@ -6,7 +6,7 @@ from typing import Any
 from megarray.arrays import Array, Shape
 from megarray.dispatch import Operator, Role, as_operand, call, checked_output
 from megarray.layouts import LAYOUTS, PLAIN, plain_filters, relaid
-from megarray.ops.windows import Pair
+from megarray.ops.windows import Padding, Pair
 from megarray.plans.activations import ACTIVATIONS
 from megarray.plans.base import Spec
 from megarray.plans.products import MAX_FLOAT32_DEPTH, ConvPlan
@@ -18,10 +18,25 @@ FORMATS = [format for format in LAYOUTS if format != "NHWCD4"]
 CONV_MODES = ("cross_correlation", "convolution")
 
 
-def _filter_sizes(weight: Spec, format: str, channels: int, groups: int) -> tuple[int, int, int]:
+def _layout_hint(inp: Spec, weight: Spec, format: str, groups: int) -> str:
+    """The end of a message about operands whose channels would match in the other format."""
+    if len(weight.shape) < 4:
+        return ""
+    other = checks.other_format(format)
+    taken = {x: weight.shape[x.index("C") - 4] * groups for x in PLAIN}
+    layout = ", ".join({"N": "OC", "C": "IC", "H": "KH", "W": "KW"}[axis] for axis in other)
+    if inp.shape[other.index("C")] in taken.values():
+        return f"{checks.format_hint(inp.shape, format)}, with weights as ({layout})"
+    if inp.shape[format.index("C")] == taken[other]:
+        return f"; if it is ({layout}), transpose it, as format= names the weight's layout too"
+    return ""
+
+
+def _filter_sizes(inp: Spec, weight: Spec, format: str, groups: int) -> tuple[int, int, int]:
     """(output channels, kernel height, kernel width)."""
+    channels, hint = inp.shape[format.index("C")], _layout_hint(inp, weight, format, groups)
     if channels % groups:
-        raise ValueError(f"{OP}: groups must divide inp's {channels} channels, got {groups}")
+        raise ValueError(f"{OP}: groups must divide inp's {channels} channels, got {groups}{hint}")
     lead, sizes = weight.shape[:-3], dict(zip(format[1:], weight.shape[-3:], strict=False))
     outputs = math.prod(lead)
     fits = (len(lead) == 1 and outputs % groups == 0) or (len(lead) == 2 and lead[0] == groups)
@@ -33,7 +48,7 @@ def _filter_sizes(weight: Spec, format: str, channels: int, groups: int) -> tupl
         )
         raise ValueError(
             f"{OP}: weight must have shape {wanted} for {format} input with {channels} channels "
-            f"and groups={groups}; got {weight.shape}"
+            f"and groups={groups}; got {weight.shape}{hint}"
         )
     return outputs, sizes["H"], sizes["W"]
 
@@ -88,10 +103,13 @@ def _plan(
     groups = checks.integer(OP, "groups", groups, 1)
     check_factors(OP, ("inp", "weight"), inp, weight)
     n, channels, *size = checks.image_sizes(OP, "inp", inp, format)
-    outputs, *kernel = _filter_sizes(weight, format, channels, groups)
-    rows, cols = checks.window_axes(
+    outputs, *kernel = _filter_sizes(inp, weight, format, groups)
+    rows, cols = checks.padded_axes(
         OP, tuple(size), tuple(kernel), stride, padding, dilation, "weight"
     )
+    fits_otherwise = inp.shape[checks.other_format(format).index("C")] == channels
+    hint = checks.format_hint(inp.shape, format) if fits_otherwise else ""
+    checks.check_room(OP, "weight", rows, cols, hint)
     sizes = {"N": n, "C": outputs, "H": rows.outputs, "W": cols.outputs}
     shape, channel_axis = tuple(sizes[axis] for axis in format), format.index("C")
     if residual is not None and residual.shape != shape:
@@ -156,7 +174,7 @@ def conv2d(
     weight: Array,
     bias: Array = None,
     stride: Pair = 1,
-    padding: Pair = 0,
+    padding: Padding = 0,
     dilation: Pair = 1,
     groups: int = 1,
     conv_mode: str = "cross_correlation",
@@ -175,6 +193,7 @@ def conv2d(
     axis may be split as (groups, OC/groups). It may be prepacked, and quantized per output
     channel. ``bias`` has one value for each output channel, or the output's shape, as
     ``residual`` does. ``nonlinear_mode`` is "identity", "relu", "sigmoid" or "h_swish".
+    ``padding`` may also be ((top, bottom), (left, right)), "valid", or "same" as in TensorFlow.
     ``conv_mode="convolution"`` flips the filters. ``format`` may also be "NCHW4", "NCHW32",
     "NCHW44" or "NCHW88". Types follow ``matmul``; a quantized result is rounded once, at the end,
     and its ``bias`` is best left as floats.

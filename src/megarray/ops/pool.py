@@ -7,7 +7,7 @@ from megarray.arrays import Array
 from megarray.dispatch import Operator, call, checked_output, mapped, values_of
 from megarray.interop import adapter_of
 from megarray.layouts import LAYOUTS, PLAIN, layout_sizes, relaid, reshaped_result
-from megarray.ops.windows import Pair
+from megarray.ops.windows import Padding, Pair
 from megarray.plans.base import Spec
 from megarray.plans.windows import PoolPlan
 from megarray.validation import checks
@@ -16,7 +16,14 @@ AVERAGES = ("average_count_exclude_padding", "average")
 
 
 def _plan(
-    op: str, kernel_size: Any, stride: Any, padding: Any, mode: str, format: str, inp: Spec
+    op: str,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    ceil_mode: Any,
+    mode: str,
+    format: str,
+    inp: Spec,
 ) -> PoolPlan:
     n, c, *size = checks.image_sizes(op, "inp", inp, format)
     checks.numeric(op, "inp", inp)
@@ -24,17 +31,27 @@ def _plan(
     if mode != "max" and inp.dtype.kind != "f" and inp.dtype.itemsize == 8:
         raise TypeError(f"{op}: inp must be float, or integers of up to 32 bits; got {inp.dtype}")
     stride = kernel_size if stride is None else stride
-    rows, cols = checks.window_axes(op, tuple(size), kernel_size, stride, padding, 1)
-    if any(max(axis.before, axis.after) >= axis.kernel for axis in (rows, cols)):
+    rounds_up = checks.flag(op, "ceil_mode", ceil_mode)
+    given = checks.padded_axes(op, tuple(size), kernel_size, stride, padding, 1)
+    rows, cols = (axis.rounded_up() if rounds_up else axis for axis in given)
+    _, _, height, width = checks.image_sizes(op, "inp", inp, checks.other_format(format))
+    fits_otherwise = rows._replace(size=height).outputs > 0 < cols._replace(size=width).outputs
+    hint = checks.format_hint(inp.shape, format) if fits_otherwise else ""
+    checks.check_room(op, "kernel_size", rows, cols, hint)
+    if any(max(axis.before, axis.after) >= axis.kernel for axis in given):
         raise ValueError(
             f"{op}: padding must be smaller than kernel_size, got {padding} and {kernel_size}"
         )
     if 0 in size:
         raise ValueError(f"{op}: inp must have at least one pixel, got shape {inp.shape}")
     sizes = {"N": n, "C": c, "H": rows.outputs, "W": cols.outputs}
-    return PoolPlan(
-        tuple(map(sizes.__getitem__, format)), inp.element, n, c, rows, cols, format, mode
-    )
+    shape, counted_after = tuple(map(sizes.__getitem__, format)), None
+    if mode == "average" and (rows, cols) != given:
+        if any(axis.is_padded for axis in given):
+            counted_after = given[0].after, given[1].after
+        else:
+            mode = "average_count_exclude_padding"
+    return PoolPlan(shape, inp.element, n, c, rows, cols, format, mode, counted_after)
 
 
 MAX_POOL = Operator("max_pool2d", ("inp",), partial(_plan, "max_pool2d"))
@@ -69,31 +86,36 @@ def max_pool2d(
     inp: Array,
     kernel_size: Pair,
     stride: Pair | None = None,
-    padding: Pair = 0,
+    padding: Padding = 0,
     *,
+    ceil_mode: bool = False,
     format: str = "NCHW",
     out: Array = None,
     device: str | None = None,
 ) -> Array:
     """The maximum of each window. Padding never wins, and NaN always does.
 
-    ``stride`` defaults to ``kernel_size``. The type and ``format`` are kept.
+    ``stride`` defaults to ``kernel_size``. ``padding`` is as in ``conv2d``. With ``ceil_mode``
+    a last window may overhang the end, as in PyTorch. The type and ``format`` are kept.
 
     >>> max_pool2d(np.arange(8).reshape(1, 1, 2, 4), 2)
     array([[[[5, 7]]]])
     """
     if format in PLAIN:
-        return call(MAX_POOL, (kernel_size, stride, padding, "max", format), (inp,), out, device)
-    return _in_format(MAX_POOL, inp, (kernel_size, stride, padding, "max"), format, out, device)
+        options = kernel_size, stride, padding, ceil_mode, "max", format
+        return call(MAX_POOL, options, (inp,), out, device)
+    window = kernel_size, stride, padding, ceil_mode, "max"
+    return _in_format(MAX_POOL, inp, window, format, out, device)
 
 
 def avg_pool2d(
     inp: Array,
     kernel_size: Pair,
     stride: Pair | None = None,
-    padding: Pair = 0,
+    padding: Padding = 0,
     mode: str = "average_count_exclude_padding",
     *,
+    ceil_mode: bool = False,
     format: str = "NCHW",
     out: Array = None,
     device: str | None = None,
@@ -101,6 +123,7 @@ def avg_pool2d(
     """The mean of each window's pixels inside the image.
 
     ``mode="average"`` counts padding too, as real zero. ``stride`` defaults to ``kernel_size``.
+    With ``ceil_mode`` a last window may overhang the padding, and that part never counts.
     The type and ``format`` are kept: integer and quantized means are rounded.
 
     >>> avg_pool2d(np.arange(8.0).reshape(1, 1, 2, 4), 2)
@@ -109,5 +132,7 @@ def avg_pool2d(
     if mode not in AVERAGES:
         mode = checks.option("avg_pool2d", "mode", mode, AVERAGES)
     if format in PLAIN:
-        return call(AVG_POOL, (kernel_size, stride, padding, mode, format), (inp,), out, device)
-    return _in_format(AVG_POOL, inp, (kernel_size, stride, padding, mode), format, out, device)
+        options = kernel_size, stride, padding, ceil_mode, mode, format
+        return call(AVG_POOL, options, (inp,), out, device)
+    window = kernel_size, stride, padding, ceil_mode, mode
+    return _in_format(AVG_POOL, inp, window, format, out, device)

@@ -10,6 +10,7 @@ from megarray.plans.windows import FoldPlan, WindowsPlan
 from megarray.validation import checks
 
 Pair = int | tuple[int, int]
+Padding = int | str | tuple[Pair, Pair]
 
 
 def _plan_windows(
@@ -50,7 +51,7 @@ COL2IM = Operator("col2im", ("cols",), _plan_fold)
 def im2col(
     inp: Array,
     kernel_size: Pair,
-    padding: Pair = 0,
+    padding: Padding = 0,
     stride: Pair = 1,
     dilation: Pair = 1,
     *,
@@ -71,7 +72,7 @@ def im2col(
 def sliding_window(
     inp: Array,
     kernel_size: Pair,
-    padding: Pair = 0,
+    padding: Padding = 0,
     stride: Pair = 1,
     dilation: Pair = 1,
     *,
@@ -92,7 +93,7 @@ def col2im(
     cols: Array,
     output_size: Pair,
     kernel_size: Pair,
-    padding: Pair = 0,
+    padding: Padding = 0,
     stride: Pair = 1,
     dilation: Pair = 1,
     *,

@@ -50,6 +50,16 @@ class WindowAxis(NamedTuple):
     def outputs(self) -> int:
         return (self.padded_size - self.span) // self.stride + 1
 
+    def rounded_up(self) -> "WindowAxis":
+        """This axis with the padding that PyTorch's ``ceil_mode`` amounts to.
+
+        One more window may overhang the end, provided that it starts inside the image.
+        """
+        last = ceil_div(self.padded_size - self.span, self.stride) * self.stride - self.before
+        if last >= self.size or last < -self.before:
+            return self
+        return self._replace(after=last + self.span - self.size)
+
     @property
     def overlap(self) -> int:
         """A bound on how many windows have a tap on one element."""
@@ -114,6 +124,16 @@ class PoolPlan(SlidingPlan):
     family: ClassVar[str] = "pool"
     format: str  # "NCHW" or "NHWC"
     mode: str  # "max", "average" or "average_count_exclude_padding"
+    # An "average" counts at most so much padding after the rows, and after the columns. The rest
+    # is where ``ceil_mode`` lets a window overhang. This is None if all of it counts.
+    counted_after: tuple[int, int] | None = None
+
+    @property
+    def counted_ends(self) -> tuple[int, int]:
+        """The row and the column at which an "average" stops counting."""
+        rows, cols = self.rows, self.cols
+        bottom, right = self.counted_after or (rows.after, cols.after)
+        return rows.size + min(bottom, rows.after), cols.size + min(right, cols.after)
 
     @property
     def may_wrap(self) -> bool:

@@ -5,11 +5,12 @@ from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
-from megarray.arrays import REAL_DTYPES, DType, numpy_dtype
+from megarray.arrays import REAL_DTYPES, DType, Shape, numpy_dtype
 from megarray.plans.base import Requested, Spec
 from megarray.plans.products import not_per_tensor
 from megarray.plans.windows import WindowAxis
 from megarray.quantized import ElementType, QScheme
+from megarray.sizes import ceil_div
 
 MAX_SIZE = 2**62
 
@@ -51,6 +52,64 @@ def pair(op: str, name: str, value: Any, minimum: int) -> tuple[int, int]:
     return int(both[0]), int(both[1])
 
 
+def paddings(op: str, padding: Any) -> list[tuple[int, int]] | None:
+    """[(top, bottom), (left, right)], or None for "same", which depends on the window."""
+    if isinstance(padding, str) and padding.lower() in ("same", "valid"):
+        return None if padding.lower() == "same" else [(0, 0), (0, 0)]
+    axes = padding if isinstance(padding, tuple) else (padding, padding)
+    sides = [axis if isinstance(axis, tuple) else (axis, axis) for axis in axes]
+    if [*map(len, sides)] != [2, 2] or not all(is_whole(n) and n >= 0 for x in sides for n in x):
+        raise ValueError(
+            f"{op}: padding must be an integer, a (height, width) pair or ((top, bottom), (left, "
+            f"right)), each at least 0, or else 'same' or 'valid'; got {padding!r}"
+        )
+    return [(int(before), int(after)) for before, after in sides]
+
+
+def _same(axis: WindowAxis) -> WindowAxis:
+    """``axis`` padded for ``ceil(size / stride)`` outputs, with any odd pixel after."""
+    total = max((ceil_div(axis.size, axis.stride) - 1) * axis.stride + axis.span - axis.size, 0)
+    return axis._replace(before=total // 2, after=total - total // 2)
+
+
+def padded_axes(
+    op: str,
+    size: tuple[int, ...],
+    kernel: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    kernel_name: str = "kernel_size",
+) -> tuple[WindowAxis, WindowAxis]:
+    """The path of a window down and across images of ``size``, which may have no room for it."""
+    kernels, strides = pair(op, kernel_name, kernel, 1), pair(op, "stride", stride, 1)
+    sides, dilations = paddings(op, padding), pair(op, "dilation", dilation, 1)
+    before, after = zip(*(sides or [(0, 0), (0, 0)]), strict=True)
+    rows, cols = map(WindowAxis, size, kernels, strides, before, after, dilations)
+    return (rows, cols) if sides else (_same(rows), _same(cols))
+
+
+def check_room(op: str, name: str, rows: WindowAxis, cols: WindowAxis, hint: str = "") -> None:
+    """Require at least one window. ``hint`` may be a ``format_hint``."""
+    if rows.outputs < 1 or cols.outputs < 1:
+        cure = "use a smaller kernel or dilation, or more padding"
+        raise ValueError(
+            f"{op}: {name} spans {rows.span} x {cols.span} pixels, but the image with its "
+            f"padding has {rows.padded_size} x {cols.padded_size}"
+            + (f"{hint}; if not, {cure}" if hint else f"; {cure}")
+        )
+
+
+def other_format(format: str) -> str:
+    return "NHWC" if format == "NCHW" else "NCHW"
+
+
+def format_hint(shape: Shape, format: str) -> str:
+    """The end of a message about images that would make sense in the other plain format."""
+    other = other_format(format)
+    return f"; inp of shape {shape} was read as {format}: if it is {other}, pass format={other!r}"
+
+
 def window_axes(
     op: str,
     size: tuple[int, ...],
@@ -61,20 +120,8 @@ def window_axes(
     kernel_name: str = "kernel_size",
 ) -> tuple[WindowAxis, WindowAxis]:
     """The path of a window down and across images of ``size``."""
-    rows, cols = map(
-        WindowAxis,
-        size,
-        pair(op, kernel_name, kernel, 1),
-        pair(op, "stride", stride, 1),
-        *[pair(op, "padding", padding, 0)] * 2,
-        pair(op, "dilation", dilation, 1),
-    )
-    if rows.outputs < 1 or cols.outputs < 1:
-        raise ValueError(
-            f"{op}: {kernel_name} spans {rows.span} x {cols.span} pixels, but the image with its "
-            f"padding has {rows.padded_size} x {cols.padded_size}; "
-            f"use a smaller kernel or dilation, or more padding"
-        )
+    rows, cols = padded_axes(op, size, kernel, stride, padding, dilation, kernel_name)
+    check_room(op, kernel_name, rows, cols)
     return rows, cols
 
 

@@ -15,7 +15,7 @@ CONVOLUTION = {
     "grouping": ["dense", "few_channels", "grouped", "depthwise"],
     "kernel_size": [1, 3, (2, 5)],
     "stride": [1, 2, (1, 3)],
-    "padding": [0, 1, (3, 2)],
+    "padding": [0, 1, (3, 2), "same", ((0, 2), (1, 0))],
     "dilation": [1, (2, 1)],
     "conv_mode": ["cross_correlation", "convolution"],
     "bias": [None, "flat", "per_channel", "full"],

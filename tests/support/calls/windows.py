@@ -7,7 +7,7 @@ from tests.support.calls.warp import images
 
 GEOMETRY = {
     "kernel_size": [1, 3, (2, 5), (4, 1)],
-    "padding": [0, 1, (3, 2)],
+    "padding": [0, 1, (3, 2), "same", ((0, 2), (1, 0))],
     "stride": [1, 2, (1, 3)],
     "dilation": [1, (2, 3)],
 }
@@ -42,11 +42,20 @@ def fold(make, dtype, **geometry):
     mode=["max", "average", "average_count_exclude_padding"],
     dtype=["int8", "uint16", "float16", "float32", "float64", "quint8"],
     format=["NCHW", "NHWC", "NCHW4", "NCHW88"],
-    window=[(2, None, 0), (3, 2, 1), (3, 1, 2), ((2, 5), (1, 3), (0, 2))],
+    window=[
+        (2, None, 0),
+        (3, 2, 1),
+        (3, 1, 2),
+        ((2, 5), (1, 3), (0, 2)),
+        (4, 3, "same"),
+        (3, 3, ((2, 0), (0, 1))),
+    ],
+    ceil_mode=[False, True],
 )
-def pool(make, mode, dtype, format, window):
+def pool(make, mode, dtype, format, window, ceil_mode):
     channels = make.between(1, 2) * PACK[format] if format in PACK else make.extent()
     inp = images(make, make.between(1, 2), channels, image_size(make, window[0]), dtype, format)
+    options = {"format": format, "ceil_mode": ceil_mode}
     if mode == "max":
-        return Call("max_pool2d", [inp, *window], {"format": format})
-    return Call("avg_pool2d", [inp, *window, mode], {"format": format})
+        return Call("max_pool2d", [inp, *window], options)
+    return Call("avg_pool2d", [inp, *window, mode], options)

@@ -66,7 +66,8 @@ def _types(plan: PoolPlan, total: DType, compute_dtype: DType) -> PoolTypes:
     padded = plan.rows.is_padded or plan.cols.is_padded
     mode, encoding = "max" if plan.mode == "max" else "sum", Encoding.of(plan.out_type)
     counts_pixels = padded and plan.mode not in ("max", "average")
-    return PoolTypes(mode, encoding._replace(scaled=False), total, compute_dtype, counts_pixels)
+    overhangs, encoding = plan.counted_after is not None, encoding._replace(scaled=False)
+    return PoolTypes(mode, encoding, total, compute_dtype, counts_pixels or overhangs, overhangs)
 
 
 class Pool(NamedTuple):
@@ -88,9 +89,8 @@ def prepare(plan: PoolPlan, threads: int) -> Kernel | None:
     pixel, dtypes = plan.channels if plan.format == "NHWC" else 1, _number_types(plan)
     if not dtypes or not sliding.is_countable(plan.rows, plan.cols, pixel):
         return None
-    types, area = _types(plan, *dtypes), plan.rows.kernel * plan.cols.kernel
+    types = _types(plan, *dtypes)
     launch = by_pixels(plan, pixel, types, threads) or by_strips(plan, pixel, types, threads)
     if launch is None:
         return None
-    numbers = partial(pool_numbers, area, plan.mode == "average")
-    return Kernel("cpu.pool", Pool(launch, numbers).write)
+    return Kernel("cpu.pool", Pool(launch, partial(pool_numbers, plan)).write)

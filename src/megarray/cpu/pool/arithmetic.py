@@ -13,15 +13,17 @@ from megarray.cpu.runtime import Call
 from megarray.formulas.rounding import encode
 from megarray.plans.encoding import Encoding
 from megarray.plans.qparams import QParams
+from megarray.plans.windows import PoolPlan
 
 OUT, IMAGES, NUMBERS = range(3)
-FILL, SHRINK, AREA = range(3)
+FILL, SHRINK, AREA, BOTTOM, RIGHT = range(5)
 
 
-def pool_numbers(area: int, counts_padding: bool, qparams: QParams) -> Array:
+def pool_numbers(plan: PoolPlan, qparams: QParams) -> Array:
     """The array that ``Totals`` reads."""
-    fill = qparams.zero_point if counts_padding else 0
-    return np.array([fill, 0.5 ** area.bit_length(), area], FLOAT64)
+    fill = qparams.zero_point if plan.mode == "average" else 0
+    area = plan.rows.kernel * plan.cols.kernel
+    return np.array([fill, 0.5 ** area.bit_length(), area, *plan.counted_ends], FLOAT64)
 
 
 class PoolTypes(NamedTuple):
@@ -32,6 +34,7 @@ class PoolTypes(NamedTuple):
     total: DType
     compute_dtype: DType  # A sum is divided in this type.
     counts_pixels: bool  # The divisor is not the same everywhere.
+    overhangs: bool  # Padding counts, but only above ``bottom`` and left of ``right``.
 
     @property
     def sums_own_floats(self) -> bool:
@@ -53,6 +56,14 @@ class Totals:
             xp.astype(numbers.load(SHRINK), types.compute_dtype) if types.sums_own_floats else 1.0
         )
         self.area = xp.astype(numbers.load(AREA), types.compute_dtype)
+        self.bottom, self.right = (xp.astype(numbers.load(i), xp.int64) for i in (BOTTOM, RIGHT))
+
+    def without_overhang(self, total: Value, count: Value) -> Value:
+        """The sum of ``count`` pixels, from one whose overhang was filled like the padding."""
+        if not self.types.overhangs or self.types.encoding.dtype.kind == "f":
+            return total
+        xp, dtype = self.xp, self.types.total
+        return total - self.lifted(self.fill) * xp.astype(self.area - count, dtype)
 
     def lifted(self, pixels: Value) -> Value:
         if not self.types.sums_own_floats:

@@ -25,20 +25,26 @@ def _clipped(xp: Lanes, axis: AxisParams[Value], window: Value) -> tuple[Value, 
     return xp.maximum(start, 0), xp.minimum(start + axis.kernel, axis.size) - xp.maximum(start, 0)
 
 
+def _before(xp: Lanes, axis: AxisParams[Value], window: Value, end: Value) -> Value:
+    """How many rows or columns of a window come before ``end``."""
+    return xp.minimum(end + axis.before - window * axis.stride, axis.kernel)
+
+
 def _pool_window(
     totals: Totals,
     p: ImageParams[Value],
     corner: Pointer,
     height: Value,
     width: Value,
+    counted: Value,
     out: Pointer,
     lanes: int,
 ) -> None:
     xp, types, pixel = totals.xp, totals.types, p.pixel
     inside, start = xp.astype(height * width, types.compute_dtype), totals.lifted(totals.fill)
     if types.mode == "sum":
-        start *= xp.astype(totals.area - inside, types.total)
-    divisor = totals.divisor(inside if types.counts_pixels else totals.area)
+        start *= xp.astype(counted - inside, types.total)
+    divisor = totals.divisor(inside if types.counts_pixels and not types.overhangs else counted)
     with xp.loop(0, pixel, lanes) as channel:
         at, total = xp.minimum(channel, pixel - lanes), xp.variable(xp.splat(start, lanes))
         with xp.loop(0, height) as i, xp.loop(0, width) as j:
@@ -60,7 +66,11 @@ def pool_pixels(xp: Lanes, call: Call, p: ImageParams[Value], types: PoolTypes, 
         with xp.loop(columns.start, columns.start + columns.count) as x:
             left, width = _clipped(xp, p.cols, x)
             corner = source + left * p.pixel
-            _pool_window(totals, p, corner, height, width, target + x * p.pixel, lanes)
+            counted = totals.area
+            if types.overhangs:
+                down = _before(xp, p.rows, row.start, totals.bottom)
+                counted = xp.astype(down * _before(xp, p.cols, x, totals.right), counted.dtype)
+            _pool_window(totals, p, corner, height, width, counted, target + x * p.pixel, lanes)
 
 
 def by_pixels(plan: PoolPlan, pixel: int, types: PoolTypes, threads: int) -> Launch | None:

@@ -109,6 +109,8 @@ class Pooling:
             divisor = totals.divisor(totals.area)
             return lambda row, total: totals.finished(total, divisor)
         widths = xp.astype(widths, compute_dtype)
+        if totals.types.overhangs:
+            return partial(self._finish_overhanging, band, widths)
         usual = totals.divisor(widths * xp.astype(self.height, compute_dtype))
 
         def finish(row: Value, total: Value) -> Value:
@@ -120,11 +122,25 @@ class Pooling:
 
         return finish
 
+    def _finish_overhanging(self, band: Band, widths: Value, row: Value, total: Value) -> Value:
+        xp, totals = self.xp, self.totals
+        height = xp.minimum(totals.bottom - band.top - row * self.stride, self.height)
+        count = widths * xp.astype(height, widths.dtype)
+        return totals.finished(totals.without_overhang(total, count), totals.divisor(count))
+
+    def marks(self, column: Value, inside: Value) -> Value:
+        """1 in each lane of the vector at ``column`` that an average counts, and else 0."""
+        xp, types = self.xp, self.variant.types
+        if not types.overhangs:
+            return xp.astype(inside, types.total)
+        count = xp.minimum(xp.maximum(self.totals.right * self.pixel - column, 0), self.lanes)
+        return xp.astype(xp.arange(self.lanes, xp.int32) < xp.astype(count, xp.int32), types.total)
+
     def at_once(self, band: Band, column: Value, out: Pointer, count: Value | None) -> None:
         """The only pass."""
         xp, images = self.xp, self.images
         inside = cache(lambda first, tap: images.inside(column + self.offset(first, tap)))
-        marks = self.along(lambda *place: xp.astype(inside(*place), self.variant.types.total))
+        marks = self.along(lambda *at: self.marks(column + self.offset(*at), inside(*at)))
         finish = self.bind_finish(band, marks)
         padding = self.along(lambda *_: self.totals.lifted(images.fill))
 
@@ -150,7 +166,7 @@ class Pooling:
     def first_pass(self, band: Band, column: Value, staged: Pointer) -> None:
         """Scratch starts with a row that marks the image, to be summed like those after it."""
         if self.variant.types.counts_pixels:
-            staged.store(0, self.xp.astype(self.images.inside(column), self.variant.types.total))
+            staged.store(0, self.marks(column, self.images.inside(column)))
 
         def read(y: Value) -> Value:
             return self.totals.lifted(self.images.read(band.plane, y, column)[0])
