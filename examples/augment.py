@@ -44,7 +44,9 @@ class Sample(NamedTuple):
     labels: Array
 
 
-Batch = tuple[Array, Array, list[Array], list[Array]]  # It holds a Sample's fields in order.
+# Images and masks are tensors. Boxes and labels stay in NumPy, since a worker would put each small
+# tensor in shared memory of its own.
+Batch = tuple[Array, Array, list[Array], list[Array]]
 Collate = Callable[[list[Sample]], Batch]
 
 
@@ -84,8 +86,8 @@ def augment(side: int, samples: list[Sample]) -> Batch:
     for sample, corner, zoom in zip(samples, corners, zooms, strict=True):
         moved = ((sample.boxes - corner) * zoom).clip(0, side).astype(np.float32)
         visible = (moved[:, 2:] - moved[:, :2] >= 1).all(1)
-        boxes.append(torch.from_numpy(moved[visible]))
-        labels.append(torch.from_numpy(sample.labels[visible]))
+        boxes.append(moved[visible])
+        labels.append(sample.labels[visible])
     return torch.from_numpy(images), torch.from_numpy(masks), boxes, labels
 
 
@@ -101,8 +103,11 @@ def with_megarray(side: int) -> Collate:
 
 
 def one_by_one(transform: Callable[[Sample], Sample], samples: list[Sample]) -> Batch:
+    """Normalising the whole batch is faster than either library's own ``Normalize``."""
     images, masks, boxes, labels = zip(*map(transform, samples), strict=True)
-    return torch.stack(images), torch.stack(masks), list(boxes), list(labels)
+    mean, std = (torch.tensor(x)[:, None, None] for x in (MEAN, STD))
+    batch = torch.stack(images).contiguous().float().sub_(mean).div_(std)
+    return batch, torch.stack(masks), [*map(np.asarray, boxes)], [*map(np.asarray, labels)]
 
 
 def torchvision_sample(transform: Any, sample: Sample) -> Sample:
@@ -125,16 +130,14 @@ def with_torchvision(side: int) -> Collate:
         v2.RandomResizedCrop(side, SCALE, RATIO, antialias=True),
         v2.RandomHorizontalFlip(),
         v2.SanitizeBoundingBoxes(),
-        v2.ToDtype(torch.float32),
-        v2.Normalize(MEAN, STD, inplace=True),
     ]
     return partial(one_by_one, partial(torchvision_sample, v2.Compose(steps)))
 
 
 def albumentations_sample(transform: Any, sample: Sample) -> Sample:
     out = transform(image=sample.image, mask=sample.mask, bboxes=sample.boxes, labels=sample.labels)
-    image, *others = (torch.as_tensor(out[key]) for key in ("image", "mask", "bboxes", "labels"))
-    return Sample(image.permute(2, 0, 1), *others)
+    image, mask = torch.from_numpy(out["image"]), torch.from_numpy(out["mask"])
+    return Sample(image.permute(2, 0, 1), mask, out["bboxes"], out["labels"])
 
 
 def with_albumentations(side: int, antialias: bool = True) -> Collate:
@@ -146,7 +149,6 @@ def with_albumentations(side: int, antialias: bool = True) -> Collate:
             (side, side), SCALE, RATIO, area_for_downscale="image" if antialias else None
         ),
         albumentations.HorizontalFlip(),
-        albumentations.Normalize(MEAN, STD, max_pixel_value=1),
     ]
     boxes = albumentations.BboxParams("pascal_voc", ["labels"], min_width=1, min_height=1)
     return partial(one_by_one, partial(albumentations_sample, albumentations.Compose(steps, boxes)))
