@@ -1,13 +1,14 @@
 """The tuned resize: each way it reads, sums and writes."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import megarray
-from megarray import YUVImage
+from megarray import YUVImage, generic
 from megarray.cpu.runtime import launch
 from megarray.cpu.sample.separable import driver
 from tests.cpu.guards import guarded_writes  # noqa: F401
@@ -149,6 +150,24 @@ def test_threads_and_caches_do_not_change_the_result(rng, dtype, set_caches):  #
             assert_array_equal(own, first)
 
 
-def test_a_filter_too_long_for_the_scratch_takes_the_array_api(monkeypatch):
-    monkeypatch.setattr(driver, "generic", megarray.generic)
-    assert megarray.resize(np.broadcast_to(np.uint8(9), (1, 3_000_000)), 1, "area") == 9
+@pytest.mark.parametrize(
+    ("size", "out_shape"),
+    [((1, 3_000_000), 1), ((1, 100_000), (100_000, 2))],
+    ids=["too long for the scratch", "wasteful down first"],
+)
+def test_extreme_filters_take_the_array_api(monkeypatch, size, out_shape):
+    monkeypatch.setattr(driver, "generic", spy := mock.Mock(wraps=generic))
+    assert (megarray.resize(np.full(size, 9, "uint8"), out_shape, "area") == 9).all()
+    assert spy.prepare.called
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_long_rows_in_every_direction(rng, channels, dtype):
+    for side, view in itertools.product(SIDES, ["upside down", "mirrored", "bgr", "planar"]):
+        image = VIEWS[view](guarded(random(rng, (40, 700, channels), dtype), side))
+        check(image, (35, 100), boxes=[[0, 0, 700, 40], [333, 1, 700, 39], [0, 9, 300, 40]])
+
+
+def test_bands_that_read_very_many_rows(rng):
+    check(guarded(random(rng, (9000, 5, 3), "uint8"), "after"), (21, 3))

@@ -4,7 +4,7 @@ A band has as many rows as a register has lanes::
 
     for each band:
         for each group of output columns:
-            vertical:    filter flat source rows as far as the group reads, and transpose them
+            vertical:    filter flat source rows as far as the group reads, transposed into a ring
             horizontal:  filter across, with a lane for each row of the band
             output:      convert, and now and then transpose back into the result
 

@@ -40,6 +40,8 @@ from megarray.sizes import ceil_div, even_part
 MAX_SIDE = 2**30  # Positions must stay within int32.
 MAX_LAUNCHES = 64  # One plan remembers so many sizes of work.
 TASKS_PER_THREAD = 4
+MAX_BAND_ROWS = 2048  # A band that would read more rows than this is cut, to keep tasks short.
+NANOSECONDS_PER_VALUE = 64  # The array API takes less, as it may filter across first.
 NONE = np.empty(0, INT64)
 
 
@@ -72,11 +74,14 @@ class Resizer:
         self._components, self._record_words = len(filters), plan.count * runs_word(len(filters))
         elements, size = plan.channels // planes, plan.out_dtype.itemsize
         self._result = Result(*plan.out_size, planes, elements * size)
+        target = current_target()
+        # Converting YUV takes many constants.
+        group = group_pixels(target, plan.channels, target.registers // (2 if plan.yuv else 4))
         params = SurveyParams(
             plan.count,
             *plan.out_size,
             channels=1 if plan.yuv else plan.channels,
-            group=group_pixels(current_target(), plan.channels),
+            group=group,
             channels_last=plan.format == "NHWC" and not plan.yuv,
             is_list=plan.sources > 1,
             last_image=plan.images - 1,
@@ -91,30 +96,33 @@ class Resizer:
         bounded = plan.dtype.kind != "f" and not plan.normalises and not plan.alpha
         below = plan.transparent_below if plan.alpha else None
         output = OutputVariant(plan.encoding, plan.normalises, bounded, plan.yuv, below)
-        self._resample = resample(KernelVariant(plan.channels, planes > 1, vertical, output))
+        kernel = KernelVariant(plan.channels, group, planes > 1, vertical, output)
+        self._resample = resample(kernel)
         tables = [
             (fill_table.address(down), fill_table.address(across)) for down, across in filters
         ]
         self._routines = (
             (tables[0], tables[-1]),
             filter_rows.address(vertical),
-            write_columns.address(word_type(plan.out_dtype)),
+            write_columns.address((word_type(plan.out_dtype), kernel.packed)),
         )
 
     def _work(self, needs: Needs[int], bytes_per_column: int) -> tuple[Work, int]:
         """A unit for each band of each panel, and a panel's columns, whose table stays cached."""
         target, count, (height, width) = current_target(), self._plan.count, self._plan.out_size
         lanes = target.lanes(FLOAT32)
+        read = min(needs.staged_rows, needs.taps * lanes)
+        rows = max(1, min(lanes, lanes * MAX_BAND_ROWS // read))
         panels = ceil_div(
-            TASKS_PER_THREAD * (self._threads - 1) + 1, count * ceil_div(height, lanes)
+            TASKS_PER_THREAD * (self._threads - 1) + 1, count * ceil_div(height, rows)
         )
         most = min(current_tuning().caches.l2 // 2 // bytes_per_column, ceil_div(width, panels))
         columns = even_part(width, most, lanes)
-        work = Work.in_boxes((count, width, height), (1, columns, lanes), 0.7 * needs.nanoseconds)
+        work = Work.in_boxes((count, width, height), (1, columns, rows), 0.7 * needs.nanoseconds)
         return work.grouped(), columns
 
     def _bind(self, status: int) -> Launch | None:
-        """None if the images or the filters are too large for the kernels."""
+        """None if the images or the filters are too large, or filtering down first is wasteful."""
         plan, needs, target = self._plan, needs_of(status), current_target()
         lanes, vector = target.lanes(FLOAT32), target.vector_bytes
         if needs.side > MAX_SIDE or needs.chroma_layouts > 1:
@@ -123,6 +131,8 @@ class Resizer:
             work, columns = self._work(needs, INT64.itemsize)
             params = NearestParams(self._result)
             return self._copy.bind(params, work, self._threads, columns * INT64.itemsize)
+        if needs.nanoseconds > max(NANOSECONDS_PER_VALUE * needs.values, 1e6):
+            return None
         block = block_bytes(needs.taps, vector)
         work, columns = self._work(needs, block // lanes)
         buffers = Buffers(block, block * columns // lanes, needs.ring_vectors * vector)

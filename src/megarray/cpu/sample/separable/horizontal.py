@@ -7,19 +7,20 @@ from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.sample.separable.planes import Runs, ring_vectors
 from megarray.cpu.sample.separable.taps import Taps, summed
 from megarray.cpu.targets import Target
+from megarray.sizes import floor_power
 
 MAX_BUNDLE = 4  # Up to so many channels are summed together. More go one at a time.
+MAX_GROUP = 8  # More sums than this for each channel hide no more latency.
 
 
 def bundle_of(channels: int) -> int:
     return channels if channels <= MAX_BUNDLE else 1
 
 
-def group_pixels(target: Target, channels: int) -> int:
-    """How many outputs are summed together. They give enough sums to keep the multipliers busy."""
-    bundle = bundle_of(channels)
-    pixels = 8 if bundle == 1 else 4 if 4 * bundle < target.registers else 2
-    return min(pixels, target.lanes(FLOAT32))
+def group_pixels(target: Target, channels: int, spare: int) -> int:
+    """How many outputs are summed together. Their sums leave so many registers ``spare``."""
+    pixels = floor_power((target.registers - spare) // bundle_of(channels))
+    return min(pixels, MAX_GROUP, target.lanes(FLOAT32))
 
 
 def prepare_columns(
@@ -36,7 +37,7 @@ def prepare_columns(
     with xp.loop(0, outputs, lanes):
         taps = Taps(xp, block.value)
         with xp.loop(0, taps.count) as tap:
-            place = taps.pixels(tap).load(0, lanes) * direction & pixels - 1
+            place = taps.pixels(tap).load(0, lanes) * direction % pixels
             place = xp.where(taps.weights(tap).load(0, lanes) != 0, place, pixels)
             taps.pixels(tap).store(0, place * (step * xp.target.vector_bytes))
         block.value = taps.following

@@ -1,15 +1,15 @@
 """The loop nest of a filtered resize."""
 
+from contextlib import nullcontext
 from typing import Generic, NamedTuple
 
 from megarray.arrays import FLOAT32, INT32
-from megarray.cpu.jit import Int, Lanes, Value, preload
+from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.params import record_at, word_count
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.sample.separable.horizontal import (
     bundle_of,
     filter_columns,
-    group_pixels,
     prepare_columns,
 )
 from megarray.cpu.sample.separable.output import (
@@ -17,14 +17,21 @@ from megarray.cpu.sample.separable.output import (
     Result,
     finished,
     place_of,
+    word_type,
     write_columns,
 )
-from megarray.cpu.sample.separable.planes import Runs, chunk_elements
+from megarray.cpu.sample.separable.planes import Runs, chunk_elements, most_chunks
 from megarray.cpu.sample.separable.survey import runs_word
 from megarray.cpu.sample.separable.taps import Taps
 from megarray.cpu.sample.separable.tiles import CONSTANTS, OUT, Tile, tiles
-from megarray.cpu.sample.separable.vertical import VerticalVariant, filter_rows, prepare_rows
+from megarray.cpu.sample.separable.vertical import (
+    VerticalVariant,
+    filter_rows,
+    prepare_rows,
+    readable,
+)
 from megarray.cpu.sample.separable.weights import AxisMap, fill_table
+from megarray.cpu.targets.packs import packed_words
 
 
 class Buffers(NamedTuple, Generic[Int]):
@@ -52,9 +59,18 @@ class KernelParams(NamedTuple, Generic[Int]):
 
 class KernelVariant(NamedTuple):
     channels: int
+    group: int  # So many columns are summed together.
     planar: bool  # The result has a plane for each channel.
     vertical: VerticalVariant
     output: OutputVariant
+
+    @property
+    def packed(self) -> int:
+        """How many elements share a word already when they leave the horizontal pass."""
+        per_word = INT32.itemsize // self.output.encoding.dtype.itemsize
+        run = self.group * (1 if self.planar else self.channels)
+        is_run = self.planar or bundle_of(self.channels) == self.channels
+        return per_word if is_run and run % per_word == 0 else 1
 
 
 class Component:
@@ -92,34 +108,33 @@ class Component:
         self._step, self._lead = preload((runs.step, xp.where(runs.direction < 0, 0, runs.step)))
         first = Taps(xp, columns).lowest * self._step + self._lead - self._step
         self._done = xp.variable(first & -chunk_elements(xp.target))
-        self._place = xp.variable(self._element() % (runs.ring_pixels * runs.step))
+        # Many chunks are taken at once up to here, where the panel or the memory ends.
+        last_row = xp.index(Taps(xp, self._table).highest.load(self._rows - 1))
+        low, high = readable(xp, runs, variant.vertical.dtype, last_row)
+        end = Taps(xp, columns).last * self._step + self._lead + chunk_elements(xp.target) - 1
+        self._limit = xp.minimum(end, xp.where(runs.direction < 0, -low, high))
         self._channel = self._rings.view(FLOAT32) + runs.first_channel * xp.lanes(FLOAT32)
         self._channel_step = runs.channel_step * xp.lanes(FLOAT32)
 
-    def _element(self) -> Value:
-        """The lowest element of the next chunk."""
-        xp, done = self._xp, self._done.value
-        return xp.where(self._runs.direction < 0, -chunk_elements(xp.target) - done, done)
-
     def filter_down(self, last: Value) -> None:
         """Run the vertical pass as far as the ``last`` output of this block reads."""
-        xp, runs, chunk = self._xp, self._runs, chunk_elements(self._xp.target)
+        xp, runs = self._xp, self._runs
+        chunk, most = chunk_elements(xp.target), most_chunks(xp.target)
         wanted = xp.index(Taps(xp, self._block.value).highest.load(last)) * self._step + self._lead
         with xp.repeat(lambda: self._done.value < wanted):
+            done = self._done.value
+            chunks = xp.where((done + most * chunk <= self._limit) & (done >= 0), most, 1)
+            self._done.value += chunks * chunk
             filter_rows.call(
                 xp,
                 self._p.filter_rows,
                 record=self._record,
                 table=self._table,
                 rows=self._rows,
-                element=self._element(),
-                place=self._rings + self._place.value * xp.target.vector_bytes,
+                element=xp.where(runs.direction < 0, -self._done.value, done),
+                chunks=chunks,
+                rings=self._rings,
                 staging=self._staging,
-            )
-            self._done.value += chunk
-            length, place = runs.ring_pixels * runs.step, self._place.value + chunk * runs.direction
-            self._place.value = xp.where(
-                place < 0, place + length, xp.where(place < length, place, 0)
             )
 
     def filter_across(
@@ -138,37 +153,57 @@ class Component:
         self._block.value = Taps(self._xp, self._block.value).following
 
 
+def _filter_group(
+    xp: Lanes,
+    variant: KernelVariant,
+    components: list[Component],
+    x: Value,
+    columns: Pointer,
+    constants: Pointer,
+) -> None:
+    """Make the group of outputs that starts at ``x`` in a strip, as words for ``write_columns``."""
+    lanes, channels, group, packed = (
+        xp.lanes(FLOAT32),
+        variant.channels,
+        variant.group,
+        variant.packed,
+    )
+    bundle, dtype, first = bundle_of(channels), variant.output.encoding.dtype, x % lanes
+    counts = (1, 2) if variant.output.yuv else (bundle,)
+    pixel_step, channel_step = (1, xp.lanes(dtype)) if variant.planar else (channels, 1)
+    for component in components:
+        component.filter_down(first + group - 1)
+    bundles = xp.loop(0, channels) if bundle < channels else nullcontext(xp.index(0))
+    with bundles as channel, xp.contracting():
+        parts = [
+            component.filter_across(first, group, channel, count)
+            for component, count in zip(components, counts, strict=True)
+        ]
+        words: dict[int, Value] = {}
+        for i in range(group):
+            sums = [total for part in parts for total in part[i]]
+            own = finished(xp, variant.output, sums, constants + 5 * channel)
+            words |= {i * pixel_step + c * channel_step: word for c, word in enumerate(own)}
+        at = columns.view(INT32) + (x * pixel_step + channel * channel_step) * (lanes // packed)
+        for i in sorted(words)[::packed]:
+            run = [words[i + j] for j in range(packed)]
+            at.store(i // packed * lanes, packed_words(xp, run, word_type(dtype)))
+    with xp.when(first + group == lanes):
+        for component in components:
+            component.leave_block()
+
+
 @program(KernelParams[int], quick=True)
 def resample(xp: Lanes, call: Call, p: KernelParams[Value], variant: KernelVariant) -> None:
-    lanes, channels, result = xp.lanes(FLOAT32), variant.channels, p.result
-    bundle, group = bundle_of(channels), group_pixels(xp.target, channels)
-    counts = (1, 2) if variant.output.yuv else (bundle,)
+    result, count = p.result, 2 if variant.output.yuv else 1
     strip = xp.lanes(variant.output.encoding.dtype)  # So many pixels are written at once.
-    pixel_step, channel_step = (1, strip) if variant.planar else (channels, 1)
-    with tiles(xp, call, result, len(counts)) as tile:
-        components = [Component(xp, call, p, variant, tile, i) for i in range(len(counts))]
+    with tiles(xp, call, result, count) as tile:
+        components = [Component(xp, call, p, variant, tile, i) for i in range(count)]
         columns, constants = call.buffer(p.scratch.columns), call.array(CONSTANTS, FLOAT32)
         with xp.loop(tile.left, tile.right, strip) as left:
             pixels = xp.minimum(tile.right - left, strip)
-            with xp.loop(0, pixels, group) as x:
-                first = x % lanes
-                for component in components:
-                    component.filter_down(first + group - 1)
-                with xp.loop(0, channels, bundle) as channel, xp.contracting():
-                    channel = channel if bundle < channels else xp.index(0)
-                    parts = [
-                        component.filter_across(first, group, channel, count)
-                        for component, count in zip(components, counts, strict=True)
-                    ]
-                    at = columns.view(INT32) + (x * pixel_step + channel * channel_step) * lanes
-                    for i in range(group):
-                        sums = [total for part in parts for total in part[i]]
-                        words = finished(xp, variant.output, sums, constants + 5 * channel)
-                        for c, word in enumerate(words):
-                            at.store((i * pixel_step + c * channel_step) * lanes, word)
-                with xp.when(first + group == lanes):
-                    for component in components:
-                        component.leave_block()
+            with xp.loop(0, pixels, variant.group) as x:
+                _filter_group(xp, variant, components, x, columns, constants)
             with xp.loop(0, result.planes) as plane:
                 own = tile.number * result.planes + plane
                 write_columns.call(
@@ -177,6 +212,6 @@ def resample(xp: Lanes, call: Call, p: KernelParams[Value], variant: KernelVaria
                     out=place_of(call.array(OUT, xp.uint8), result, own, tile.top, left),
                     pitch=result.width * result.pixel_bytes,
                     rows=tile.bottom - tile.top,
-                    columns=columns + plane * strip * xp.target.vector_bytes,
-                    count=pixels * pixel_step,
+                    columns=columns + plane * (strip * xp.target.vector_bytes // variant.packed),
+                    count=pixels * (1 if variant.planar else variant.channels),
                 )

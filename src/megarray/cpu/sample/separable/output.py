@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, INT32, DType
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.jit.routines import Routine
 from megarray.cpu.jit.shuffles import transposed
@@ -16,8 +17,6 @@ from megarray.formulas.rounding import before_truncation, encode
 from megarray.formulas.yuv import to_rgb
 from megarray.plans.encoding import Encoding
 from megarray.plans.resampling import YUV
-
-WRITE_AHEAD = 128  # Each row of the result is prefetched so many bytes ahead.
 
 
 class OutputVariant(NamedTuple):
@@ -59,7 +58,7 @@ def word_type(dtype: DType) -> DType:
 @Routine
 def write_columns(
     xp: Lanes,
-    dtype: DType,
+    variant: tuple[DType, int],
     *,
     out: Pointer,
     pitch: Value,
@@ -67,21 +66,24 @@ def write_columns(
     columns: Pointer,
     count: Value,
 ) -> None:
-    """Write ``count`` vectors of words as so many elements in each of ``rows``."""
+    """Write ``count`` columns as so many elements in each of ``rows``.
+
+    The variant is the elements' type, and how many columns share a vector of words.
+    """
+    dtype, packed = variant
     lanes, per_word = xp.lanes(INT32), INT32.itemsize // dtype.itemsize
     width = lanes * per_word
     with xp.loop(0, count, width) as first:
-        source, at = columns.view(INT32) + first * lanes, out.view(dtype) + first
-        vectors = [source.load(i * lanes, lanes) for i in range(width)]
-        words = [
-            packed_words(xp, vectors[i : i + per_word], dtype) for i in range(0, width, per_word)
-        ]
+        source, at = columns.view(INT32) + first * (lanes // packed), out.view(dtype) + first
+        vectors = [source.load(i * lanes, lanes) for i in range(width // packed)]
+        more = per_word // packed
+        words = [packed_words(xp, vectors[i * more :][:more], dtype) for i in range(lanes)]
         square = [row.view(dtype) for row in transposed(words)]
         with xp.branch((rows == lanes) & (first + width <= count), likely=True) as (whole, part):
             with whole:
                 for row, elements in enumerate(square):
                     at.skip(row * pitch).store(0, elements)
-                    at.skip(row * pitch + WRITE_AHEAD).prefetch(write=True)
+                    at.skip(row * pitch + CACHE_LINE).prefetch(write=True)
             with part:
                 kept = xp.stack(dtype, lanes * width)
                 for row, elements in enumerate(square):

@@ -7,7 +7,7 @@ ring is followed by a pixel of zeros.
 
 from typing import Generic, NamedTuple
 
-from megarray.arrays import FLOAT32, DType
+from megarray.arrays import DType
 from megarray.cpu.jit import Int, Lanes, Value
 from megarray.cpu.targets import Target
 
@@ -15,8 +15,13 @@ MAX_PLANAR_STEP = 4  # A row whose elements lie further apart is gathered.
 
 
 def chunk_elements(target: Target) -> int:
-    """The elements of each row that the vertical pass takes at once."""
-    return 4 * target.lanes(FLOAT32)
+    """The least of each row that the vertical pass takes at once: a register of bytes."""
+    return target.vector_bytes
+
+
+def most_chunks(target: Target) -> int:
+    """The chunks that the pass takes at once, where a row has so many left."""
+    return 4 if target.registers > 16 else 3
 
 
 class Strided(NamedTuple, Generic[Int]):
@@ -40,7 +45,7 @@ class Runs(NamedTuple, Generic[Int]):
     step: Int  # Pixels are so many elements apart.
     direction: Int  # It is -1 if they go down through memory, and otherwise 1.
     first_channel: Int  # The first channel is this element of its pixel.
-    ring_pixels: Int  # It is a power of two.
+    ring_pixels: Int  # They fill whole chunks.
     channel_step: Int  # Channels are so many vectors apart, within a ring or between two.
 
 
@@ -67,7 +72,8 @@ def as_runs(
     planar = whole & ~mixed & (step <= (0 if dense else MAX_PLANAR_STEP))
     gathered = ~mixed & ~planar
     step = xp.where(gathered, channels, step)
-    pixels = 1 << exponent(xp, xp.maximum(window + chunk // step + 2, chunk))
+    pixels = window + most_chunks(xp.target) * chunk // step + 2
+    pixels += -pixels & chunk // xp.minimum(step & -step, chunk) - 1
     return Runs(
         image,
         gathered=xp.where(gathered, 1, 0),

@@ -33,6 +33,7 @@ class Needs(NamedTuple, Generic[Int]):
     """What a call needs. Its status has a field for each: the exponent of a power of two."""
 
     nanoseconds: Int
+    values: Int  # So many are read or written, whichever pass comes first.
     side: Int  # This is the longest side of an image.
     taps: Int
     ring_vectors: Int
@@ -165,9 +166,16 @@ def survey(xp: Lanes, call: Call, p: SurveyParams[Value], variant: SurveyVariant
                 xp.astype(runs.rings, FLOAT64) * xp.astype(ring_vectors(runs), FLOAT64),
             )
             need("staged_rows", _window(xp, down, y, image.height, xp.index(lanes)))
-            read = xp.astype(_window(xp, across, x, image.width, x.stop - x.first), FLOAT64)
+            height, width, read = (
+                xp.astype(n, FLOAT64)
+                for n in (p.height, p.width, _window(xp, across, x, image.width, x.stop - x.first))
+            )
+            depth = xp.astype(_window(xp, down, y, image.height, y.stop - y.first), FLOAT64)
+            area = xp.minimum(depth, height * taps[0]) * xp.minimum(read, width * taps[1])
+            needs["values"].value += (area + height * width) * xp.astype(image.channels, FLOAT64)
+            read += float(lanes)
             row = read * (0.03 + 0.005 * variant.dtype.itemsize * taps[0])
-            row += xp.astype(p.width, FLOAT64) * (0.03 + 0.01 * taps[1])
+            row += width * (0.03 + 0.01 * taps[1])
             rows = xp.astype(image.channels * xp.maximum(p.height, lanes), FLOAT64)
             needs["nanoseconds"].value += 200.0 + rows * row * (16 / lanes)
     for field, most in enumerate(needs.values()):

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from megarray.arrays import FLOAT32, INT32
-from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit import Lanes, Pointer, Value, Variable
 
-COUNT, LOWEST = range(2)  # These are the words of a block's first vector.
+COUNT, LOWEST, LAST = range(3)  # These are the words of a block's first vector.
 HEAD_VECTORS = 3
 TAPS_PER_SUM = 64  # A longer sum could overflow int32, or lose a 16-bit level in float32.
 
@@ -35,6 +35,11 @@ class Taps:
     def lowest(self) -> Value:
         return self.xp.index(self.at.load(LOWEST))
 
+    @property
+    def last(self) -> Value:
+        """The highest pixel of the whole table. Only its first block has this."""
+        return self.xp.index(self.at.load(LAST))
+
     def describe(self, count: Value, lowest: Value, highest: Value) -> None:
         self.at.store(COUNT, count)
         self.at.store(LOWEST, lowest)
@@ -58,22 +63,23 @@ AddTap = Callable[[Value, list[Value] | None], list[Value]]
 
 def summed(xp: Lanes, count: Value, add: AddTap, step: int = 1) -> list[Value]:
     """The float32 totals of ``count`` taps, of which ``add`` takes ``step`` at a time."""
+    first, lanes = xp.variable(0), xp.lanes(FLOAT32)
+    results: list[Variable] = []
 
-    def part(first: Value) -> list[Value]:
-        totals = [xp.variable(x) for x in add(first, None)]
-        with xp.loop(first + step, xp.minimum(first + TAPS_PER_SUM, count), step) as tap:
+    def has_more() -> Value:
+        start = first.value
+        totals = [xp.variable(x) for x in add(start, None)]
+        with xp.loop(start + step, xp.minimum(start + TAPS_PER_SUM, count), step) as tap:
             for total, x in zip(totals, add(tap, [t.value for t in totals]), strict=True):
                 total.value = x
-        return [xp.astype(total.value, FLOAT32) for total in totals]
+        results.extend(xp.variable(xp.astype(total.value, FLOAT32)) for total in totals)
+        with xp.when(count > TAPS_PER_SUM, likely=False):
+            kept = xp.stack(FLOAT32, len(results) * lanes)  # Memory spares the registers.
+            for i, result in enumerate(results):
+                result.value += xp.where(start > 0, kept.load(i * lanes, lanes), 0.0)
+                kept.store(i * lanes, result.value)
+        return start + TAPS_PER_SUM < count
 
-    totals = [xp.variable(x) for x in part(xp.index(0))]
-    with xp.when(count > TAPS_PER_SUM, likely=False):
-        kept = xp.stack(FLOAT32, len(totals) * (lanes := xp.lanes(FLOAT32)))  # It spares registers.
-        for i, total in enumerate(totals):
-            kept.store(i * lanes, total.value)
-        with xp.loop(TAPS_PER_SUM, count, TAPS_PER_SUM) as first:
-            for i, x in enumerate(part(first)):
-                kept.store(i * lanes, kept.load(i * lanes, lanes) + x)
-        for i, total in enumerate(totals):
-            total.value = kept.load(i * lanes, lanes)
-    return [total.value for total in totals]
+    with xp.repeat(has_more):
+        first.value += TAPS_PER_SUM
+    return [result.value for result in results]

@@ -7,7 +7,7 @@ from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.jit.params import record_at
 from megarray.cpu.jit.routines import Routine
 from megarray.cpu.jit.shuffles import folded
-from megarray.cpu.sample.separable.taps import Taps
+from megarray.cpu.sample.separable.taps import LAST, Taps
 from megarray.formulas import resampling
 from megarray.formulas.rounding import clamp
 from megarray.formulas.yuv import chroma_centre, chroma_map
@@ -114,4 +114,5 @@ def fill_table(
         divisor = xp.astype(total.value, FLOAT32)
         with xp.loop(0, taps.count) as tap:
             taps.weights(tap).store(0, taps.weights(tap).load(0, lanes) / divisor)
+        Taps(xp, table).at.store(LAST, highest[lanes - 1])
         block.value = taps.following
