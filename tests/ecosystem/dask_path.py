@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from megarray import QuantizedArray
+from megarray.interop.query_planning import classic
 from megarray.quantized import typed
 from tests.support.paths import Path
 
@@ -42,7 +43,7 @@ class DaskPath(Path):
 
     def download(self, array):
         """The values, after checking that each chunk is as the array describes it."""
-        blocks = dask.compute(*array.to_delayed().flat, scheduler=self.scheduler)
+        blocks = dask.compute(*classic(array).to_delayed().flat, scheduler=self.scheduler)
         for index, block in zip(np.ndindex(array.numblocks), blocks, strict=True):
             assert block.shape == tuple(c[i] for c, i in zip(array.chunks, index, strict=True))
             assert block.dtype.name == array.dtype.name

@@ -122,12 +122,13 @@ def test_chunks_stay_near_dasks_chunk_size_when_results_grow():
             megarray.warp_affine(da.zeros((8, 8)), np.zeros((1000, 2, 3)), 100),
             megarray.matmul(da.zeros((10_000, 2)), da.zeros((2, 10_000))),
         ]
-    assert all(result.blocks[0].nbytes <= 2**20 for result in results)
+    assert all(np.prod([*map(max, x.chunks)]) * x.dtype.itemsize <= 2**20 for x in results)
 
 
 def test_a_result_may_be_larger_than_any_machine():
     images = da.zeros((2**14, 2**10, 2**10, 3), dtype="uint8", chunks=(1, -1, -1, -1))
-    assert megarray.warp_affine(images, shift(0), 2**16).nbytes > 2**47
+    with dask.config.set({"array.chunk-size": "16GiB"}):
+        assert megarray.warp_affine(images, shift(0), 2**16).size > 2**47
 
 
 def test_a_tree_of_chunks_keeps_pairwise_accuracy_and_the_type():

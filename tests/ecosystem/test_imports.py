@@ -32,7 +32,7 @@ DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 # Only these parts may import each library that `import megarray` must not load.
 USERS = {
     "llvmlite": {"cpu"},
-    "dask": {"lazy"},
+    "dask": {"lazy", "interop"},
     "cupy": {"cuda", "devices", "interop", "report"},
     "torch": {},
 }

@@ -13,6 +13,7 @@ from megarray.dispatch import backends
 from megarray.dispatch.operands import Operand
 from megarray.dispatch.operators import Role
 from megarray.dispatch.placement import Operands, leading_operand, move_operand, resolve_place
+from megarray.interop import query_planning
 from megarray.interop.kinds import NUMPY
 from megarray.locks import SETUP_LOCK
 from megarray.plans.base import Plan
@@ -70,7 +71,8 @@ def _for_graph(op: str, operand: Operand | None) -> Any:
     """An operand as a kernel takes it, but on the host or else a Dask array of such chunks."""
     if operand is None or not operand.adapter.lazy:
         return move_operand(op, operand, HOST)
-    x, qtype, dtype = operand.values, operand.qtype, numpy_dtype(operand.values.dtype)
+    x = query_planning.classic(operand.values)
+    qtype, dtype = operand.qtype, numpy_dtype(x.dtype)
     levels = qtype and QuantizedType(qtype.name, 1, 0, None, "away")  # Only its range counts.
     check = partial(_verified, op, operand.role.name, x.chunks, dtype, levels)
     return x.map_blocks(check, token="check", meta=x._meta.astype(dtype))
@@ -99,4 +101,5 @@ def deferred(
     settings = settings._replace(device=_workers_device(settings.device, place, operands))
     graph = lazy.Graph(op, ChunkRunner(op, roles, settings, qparams), like=move(np.empty(0), place))
     with activated(place):
-        return lazy.build(plan, graph, [_for_graph(op, x) for x in operands])
+        result = lazy.build(plan, graph, [_for_graph(op, x) for x in operands])
+    return query_planning.like(op, next(x.values for x in operands if x and x.adapter.lazy), result)

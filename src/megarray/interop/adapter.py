@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from megarray import devices
-from megarray.arrays import Array, namespace, supported_dtype
+from megarray.arrays import Array, Shape, namespace, supported_dtype
 from megarray.devices import Place
 from megarray.interop.footprints import Footprint
 
@@ -87,3 +87,8 @@ class Adapter(Protocol):
         """An array at the home of ``x`` that later changes to ``x`` do not reach."""
         with devices.activated(self.home(x)):
             return namespace(x).asarray(x, copy=True)
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        """``x`` in another shape, as a view if it can be one."""
+        has_method = hasattr(x, "reshape")  # The array API has the function alone.
+        return x.reshape(shape) if has_method else namespace(x).reshape(x, shape)

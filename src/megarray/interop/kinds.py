@@ -7,8 +7,9 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from megarray.arrays import Array
+from megarray.arrays import Array, Shape
 from megarray.devices import HOST, Place
+from megarray.interop import query_planning
 from megarray.interop.adapter import Adapter
 from megarray.interop.dlpack import DLPackAdapter, must_lend
 from megarray.interop.native import ArrayApiAdapter, CuPyAdapter, NumPyAdapter, irregular
@@ -44,10 +45,14 @@ class DaskAdapter(Adapter):
 
     def transfer(self, op: str, name: str, x: Array, place: Place) -> Array:
         move = partial(_moved_chunk, op, name, place)
-        return x.map_blocks(move, token="move", meta=move(x._meta))
+        moved = query_planning.classic(x).map_blocks(move, token="move", meta=move(x._meta))
+        return query_planning.like(op, x, moved)
 
     def copy(self, op: str, name: str, x: Array) -> Array:
-        return x.copy()
+        return x if query_planning.is_expression(x) else x.copy()  # No expression can change.
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        return query_planning.like("reshape", x, query_planning.classic(x).reshape(shape))
 
 
 NUMPY, CUPY, ARRAY_API = NumPyAdapter(), CuPyAdapter(), ArrayApiAdapter()

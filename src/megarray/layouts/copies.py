@@ -5,8 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from megarray.arrays import Array, Shape, reshaped_view
+from megarray.arrays import Array, Shape
 from megarray.dispatch import Operator, Output, as_operand, call, mapped, shape_of
+from megarray.interop import adapter_of
 from megarray.layouts.formats import LAYOUTS, layout_sizes
 from megarray.plans.base import Spec
 from megarray.plans.convert import PermutePlan
@@ -102,7 +103,8 @@ def reshaped_result(
     if out is not None:
         return run(out._replace(final_shape=final_shape))
     result = run(None)
-    return mapped(result, partial(reshaped_view, shape=final_shape(tuple(result.shape))), None)
+    shape = final_shape(tuple(result.shape))
+    return mapped(result, lambda x: adapter_of(x).reshape(x, shape), None)
 
 
 def permuted(

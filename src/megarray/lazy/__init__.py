@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from megarray.arrays import Array
-from megarray.lazy import batches, convert, matmul, reduce, resampling
+from megarray.lazy import batches, convert, matmul, permute, reduce, resampling, sliding
 from megarray.lazy.cuts import without_empty_chunks
 from megarray.lazy.graphs import Graph
 from megarray.plans.base import Plan
@@ -12,14 +12,14 @@ from megarray.plans.base import Plan
 __all__ = ["Graph", "build"]
 
 BUILDERS: dict[str, Callable[..., Array]] = {
-    "conv": batches.conv,
+    "conv": sliding.conv,
     "convert": convert.build,
     "dct": batches.images,
     "fold": batches.images,
     "idct": batches.images,
     "matmul": matmul.build,
-    "permute": batches.permute,
-    "pool": batches.images,
+    "permute": permute.build,
+    "pool": sliding.pool,
     "reduce": reduce.build,
     "resize": resampling.build,
     "warp": resampling.build,

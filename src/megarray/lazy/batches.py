@@ -5,14 +5,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import dask.array as da
-
 from megarray.arrays import Array
-from megarray.lazy.cuts import Cuts, Labelled, bounded, chunked, is_lazy, shared
+from megarray.lazy.cuts import Cuts, Labelled, Lazy, bounded, chunked, is_lazy, shared
 from megarray.lazy.graphs import Graph, Runner
 from megarray.plans.base import Plan
-from megarray.plans.convert import PermutePlan
-from megarray.plans.products import ConvPlan
 
 
 def image_bytes(plan: Plan) -> int:
@@ -34,7 +30,7 @@ def by_batch(
     cuts: Cuts,
     operands: Sequence[Any],
     follow: Sequence[bool],
-) -> da.Array:
+) -> Lazy:
     """Run ``function`` on each run of images. Operands either ``follow`` the batch or are whole."""
 
     def along_batch(x: Array) -> Labelled:
@@ -49,32 +45,11 @@ def by_batch(
     return graph.layer(function, plan, {"batch": cuts, **rest}, labelled)
 
 
-def _run_images(run: Runner, plan: Any, images: Array, *rest: Any) -> Array:
+def run_images(run: Runner, plan: Any, images: Array, *rest: Any) -> Array:
     n = images.shape[0]
     return run(replace(plan, batch=n, out_shape=(n, *plan.out_shape[1:])), images, *rest)
 
 
-def images(plan: Plan, graph: Graph, x: da.Array) -> da.Array:
+def images(plan: Plan, graph: Graph, x: Lazy) -> Lazy:
     """Any plan with a ``batch`` and one operand."""
-    return by_batch(_run_images, plan, graph, batch_cuts(plan, [x]), [x], [True])
-
-
-def conv(
-    plan: ConvPlan, graph: Graph, x: Array, weight: Any, bias: Array, residual: Array
-) -> da.Array:
-    full_bias = plan.epilogue.full_bias
-    cuts = batch_cuts(plan, [x, residual, bias if full_bias else None])
-    operands = [x, weight, bias, residual]
-    return by_batch(_run_images, plan, graph, cuts, operands, [True, False, full_bias, True])
-
-
-def _run_permute(run: Runner, plan: PermutePlan, x: Array) -> Array:
-    n = x.shape[0]
-    return run(replace(plan, split=(n, *plan.split[1:]), out_shape=(n, *plan.out_shape[1:])), x)
-
-
-def permute(plan: PermutePlan, graph: Graph, x: da.Array) -> da.Array:
-    if plan.axes[0] == 0 and x.shape[0] == plan.split[0] == plan.out_shape[0]:
-        return by_batch(_run_permute, plan, graph, batch_cuts(plan, [x]), [x], [True])
-    # Packed weights and matrices have no batch axis.
-    return x.reshape(plan.split).transpose(plan.axes).reshape(plan.out_shape)
+    return by_batch(run_images, plan, graph, batch_cuts(plan, [x]), [x], [True])

@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-import dask.array as da
-
 from megarray.arrays import Array
-from megarray.lazy.cuts import positions, span
+from megarray.lazy.cuts import Lazy, positions, span
 from megarray.lazy.graphs import Graph, Runner
 from megarray.plans.convert import ConvertPlan
 
@@ -19,7 +17,7 @@ def _run_chunk(run: Runner, plan: ConvertPlan, x: Array, channels: Array = None)
     return run(plan, x, qparams=run.qparams.of_channels(span(channels)))
 
 
-def build(plan: ConvertPlan, graph: Graph, x: da.Array) -> da.Array:
+def build(plan: ConvertPlan, graph: Graph, x: Lazy) -> Lazy:
     operands = [(x, range(x.ndim))]
     if (axis := plan.scheme.axis) is None:
         return graph.layer(_run_chunk, plan, dict(enumerate(x.chunks)), operands)

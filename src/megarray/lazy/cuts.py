@@ -5,13 +5,17 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import dask
-import dask.array as da
+from dask.array import core
+from dask.array.creation import arange
 from dask.delayed import delayed
 from dask.utils import parse_bytes
 
 from megarray.arrays import Array
 from megarray.prepacked import Prepacked
 
+# Under query planning ``dask.array`` exports other arrays and functions, so this package imports
+# the classic ones from their modules.
+Lazy = core.Array
 Cuts = tuple[int, ...]  # Chunks have these sizes along one axis.
 Labels = Sequence[Hashable]
 # An operand has a label for each of its axes, or None if each task gets it as it is.
@@ -19,7 +23,7 @@ Labelled = tuple[Any, Labels | None]
 
 
 def is_lazy(x: Any) -> bool:
-    return isinstance(x, da.Array)
+    return isinstance(x, Lazy)
 
 
 def without_empty_chunks(x: Any) -> Any:
@@ -28,9 +32,11 @@ def without_empty_chunks(x: Any) -> Any:
     return x
 
 
-def chunked(x: Array, chunks: Any) -> da.Array:
-    """A Dask array with these chunks, from one or from a copy of a NumPy array."""
-    return x.rechunk(chunks) if is_lazy(x) else da.from_array(x, chunks)
+def chunked(x: Array, chunks: Any) -> Lazy:
+    """A Dask array with these chunks, or with any, from one or from a copy of a NumPy array."""
+    if not is_lazy(x):
+        return core.from_array(x, chunks or -1)
+    return x if chunks is None else x.rechunk(chunks)
 
 
 def shared(x: Any) -> Labelled:
@@ -45,7 +51,7 @@ def shared(x: Any) -> Labelled:
 
 def positions(cuts: Cuts, label: Hashable) -> Labelled:
     """An operand that tells each task where it is along an axis: see ``span``."""
-    return da.arange(sum(cuts), chunks=(cuts,)), [label]
+    return arange(sum(cuts), chunks=(cuts,)), [label]
 
 
 def span(numbers: Array) -> slice:
@@ -53,9 +59,16 @@ def span(numbers: Array) -> slice:
     return slice(int(numbers[0]), int(numbers[-1]) + 1)
 
 
-def bounded(cuts: Cuts, bytes_each: float, like: Sequence[Any]) -> Cuts:
-    """Split ``cuts`` where a chunk would outgrow both Dask's chunk size and those of ``like``."""
+def size_limit(like: Sequence[Any]) -> int:
+    """The bytes that a chunk may have: Dask's chunk size, or that of a chunk of ``like``."""
     sizes = [math.prod(x.chunksize) * x.itemsize for x in like if is_lazy(x)]
-    limit = max(parse_bytes(dask.config.get("array.chunk-size")), *sizes, 0)
-    step = max(1, int(limit // bytes_each))
-    return tuple(min(step, cut - start) for cut in cuts for start in range(0, cut, step))
+    return max(parse_bytes(dask.config.get("array.chunk-size")), *sizes, 0)
+
+
+def split(cuts: Cuts, most: int) -> Cuts:
+    return tuple(min(most, cut - start) for cut in cuts for start in range(0, cut, most))
+
+
+def bounded(cuts: Cuts, bytes_each: float, like: Sequence[Any]) -> Cuts:
+    """Split ``cuts`` where a chunk would outgrow the ``size_limit``."""
+    return split(cuts, max(1, int(size_limit(like) // bytes_each)))

@@ -4,11 +4,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-import dask.array as da
 import numpy as np
+from dask.array.blockwise import blockwise
+from dask.array.core import from_array
+from dask.array.creation import empty_like
+from dask.array.utils import meta_from_array
 
 from megarray.arrays import Array, DType, cast, namespace
-from megarray.lazy.cuts import Cuts, Labelled, shared
+from megarray.lazy.cuts import Cuts, Labelled, Lazy, shared
 from megarray.plans.base import Plan
 from megarray.plans.qparams import QParams
 
@@ -33,7 +36,7 @@ def _bare(block: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class _Task:
+class Task:
     function: Callable[..., Array]
     fixed: tuple[Any, ...]
 
@@ -50,7 +53,7 @@ class Graph(NamedTuple):
     like: Array
 
     def meta(self, ndim: int, dtype: DType) -> Array:
-        return da.utils.meta_from_array(cast(namespace(self.like), self.like, dtype), ndim)
+        return meta_from_array(cast(namespace(self.like), self.like, dtype), ndim)
 
     def layer(
         self,
@@ -58,15 +61,16 @@ class Graph(NamedTuple):
         plan: Plan,
         cuts: dict[Hashable, Cuts],
         operands: Sequence[Labelled],
-    ) -> da.Array:
-        """An array whose chunks are ``function(run, plan, *chunks of operands)``.
+        *fixed: Any,
+    ) -> Lazy:
+        """An array whose chunks are ``function(run, plan, *fixed, *chunks of operands)``.
 
         ``cuts`` has the label and chunks of each axis of the result. Operands must be cut alike
         along axes of one label, or not at all, and be whole along those that the result lacks.
         """
         known = {label for _, labels in operands for label in labels or ()}
-        return da.blockwise(
-            _Task(function, (self.run, plan)),
+        return blockwise(
+            Task(function, (self.run, plan, *fixed)),
             _index(cuts),
             *(entry for x, labels in operands for entry in (x, _index(labels))),
             token=self.op,
@@ -76,21 +80,21 @@ class Graph(NamedTuple):
             meta=self.meta(len(cuts), plan.out_dtype),
         )
 
-    def whole(self, plan: Plan, *operands: Any) -> da.Array:
+    def whole(self, plan: Plan, *operands: Any) -> Lazy:
         """The result of ``plan`` as one chunk."""
         cuts: dict[Hashable, Cuts] = {axis: (size,) for axis, size in enumerate(plan.out_shape)}
         return self.layer(_unchanged, plan, cuts, list(map(shared, operands)))
 
-    def squeezed(self, x: da.Array, axes: tuple[int, ...]) -> da.Array:
+    def squeezed(self, x: Lazy, axes: tuple[int, ...]) -> Lazy:
         """``x`` without ``axes``, of size 1. Dask's own would turn a last element into a scalar."""
         kept = tuple(axis for axis in range(x.ndim) if axis not in axes)
-        task, meta = _Task(_squeeze, (axes,)), self.meta(len(kept), x.dtype)
-        return da.blockwise(task, kept, x, tuple(range(x.ndim)), token=self.op, meta=meta)
+        task, meta = Task(_squeeze, (axes,)), self.meta(len(kept), x.dtype)
+        return blockwise(task, kept, x, tuple(range(x.ndim)), token=self.op, meta=meta)
 
-    def empty(self, plan: Plan) -> da.Array:
+    def empty(self, plan: Plan) -> Lazy:
         """A result without elements, which reads nothing."""
-        like = da.from_array(self.meta(1, plan.out_dtype), -1, asarray=False)
-        return da.empty_like(like, shape=plan.out_shape, chunks=-1)
+        like = from_array(self.meta(1, plan.out_dtype), -1, asarray=False)
+        return empty_like(like, shape=plan.out_shape, chunks=-1)
 
 
 def _squeeze(axes: tuple[int, ...], x: Array) -> Array:

@@ -8,7 +8,6 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from dask.array.core import common_blockdim
 
@@ -20,6 +19,7 @@ from megarray.generic.products import channel_vectors, finished
 from megarray.lazy.cuts import (
     Cuts,
     Labelled,
+    Lazy,
     bounded,
     chunked,
     is_lazy,
@@ -125,7 +125,7 @@ def _finish(run: Runner, plan: MatmulPlan, sums: Array, columns: Array) -> Array
         return finished(plan, qparams, sums, tuple(map(slice, sums.shape[-ndim:])))
 
 
-def build(plan: MatmulPlan, graph: Graph, left: Array, right: Any) -> da.Array:
+def build(plan: MatmulPlan, graph: Graph, left: Array, right: Any) -> Lazy:
     operands: list[Labelled] = list(zip((left, right), _labels(plan, left, right), strict=True))
     cuts = _cuts(plan, operands)
     columns = positions(cuts["n"], "n")
@@ -135,7 +135,7 @@ def build(plan: MatmulPlan, graph: Graph, left: Array, right: Any) -> da.Array:
         out = graph.layer(_run_block, plan, {**cuts, "k": (1,)}, operands)
     else:
         sums = graph.layer(_run_sums, _unfinished(plan), {**cuts, "k": (1,) * runs}, operands)
-        sums = joined(sums, "sum", (m_axis + 2,))
+        sums = joined(graph, sums, "sum", (m_axis + 2,))
         out = graph.layer(_finish, plan, {**cuts, "k": (1,)}, [(sums, list(cuts)), columns])
     vectors = [m_axis + side for side, x in enumerate((left, right)) if len(x.shape) == 1]
     return graph.squeezed(out, (*vectors, m_axis + 2))

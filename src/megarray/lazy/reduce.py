@@ -4,13 +4,11 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
 
-import dask.array as da
-
 from megarray.arrays import INT64, Array, namespace
 from megarray.devices import activated, place_of
 from megarray.formulas.wide import Wide
 from megarray.generic.reduce import finished
-from megarray.lazy.cuts import Cuts
+from megarray.lazy.cuts import Cuts, Lazy
 from megarray.lazy.graphs import Graph, Runner
 from megarray.lazy.trees import joined, place_of_total
 from megarray.plans.reduce import ReducePlan
@@ -34,8 +32,8 @@ def _run_totals(run: Runner, plan: ReducePlan, x: Array) -> Array | Wide:
 
 
 def _by_chunk(
-    plan: ReducePlan, graph: Graph, x: da.Array, function: Callable[..., Array] = _run_chunk
-) -> da.Array:
+    plan: ReducePlan, graph: Graph, x: Lazy, function: Callable[..., Array] = _run_chunk
+) -> Lazy:
     cuts: dict[Hashable, Cuts] = {
         axis: (1,) * len(own) if axis in plan.axes else own for axis, own in enumerate(x.chunks)
     }
@@ -47,12 +45,12 @@ def _convert(run: Runner, plan: ReducePlan, total: Array | Wide) -> Array:
         return finished(plan, run.qparams, total)
 
 
-def _in_stages(plan: ReducePlan, graph: Graph, x: da.Array) -> da.Array:
-    totals = joined(_by_chunk(plan, graph, x, _run_totals), plan.mode, plan.axes)
+def _in_stages(plan: ReducePlan, graph: Graph, x: Lazy) -> Lazy:
+    totals = joined(graph, _by_chunk(plan, graph, x, _run_totals), plan.mode, plan.axes)
     return graph.layer(_convert, plan, dict(enumerate(totals.chunks)), [(totals, range(x.ndim))])
 
 
-def build(plan: ReducePlan, graph: Graph, x: da.Array) -> da.Array:
+def build(plan: ReducePlan, graph: Graph, x: Lazy) -> Lazy:
     spans_chunks = any(x.numblocks[axis] > 1 for axis in plan.axes)
     out = (_in_stages if spans_chunks else _by_chunk)(plan, graph, x)
     return out if out.ndim == len(plan.out_shape) else graph.squeezed(out, plan.axes)

@@ -5,13 +5,13 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-import dask.array as da
 import numpy as np
+from dask.array.core import concatenate, from_delayed
 from dask.delayed import delayed
 
 from megarray.arrays import INT64, Array
 from megarray.lazy.batches import batch_cuts, by_batch, image_bytes
-from megarray.lazy.cuts import bounded, chunked, is_lazy
+from megarray.lazy.cuts import Lazy, bounded, chunked, is_lazy
 from megarray.lazy.graphs import Graph, Runner
 from megarray.plans.resampling import ResamplingPlan
 
@@ -52,7 +52,7 @@ def _pieces(plan: ResamplingPlan, arrays: Sequence[Any]) -> list[Piece]:
 
 def _by_source(
     plan: ResamplingPlan, graph: Graph, placement: Array, indices: Array, arrays: Sequence[Any]
-) -> da.Array:
+) -> Lazy:
     """Make the outputs in the order of the chunks that they read, and then sort them back."""
     pieces = _pieces(plan, arrays)
     starts = np.cumsum([0, *(piece.images for piece in pieces)])
@@ -71,14 +71,14 @@ def _by_source(
         narrowed = plan.narrowed(stop - start, piece.source, piece.images)
         picks = indices[order[start:stop]] - starts[owner]
         result = delayed(partial(graph.run, narrowed))(own, picks, *piece.blocks)
-        parts.append(da.from_delayed(result, narrowed.out_shape, meta=meta))
-    out = da.concatenate(parts)
+        parts.append(from_delayed(result, narrowed.out_shape, meta=meta))
+    out = concatenate(parts)
     return out if in_order else out[np.argsort(order)]
 
 
 def build(
     plan: ResamplingPlan, graph: Graph, placement: Array, indices: Array, *arrays: Any
-) -> da.Array:
+) -> Lazy:
     batch = _batch_size(plan, arrays)
     images = batch * len(arrays) // plan.planes
     if images == plan.count == 1:

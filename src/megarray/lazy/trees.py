@@ -1,16 +1,14 @@
 """Joining the partial totals of chunks."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
-
-import dask.array as da
-import numpy as np
-from dask.core import flatten
+from itertools import product
 
 from megarray.arrays import Array, namespace
 from megarray.devices import Place, activated, place_of
 from megarray.formulas.wide import Wide, carried
+from megarray.lazy.cuts import Lazy
+from megarray.lazy.graphs import Graph, Runner
+from megarray.lazy.steps import Block, Layer, Step
 
 # Each step adds this many totals, so round-off grows with the logarithm of their number.
 FAN_IN = 8
@@ -35,27 +33,31 @@ def place_of_total(total: Array | Wide) -> Place:
     return place_of(total.low if isinstance(total, Wide) else total)
 
 
-def _join(reducer: str, nested: Any, axis: tuple[int, ...], keepdims: bool) -> Array:
-    """One total from nested lists of them. Dask would concatenate those on the wrong GPU."""
-    totals = list(flatten([nested]))
-    with activated(place_of_total(totals[0])), np.errstate(all="ignore"):
+def _join(_: Runner, reducer: str, *totals: Array) -> Array:
+    with activated(place_of_total(totals[0])):
         return _combined(reducer, totals)
 
 
-def joined(totals: da.Array, mode: str, axes: tuple[int, ...]) -> da.Array:
+def _tree(reducer: str, parts: Sequence[Step | Block]) -> Step:
+    if len(parts) <= FAN_IN:
+        return Step(_join, (reducer,), *parts)
+    groups = (parts[i : i + FAN_IN] for i in range(0, len(parts), FAN_IN))
+    return _tree(reducer, [Step(_join, (reducer,), *group) for group in groups])
+
+
+def joined(graph: Graph, totals: Lazy, mode: str, axes: tuple[int, ...]) -> Lazy:
     """Reduce wide ``totals``, one for each chunk along ``axes``, as a tree. Axes are kept.
 
     Where integers may pass 64 bits, a chunk is ``Wide`` or has digits along an extra first axis.
     """
     if all(totals.shape[axis] == 1 for axis in axes):
         return totals
-    join = partial(_join, {"min": "min", "max": "max", "product": "prod"}.get(mode, "sum"))
-    return da.reduction(
-        *(totals, join, join, axes),
-        keepdims=True,
-        concatenate=False,
-        dtype=totals.dtype,
-        split_every=FAN_IN,
-        name=f"total-{mode}",
-        meta=totals._meta,
-    )
+    reducer = {"min": "min", "max": "max", "product": "prod"}.get(mode, "sum")
+    chunks = [(1,) if axis in axes else cuts for axis, cuts in enumerate(totals.chunks)]
+
+    def total(index: tuple[int, ...]) -> Step:
+        ranges = (range(n) if a in axes else [index[a]] for a, n in enumerate(totals.numblocks))
+        return _tree(reducer, [Block(totals.name, own) for own in product(*ranges)])
+
+    steps = map(total, product(*(range(len(cuts)) for cuts in chunks)))
+    return Layer(graph, [totals], mode, axes).array(chunks, totals.dtype, steps)

@@ -109,8 +109,7 @@ class QuantizedArray:
         op, values, qtype = "QuantizedArray.reshape", self.values, self.qtype
         if len(shape) == 1 and isinstance(shape[0], (tuple, list)):
             shape = tuple(shape[0])
-        has_method = hasattr(values, "reshape")  # The array API has the function alone.
-        values = values.reshape(shape) if has_method else namespace(values).reshape(values, shape)
+        values = interop.adapter_of(values).reshape(values, shape)
         if qtype.axis is None:
             return typed(values, qtype)
         qtype.scheme.check_fits(op, self.shape)
