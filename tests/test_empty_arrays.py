@@ -23,6 +23,10 @@ EMPTY_RESULTS = [
     ("resize", [[ones(4, 4), ones(3, 1)], (2, 0), "nearest"], (2, 2, 0)),
     ("conv2d", [ones(0, 2, 5, 5), ones(4, 2, 3, 3)], (0, 4, 3, 3)),
     ("conv2d", [ones(1, 2, 5, 5), ones(0, 2, 3, 3)], (1, 0, 3, 3)),
+    ("conv_transpose2d", [ones(0, 2, 5, 5), ones(2, 4, 3, 3), None, 2], (0, 4, 11, 11)),
+    ("conv_transpose2d", [ones(1, 2, 5, 5), ones(2, 0, 3, 3)], (1, 0, 7, 7)),
+    ("conv2d_weight_grad", [ones(1, 0, 5, 5), ones(1, 4, 3, 3), 3], (4, 0, 3, 3)),
+    ("conv2d_weight_grad", [ones(1, 2, 5, 5), ones(1, 0, 3, 3), 3], (0, 2, 3, 3)),
     ("matmul", [ones(0, 3), ones(3, 4)], (0, 4)),
     ("matmul", [ones(2, 3), ones(3, 0)], (2, 0)),
     ("matmul", [ones(0, 2, 3), ones(1, 3, 4)], (0, 2, 4)),
@@ -57,6 +61,13 @@ def test_no_crops_of_a_batch(path):
 @pytest.mark.parametrize("dtype", ["float32", "int8", "int64"])
 def test_a_product_over_no_terms_is_zero(path, dtype):
     assert not path.check("matmul", ones(2, 0, dtype=dtype), ones(0, 3, dtype=dtype)).any()
+
+
+def test_the_adjoints_over_no_terms(path):
+    out = path.call("conv_transpose2d", ones(1, 0, 3, 3), ones(0, 2, 3, 3), ones(2), 2)
+    assert_matches(out, ones(1, 2, 7, 7))
+    out = path.call("conv2d_weight_grad", ones(0, 2, 5, 5), ones(0, 4, 3, 3), 3)
+    assert_matches(out, 0 * ones(4, 2, 3, 3))
 
 
 def test_a_convolution_over_no_channels_is_its_bias(path):

@@ -281,3 +281,28 @@ def test_augment_prints_a_line_for_each_library(augment, tmp_path, workers):
 def test_augment_explains_an_unreadable_file(augment, tmp_path):
     with pytest.raises(SystemExit, match=r"cannot read .*none\.png"):
         augment.main([str(tmp_path / "none.png")])
+
+
+@pytest.fixture
+def train_digits(example):
+    pytest.importorskip("sklearn")
+    return example("train_digits")
+
+
+def test_the_digit_network_learns(train_digits, pytestconfig, capsys):
+    assert train_digits.main(["--epochs", "5", "--device", pytestconfig.getoption("device")]) > 0.95
+    assert "epoch 5" in capsys.readouterr().out
+
+
+def test_the_digit_networks_gradients_are_the_slopes_of_its_loss(train_digits, rng):
+    parameters = [x.astype("float64") for x in train_digits.initial_parameters(rng)]
+    images, targets = rng.random((3, 8, 8, 1)), np.eye(10)[[1, 5, 7], None, None]
+    direction = [1e-7 * rng.standard_normal(x.shape) for x in parameters]
+
+    def loss(sign):
+        moved = [x + sign * step for x, step in zip(parameters, direction, strict=True)]
+        scores = train_digits.forward(moved, images)[-1]
+        return np.mean(np.log(np.exp(scores).sum(3)) - (scores * targets).sum(3))
+
+    slope = sum(map(np.vdot, train_digits.gradients(parameters, images, targets), direction))
+    assert_allclose(slope, (loss(1) - loss(-1)) / 2, rtol=1e-5)

@@ -34,6 +34,8 @@ LARGE_CALLS = {
     ),
     "remap": lambda: ("remap", large(9, 9, dtype="uint8"), large(3000, 3000, 2)),
     "conv2d": lambda: ("conv2d", large(1, 4, 600, 600), large(1, 4, 5, 5)),
+    "conv_transpose2d": lambda: ("conv_transpose2d", large(1, 4, 600, 600), large(4, 1, 5, 5)),
+    "weight_grad": lambda: ("conv2d_weight_grad", large(1, 4, 604, 604), large(1, 1, 600, 600), 5),
     "matmul_long": lambda: (
         "matmul",
         large(500, 60_000, dtype="int8"),

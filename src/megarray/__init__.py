@@ -3,6 +3,7 @@
 from megarray import affine
 from megarray.config import config_context, set_config
 from megarray.devices import DeviceError
+from megarray.ops.adjoints import conv2d_weight_grad, conv_transpose2d
 from megarray.ops.conv import conv2d
 from megarray.ops.dct import dct_channel_select, idct_channel_select
 from megarray.ops.layouts import relayout
@@ -32,6 +33,8 @@ __all__ = [
     "col2im",
     "config_context",
     "conv2d",
+    "conv2d_weight_grad",
+    "conv_transpose2d",
     "dct_channel_select",
     "dequantize",
     "idct_channel_select",

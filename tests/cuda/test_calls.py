@@ -34,6 +34,8 @@ def rehearse(gpu):
 
 def may_be_generic(call):
     """Whether this is one of the calls that docs/cuda.md leaves to the array API path."""
+    if call.op in ("conv_transpose2d", "conv2d_weight_grad"):
+        return True
     if call.op not in PRODUCTS:
         first = call.args[0][0] if isinstance(call.args[0], list) else call.args[0]
         is_other_warp = call.op in ("warp_perspective", "remap") or call.kwargs.get("antialias")

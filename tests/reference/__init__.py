@@ -3,6 +3,7 @@
 Each takes the arguments of the public function of the same name and returns an `Expected`.
 """
 
+from tests.reference.adjoints import conv2d_weight_grad, conv_transpose2d
 from tests.reference.dct import dct_channel_select, idct_channel_select
 from tests.reference.layouts import relayout
 from tests.reference.numbers import Expected, dequantize, quantize
@@ -17,6 +18,8 @@ __all__ = [
     "avg_pool2d",
     "col2im",
     "conv2d",
+    "conv2d_weight_grad",
+    "conv_transpose2d",
     "dct_channel_select",
     "dequantize",
     "idct_channel_select",

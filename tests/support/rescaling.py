@@ -9,6 +9,7 @@ import numpy as np
 from megarray import QuantizedArray, QuantizedType
 from megarray.dispatch import backends
 from megarray.dispatch import cache as calls
+from tests.reference.adjoints import swapped_weight
 from tests.reference.numbers import LEVELS
 from tests.reference.products import scale_product
 from tests.support.calls import CASES, case
@@ -63,7 +64,10 @@ def rescaled(call, rng):
 
     call = map_types(retyped, call)
     if isinstance(bias := call.kwargs.get("bias"), QuantizedArray):
-        scales = scale_product(*call.args[:2]).reshape(np.shape(bias.qtype.scale))
+        inp, weight = call.args[:2]
+        if call.op == "conv_transpose2d":
+            weight = swapped_weight(weight, call.kwargs["format"], call.kwargs["groups"])
+        scales = scale_product(inp, weight).reshape(np.shape(bias.qtype.scale))
         bias.qtype = QuantizedType("qint32", scales, 0, bias.qtype.axis, "away")
     return call
 

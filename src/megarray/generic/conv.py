@@ -14,7 +14,7 @@ from megarray.plans.qparams import QParams
 from megarray.prepacked import unpacked
 
 
-def _by_group(plan: ConvPlan, x: Array, channels: int) -> Array:
+def by_group(plan: ConvPlan, x: Array, channels: int) -> Array:
     """A view of images as (N, groups, channels of a group, H, W)."""
     xp = namespace(x)
     if plan.format == "NHWC":
@@ -85,13 +85,13 @@ def _write(
 ) -> None:
     xp, channel_shape = namespace(out), (1, plan.groups, plan.out_channels // plan.groups, 1, 1)
     qparams = channel_vectors(plan, channel_shape).beside(out, qparams)
-    images, filters = _by_group(plan, images, plan.in_channels), plan.filters(xp, unpacked(weight))
+    images, filters = by_group(plan, images, plan.in_channels), plan.filters(xp, unpacked(weight))
     if bias is not None and plan.epilogue.full_bias:
-        bias = _by_group(plan, beside(out, bias), plan.out_channels)
+        bias = by_group(plan, beside(out, bias), plan.out_channels)
     elif bias is not None:
         bias = xp.reshape(beside(out, bias), channel_shape)
     if residual is not None:
-        residual = _by_group(plan, residual, plan.out_channels)
+        residual = by_group(plan, residual, plan.out_channels)
     for tile, reach in _tiles(plan, tile_limit(plan, out)):
         total = _sums(plan, images, filters, qparams, tile, reach)
         _put(plan, out, tile, finished(plan, qparams, total, tile, bias, residual))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from megarray.arrays import Array
-from megarray.lazy import batches, convert, matmul, permute, reduce, resampling, sliding
+from megarray.lazy import adjoints, batches, convert, matmul, permute, reduce, resampling, sliding
 from megarray.lazy.cuts import without_empty_chunks
 from megarray.lazy.graphs import Graph
 from megarray.plans.base import Plan
@@ -13,6 +13,7 @@ __all__ = ["Graph", "build"]
 
 BUILDERS: dict[str, Callable[..., Array]] = {
     "conv": sliding.conv,
+    "conv_transpose": adjoints.conv_transpose,
     "convert": convert.build,
     "dct": batches.images,
     "fold": batches.images,
@@ -23,6 +24,7 @@ BUILDERS: dict[str, Callable[..., Array]] = {
     "reduce": reduce.build,
     "resize": resampling.build,
     "warp": resampling.build,
+    "weight_grad": adjoints.weight_grad,
     "windows": batches.images,
 }
 

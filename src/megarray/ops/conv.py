@@ -66,7 +66,7 @@ def _has_group_scales(weight: Spec) -> bool:
     return axis < outputs_axis
 
 
-def _is_full(bias: Spec | None, shape: Shape, channel_axis: int) -> bool:
+def is_full_bias(op: str, bias: Spec | None, shape: Shape, channel_axis: int) -> bool:
     """Whether the bias has an element for each output, not one for each channel."""
     channels = shape[channel_axis]
     per_channel = tuple(channels if axis == channel_axis else 1 for axis in range(4))
@@ -74,11 +74,11 @@ def _is_full(bias: Spec | None, shape: Shape, channel_axis: int) -> bool:
         return False
     if bias.shape != shape:
         raise ValueError(
-            f"{OP}: bias must have shape ({channels},), {per_channel} or the output's, {shape}; "
+            f"{op}: bias must have shape ({channels},), {per_channel} or the output's, {shape}; "
             f"got {bias.shape}"
         )
     if bias.scheme and bias.scheme.axis is not None and bias.scheme.axis % 4 != channel_axis:
-        raise ValueError(f"{OP}: bias may have scales along axis {channel_axis} only")
+        raise ValueError(f"{op}: bias may have scales along axis {channel_axis} only")
     return True
 
 
@@ -120,7 +120,7 @@ def _plan(
     group_scales = _has_group_scales(weight)
     fields = product_fields(
         *(OP, inp, weight, depth, out_dtype, channel_axis, outputs),
-        *(bias, _is_full(bias, shape, channel_axis), residual, activation),
+        *(bias, is_full_bias(OP, bias, shape, channel_axis), residual, activation),
         wide_floats=depth > MAX_FLOAT32_DEPTH,
     )
     return ConvPlan(

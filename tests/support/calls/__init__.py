@@ -9,6 +9,7 @@ import zlib
 import numpy as np
 
 from tests.support.calls import (  # noqa: F401
+    adjoints,
     conversions,
     deformations,
     products,
