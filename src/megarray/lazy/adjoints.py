@@ -36,4 +36,4 @@ def weight_grad(plan: WeightGradPlan, graph: Graph, images: Array, grads: Array)
     sizes: dict[Hashable, Cuts] = {axis: (size,) for axis, size in enumerate(plan.out_shape)}
     wide = plan.stored_as(plan.accumulator)
     parts = graph.layer(_run_partial, wide, {"batch": (1,) * len(cuts), **sizes}, labelled)
-    return graph.squeezed(joined(parts, "sum", (0,)), (0,)).astype(plan.out_dtype)
+    return graph.squeezed(joined(graph, parts, "sum", (0,)), (0,)).astype(plan.out_dtype)
