@@ -187,7 +187,7 @@ BAD_VALUES = {
         {"residual": ones(1, 6, 1, 1)},
         {"conv_mode": "flip"},
         {"compute_mode": "float16"},
-        {"nonlinear_mode": "tanh"},
+        {"nonlinear_mode": "mish"},
         {"nonlinear_mode": "sigmoid", **INTEGER_CONV},
         {"format": "NHWCD4"},
     ],

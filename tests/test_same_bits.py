@@ -12,7 +12,8 @@ from tests.support.paths import GenericPath
 QUANTIZED = [
     name
     for name, (_, options) in CASES.items()
-    if name.startswith(("conv_quantized", "matmul_quantized")) and "sigmoid" not in options.values()
+    if name.startswith(("conv_quantized", "matmul_quantized"))
+    and options.get("nonlinear_mode") not in ("sigmoid", "silu", "gelu", "tanh")
 ]
 pytestmark = pytest.mark.paths("tuned", "strict", "cuda")
 

@@ -35,6 +35,7 @@ struct Epilogue {
   Encode encode;
   Channel shared;  // It stands in for a table whose channels are all alike.
   Real residual_scale, residual_zero;
+  Real parameters[2];  // These are the activation's.
   int left_zero, full_bias;
 
   // The arrays of one call. Any may be null.
@@ -66,7 +67,7 @@ struct Epilogue {
     if constexpr (JOINED && !EXACT_RESIDUAL) {
       value += (cast<Real>(arrays.residual[place]) - residual_zero) * residual_scale;
     }
-    return LAST == ACTIVATION_STEP ? activate<ACTIVATION>(value) : value;
+    return LAST == ACTIVATION_STEP ? activate<ACTIVATION>(value, parameters) : value;
   }
 
   // What to store at `place` in channel `number`.

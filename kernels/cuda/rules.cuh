@@ -114,13 +114,27 @@ struct Encoder {
   }
 };
 
-enum class Activation { identity, relu, sigmoid, h_swish };
+// megarray.formulas.activations. The smooth ones use the GPU's own functions.
+enum class Activation {
+  identity, relu, clip, leaky_relu, sigmoid, h_sigmoid, h_swish, silu, gelu, tanh
+};
 
-template <Activation ACTIVATION, class T> DEVICE T activate(T value) {
+template <Activation ACTIVATION, class T> DEVICE T activate(T value, const T (&parameters)[2]) {
   if constexpr (ACTIVATION == Activation::relu) return value < 0 ? 0 : value;
   else if constexpr (ACTIVATION == Activation::sigmoid) return 1 / (1 + exp(-value));
   else if constexpr (ACTIVATION == Activation::identity) return value;
-  else {
+  else if constexpr (ACTIVATION == Activation::tanh) return tanh(value);
+  else if constexpr (ACTIVATION == Activation::clip) {
+    return value < parameters[0] ? parameters[0] : value > parameters[1] ? parameters[1] : value;
+  } else if constexpr (ACTIVATION == Activation::leaky_relu) {
+    return value < 0 ? value * parameters[0] : value;
+  } else if constexpr (ACTIVATION == Activation::h_sigmoid) {
+    return (value < -3 ? 0 : value > 3 ? 6 : value + 3) * T(1.0 / 6);
+  } else if constexpr (ACTIVATION == Activation::silu || ACTIVATION == Activation::gelu) {
+    const T a = fmin(fabs(value), T(1000)), relu = value < 0 ? 0 : value;
+    if constexpr (ACTIVATION == Activation::silu) return relu - a / (1 + exp(a));
+    else return relu - a * erfc(a * T(0.70710678118654752)) / 2;
+  } else {
     static_assert(ACTIVATION == Activation::h_swish, "this activation has no formula");
     return value * clamp<T>(value + 3, 0, 6) / 6;
   }

@@ -1,5 +1,7 @@
 """conv2d and matmul: sums of products, and the steps from the sum to the result."""
 
+import math
+
 import numpy as np
 
 from tests.reference.layouts import (
@@ -30,9 +32,21 @@ ACTIVATIONS = {
     "relu": lambda v: np.maximum(v, 0),
     "sigmoid": lambda v: 1 / (1 + np.exp(-v)),
     "h_swish": lambda v: v * np.clip(v + 3, 0, 6) / 6,
+    "h_sigmoid": lambda v: np.clip(v + 3, 0, 6) / 6,
+    "relu6": lambda v: np.clip(v, 0, 6),
+    "clip": np.clip,
+    "leaky_relu": lambda v, slope: np.where(v < 0, v * slope, v),
+    "silu": lambda v: np.maximum(v, -1e9) / (1 + np.exp(-v)),
+    "gelu": lambda v: np.maximum(v, -1e9) * np.vectorize(math.erfc, "d")(-v / 2**0.5) / 2,
+    "tanh": np.tanh,
 }
 STEEPEST_SLOPE = 1.5  # of h_swish, at 3
 WINDOW_ERROR = 2e-5  # of a float32 sum, relative to the norms of its filter and its window
+
+
+def activated(values, nonlinear_mode):
+    name, *parameters = [nonlinear_mode] if isinstance(nonlinear_mode, str) else nonlinear_mode
+    return ACTIVATIONS[name.lower()](values, *parameters)
 
 
 def largest(values):
@@ -72,10 +86,35 @@ def integer_result(acc, a, b, out_dtype):
 def real_result(terms, error, eps, activation, target):
     """Add up `terms`, the first of which is off by `error`, then activate and convert."""
     error = error + 2 * eps * sum(np.abs(term) for term in terms)
-    result = ACTIVATIONS[activation](sum(terms))
-    if activation in ("sigmoid", "h_swish"):
+    result = activated(sum(terms), activation)
+    if activation not in ("identity", "relu"):
         error = STEEPEST_SLOPE * error + 4 * eps * (1 + np.abs(result))
     return within(result, error, target)
+
+
+def layer_result(acc, error, inp, weight, per_channel, bias, residual, activation, out_dtype):
+    """The steps after sums that are off by `error`. `per_channel` lines a vector up with them."""
+    activation = activation.lower() if isinstance(activation, str) else activation
+    addends = [term for term in (bias, residual) if term is not None]
+    if acc.dtype.kind == "f":
+        promoted = np.result_type(unwrap(inp)[0], unwrap(weight)[0])
+        terms = [acc, *(per_channel(real_values(term)) for term in addends)]
+        target = np.dtype(promoted if out_dtype is None else out_dtype)
+        return real_result(terms, error, epsilon(promoted), activation, target)
+    if unwrap(inp)[1] is None:
+        acc = acc + sum(per_channel(unwrap(term)[0].astype(object)) for term in addends)
+        return integer_result(activated(acc, activation), inp, weight, out_dtype)
+
+    scale = per_channel(scale_product(inp, weight))
+    if hasattr(bias, "qtype"):
+        acc = acc + per_channel(unwrap(addends.pop(0))[0])
+    if out_dtype is None and not addends and activation in ("identity", "relu"):
+        return fit_qint32(activated(acc, activation), scale)
+    target = Quant("qint32", scale) if out_dtype is None else read_type(out_dtype, acc.ndim)
+    terms = [acc * scale, *(per_channel(real_values(term)) for term in addends)]
+    if out_dtype is None:
+        fit(np.nan_to_num(rnd(activated(sum(terms), activation) / scale)), "int32")
+    return real_result(terms, 0, EPS32, activation, target)
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -130,7 +169,7 @@ def conv2d(
     format="NCHW",
     out_dtype=None,
 ):
-    format, activation = format.upper(), nonlinear_mode.lower()
+    format = format.upper()
     x, w = widen(inp, weight)
     x = to_nchw(x, format)
     w = unpack_weight(w, format, groups, x.shape[1])
@@ -158,27 +197,10 @@ def conv2d(
             return v.reshape(())
         return from_nchw(v.reshape(1, -1, 1, 1), format) if v.ndim == 1 else v
 
-    acc = correlate(x, w)
-    addends = [term for term in (bias, residual) if term is not None]
+    acc, error = correlate(x, w), 0
     if x.dtype.kind == "f":
-        promoted = np.result_type(unwrap(inp)[0], unwrap(weight)[0])
-        eps = epsilon(promoted)
+        eps = epsilon(np.result_type(unwrap(inp)[0], unwrap(weight)[0]))
         peak = np.nan_to_num(correlate(np.abs(x), np.abs(w)), posinf=0).max(initial=0)
         error = np.fmin(WINDOW_ERROR * eps / EPS32 * norm_products(), 64 * eps * peak)
-        terms = [acc, *(per_channel(real_values(term)) for term in addends)]
-        target = np.dtype(promoted if out_dtype is None else out_dtype)
-        return real_result(terms, error, eps, activation, target)
-    if unwrap(inp)[1] is None:
-        acc = acc + sum(per_channel(unwrap(term)[0].astype(object)) for term in addends)
-        return integer_result(ACTIVATIONS[activation](acc), inp, weight, out_dtype)
-
-    scale = per_channel(scale_product(inp, weight))
-    if hasattr(bias, "qtype"):
-        acc = acc + per_channel(unwrap(addends.pop(0))[0])
-    if out_dtype is None and not addends and activation in ("identity", "relu"):
-        return fit_qint32(ACTIVATIONS[activation](acc), scale)
-    target = Quant("qint32", scale) if out_dtype is None else read_type(out_dtype, acc.ndim)
-    terms = [acc * scale, *(per_channel(real_values(term)) for term in addends)]
-    if out_dtype is None:
-        fit(np.nan_to_num(rnd(ACTIVATIONS[activation](sum(terms)) / scale)), "int32")
-    return real_result(terms, 0, EPS32, activation, target)
+    ending = bias, residual, nonlinear_mode, out_dtype
+    return layer_result(acc, error, inp, weight, per_channel, *ending)

@@ -4,13 +4,14 @@ Quantized results have the same bits everywhere because these steps are done in 
 each rounded on its own: kernels must not contract them into fused multiply-adds.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from megarray.arrays import Array, Namespace, cast
-from megarray.formulas.rounding import beyond_levels, clamp, decode, encode, outside, saturate
+from megarray.formulas.activations import activate
+from megarray.formulas.rounding import beyond_levels, decode, encode, outside, saturate
 from megarray.formulas.wide import Wide
-from megarray.plans.activations import IDENTITY, RELU, Activation
+from megarray.plans.activations import IDENTITY, RELU
 from megarray.plans.products import Epilogue
 from megarray.plans.qparams import QParams
 
@@ -32,19 +33,6 @@ class Scales(NamedTuple):
         """
         residual = qparams.residual_scale, qparams.residual_zero_point
         return Scales(qparams.scale, *residual, qparams.out_scale, qparams.out_zero_point)
-
-
-_ACTIVATIONS: dict[str, Callable[..., Array]] = {
-    "identity": lambda xp, x: x,
-    "relu": lambda xp, x: xp.maximum(x, 0),
-    "sigmoid": lambda xp, x: 1 / (1 + xp.exp(-x)),
-    "h_swish": lambda xp, x: x * clamp(xp, x + 3, 0, 6) / 6,
-}
-
-
-def activate(xp: Namespace, value: Array, activation: Activation) -> Array:
-    """Apply a nonlinearity. NaN stays NaN."""
-    return _ACTIVATIONS[activation.name](xp, value, *activation.parameters)
 
 
 def _plus(xp: Namespace, total: Array, addend: Array) -> Array:

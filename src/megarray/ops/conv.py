@@ -7,14 +7,14 @@ from megarray.arrays import Array, Shape
 from megarray.dispatch import Operator, Role, as_operand, call, checked_output
 from megarray.layouts import LAYOUTS, PLAIN, plain_filters, relaid
 from megarray.ops.windows import Padding, Pair
-from megarray.plans.activations import ACTIVATIONS
 from megarray.plans.base import Spec
 from megarray.plans.products import MAX_FLOAT32_DEPTH, ConvPlan
 from megarray.validation import checks
-from megarray.validation.products import COMPUTE_MODES, check_factors, product_fields
+from megarray.validation.products import COMPUTE_MODES, activation_of, check_factors, product_fields
 
 OP = "conv2d"
 FORMATS = [format for format in LAYOUTS if format != "NHWCD4"]
+Nonlinearity = str | tuple[str, float] | tuple[str, float, float]
 CONV_MODES = ("cross_correlation", "convolution")
 
 
@@ -99,7 +99,7 @@ def _plan(
 ) -> ConvPlan:
     flip = checks.option(OP, "conv_mode", conv_mode, CONV_MODES) == "convolution"
     checks.option(OP, "compute_mode", compute_mode, COMPUTE_MODES)
-    activation = ACTIVATIONS[checks.option(OP, "nonlinear_mode", nonlinear_mode, ACTIVATIONS)]
+    activation = activation_of(OP, nonlinear_mode)
     groups = checks.integer(OP, "groups", groups, 1)
     check_factors(OP, ("inp", "weight"), inp, weight)
     n, channels, *size = checks.image_sizes(OP, "inp", inp, format)
@@ -180,7 +180,7 @@ def conv2d(
     conv_mode: str = "cross_correlation",
     compute_mode: str = "default",
     *,
-    nonlinear_mode: str = "identity",
+    nonlinear_mode: Nonlinearity = "identity",
     residual: Array = None,
     format: str = "NCHW",
     out_dtype: Any = None,
@@ -192,7 +192,8 @@ def conv2d(
     ``weight`` is (OC, IC/groups, KH, KW) for NCHW and (OC, KH, KW, IC/groups) for NHWC; its first
     axis may be split as (groups, OC/groups). It may be prepacked, and quantized per output
     channel. ``bias`` has one value for each output channel, or the output's shape, as
-    ``residual`` does. ``nonlinear_mode`` is "identity", "relu", "sigmoid" or "h_swish".
+    ``residual`` does. ``nonlinear_mode`` is "identity", "relu", "relu6", "sigmoid", "h_sigmoid",
+    "h_swish", "silu", "gelu", "tanh", ("leaky_relu", slope) or ("clip", low, high).
     ``padding`` may also be ((top, bottom), (left, right)), "valid", or "same" as in TensorFlow.
     ``conv_mode="convolution"`` flips the filters. ``format`` may also be "NCHW4", "NCHW32",
     "NCHW44" or "NCHW88". Types follow ``matmul``; a quantized result is rounded once, at the end,

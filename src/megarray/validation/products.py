@@ -1,11 +1,13 @@
 """The type rules that ``matmul`` and ``conv2d`` share."""
 
+import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from megarray.arrays import FLOAT64, INT32, INT64, DType
-from megarray.plans.activations import IDENTITY, Activation
+from megarray.plans.activations import ACTIVATIONS, IDENTITY, PARAMETERS, Activation
 from megarray.plans.base import Requested, Spec
 from megarray.plans.encoding import Encoding, compute_dtype_of, magnitude_of
 from megarray.plans.products import Epilogue, GemmOperand
@@ -13,6 +15,32 @@ from megarray.quantized import ElementType, QScheme, storage_dtype
 from megarray.validation import checks
 
 COMPUTE_MODES = ("default", "float32")
+
+
+def activation_of(op: str, mode: Any) -> Activation:
+    """The record for a ``nonlinear_mode``: a name, or a name and its parameters."""
+    name, *numbers = mode if isinstance(mode, tuple) and mode else (mode,)
+    name = name.lower() if isinstance(name, str) else None
+    if name in ACTIVATIONS and not numbers:
+        return ACTIVATIONS[name]
+    are_numbers = all(isinstance(x, Real) for x in numbers)
+    if name not in PARAMETERS or len(numbers) != len(PARAMETERS[name]) or not are_numbers:
+        forms = [f"({key!r}, {', '.join(names)})" for key, names in PARAMETERS.items()]
+        raise ValueError(
+            f"{op}: nonlinear_mode must be one of {', '.join([*map(repr, ACTIVATIONS), *forms])}; "
+            f"got {mode!r}"
+        )
+    if name == "clip" and not numbers[0] <= numbers[1]:
+        raise ValueError(f"{op}: nonlinear_mode must have low <= high, got {mode!r}")
+    if name == "leaky_relu" and not abs(numbers[0]) < math.inf:
+        raise ValueError(f"{op}: nonlinear_mode must have a finite slope, got {mode!r}")
+    return Activation(name, parameters=tuple(map(float, numbers)))
+
+
+@np.errstate(over="ignore", under="ignore")
+def _rounded(activation: Activation, dtype: DType | None) -> Activation:
+    """``activation`` with parameters that ``dtype`` holds, so that all paths see the same."""
+    return activation._replace(parameters=tuple(np.array(activation.parameters, dtype).tolist()))
 
 
 def check_factors(op: str, names: tuple[str, str], left: Spec, right: Spec) -> None:
@@ -62,8 +90,8 @@ def _check_addends(
         raise TypeError(f"{op}: bias must be qint32 or float, got {bias.scheme}")
     if not quantized and storage_dtype(sums).kind != "f" and not activation.takes_integers:
         raise ValueError(
-            f"{op}: nonlinear_mode must be 'identity' or 'relu' for plain integers, "
-            f"got {activation.name!r}; use floats or quantized operands"
+            f"{op}: nonlinear_mode must be 'identity' or 'relu' for plain integers; "
+            f"for any other, use floats or quantized operands"
         )
 
 
@@ -146,7 +174,7 @@ def product_fields(
         full_bias=full_bias,
         residual=residual.dtype if residual else None,
         scaled_residual=residual is not None and residual.scheme is not None,
-        activation=activation,
+        activation=_rounded(activation, compute_dtype),
     )
     joining = zip((bias, residual), epilogue.integer_addends, strict=True)
     addends = tuple(

@@ -67,6 +67,8 @@ inline bool isfinite(double x) { return __builtin_isfinite(x); }
 
 #define MATH(T, suffix)                                                          \
   inline T exp(T x) { return __builtin_exp##suffix(x); }                         \
+  inline T erfc(T x) { return __builtin_erfc##suffix(x); }                       \
+  inline T tanh(T x) { return __builtin_tanh##suffix(x); }                       \
   inline T fabs(T x) { return __builtin_fabs##suffix(x); }                       \
   inline T floor(T x) { return __builtin_floor##suffix(x); }                     \
   inline T rint(T x) { return __builtin_rint##suffix(x); }                       \

@@ -21,7 +21,18 @@ CONVOLUTION = {
     "bias": [None, "flat", "per_channel", "full"],
     "residual": [False, True],
 }
-ACTIVATIONS = ["identity", "relu", "sigmoid", "h_swish"]
+ACTIVATIONS = [
+    "identity",
+    "relu",
+    "sigmoid",
+    "h_swish",
+    "relu6",
+    "silu",
+    "gelu",
+    "tanh",
+    "h_sigmoid",
+]
+ACTIVATIONS += [("leaky_relu", 0.1), ("clip", -0.7, 1.3)]
 
 
 def filter_counts(make, grouping, format):

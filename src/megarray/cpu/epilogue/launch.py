@@ -64,10 +64,12 @@ class ProductLaunch(Generic[Params]):
     def _for_numbers(self, qparams: QParams) -> tuple[Step, Array, Array, Array]:
         """The step that is right for these numbers, and its NUMBERS, SCALES and WEIGHT_ZEROS."""
         spec, scales, vector = self._spec, Scales.of(qparams), None
+        activation = self._plan.epilogue.activation
         step = self._retry.run if spec.checks_bias else self._retry.fast
         if spec.finite and spec.epilogue.scaled:
             least_out = scales.out.min() if spec.channel_out_scales else scales.out
-            largest = map(_greatest, (scales.product, scales.residual, scales.out))
+            slopes = map(abs, activation.parameters if activation.name == "leaky_relu" else ())
+            largest = map(_greatest, (scales.product, scales.residual, scales.out, *slopes))
             if max(largest) >= SAFE_SCALE or least_out <= 1 / SAFE_SCALE:
                 step = self._retry.careful
         if spec.channel_scales:
@@ -77,7 +79,9 @@ class ProductLaunch(Generic[Params]):
             vector = np.ascontiguousarray(scales.product, compute_dtype)
             vector = vector if self._channels is None else vector.take(self._channels)
         shared = [1.0 if isinstance(x, np.ndarray) else x for x in scales]
-        numbers = np.array([*self._sizes, qparams.zero_point, *shared], FLOAT64)
+        numbers = np.array(
+            [*self._sizes, qparams.zero_point, *shared, *activation.parameters], FLOAT64
+        )
         return step, numbers, vector, weight_zeros(self._plan, qparams)
 
     def run(

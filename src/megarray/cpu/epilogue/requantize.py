@@ -7,7 +7,7 @@ from megarray.cpu.common import ties
 from megarray.cpu.jit import Lanes, Value
 from megarray.formulas import epilogue as steps
 from megarray.formulas.epilogue import Scales
-from megarray.formulas.rounding import before_truncation
+from megarray.formulas.rounding import before_truncation, clamp, round_nearest
 from megarray.plans.activations import IDENTITY, RELU
 from megarray.plans.products import Epilogue
 
@@ -34,10 +34,19 @@ def _quotient(xp: Lanes, value: Value, divisor: Value) -> Value:
 class Requantizer:
     """Turns sums into levels. Make it once, before the kernel's tasks."""
 
-    def __init__(self, xp: Lanes, epilogue: Epilogue, zero_point: Value) -> None:
-        self._xp, self._is_relu = xp, epilogue.activation == RELU
-        # The clamp does a relu's work.
-        self._epilogue = epilogue._replace(activation=IDENTITY) if self._is_relu else epilogue
+    def __init__(self, xp: Lanes, epilogue: Epilogue, scales: Scales) -> None:
+        activation, encoding, zero_point = epilogue.activation, epilogue.encoding, scales.out_zero
+        self._xp, self._is_relu, is_clip = xp, activation == RELU, activation.name == "clip"
+        # This is the range of results, less the zero point. Rounding keeps the order of values, so
+        # the range does the work of a relu or a clip.
+        self._limits = [0.0 if self._is_relu else encoding.low - zero_point]
+        self._limits.append(encoding.high - zero_point)
+        if is_clip:
+            ends = (x / scales.out for x in activation.parameters)
+            levels = (round_nearest(xp, x, encoding.rounding) for x in ends)
+            self._limits = [clamp(xp, level, *self._limits) for level in levels]
+        only_limits = self._is_relu or is_clip
+        self._epilogue = epilogue._replace(activation=IDENTITY) if only_limits else epilogue
         # A float bias may cancel most of the sum, so the line then starts from their exact total.
         self._from_sum = epilogue.bias is None or epilogue.integer_addends[0]
         self._zero = xp.astype(zero_point, INT32)
@@ -50,7 +59,7 @@ class Requantizer:
             return None
         gain = scales.product * (1 / scales.out) if self._from_sum else 1 / scales.out
         offset = ties.offset(scales.out_zero)
-        low, high = ((offset + limit).view(INT32) for limit in self._limits(scales.out_zero))
+        low, high = ((offset + limit).view(INT32) for limit in self._limits)
         return Line(*(self._xp.splat(x, lanes) for x in (gain, offset, low, high)))
 
     def __call__(
@@ -75,15 +84,10 @@ class Requantizer:
             result.value = self._exactly(total, bias, residual, scales)
         return result.value
 
-    def _limits(self, zero: Value) -> tuple[Value | float, Value]:
-        """The range of results, less the zero point."""
-        encoding = self._epilogue.encoding
-        return 0.0 if self._is_relu else encoding.low - zero, encoding.high - zero
-
     def _exactly(
         self, total: Value, bias: Value | None, residual: Value | None, scales: Scales
     ) -> Value:
-        xp, encoding, (low, high) = self._xp, self._epilogue.encoding, self._limits(scales.out_zero)
+        xp, encoding, (low, high) = self._xp, self._epilogue.encoding, self._limits
         value = steps.finish(xp, self._epilogue, total, bias, residual, scales)
         value = _quotient(xp, value, scales.out)
         value = xp.where(value > low, value, low)

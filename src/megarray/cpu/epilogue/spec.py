@@ -23,7 +23,7 @@ class EpilogueSpec(NamedTuple):
     @staticmethod
     def of(plan: ProductPlan) -> "EpilogueSpec":
         """The spec for scales within ``SAFE_SCALE``."""
-        epilogue = plan.epilogue
+        epilogue = plan.epilogue._replace(activation=plan.epilogue.activation.blank)
         bias = None if epilogue.bias is None else epilogue.bias.kind
         residual = None if epilogue.residual is None else epilogue.residual.kind
         integer_bias, integer_residual = epilogue.integer_addends

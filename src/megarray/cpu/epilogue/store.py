@@ -15,6 +15,7 @@ from megarray.plans.products import Epilogue
 
 OUT, BIAS, RESIDUAL, NUMBERS, SCALES, WEIGHT_ZEROS, FIRST_ARRAY = range(7)
 OUT_SIZE, BIAS_COUNT, BIAS_ROOM, LEFT_ZERO, FIRST_SCALE = range(5)  # These are places in NUMBERS.
+FIRST_PARAMETER = FIRST_SCALE + len(Scales._fields)
 FIRST_CAUSE = 2 * REDO  # Each cause of an overflow has a bit of the status, from this one on.
 
 
@@ -57,8 +58,14 @@ class Store:
             xp.astype(numbers.load(FIRST_SCALE + i), compute_dtype)
             for i in range(len(Scales._fields))
         )
+        parameters = tuple(
+            xp.astype(numbers.load(FIRST_PARAMETER + i), compute_dtype)
+            for i in range(len(epilogue.activation.parameters))
+        )
+        activation = epilogue.activation._replace(parameters=parameters)
+        self._epilogue = epilogue = epilogue._replace(activation=activation)
         requantizes = spec.finite and epilogue.encoding.scaled and epilogue.compute_dtype == FLOAT32
-        self._requantize = Requantizer(xp, epilogue, self._scales.out_zero) if requantizes else None
+        self._requantize = Requantizer(xp, epilogue, self._scales) if requantizes else None
         if spec.checks_bias and self._bias is not None:
             self._check_bias(
                 self._bias, *(xp.index(numbers.load(i)) for i in (BIAS_COUNT, BIAS_ROOM))
@@ -109,7 +116,7 @@ class Store:
         self, at: Value | int, total: Value, channels: Channels, count: Value | int | None = None
     ) -> Value:
         xp, spec, lanes = self._xp, self._spec, total.size or None
-        epilogue, (bias, scales, line), residual = spec.epilogue, channels, None
+        epilogue, (bias, scales, line), residual = self._epilogue, channels, None
         if self._bias is not None and epilogue.full_bias:
             bias = self._bias.load(at, lanes, count=count)
         if self._residual is not None:

@@ -63,6 +63,7 @@ class EpiloguePolicy:
             shared=shared,
             residual_scale=compute_dtype.type(scales.residual),
             residual_zero=compute_dtype.type(scales.residual_zero),
+            parameters=np.array([*epilogue.activation.parameters, 0, 0][:2], compute_dtype),
             left_zero=qparams.zero_point,
             full_bias=epilogue.full_bias,
         )
