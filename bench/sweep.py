@@ -9,9 +9,35 @@ from bench.case import Case, Platform, Setup
 from bench.draw import Draw
 from bench.race import BRIEF_BUDGET, FULL_BUDGET, Result, race
 from bench.report import row
-from bench.suites import conv, convert, crops, dct, matmul, pool, reduce, resize, warp, windows
+from bench.suites import (
+    conv,
+    convert,
+    crops,
+    dct,
+    deformations,
+    matmul,
+    pool,
+    reduce,
+    resize,
+    warp,
+    windows,
+)
 
-FAMILIES = (warp, warp, crops, resize, windows, conv, conv, pool, matmul, reduce, dct, convert)
+FAMILIES = (
+    warp,
+    warp,
+    deformations,
+    crops,
+    resize,
+    windows,
+    conv,
+    conv,
+    pool,
+    matmul,
+    reduce,
+    dct,
+    convert,
+)
 SHORTEST = 100e-6  # below this, a case measures the cost of a call, which has its own suite
 LEAST_RATIO = 0.8
 LEAST_GAIN = 0.9  # over kernels=False, which is the same code wherever no kernel applies

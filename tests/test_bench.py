@@ -132,6 +132,8 @@ def test_the_sweep_follows_its_seed_and_reaches_every_kind_of_case():
         "choose_qtype",
         "resize",
         "antialias",
+        "perspective",
+        "remap",
     }
     assert {name.split()[-1] for name in names(1)} == {
         "contiguous",

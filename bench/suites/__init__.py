@@ -8,6 +8,7 @@ from bench.suites import (
     convert,
     crops,
     dct,
+    deformations,
     matmul,
     matrices,
     pool,
@@ -22,6 +23,7 @@ from bench.timing import wall_timer
 
 _MODULES = (
     warp,
+    deformations,
     crops,
     matrices,
     resize,

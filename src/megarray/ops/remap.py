@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from megarray import interop
-from megarray.arrays import Array, namespace
+from megarray.arrays import FLOAT32, Array, DType, namespace
 from megarray.dispatch import Operator, Role, as_operand, on_host, values_of
 from megarray.ops.images import Images
+from megarray.plans.base import Spec
 from megarray.plans.warp import RemapPlan, SplitRemapPlan, WarpPlan
 from megarray.quantized import QuantizedArray
 from megarray.validation import checks
@@ -17,6 +18,12 @@ from megarray.validation.warp import plan_warp
 OP = RemapPlan.op
 
 
+def _map_dtype(*maps: Spec) -> DType:
+    for own in maps:
+        checks.unquantized(OP, "map_xy", own)
+    return np.result_type(FLOAT32, *(own.dtype for own in maps))
+
+
 def _plan(layout: Layout, *arguments: Any) -> WarpPlan:
     sampling, (maps, indices, *images) = arguments[:6], arguments[6:]
     if maps.shape[-1:] != (2,) or len(maps.shape) not in (3, 4):
@@ -24,9 +31,8 @@ def _plan(layout: Layout, *arguments: Any) -> WarpPlan:
             f"{OP}: map_xy must have shape (OH, OW, 2) or (K, OH, OW, 2), or be a tuple "
             f"(map_x, map_y); got shape {maps.shape}"
         )
-    checks.unquantized(OP, "map_xy", maps)
-    *batch, height, width, _ = maps.shape
-    return plan_warp(RemapPlan, layout, (height, width), batch, sampling, indices, images)
+    batch, size, dtype = maps.shape[:-3], maps.shape[-3:-1], _map_dtype(maps)
+    return plan_warp(RemapPlan, layout, size, batch, sampling, indices, images, map_dtype=dtype)
 
 
 def _check_pair(map_x: Any, map_y: Any) -> None:
@@ -40,10 +46,10 @@ def _check_pair(map_x: Any, map_y: Any) -> None:
 def _plan_split(layout: Layout, *arguments: Any) -> WarpPlan:
     sampling, (map_x, indices, map_y, *images) = arguments[:6], arguments[6:]
     _check_pair(map_x, map_y)
-    for maps in map_x, map_y:
-        checks.unquantized(OP, "map_xy", maps)
-    *batch, height, width = map_x.shape
-    return plan_warp(SplitRemapPlan, layout, (height, width), batch, sampling, indices, images)
+    batch, size, dtype = map_x.shape[:-2], map_x.shape[-2:], _map_dtype(map_x, map_y)
+    return plan_warp(
+        SplitRemapPlan, layout, size, batch, sampling, indices, images, map_dtype=dtype
+    )
 
 
 _MAP, _INDICES = Role("map_xy", small=True), Role("map_idx", small=True, optional=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
+from megarray.arrays import DType
 from megarray.plans.base import QTypes
 from megarray.plans.qparams import QParams
 from megarray.plans.resampling import ResamplingPlan, Source
@@ -56,11 +57,13 @@ class PerspectivePlan(WarpPlan):
     coordinates = "perspective"
 
 
+@dataclass(frozen=True)
 class RemapPlan(WarpPlan):
     """Maps of (OH, OW, 2) or (K, OH, OW, 2) take the place of the matrices."""
 
     op = "remap"
     coordinates = "map"
+    map_dtype: DType  # It is float32 if that holds the maps' values, and otherwise float64.
 
 
 class SplitRemapPlan(RemapPlan):

@@ -25,8 +25,12 @@ def plan_warp(
     indices: Spec | None,
     images: Sequence[Spec],
     antialias: bool = False,
+    **own: Any,
 ) -> WarpPlan:
-    """``batch`` is the leading axis of the matrices or maps, or () if they have none."""
+    """``batch`` is the leading axis of the matrices or maps, or () if they have none.
+
+    ``own`` are the fields that only this ``kind`` has.
+    """
     op, (border_mode, border_val, interp_mode, mean, std, out_dtype) = kind.op, sampling
     interpolation = checks.option(op, "interp_mode", interp_mode, FILTERS if antialias else TAPS)
     if border_mode is None:
@@ -47,6 +51,7 @@ def plan_warp(
         shared_matrix=placements == 1,
         border=border,
         antialias=antialias and interpolation != "nearest",
+        **own,
     )
 
 

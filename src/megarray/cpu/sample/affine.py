@@ -7,9 +7,9 @@ from functools import partial, reduce
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array
-from megarray.cpu.jit import Lanes, Pointer, Value, Variable
+from megarray.cpu.jit import Lanes, Value, Variable
 from megarray.cpu.jit.shuffles import concatenate
-from megarray.cpu.sample.coordinates import NEAR, Bounds, Coordinates, Positions, Walk
+from megarray.cpu.sample.coordinates import NEAR, Bounds, Coordinates, Positions, Region, Walk
 from megarray.cpu.sample.gather.variant import FRACTION_BITS, GatherVariant
 from megarray.cpu.sample.patches import BAND_PATCHES, LANES, SIDE, Band, Patch, Patches
 from megarray.cpu.sample.pixels import Image
@@ -67,23 +67,21 @@ class _FixedAxis:
 
 
 class AffineCoordinates(Coordinates):
-    def __init__(
-        self, xp: Lanes, variant: GatherVariant, operand: Pointer, left: Value, top: Value
-    ) -> None:
-        super().__init__(xp, variant, operand, left, top)
-        self._matrix = matrix = [operand.view(FLOAT64).load(i) for i in range(6)]
+    def __init__(self, xp: Lanes, variant: GatherVariant, region: Region) -> None:
+        super().__init__(xp, variant, region)
+        self._matrix = matrix = [region.operands[0].view(FLOAT64).load(i) for i in range(6)]
         # The bias rounds the bits that a fraction drops. For nearest it is a half and a margin.
         self._dropped = 32 - FRACTION_BITS if variant.fixed_point else 8
         bias = 1 << self._dropped - 1 if variant.taps > 1 else ONE // 2 + TIE_MARGIN
-        corner = self.at(left, top)
+        corner = self.at(self.left, self.top)
         self.axes = [_FixedAxis(xp, [corner[k], *matrix[3 * k :][:2]], bias) for k in range(2)]
         # With few bits in the matrix, as in a halving, nothing is rounded and ties need no margin.
         is_exact = reduce(operator.and_, (xp.floor(n * 2.0**16) == n * 2.0**16 for n in matrix))
         margin = xp.astype(xp.where(is_exact, 0, 2 * TIE_MARGIN), xp.uint32)
         self.margin = xp.splat(margin, variant.lanes)
 
-    @staticmethod
-    def prepare(operand: Array) -> tuple[Array, bool]:
+    @classmethod
+    def prepare(cls, operand: Array) -> tuple[Array, bool]:
         matrices = np.ascontiguousarray(operand, FLOAT64)
         if matrices.size == 6:
             return matrices, matrices.item(1) == 0 == matrices.item(3)
@@ -97,12 +95,10 @@ class AffineCoordinates(Coordinates):
         return x + y < NEAR
 
     def is_outside(self, xs: Sequence[Value], ys: Sequence[Value], image: Image) -> Value:
-        xp, taps = self.xp, self.variant.taps
+        xp = self.xp
         x, y = (concatenate([xp.splat(edge, 1) for edge in edges]) for edges in (xs, ys))
-        corners, sides = self.at(x[[0, 1, 0, 1]], y[[0, 0, 1, 1]]), []
-        for place, size in zip(corners, (image.width, image.height), strict=True):
-            sides += [xp.all(place < -taps), xp.all(place > xp.astype(size + taps, FLOAT64))]
-        return reduce(operator.or_, sides) & self.is_near(xs[1], ys[1])
+        corners = self.at(x[[0, 1, 0, 1]], y[[0, 0, 1, 1]])
+        return self.lie_outside(corners, image) & self.is_near(xs[1], ys[1])
 
     def patches(self) -> Patches:
         return _AffinePatches(self)

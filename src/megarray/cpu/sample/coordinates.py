@@ -2,16 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import reduce
+from operator import or_
+from typing import ClassVar, NamedTuple
 
 from megarray.arrays import FLOAT64, INT32, Array
 from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.values import BOOL
 from megarray.cpu.sample.gather.variant import WHOLE, GatherVariant
 from megarray.cpu.sample.patches import Patches
 from megarray.cpu.sample.pixels import Image
 from megarray.formulas import borders, interpolation
 
 NEAR = 2.0**26  # Larger coordinates are left to the careful kernel.
+MAX_ROWS = 16  # A walk is no longer.
 
 
 class Positions(NamedTuple):
@@ -29,17 +33,28 @@ Walk = Callable[[Value, Value], Positions]  # A walk is given each record's x an
 Bounds = Sequence[tuple[Value, Value]]  # They are the lowest and highest base, for x and for y.
 
 
+class Region(NamedTuple):
+    """A tile of an output that is ``width`` wide, and that output's part of each operand."""
+
+    operands: Sequence[Pointer]
+    width: Value
+    left: Value
+    top: Value
+    right: Value
+
+
 class Coordinates(ABC):
-    """The coordinates of the tile at (left, top). ``operand`` is its output's part of the array."""
+    """The coordinates of one tile."""
 
-    def __init__(
-        self, xp: Lanes, variant: GatherVariant, operand: Pointer, left: Value, top: Value
-    ) -> None:
-        self.xp, self.variant, self.left, self.top = xp, variant, left, top
+    operands: ClassVar[int] = 1  # They come from so many arrays, which are laid out alike.
 
-    @staticmethod
+    def __init__(self, xp: Lanes, variant: GatherVariant, region: Region) -> None:
+        self.xp, self.variant, self.region = xp, variant, region
+        self.left, self.top = region.left, region.top
+
+    @classmethod
     @abstractmethod
-    def prepare(operand: Array) -> tuple[Array, bool]:
+    def prepare(cls, operand: Array) -> tuple[Array, bool]:
         """A call's operand as a dense array, and whether it is axis-aligned."""
 
     @abstractmethod
@@ -59,14 +74,29 @@ class Coordinates(ABC):
         """The quickest way through ``rows`` near records from (x, y) down. Bounds may be empty."""
 
     def patches(self) -> Patches:
-        """The positions of ``walk``, bit for bit, as windows take them."""
+        """The positions of ``walk``, to within float64's round-off, as windows take them."""
         return Patches(self)
+
+    def was_far(self) -> Value:
+        """Whether a walk met coordinates that are not near, which ``is_near`` had not foreseen."""
+        return self.xp.constant(0, BOOL)
+
+    def lie_outside(self, corners: Sequence[Value], image: Image) -> Value:
+        """Whether the x or the y of some corners all lie beyond one side, with all their taps."""
+        xp, taps, sides = self.xp, self.variant.taps, []
+        for place, size in zip(corners, (image.width, image.height), strict=True):
+            sides += [xp.all(place < -taps), xp.all(place > xp.astype(size + taps, FLOAT64))]
+        return reduce(or_, sides)
+
+    def _register(self, x: Value, y: Value, down: bool) -> list[Value]:
+        """``at`` for a register of pixels, across or ``down`` from (x, y)."""
+        xp = self.xp
+        run = xp.arange(self.variant.lanes, FLOAT64) + xp.astype(y if down else x, FLOAT64)
+        return self.at(x, run) if down else self.at(run, y)
 
     def _split(self, x: Value, y: Value, down: bool = False) -> tuple[list[Value], list[Value]]:
         """The bases, still as floats, and the fractions of a register of pixels."""
-        xp, variant = self.xp, self.variant
-        run = xp.arange(variant.lanes, FLOAT64) + xp.astype(y if down else x, FLOAT64)
-        coordinates = self.at(x, run) if down else self.at(run, y)
+        xp, variant, coordinates = self.xp, self.variant, self._register(x, y, down)
         bases = [interpolation.base_position(xp, c, variant.taps) for c in coordinates]
         pairs = zip(coordinates, bases, strict=True)
         return bases, [xp.astype(c - base, variant.compute_dtype) for c, base in pairs]

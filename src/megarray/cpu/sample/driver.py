@@ -12,7 +12,7 @@ from megarray.cpu.runtime import Retry, Work
 from megarray.cpu.runtime.retry import Step
 from megarray.cpu.sample import pixels
 from megarray.cpu.sample.axis_aligned import axis_aligned
-from megarray.cpu.sample.coordinates import Coordinates
+from megarray.cpu.sample.coordinates import MAX_ROWS, Coordinates
 from megarray.cpu.sample.gather.records import record_bytes, scratch_bytes
 from megarray.cpu.sample.gather.variant import GatherVariant
 from megarray.cpu.sample.general import careful, general
@@ -27,7 +27,6 @@ from megarray.sizes import even_part, floor_power
 MAX_SIDE = 2**28  # Positions in a mirrored image must stay within int32.
 MAX_LAUNCHES = 8  # One plan remembers so many kinds of strides and coordinates.
 TILE_SIDE = 64
-BLOCK_ROWS = 16
 NO_INDICES = np.empty(0, INT64)
 
 
@@ -61,7 +60,7 @@ class Sampler:
         plan, gather, caches = self._plan, variant.gather, current_tuning().caches
         fitting = floor_power(caches.l1 * 5 // 12 // record_bytes(gather))
         # In a small output, shorter blocks leave fewer pixels to share one with the border.
-        most = BLOCK_ROWS // 2 if min(plan.out_size) <= 2 * TILE_SIDE else BLOCK_ROWS
+        most = MAX_ROWS // 2 if min(plan.out_size) <= 2 * TILE_SIDE else MAX_ROWS
         kernel, records = careful if gather.careful else general, min(max(fitting, 2), most)
         if gather.axis_aligned:
             kernel, records = axis_aligned, work.axes[-1].most // gather.lanes + 1
@@ -94,16 +93,25 @@ class Sampler:
         return Retry(self._bound(fast, work, step, flags), redo, flags), table
 
     def write(
-        self, out: Array, qparams: QParams, operand: Array, indices: Array, *images: Array
+        self,
+        out: Array,
+        qparams: QParams,
+        operand: Array,
+        indices: Array,
+        *images: Array,
+        more: tuple[Array, ...] = (),
     ) -> None:
+        """``more`` are the further operands of the coordinates, already prepared."""
         operand, aligned = self._coordinates.prepare(operand)
         key = aligned, images[0].strides if len(images) == 1 else tuple(x.strides for x in images)
         if (found := self._launches.get(key)) is None:
             if pixels.is_scattered(self._plan, images):
-                return self.write(out, qparams, operand, indices, *map(contiguous, images))
+                return self.write(
+                    out, qparams, operand, indices, *map(contiguous, images), more=more
+                )
             if len(self._launches) >= MAX_LAUNCHES:
                 self._launches.clear()
             found = self._launches[key] = self._prepare(operand, aligned, *images)
         retry, table = found
         indices = NO_INDICES if indices is None else indices
-        retry.run(out, qparams.derived(self._constants), operand, indices, table, *images)
+        retry.run(out, qparams.derived(self._constants), operand, *more, indices, table, *images)

@@ -8,7 +8,7 @@ from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.values import BOOL
 from megarray.cpu.runtime import REDO, Call
-from megarray.cpu.sample.coordinates import Coordinates
+from megarray.cpu.sample.coordinates import NEAR, Coordinates, Region
 from megarray.cpu.sample.gather.linear import storable
 from megarray.cpu.sample.gather.records import Record, Records
 from megarray.cpu.sample.gather.variant import GatherVariant
@@ -16,7 +16,7 @@ from megarray.cpu.sample.pixels import PixelVariant, PlainPixels
 from megarray.cpu.sample.store import Store, StoreParams, StoreVariant
 from megarray.sizes import ceil_div, power_of_two
 
-COORDINATES, PIXELS = 2, 3  # The sources' arrays follow the store's.
+COORDINATES = 2  # The coordinates' arrays follow the store's, and the pixels' follow those.
 MAX_SPAN = 64  # One task fills up to so many blank tiles.
 
 
@@ -48,9 +48,11 @@ class OutputTile:
         self._number, self.step = output.start, cols.most
         self.left, self.top = cols.start, rows.start
         self.right, self.bottom = self._edge(self.left + self.step), rows.start + rows.count
-        self.pixels = PlainPixels(xp, call, variant.pixels, PIXELS, output.start)
-        operand = call.array(COORDINATES, xp.uint8) + output.start * p.coordinate_bytes
-        self.coordinates = variant.coordinates(xp, variant.gather, operand, self.left, self.top)
+        arrays = range(COORDINATES, COORDINATES + variant.coordinates.operands)
+        self.pixels = PlainPixels(xp, call, variant.pixels, arrays.stop, output.start)
+        operands = [call.array(k, xp.uint8) + output.start * p.coordinate_bytes for k in arrays]
+        region = Region(operands, self.width, self.left, self.top, self.right)
+        self.coordinates = variant.coordinates(xp, variant.gather, region)
         self._poison = xp.variable(xp.constant(0, variant.gather.compute_dtype, self.lanes))
 
     def _edge(self, x: Value) -> Value:
@@ -68,7 +70,8 @@ class OutputTile:
         near = self.coordinates.is_near(self.right + self.lanes, self.bottom + self.lanes)
         with xp.when(near & ~is_blank, likely=True):
             yield
-        with xp.when(~(near | is_blank) | xp.any(xp.isnan(self._poison.value)), likely=False):
+        is_far = ~(near | is_blank) | self.coordinates.was_far()
+        with xp.when(is_far | xp.any(xp.isnan(self._poison.value)), likely=False):
             self.call.report(REDO)
             with xp.when(self.p.flags != 0):
                 self.call.flag(self._task)
@@ -106,7 +109,8 @@ class OutputTile:
     def drift(self, across: Value | int, down: int) -> list[Value]:
         """How far the coordinates move from the tile's corner to a pixel so far from it."""
         at, x, y = self.coordinates.at, self.left, self.top
-        return [*map(Value.__sub__, at(x + across, y + down), at(x, y))]
+        moves = map(Value.__sub__, at(x + across, y + down), at(x, y))
+        return [self.xp.where(self.xp.abs(move) < NEAR, move, 0.0) for move in moves]
 
     def prefetch_output(self, records: Records, store: Store) -> None:
         with self.xp.when(self.p.prefetches != 0), records.each() as record:
