@@ -10,6 +10,7 @@ from bench.draw import Draw
 from bench.race import BRIEF_BUDGET, FULL_BUDGET, Result, race
 from bench.report import row
 from bench.suites import (
+    adjoints,
     conv,
     convert,
     crops,
@@ -32,6 +33,7 @@ FAMILIES = (
     windows,
     conv,
     conv,
+    adjoints,
     pool,
     matmul,
     reduce,

@@ -130,6 +130,8 @@ def test_the_sweep_follows_its_seed_and_reaches_every_kind_of_case():
     assert {name.split()[0] for name in names(1)} == {
         *kinds.split(),
         "choose_qtype",
+        "conv_transpose",
+        "weight_grad",
         "resize",
         "antialias",
         "perspective",

@@ -3,6 +3,7 @@
 from bench.case import Platform
 from bench.limits import least_time
 from bench.suites import (
+    adjoints,
     calls,
     conv,
     convert,
@@ -29,6 +30,7 @@ _MODULES = (
     resize,
     windows,
     conv,
+    adjoints,
     pool,
     matmul,
     resnet,

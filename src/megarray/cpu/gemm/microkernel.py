@@ -36,6 +36,8 @@ def each_tile(xp: Lanes, rows: Value, heights: Sequence[int]) -> Iterator[tuple[
 class MicrokernelVariant(NamedTuple):
     arithmetic: Arithmetic
     registers: int  # A panel is so many wide.
+    spacing: int = 1  # The rows of sums are so many apart, so that several products can interleave.
+    depthwise: bool = False  # Each column has its own left operand, and those lie side by side.
 
 
 @Routine
@@ -63,7 +65,7 @@ def microkernel(
     cancels ``left_zero``. The panel at ``ahead`` is prefetched at the rate that covers it in
     ``ahead_rows`` rows.
     """
-    arithmetic, registers = variant
+    arithmetic, registers, spacing, depthwise = variant
     lanes, pitch = xp.lanes(arithmetic.lane), registers * xp.target.vector_bytes
     heights = tile_heights(xp.target, registers)
     prefetches = -(-pitch // (2 * CACHE_LINE))
@@ -72,6 +74,11 @@ def microkernel(
 
     def panel_row(row: Pointer) -> list[Value]:
         return [row.view(arithmetic.lane).load(j * lanes, lanes) for j in range(registers)]
+
+    def left_row(at: Pointer) -> list[Value]:
+        if depthwise:
+            return panel_row(at)
+        return [xp.splat(at.view(arithmetic.lane).load(), lanes)] * registers
 
     if arithmetic.keeps_zero_points:
         first_row = opaque(xp.stack(xp.uint8, pitch))  # All registers are needed for the sums.
@@ -91,15 +98,17 @@ def microkernel(
                 prefetched.value.prefetch(level=2)
                 prefetched.value += ahead_step
             for start, row in zip(starts, totals, strict=True):
-                word = xp.splat((start + offset).view(arithmetic.lane).load(), lanes)
-                for total, right in zip(row, rights, strict=True):
+                for total, word, right in zip(row, left_row(start + offset), rights, strict=True):
                     total.value = arithmetic.multiply_add(xp, total.value, word, right)
         return [_joined(xp, arithmetic, [total.value for total in row]) for row in totals]
 
     for first, height in each_tile(xp, rows, heights):
         values = [value for row in tile(first, height) for value in row]
-        start = (sums + first * pitch).view(arithmetic.total)
-        places = [start + i * lanes for i in range(len(values))]
+        start = (sums + first * (spacing * pitch)).view(arithmetic.total)
+        width = len(values) // height
+        places = [
+            start + (i * spacing * width + j) * lanes for i in range(height) for j in range(width)
+        ]
         with xp.branch(adds != 0) as (add, overwrite):
             with add:
                 for place, value in zip(places, values, strict=True):

@@ -29,7 +29,7 @@ def _limbs(arithmetic: Arithmetic, words: Value) -> list[Value]:
     return [(pairs & 255).view(INT32), (pairs >> 8).view(INT32)]
 
 
-def _zeros(
+def zero_points(
     xp: Lanes, zeros: Pointer, dtype: DType, column: Value | int, lanes: int | None = None
 ) -> Value:
     if not has_zero_point(dtype):
@@ -37,7 +37,7 @@ def _zeros(
     return zeros.view(dtype).load(column, lanes)
 
 
-def _write_first_row(
+def write_first_row(
     xp: Lanes,
     arithmetic: Arithmetic,
     panel: Pointer,
@@ -81,7 +81,7 @@ def pack_rows(
     width = xp.target.register_tile[1] // arithmetic.limbs * lanes
     piece = min(width, lanes * word)
     firsts = range(0, width, piece)
-    pieces = [_zeros(xp, zeros, dtype, i, piece) for i in firsts]
+    pieces = [zero_points(xp, zeros, dtype, i, piece) for i in firsts]
     out = xp.variable(panel + pitch * int(arithmetic.keeps_zero_points))
     with xp.loop(0, depth, word) as k:
         lines = [source + xp.minimum(k + j, depth - 1) * stride for j in range(word)]
@@ -102,7 +102,7 @@ def pack_rows(
                         (out.value + (place + i * size)).view(arithmetic.lane).store(0, limb)
         out.value += pitch
     if arithmetic.keeps_zero_points:
-        _write_first_row(xp, arithmetic, panel, pitch, depth, sums_columns)
+        write_first_row(xp, arithmetic, panel, pitch, depth, sums_columns)
 
 
 @Routine
@@ -131,7 +131,7 @@ def pack_columns(
         start = source + k * dtype.itemsize
         for i in range(lanes):
             column = xp.minimum(first + i, last)
-            zero = _zeros(xp, zeros, dtype, column)
+            zero = zero_points(xp, zeros, dtype, column)
             line = (start + column * stride).view(dtype)
             line.skip(2 * CACHE_LINE).prefetch()  # Masked loads start no prefetching themselves.
             stored = line.load(0, lanes * word, count=count, fill=zero)
@@ -142,7 +142,7 @@ def pack_columns(
                 (out + i * size).view(arithmetic.lane).store(0, limb)
             out += pitch
     if arithmetic.keeps_zero_points:
-        _write_first_row(xp, arithmetic, panel, pitch, depth, sums_columns)
+        write_first_row(xp, arithmetic, panel, pitch, depth, sums_columns)
 
 
 def transposer(dtype: DType) -> int:

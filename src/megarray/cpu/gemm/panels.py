@@ -39,7 +39,9 @@ class PanelParams(NamedTuple, Generic[Int]):
     last_microkernel: Int
 
 
-def cut_panels(arithmetic: Arithmetic, columns: int) -> PanelParams[int]:
+def cut_panels(
+    arithmetic: Arithmetic, columns: int, spacing: int = 1, depthwise: bool = False
+) -> PanelParams[int]:
     """Cut ``columns`` into panels of about equal width, and compile their microkernels."""
     target = current_target()
     lanes, (_, widest) = target.lanes(arithmetic.lane), target.register_tile
@@ -51,8 +53,10 @@ def cut_panels(arithmetic: Arithmetic, columns: int) -> PanelParams[int]:
         nr=nr,
         pitch=usual * target.vector_bytes,
         last_pitch=last * target.vector_bytes,
-        microkernel=microkernel.address(MicrokernelVariant(arithmetic, usual)),
-        last_microkernel=microkernel.address(MicrokernelVariant(arithmetic, last)),
+        microkernel=microkernel.address(MicrokernelVariant(arithmetic, usual, spacing, depthwise)),
+        last_microkernel=microkernel.address(
+            MicrokernelVariant(arithmetic, last, spacing, depthwise)
+        ),
     )
 
 

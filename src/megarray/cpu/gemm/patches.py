@@ -83,7 +83,8 @@ class Patches:
 
     A block has about a ``share`` of pixels or fewer, unless it is given. What it covers is staged
     as one band of rows. If stride or dilation would leave most of them unused, each row of the
-    filter gets a band of just its own rows.
+    filter gets a band of just its own rows. Plain NHWC is read in place, unless it must be
+    ``staged``.
     """
 
     def __init__(
@@ -93,12 +94,14 @@ class Patches:
         arithmetic: Arithmetic,
         share: int,
         block: tuple[int, int, int] | None = None,
+        *,
+        staged: bool = False,
     ) -> None:
         self._images, self._arithmetic = images, arithmetic
         rows, cols = images.rows, images.cols
         in_place = (
             dtype == arithmetic.left
-            and not (images.planar or rows.is_padded or cols.is_padded)
+            and not (staged or images.planar or rows.is_padded or cols.is_padded)
             and images.run() % arithmetic.word == 0
         )
         pixel_bytes = images.channels * arithmetic.left.itemsize
