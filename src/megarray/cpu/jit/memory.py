@@ -23,6 +23,10 @@ class Pointer:
         """An LLVM address as a pointer to this one's dtype."""
         return Pointer(self.xp, address, self.dtype)
 
+    def where(self, condition: Value, other: "Pointer") -> "Pointer":
+        """This pointer if ``condition`` holds, and otherwise ``other``."""
+        return self.like(self.xp.builder.select(condition.ir, self.ir, other.ir))
+
     def readable(self, count: Value) -> "Pointer":
         """This pointer, from which ``count`` elements may be read, wanted or not."""
         return Pointer(self.xp, self.ir, self.dtype, (self + count).address)

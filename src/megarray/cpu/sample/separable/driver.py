@@ -92,7 +92,7 @@ class Resizer:
         if plan.copies:
             self._copy = copy_nearest(size, elements)
             return
-        vertical = VerticalVariant(plan.dtype, plan.channels * plan.alpha)
+        vertical = VerticalVariant.of(target, plan.dtype, plan.channels * plan.alpha)
         bounded = plan.dtype.kind != "f" and not plan.normalises and not plan.alpha
         below = plan.transparent_below if plan.alpha else None
         output = OutputVariant(plan.encoding, plan.normalises, bounded, plan.yuv, below)

@@ -20,15 +20,15 @@ from megarray.cpu.sample.separable.output import (
     word_type,
     write_columns,
 )
-from megarray.cpu.sample.separable.planes import Runs, chunk_elements, most_chunks
+from megarray.cpu.sample.separable.pairs import quantize_weights
+from megarray.cpu.sample.separable.planes import MOST_CHUNKS, Runs, chunk_elements
+from megarray.cpu.sample.separable.staging import readable
 from megarray.cpu.sample.separable.survey import runs_word
 from megarray.cpu.sample.separable.taps import Taps
 from megarray.cpu.sample.separable.tiles import CONSTANTS, OUT, Tile, tiles
 from megarray.cpu.sample.separable.vertical import (
     VerticalVariant,
     filter_rows,
-    prepare_rows,
-    readable,
 )
 from megarray.cpu.sample.separable.weights import AxisMap, fill_table
 from megarray.cpu.targets.packs import packed_words
@@ -101,8 +101,9 @@ class Component:
         fill_table.call(
             xp, down, table=self._table, record=axis, size=size, first=tile.top, stop=tile.bottom
         )
-        prepare_rows(xp, variant.vertical, Taps(xp, self._table))
-        self._has_gains = variant.vertical.takes_pairs(xp.target)
+        self._has_gains = variant.vertical.pairs
+        if self._has_gains:
+            quantize_weights(xp, Taps(xp, self._table))
         self._block = xp.variable(columns)
         # Elements are counted in the run's direction. Going down, pixel 0 ends at element 0.
         self._step, self._lead = preload((runs.step, xp.where(runs.direction < 0, 0, runs.step)))
@@ -119,7 +120,7 @@ class Component:
     def filter_down(self, last: Value) -> None:
         """Run the vertical pass as far as the ``last`` output of this block reads."""
         xp, runs = self._xp, self._runs
-        chunk, most = chunk_elements(xp.target), most_chunks(xp.target)
+        chunk, most = chunk_elements(xp.target), MOST_CHUNKS
         wanted = xp.index(Taps(xp, self._block.value).highest.load(last)) * self._step + self._lead
         with xp.repeat(lambda: self._done.value < wanted):
             done = self._done.value

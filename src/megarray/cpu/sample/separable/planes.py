@@ -8,10 +8,14 @@ ring is followed by a pixel of zeros.
 from typing import Generic, NamedTuple
 
 from megarray.arrays import DType
-from megarray.cpu.jit import Int, Lanes, Value
+from megarray.cpu.common.buffers import CACHE_LINE
+from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.targets import Target
 
 MAX_PLANAR_STEP = 4  # A row whose elements lie further apart is gathered.
+CHUNK_VECTORS = 4  # The sums of a chunk fill so many registers.
+MOST_CHUNKS = 3  # The pass takes so many at once, where a row has so many left.
+AHEAD = 256  # Each row is prefetched so many elements ahead.
 
 
 def chunk_elements(target: Target) -> int:
@@ -19,9 +23,9 @@ def chunk_elements(target: Target) -> int:
     return target.vector_bytes
 
 
-def most_chunks(target: Target) -> int:
-    """The chunks that the pass takes at once, where a row has so many left."""
-    return 4 if target.registers > 16 else 3
+def prefetch_chunks(at: Pointer, chunks: int) -> None:
+    for line in range(0, chunks * chunk_elements(at.xp.target) * at.dtype.itemsize, CACHE_LINE):
+        (at + AHEAD).skip(line).prefetch()
 
 
 class Strided(NamedTuple, Generic[Int]):
@@ -72,7 +76,7 @@ def as_runs(
     planar = whole & ~mixed & (step <= (0 if dense else MAX_PLANAR_STEP))
     gathered = ~mixed & ~planar
     step = xp.where(gathered, channels, step)
-    pixels = window + most_chunks(xp.target) * chunk // step + 2
+    pixels = window + MOST_CHUNKS * chunk // step + 2
     pixels += -pixels & chunk // xp.minimum(step & -step, chunk) - 1
     return Runs(
         image,
