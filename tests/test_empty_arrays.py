@@ -18,6 +18,8 @@ EMPTY_RESULTS = [
     ("warp_perspective", [ones(4, 4, 3), ones(0, 3, 3), (2, 5)], (0, 2, 5, 3)),
     ("remap", [ones(4, 4, 3), ones(0, 2, 5, 2)], (0, 2, 5, 3)),
     ("remap", [ones(4, 4, 3), (ones(0, 5), ones(0, 5))], (0, 5, 3)),
+    ("filter2d", [ones(0, 4, 4, 3), ones(3, 3)], (0, 4, 4, 3)),
+    ("filter2d", [ones(4, 4, 0), ([1, 1], [1])], (4, 4, 0)),
     ("resize", [ones(0, 4, 4, 3), (2, 5)], (0, 2, 5, 3)),
     ("resize", [ones(2, 4, 4, 3), (0, 5)], (2, 0, 5, 3)),
     ("resize", [[ones(4, 4), ones(3, 1)], (2, 0), "nearest"], (2, 2, 0)),

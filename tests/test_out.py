@@ -79,6 +79,7 @@ SEVERAL_STEPS = {
     "warp of one pack": warp(ramp(2, 4, 1, 4, 4), format="NHWCD4"),
     "warp to one pack": warp(ramp(4, 6, 6), format="NCHW", out_format="NHWCD4"),
     "warp of one image": warp(ramp(4, 4, 8), out_format="NCHW4"),
+    "filter of packs": Call("filter2d", [ramp(1, 2, 4, 4, 4), ([1, 2], [3])], {"format": "NCHW4"}),
     "resize of one pack": Call("resize", [ramp(2, 4, 1, 4, 4), (3, 5)], {"format": "NHWCD4"}),
     "resize of a box": Call(
         "resize", [ramp(4, 4, 8), 3], {"boxes": (0, 1, 3, 4), "out_format": "NCHW4"}

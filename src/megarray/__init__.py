@@ -6,6 +6,7 @@ from megarray.devices import DeviceError
 from megarray.ops.adjoints import conv2d_weight_grad, conv_transpose2d
 from megarray.ops.conv import conv2d
 from megarray.ops.dct import dct_channel_select, idct_channel_select
+from megarray.ops.filter import filter2d
 from megarray.ops.layouts import relayout
 from megarray.ops.matmul import matmul
 from megarray.ops.placement import prepack, to_device
@@ -37,6 +38,7 @@ __all__ = [
     "conv_transpose2d",
     "dct_channel_select",
     "dequantize",
+    "filter2d",
     "idct_channel_select",
     "im2col",
     "matmul",

@@ -39,7 +39,11 @@ def may_be_generic(call):
     if call.op not in PRODUCTS:
         first = call.args[0][0] if isinstance(call.args[0], list) else call.args[0]
         is_other_warp = call.op in ("warp_perspective", "remap") or call.kwargs.get("antialias")
-        return call.op in ("relayout", "resize") or is_other_warp or isinstance(first, YUVImage)
+        return (
+            call.op in ("relayout", "resize", "filter2d")
+            or is_other_warp
+            or isinstance(first, YUVImage)
+        )
     dtypes = [stored(x).dtype for x in call.args]
     if all(dtype.kind != "f" for dtype in dtypes):
         return max(dtype.itemsize for dtype in dtypes) > 1

@@ -183,7 +183,7 @@ def test_a_repeated_call_only_launches_on_the_current_stream(cupy, emulated, mac
     assert {event.stream for event in first + again} <= {stream.ptr}
     assert call.may_sync or "sync" not in {event.kind for event in first + again}
     # In the array API, resampling uploads its matrices or its weights.
-    if not {"generic.warp", "generic.resize"} & set(kernels):
+    if not {"generic.warp", "generic.resize", "generic.filter"} & set(kernels):
         assert "upload" not in {event.kind for event in again}
 
 

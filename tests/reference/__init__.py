@@ -5,6 +5,7 @@ Each takes the arguments of the public function of the same name and returns an 
 
 from tests.reference.adjoints import conv2d_weight_grad, conv_transpose2d
 from tests.reference.dct import dct_channel_select, idct_channel_select
+from tests.reference.filter import filter2d
 from tests.reference.layouts import relayout
 from tests.reference.numbers import Expected, dequantize, quantize
 from tests.reference.products import conv2d, matmul
@@ -22,6 +23,7 @@ __all__ = [
     "conv_transpose2d",
     "dct_channel_select",
     "dequantize",
+    "filter2d",
     "idct_channel_select",
     "im2col",
     "matmul",

@@ -14,7 +14,7 @@ from tests.support.arrays import read_only
 from tests.support.compare import assert_matches, assert_same_kind, map_values, stored, to_numpy
 
 SMALL_PARAMETERS = {
-    *("mat", "mat_idx", "map_idx", "boxes", "box_idx"),
+    *("mat", "mat_idx", "map_idx", "boxes", "box_idx", "kernel"),
     *("border_val", "mean", "std", "mask_offset", "mask_val"),
 }
 

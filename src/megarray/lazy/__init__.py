@@ -4,7 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from megarray.arrays import Array
-from megarray.lazy import adjoints, batches, convert, matmul, permute, reduce, resampling, sliding
+from megarray.lazy import (
+    adjoints,
+    batches,
+    convert,
+    filter,
+    matmul,
+    permute,
+    reduce,
+    resampling,
+    sliding,
+)
 from megarray.lazy.cuts import without_empty_chunks
 from megarray.lazy.graphs import Graph
 from megarray.plans.base import Plan
@@ -16,6 +26,7 @@ BUILDERS: dict[str, Callable[..., Array]] = {
     "conv_transpose": adjoints.conv_transpose,
     "convert": convert.build,
     "dct": batches.images,
+    "filter": filter.build,
     "fold": batches.images,
     "idct": batches.images,
     "matmul": matmul.build,

@@ -12,6 +12,7 @@ from tests.support.calls import (  # noqa: F401
     adjoints,
     conversions,
     deformations,
+    filter,
     products,
     reduction,
     resize,
