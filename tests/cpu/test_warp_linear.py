@@ -58,6 +58,34 @@ def turns(rng, count, size, out_size, scales=(0.5, 2)):
     return np.dstack([linear, centre - linear @ out_size[::-1] / 2])
 
 
+def stretches(rng, count, size, out_size):
+    """Axis-aligned matrices that flip too. They shrink up to 12 times, past every segment."""
+    steps = np.exp(rng.uniform(-1.5, 2.5, (count, 2))) * rng.choice([-1, 1, 1], (count, 2))
+    centre = rng.uniform(-0.1, 1.1, (count, 2)) * size[::-1]
+    return np.dstack([steps[:, None] * np.eye(2), centre - steps * out_size[::-1] / 2])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels", "border"),
+    [
+        ("uint8", 1, "constant"),
+        ("uint8", 2, "wrap"),
+        ("uint8", 3, "constant"),
+        ("uint8", 4, "reflect"),
+        ("uint8", 7, "constant"),
+        ("int16", 3, "replicate"),
+        ("float16", 1, "constant"),
+        ("float32", 4, "constant"),
+    ],
+)
+def test_any_axis_aligned_scale_and_size(rng, dtype, channels, border):
+    fill = rng.uniform(0, 255, channels).tolist()
+    for side in ("before", "after") * 3:
+        size, out_size = rng.integers(1, (20, 400)), rng.integers((1, 16), (20, 200))
+        image = guarded(random(rng, (*size, channels), dtype), side)
+        check(image, stretches(rng, 6, size, out_size), tuple(out_size.tolist()), border, fill)
+
+
 @PIXELS
 def test_any_angle_scale_and_size(rng, mode, dtype, channels, border):
     for side in ("before", "after") * 3:
@@ -107,8 +135,9 @@ def test_windows_take_the_walks_of_any_source(rng, monkeypatch, mode, dtype, cha
 
 
 @pytest.mark.parametrize("border", ["constant", "replicate"])
-def test_bytes_do_not_depend_on_how_they_are_read(rng, border):
-    image, matrices = random(rng, (60, 80, 3), "uint8"), turns(rng, 20, (60, 80), (50, 70))
+@pytest.mark.parametrize("draw", [turns, stretches])
+def test_bytes_do_not_depend_on_how_they_are_read(rng, border, draw):
+    image, matrices = random(rng, (60, 80, 3), "uint8"), draw(rng, 20, (60, 80), (50, 70))
     dense = megarray.warp_affine(image, matrices, (50, 70), border, 7.6)
     apart = np.repeat(image, 2, axis=1)[:, ::2]
     np.testing.assert_array_equal(
@@ -118,6 +147,9 @@ def test_bytes_do_not_depend_on_how_they_are_read(rng, border):
         image.transpose(2, 0, 1).copy(), matrices, (50, 70), border, 7.6, "NCHW"
     )
     np.testing.assert_array_equal(planes.transpose(0, 2, 3, 1), dense)
+    for view in image.transpose(2, 0, 1), image[..., ::-1].copy()[..., ::-1].transpose(2, 0, 1):
+        found = megarray.warp_affine(view, matrices, (50, 70), border, 7.6, "NCHW")
+        np.testing.assert_array_equal(found, planes)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
@@ -138,7 +170,12 @@ def test_quarter_turns_and_flat_images_are_exact(rng, dtype, channels):
         matrix = megarray.affine.rotation((22, 22), 90 * count)
         turned = megarray.warp_affine(image, matrix, 45, "constant")
         np.testing.assert_array_equal(turned, np.rot90(image, count))
+    shifted = megarray.warp_affine(image, [[1, 0, 3], [0, 1, 2]], (43, 42))
+    np.testing.assert_array_equal(shifted, image[2:, 3:])
     for level in 1, 128, 255:
         flat, matrices = np.full_like(image, level), turns(rng, 6, (45, 45), (40, 50))
+        if dtype != "float32":
+            aligned = stretches(rng, 6, (45, 45), (40, 50))
+            assert np.all(megarray.warp_affine(flat, aligned, (40, 50), "constant", level) == level)
         border = "replicate" if dtype == "float32" else "constant"
         assert np.all(megarray.warp_affine(flat, matrices, (40, 50), border, level) == level)

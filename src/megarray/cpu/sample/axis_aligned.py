@@ -32,7 +32,9 @@ class RowTaps(NamedTuple):
     background: Value
 
 
-class AxisAlignedTile:
+class AlignedRows:
+    """A tile's row of located records, and the taps of each of its rows."""
+
     def __init__(self, tile: OutputTile) -> None:
         xp, variant, lanes = tile.xp, tile.variant.gather, tile.lanes
         self.tile, self.xp, self.variant, self.lanes = tile, xp, variant, lanes
@@ -44,9 +46,9 @@ class AxisAlignedTile:
         if variant.has_background:
             self.clean = self._span(lambda shares: xp.all(shares == 0))
             self.shown = self._span(lambda shares: xp.any(shares != 1))
-        has_lookup = Lookup.suits(xp, variant, tile.variant.store)
-        self.lookup = Lookup(self.shown, tile.pixels.image, self.access) if has_lookup else None
-        self.kept = xp.stack(INT64, variant.taps)  # Each slot of ``blended`` holds this source row.
+        self.kept = xp.stack(
+            INT64, variant.taps
+        )  # Each slot of blended values has this source row.
         step = tile.drift(0, 1)[1]
         ahead = xp.where(xp.abs(step) > variant.taps, xp.round(step), xp.copysign(2.0, step))
         self.to_later_row = xp.index(ahead) * tile.pixels.image.row_stride
@@ -88,6 +90,31 @@ class AxisAlignedTile:
                 share = shares.load(i) if self.variant.has_background else xp.constant(0, dtype)
                 yield RowTaps(top + i, xp.index(firsts.load(i)), indices + i, weights + i, share)
 
+    @contextmanager
+    def each_new_source_row(self, row: RowTaps) -> Iterator[tuple[Value, Value]]:
+        """Loop over the source rows of ``row`` that are not kept, and the slot that each gets."""
+        xp, taps = self.xp, self.variant.taps
+        with xp.loop(0, taps) as tap:
+            slot, index = row.first + tap & taps - 1, xp.index(row.indices.load(tap * self.lanes))
+            with xp.when(self.kept.load(slot) != index):
+                self.kept.store(slot, index)
+                yield index, slot
+
+    def fill_beside(self, row: RowTaps, store: Store) -> None:
+        """Give the border value to those records of a row that show none of the image."""
+        xp, shown, left, lanes = self.xp, self.shown, self.tile.left, self.lanes
+        if self.variant.has_background:
+            stop = xp.where(row.background == 1, shown.first, shown.stop)
+            with self._each_side(self.row, shown._replace(stop=stop)) as side:
+                store.fill(left + side.first * lanes, row.y, left + side.stop * lanes, row.y + 1)
+
+
+class AxisAlignedTile(AlignedRows):
+    def __init__(self, tile: OutputTile) -> None:
+        super().__init__(tile)
+        has_lookup = Lookup.suits(self.xp, self.variant, tile.variant.store)
+        self.lookup = Lookup(self.shown, tile.pixels.image, self.access) if has_lookup else None
+
     def _fetcher(self, origin: Pointer, index: Value) -> Fetcher:
         """The fetcher of one source row. A later row is prefetched."""
         image = self.tile.pixels.image
@@ -107,11 +134,8 @@ class AxisAlignedTile:
 
     def _blend(self, row: RowTaps, origin: Pointer, store: Store) -> None:
         xp, variant, lanes, taps = self.xp, self.variant, self.lanes, self.variant.taps
-        with xp.loop(0, taps) as tap:
-            slot, index = row.first + tap & taps - 1, xp.index(row.indices.load(tap * lanes))
-            with xp.when(self.kept.load(slot) != index):
-                self.kept.store(slot, index)
-                self._blend_across(self._fetcher(origin, index), slot * variant.bundle * lanes)
+        with self.each_new_source_row(row) as (index, slot):
+            self._blend_across(self._fetcher(origin, index), slot * variant.bundle * lanes)
         weights = [row.weights.load(tap * lanes) for tap in range(taps)]
         starts = [(row.first + tap & taps - 1) * variant.bundle * lanes for tap in range(taps)]
 
@@ -139,13 +163,9 @@ class AxisAlignedTile:
                 fetcher.copy(side, xp.index(Access.EXACT), store, True)
 
     def write(self, row: RowTaps, origin: Pointer, store: Store) -> None:
-        xp, shown, left, lanes = self.xp, self.shown, self.tile.left, self.lanes
-        self.tile.prefetch_output(shown._replace(y=row.y + 1), store)
-        if self.variant.has_background:
-            stop = xp.where(row.background == 1, shown.first, shown.stop)
-            with self._each_side(self.row, shown._replace(stop=stop)) as side:
-                store.fill(left + side.first * lanes, row.y, left + side.stop * lanes, row.y + 1)
-        with xp.when(row.background != 1):
+        self.tile.prefetch_output(self.shown._replace(y=row.y + 1), store)
+        self.fill_beside(row, store)
+        with self.xp.when(row.background != 1):
             (self._copy if self.variant.copies else self._blend)(row, origin, store)
 
 

@@ -21,7 +21,7 @@ MAX_ROWS = 16  # A walk is no longer.
 class Positions(NamedTuple):
     """For x and for y, the base position as int32, and the fraction after it.
 
-    A variant in ``fixed_point`` has int32 fractions too, which are in units of 1 / ``WHOLE``.
+    A ``fused`` variant in ``fixed_point`` has int32 fractions too, in units of 1 / ``WHOLE``.
     """
 
     bases: list[Value]
@@ -104,7 +104,7 @@ class Coordinates(ABC):
     def exact(self, x: Value, y: Value, *, down: bool = False) -> Positions:
         """The positions of a register of near pixels, across or ``down`` from (x, y)."""
         bases, fractions = self._split(x, y, down)
-        if self.variant.fixed_point:
+        if self.variant.fixed_point and self.variant.fused:
             fractions = [self.xp.astype(self.xp.fma(f, WHOLE, 0.5), INT32) for f in fractions]
         return Positions([self.xp.astype(base, INT32) for base in bases], fractions)
 

@@ -13,7 +13,9 @@ from megarray.cpu.runtime.retry import Step
 from megarray.cpu.sample import pixels
 from megarray.cpu.sample.axis_aligned import axis_aligned
 from megarray.cpu.sample.coordinates import MAX_ROWS, Coordinates
+from megarray.cpu.sample.flat import flat, flat_record_bytes, flat_scratch_bytes
 from megarray.cpu.sample.gather.records import record_bytes, scratch_bytes
+from megarray.cpu.sample.gather.segments import segment_sizes
 from megarray.cpu.sample.gather.variant import GatherVariant
 from megarray.cpu.sample.general import careful, general
 from megarray.cpu.sample.store import StoreParams, StoreVariant, store_constants
@@ -27,6 +29,7 @@ from megarray.sizes import even_part, floor_power
 MAX_SIDE = 2**28  # Positions in a mirrored image must stay within int32.
 MAX_LAUNCHES = 8  # One plan remembers so many kinds of strides and coordinates.
 TILE_SIDE = 64
+FLAGGED_NANOSECONDS = 50_000  # Less work is redone whole, which spares every call its flags.
 NO_INDICES = np.empty(0, INT64)
 
 
@@ -34,8 +37,13 @@ def _tiles(plan: WarpPlan, gather: GatherVariant) -> Work:
     """A task for each tile. No tile starts within the last register of a row."""
     (height, width), lanes, widest = plan.out_size, gather.lanes, TILE_SIDE
     if gather.axis_aligned:
-        widest = max(widest, current_tuning().caches.l1 // 2 // record_bytes(gather) * lanes)
-    tile = 1, even_part(height, TILE_SIDE, lanes), even_part(width, widest, lanes)
+        each = flat_record_bytes(gather) if gather.flat else record_bytes(gather)
+        widest = max(widest, current_tuning().caches.l1 // 2 // each * lanes)
+    tile = (
+        1,
+        even_part(height, TILE_SIDE * (1 + gather.flat), lanes),
+        even_part(width, widest, lanes),
+    )
     per_element = 0.03 * plan.dtype.itemsize + 0.05 * plan.taps * gather.fetched_rows
     nanoseconds = plan.count * height * width * (0.3 + per_element * plan.channels) * 16 / lanes
     return Work.in_boxes((plan.count, height, max(1, width - lanes + 1)), tile, nanoseconds)
@@ -46,6 +54,17 @@ def _keeps_bytes(plan: WarpPlan) -> bool:
     is_plain = plan.dtype == np.uint8 and plan.encoding == Encoding.of(plan.dtype)
     fills = plan.border_value if plan.border == "constant" else ()
     return is_plain and plan.shift is None and all(0 <= fill <= 255 for fill in fills)
+
+
+def _linear(plan: WarpPlan, gather: GatherVariant, store: StoreVariant) -> GatherVariant:
+    """The quickest linear variant. Strides have no say in whether it uses fixed point."""
+    fixed = gather._replace(fixed_point=_keeps_bytes(plan))
+    if not gather.axis_aligned:
+        return gather if plan.border == "wrap" else fixed._replace(fused=True)
+    is_flat = fixed.fixed_point or (store.is_flat and not store.normalises)
+    return (
+        fixed._replace(flat=True) if is_flat and segment_sizes(current_target(), fixed) else gather
+    )
 
 
 class Sampler:
@@ -63,11 +82,13 @@ class Sampler:
         most = MAX_ROWS // 2 if min(plan.out_size) <= 2 * TILE_SIDE else MAX_ROWS
         kernel, records = careful if gather.careful else general, min(max(fitting, 2), most)
         if gather.axis_aligned:
-            kernel, records = axis_aligned, work.axes[-1].most // gather.lanes + 1
+            kernel = flat if gather.flat else axis_aligned
+            records = work.axes[-1].most // gather.lanes + 1
         moved = math.prod(plan.out_shape) * (plan.dtype.itemsize + plan.out_dtype.itemsize)
         out, prefetches = StoreParams(*plan.out_size, plan.channels), moved > caches.l2 * 3 // 2
         params = SampleParams(out, step, records, prefetches, flags)
-        return kernel(variant).bind(params, work, self._threads, scratch_bytes(gather, records)).run
+        scratch = (flat_scratch_bytes if gather.flat else scratch_bytes)(gather, records)
+        return kernel(variant).bind(params, work, self._threads, scratch).run
 
     def _prepare(self, operand: Array, aligned: bool, *images: Array) -> tuple[Retry, Array]:
         plan, lanes = self._plan, current_target().lanes(FLOAT32)
@@ -78,17 +99,12 @@ class Sampler:
             *(plan.taps, plan.border, plan.copies, aligned),
         )
         slow_gather = gather._replace(axis_aligned=False, careful=True)
-        if (
-            plan.taps == 2
-            and plan.compute_dtype == FLOAT32
-            and plan.border != "wrap"
-            and not aligned
-        ):
-            gather = gather._replace(fused=True, fixed_point=_keeps_bytes(plan))
+        if plan.taps == 2 and plan.compute_dtype == FLOAT32:
+            gather = _linear(plan, gather, store)
         fast, work = SampleVariant(self._coordinates, source, gather, store), _tiles(plan, gather)
         slow = fast._replace(gather=slow_gather)
         step = 0 if plan.shared_matrix else operand.nbytes // plan.count
-        flags = work.tasks if work.tasks > 1 else 0
+        flags = work.tasks if work.nanoseconds > FLAGGED_NANOSECONDS else 0
         redo = partial(self._bound, slow, work.where_flagged() if flags else work, step, flags)
         return Retry(self._bound(fast, work, step, flags), redo, flags), table
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from megarray.plans.warp import WarpPlan
 
 MAX_BUNDLE = 4
 MAX_PIXEL_BYTES = 256  # A copy moves up to so much of a pixel in one pass.
+
+Item = TypeVar("Item")
 
 
 class Image(NamedTuple):
@@ -91,6 +93,6 @@ class PlainPixels:
         """The lowest byte of the first pixel, in the bundle that starts at ``channel``."""
         return self._start + channel * self._channel_stride
 
-    def channels(self, gathered: Sequence[Value]) -> Sequence[Value]:
+    def channels(self, gathered: Sequence[Item]) -> Sequence[Item]:
         """The result's channels, from values in the order of memory."""
         return gathered[:: -1 if self._reverses else 1]

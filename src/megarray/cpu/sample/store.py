@@ -1,7 +1,7 @@
 """The store: it normalises values, converts them to the result's type, and writes its layout."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from typing import Generic, Literal, NamedTuple
@@ -15,6 +15,7 @@ from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.runtime import Call
 from megarray.cpu.sample.gather.variant import WHOLE
 from megarray.formulas.interpolation import normalised
+from megarray.formulas.rounding import encode
 from megarray.plans.encoding import Encoding
 from megarray.plans.qparams import QParams
 from megarray.plans.resampling import ResamplingPlan
@@ -33,6 +34,11 @@ class StoreVariant(NamedTuple):
     normalises: bool
     finite: bool
     narrow: bool  # The result has fewer columns than a register has lanes.
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the elements that one pass writes to a row are consecutive."""
+        return self.writes == "pixels" or (self.writes == "planes" and self.bundle == 1)
 
     @staticmethod
     def of(plan: WarpPlan, bundle: int, lanes: int) -> "StoreVariant":
@@ -90,7 +96,7 @@ class Store:
         self.border_pixel = call.array(CONSTANTS, dtype) + channel
         if not variant.copies:
             row = call.array(CONSTANTS, variant.compute_dtype) + 5 * channel
-            self._fills, self._shifts, self._gains = (
+            self.fills, self._shifts, self._gains = (
                 [xp.splat(row.load(5 * c + k), self.lanes) for c in range(variant.bundle)]
                 for k in range(3)
             )
@@ -106,12 +112,15 @@ class Store:
         for plane, at in product(range(planes), range(0, nbytes, CACHE_LINE)):
             (self.place(pixel) + self._plane * plane).skip(at).prefetch(write=True)
 
-    def with_border(self, values: Sequence[Value], share: Value) -> Iterator[Value]:
-        """``values`` plus a ``share`` of the border value. A share of 1 gives it exactly."""
-        for value, fill in zip(values, self._fills, strict=True):
-            with self.xp.contracting():
-                mixed = self.xp.where(share != 0, value + share * fill, value)
-            yield self.xp.where(share == 1, fill, mixed)
+    def with_border(self, value: Value, share: Value, fill: Value) -> Value:
+        """``value`` plus a ``share`` of ``fill``. A share of 1 gives that exactly."""
+        with self.xp.contracting():
+            mixed = self.xp.where(share != 0, value + share * fill, value)
+        return self.xp.where(share == 1, fill, mixed)
+
+    def with_borders(self, values: Sequence[Value], share: Value) -> list[Value]:
+        """Each channel's value plus a ``share`` of its border value."""
+        return [self.with_border(x, share, k) for x, k in zip(values, self.fills, strict=True)]
 
     def over_border(self, values: Sequence[Value], share: Value) -> list[Value]:
         """A ``share`` of ``values``, and the border value for the rest. 0 and 1 are exact."""
@@ -119,10 +128,16 @@ class Store:
         if self.variant.copies:
             return [xp.where(share, values[0], self.border_pixel.view(WORD).load())]
         if values[0].dtype != INT32:
-            return [*self.with_border([value * share for value in values], 1 - share)]
-        levels = (xp.floor((fill + 0.5) * WHOLE) for fill in self._fills)
+            return self.with_borders([value * share for value in values], 1 - share)
+        levels = (xp.floor((fill + 0.5) * WHOLE) for fill in self.fills)
         pairs = zip(values, levels, strict=True)
         return [xp.astype(xp.fma(xp.astype(x, FLOAT32) - k, share, k), INT32) for x, k in pairs]
+
+    def encoded(self, value: Value) -> Value:
+        """Elements of the result, from floats that need no normalising."""
+        return encode(
+            self.xp, value, self.variant.encoding, *self._levels, finite=self.variant.finite
+        )
 
     def write(self, pixel: Value, values: Sequence[Value]) -> None:
         """Write each channel's floats, or a vector of bytes or words that start with a pixel."""
@@ -137,7 +152,7 @@ class Store:
                 write(self.place(row + xp.minimum(x, last_x)))
 
     def border_writer(self) -> Callable[[Pointer], None]:
-        return self._repeater() if self.variant.copies else self._writer(self._fills)
+        return self._repeater() if self.variant.copies else self._writer(self.fills)
 
     def _writer(self, values: Sequence[Value]) -> Callable[[Pointer], None]:
         """Encode each channel's values, and return a function that writes them to a place."""

@@ -1,8 +1,12 @@
 """One task of a sampling kernel: a tile of an output, with its coordinates and its pixels."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import reduce
 from typing import Generic, NamedTuple
+
+import numpy as np
 
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
@@ -32,7 +36,7 @@ class SampleParams(NamedTuple, Generic[Int]):
     coordinate_bytes: Int  # Each output has so much of the operand, or 0 if all share it.
     records: Int  # So many pass through the gather together.
     prefetches: Int
-    flags: Int  # A lone tile needs none, which spares a small call their allocation.
+    flags: Int  # A small call has none, and is redone whole.
 
 
 class OutputTile:
@@ -53,7 +57,8 @@ class OutputTile:
         operands = [call.array(k, xp.uint8) + output.start * p.coordinate_bytes for k in arrays]
         region = Region(operands, self.width, self.left, self.top, self.right)
         self.coordinates = variant.coordinates(xp, variant.gather, region)
-        self._poison = xp.variable(xp.constant(0, variant.gather.compute_dtype, self.lanes))
+        bits = np.dtype(f"i{variant.gather.compute_dtype.itemsize}")
+        self._poison = xp.variable(xp.constant(0, bits, self.lanes))
 
     def _edge(self, x: Value) -> Value:
         """The right edge of a tile that would end at ``x``. The last takes what is left over."""
@@ -71,7 +76,10 @@ class OutputTile:
         with xp.when(near & ~is_blank, likely=True):
             yield
         is_far = ~(near | is_blank) | self.coordinates.was_far()
-        with xp.when(is_far | xp.any(xp.isnan(self._poison.value)), likely=False):
+        with xp.when(
+            is_far | xp.any(xp.isnan(self._poison.value.view(self.variant.gather.compute_dtype))),
+            likely=False,
+        ):
             self.call.report(REDO)
             with xp.when(self.p.flags != 0):
                 self.call.flag(self._task)
@@ -136,7 +144,7 @@ class OutputTile:
     ) -> None:
         """Store each record's values, with the border value's share where it ``meets_border``."""
         xp, gather = self.xp, self.variant.gather
-        mix = store.over_border if gather.fused else store.with_border
+        mix = store.over_border if gather.fused else store.with_borders
         with records.each() as record:
             with xp.contracting():
                 values = self.channels(gathered(record))
@@ -148,9 +156,14 @@ class OutputTile:
             store.write(record.pixel, storable([result.value for result in results]))
 
     def channels(self, gathered: Sequence[Value]) -> Sequence[Value]:
-        """The result's channels, from the gather's values. A NaN in them flags the tile."""
+        """The result's channels, from the gather's values, which it watches."""
+        self.watch(gathered)
+        return self.pixels.channels(gathered)
+
+    def watch(self, gathered: Sequence[Value]) -> None:
+        """Have a NaN in these values flag the tile."""
         gather = self.variant.gather
         checks = gather.dtype.kind == "f" and gather.taps > 1 and not gather.careful
-        for value in gathered if checks else ():  # Infinity becomes NaN too.
-            self._poison.value = self.xp.fma(value, 0.0, self._poison.value)
-        return self.pixels.channels(gathered)
+        if checks:  # Infinity becomes NaN too. Bits are joined sooner than floats are added.
+            zero = reduce(operator.add, gathered) * 0.0
+            self._poison.value |= zero.view(self._poison.value.dtype)

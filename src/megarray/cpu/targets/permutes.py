@@ -8,6 +8,7 @@ from megarray.cpu.jit.values import Value
 from megarray.cpu.targets.capabilities import Target
 
 _NAMES = {32: "llvm.x86.avx2.permd", 64: "llvm.x86.avx512.permvar.si.512"}
+_IN_UNITS = {32: "llvm.x86.avx2.pshuf.b", 64: "llvm.x86.avx512.pshuf.b.512"}
 
 
 def can_permute(target: Target) -> bool:
@@ -42,3 +43,14 @@ def looked_up(table: Sequence[Value], order: Value) -> Value:
     if len(table) == 2:
         return first
     return order.xp.where(order >= 128, looked_up(table[2:], order), first)
+
+
+def can_pick_in_units(target: Target) -> bool:
+    return target.vector_bytes in _IN_UNITS if target.is_x86 else target.is_arm
+
+
+def picked_in_units(table: Value, order: Value) -> Value:
+    """Byte ``order[i]``, which is below 16, of lane i's own 16 bytes of a full register."""
+    xp = table.xp
+    name = _IN_UNITS[xp.target.vector_bytes] if xp.target.is_x86 else "llvm.aarch64.neon.tbl1.v16i8"
+    return table.like(xp.call(name, table.ir.type, table.ir, order.ir))

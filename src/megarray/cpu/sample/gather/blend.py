@@ -28,6 +28,11 @@ def element(xp: Lanes, variant: GatherVariant, words: Sequence[Value], number: i
     return xp.astype(xp.minimum(x, 1) if dtype.kind == "b" else x, variant.compute_dtype)
 
 
+def high_product(xp: Lanes, a: Value, b: Value) -> Value:
+    """The high 16 bits of the product of unsigned 16-bit lanes."""
+    return xp.astype(xp.astype(a, xp.uint32) * xp.astype(b, xp.uint32) >> 16, xp.uint16)
+
+
 def weighted(
     xp: Lanes, variant: GatherVariant, weights: Sequence[Value], taps: Sequence[Sequence[Value]]
 ) -> list[Value]:
@@ -51,12 +56,16 @@ def across_words(
     return _across(xp, variant, record, elements)
 
 
-def across_run(xp: Lanes, variant: GatherVariant, record: Record, row: int) -> list[Value]:
-    """Each channel's blend of one row of a record's ``runs``."""
+def run_words(variant: GatherVariant, record: Record, row: int) -> list[Value]:
+    """A vector for each word in one row of a record's ``runs``."""
     word = np.dtype(f"u{max(variant.dtype.itemsize, 4)}")
     slots = record.runs.skip(row * variant.lanes * variant.slot_bytes).view(word)
-    words = deinterleave(load_vectors(slots, variant.slot_bytes // word.itemsize))
-    return across_words(xp, variant, record, words)
+    return deinterleave(load_vectors(slots, variant.slot_bytes // word.itemsize))
+
+
+def across_run(xp: Lanes, variant: GatherVariant, record: Record, row: int) -> list[Value]:
+    """Each channel's blend of one row of a record's ``runs``."""
+    return across_words(xp, variant, record, run_words(variant, record, row))
 
 
 def interpolated(xp: Lanes, variant: GatherVariant, record: Record) -> list[Value]:

@@ -15,7 +15,7 @@ from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.jit.shuffles import transposed_squares
 from megarray.cpu.sample.coordinates import Bounds, Walk
-from megarray.cpu.sample.gather.blend import element
+from megarray.cpu.sample.gather.blend import element, high_product
 from megarray.cpu.sample.gather.loads import LaneLoader, Places, words_of
 from megarray.cpu.sample.gather.locate import Locator
 from megarray.cpu.sample.gather.records import Access, Record, Records, load_vectors
@@ -127,8 +127,7 @@ def blended(xp: Lanes, fractions: Sequence[Value], taps: Sequence[Sequence[Value
         ]
     # Each word holds the weights of a left and a right tap. The four always sum to WHOLE.
     across, down = (x * 0xFFFF + WHOLE).view(xp.uint16), (y * 0x20002).view(xp.uint16)
-    products = xp.astype(across + across, xp.uint32) * xp.astype(down, xp.uint32)
-    lower = xp.astype(products >> 16, xp.uint16)
+    lower = high_product(xp, across + across, down)
     half = xp.constant(WHOLE // 2, INT32, x.size)
     return [dot_pairs(xp, dot_pairs(xp, half, a, across - lower), b, lower) for a, b in taps]
 

@@ -128,8 +128,10 @@ class Locator:
         in_order = xp.all(jumps.value == 0)
         if not folds:
             return xp.where(self.has_runs & in_order, access, Access.SCATTERED)
-        with xp.when(self.has_runs & ~in_order), records.each() as record:
+        # Taps that are fetched one by one are folded too, so that strides change no rounding.
+        with xp.when((self.lengths[0] >= taps) & ~in_order), records.each() as record:
             self._fold_weights(record)
+            write_pieces(record.columns, [xp.constant(k, INT32, self.lanes) for k in range(taps)])
         return xp.where(self.has_runs, access, Access.SCATTERED)
 
     def indices(self, first: Value, axis: int) -> list[Value]:

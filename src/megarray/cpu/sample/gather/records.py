@@ -54,7 +54,7 @@ class Record:
 def _fields(v: GatherVariant) -> dict[str, tuple[DType, int]]:
     """The type and length of each array in a record. One that a variant does not use is empty."""
     per_tap, per_row, floats = v.taps * v.lanes, v.fetched_rows * v.lanes, v.compute_dtype
-    weights, registers = per_tap * (v.taps > 1), min(v.bundle, 4) * v.axis_aligned
+    weights, registers = per_tap * (v.taps > 1), min(v.bundle, 4) * (v.axis_aligned and not v.flat)
     if v.fused:
         return {
             "offsets": (v.offset_dtype, v.lanes),
@@ -70,7 +70,10 @@ def _fields(v: GatherVariant) -> dict[str, tuple[DType, int]]:
         "runs": (INT32, 0 if v.columns_first or v.copies else per_row * v.slot_bytes // 4),
         "sums": (floats, v.padded_elements * v.lanes * v.columns_first),
         "y_weights": (floats, 0 if v.axis_aligned else weights),
-        "blended": (floats, v.bundle * per_tap if v.axis_aligned and not v.copies else 0),
+        "blended": (
+            floats,
+            v.bundle * per_tap if v.axis_aligned and not (v.copies or v.flat) else 0,
+        ),
         "picks": (INT32, registers * v.lanes),
         "segments": (INT64, registers),
     }

@@ -21,7 +21,8 @@ class GatherVariant(NamedTuple):
     axis_aligned: bool  # Each row of the result has the same taps across.
     careful: bool = False  # A zero weight spreads no NaN, and weights are never merged.
     fused: bool = False  # Linear taps go from the image to registers, and not through records.
-    fixed_point: bool = False  # Fractions and weights are integers with ``FRACTION_BITS``.
+    flat: bool = False  # Axis-aligned linear rows are blended with their channels side by side.
+    fixed_point: bool = False  # The weights of a fused or flat variant are integers.
 
     @property
     def pixel_bytes(self) -> int:
