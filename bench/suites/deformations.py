@@ -1,4 +1,4 @@
-"""warp_perspective and remap on whole images, against OpenCV."""
+"""warp_perspective and remap on whole images, and warps of video frames, against OpenCV."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,6 +11,7 @@ from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, c
 from bench.draw import Draw
 from bench.geometry import turn_and_zoom
 from bench.peers import load_opencv, without_kernels
+from bench.suites.resize import nv12_frame
 from bench.suites.warp import BORDERS, INTERPOLATIONS, TOLERANCE
 
 Shape = tuple[int, int, int]  # It is (H, W, C), for the image and for the output.
@@ -112,6 +113,39 @@ def remap(
     return _contest(setup, ours, theirs, (interp, border), work)
 
 
+@case
+def nv12_warp(
+    setup: Setup, size: tuple[int, int], count: int, out_size: tuple[int, int]
+) -> Contest:
+    """Turned crops of a frame. OpenCV converts all of the frame first, and repeats its chroma."""
+    frame, image = nv12_frame(setup, size)
+    centres = np.array(size[::-1]) * (0.5 + setup.rng.uniform(-0.3, 0.3, (count, 2)) * (count > 1))
+    mats = np.stack(
+        [turn_and_zoom(centre, out_size, 17 + 9 * k, 1) for k, centre in enumerate(centres)]
+    )
+
+    def peers() -> Iterator[Peer]:
+        cv2 = load_opencv(setup)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+
+        def run() -> Array:
+            rgb, out = (
+                cv2.cvtColor(frame, cv2.COLOR_YUV2RGB_NV12),
+                np.empty((count, *out_size, 3), np.uint8),
+            )
+            for mat, place in zip(mats, out, strict=True):
+                cv2.warpAffine(rgb, mat, out_size[::-1], place, flags)
+            return out
+
+        yield Peer("opencv", run)
+
+    ours, pixels = (
+        partial(megarray.warp_affine, image, mats, out_size, "constant"),
+        count * out_size[0] * out_size[1],
+    )
+    return Contest(ours, peers, Work(pixels * 3 // 2, pixels * 3), TOLERANCE)
+
+
 def draw_case(draw: Draw) -> Case:
     channels = draw.pick(1, 3, 3, 4)
     shape = (*draw.images(draw.elements(3e6) / channels, least=4)[1:], channels)
@@ -164,4 +198,10 @@ def _suite() -> Suite:
     return grouped(_groups({"uint8": 3}), Target(2, 1.2), more=more)
 
 
-SUITES = {"deformations": _suite()}
+FRAMES = [
+    nv12_warp((480, 640), 1, (480, 640)),
+    nv12_warp((1080, 1920), 1, (1080, 1920)),
+    nv12_warp((1080, 1920), 20, (112, 112)),
+    nv12_warp((1080, 1920), 20, (224, 224)),
+]
+SUITES = {"deformations": _suite(), "frames": Suite(FRAMES)}

@@ -74,7 +74,7 @@ def photo_crops(setup: Setup, count: int, longest: int, side: int) -> Contest:
     return Contest(ours, peers, Work(read, 12 * count * side**2), TOLERANCE)
 
 
-def _nv12(setup: Setup, size: Size) -> tuple[Array, megarray.YUVImage]:
+def nv12_frame(setup: Setup, size: Size) -> tuple[Array, megarray.YUVImage]:
     """A frame whose colours all lie within RGB, so that it matters little when they are clamped."""
     cv2, (height, width) = load_opencv(setup), size
     smooth = cv2.blur(_picture(setup, (*size, 3), "uint8"), (3, 3))
@@ -103,7 +103,7 @@ def _opencv_chains(
 @case
 def nv12_letterbox(setup: Setup, size: Size, side: int) -> Contest:
     """A frame that is wider than high, as a letterboxed tensor."""
-    frame, image = _nv12(setup, size)
+    frame, image = nv12_frame(setup, size)
     shown = round(size[0] * side / size[1])
     rows = slice((side - shown) // 2, (side + shown) // 2)
     ours = partial(megarray.resize, image, side, letterbox=True, border_val=BAR, **TO_TENSOR)
@@ -114,7 +114,7 @@ def nv12_letterbox(setup: Setup, size: Size, side: int) -> Contest:
 @case
 def nv12_crops(setup: Setup, size: Size, count: int, side: int) -> Contest:
     """Boxes from a half to twice ``side`` on each axis, as a tensor."""
-    frame, image = _nv12(setup, size)
+    frame, image = nv12_frame(setup, size)
     sides = (side * 2 ** setup.rng.uniform(-1, 1, (count, 2))).astype(int)
     corners = setup.rng.integers(0, size[::-1] - sides, endpoint=True)
     boxes = np.hstack([corners, corners + sides])

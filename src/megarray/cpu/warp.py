@@ -8,6 +8,7 @@ from megarray.cpu.sample.affine import AffineCoordinates
 from megarray.cpu.sample.coordinates import Coordinates
 from megarray.cpu.sample.driver import MAX_SIDE, Sampler
 from megarray.cpu.sample.perspective import PerspectiveCoordinates
+from megarray.cpu.sample.yuv import YUVSampler
 from megarray.cpu.targets import current_target
 from megarray.plans.base import Kernel
 from megarray.plans.qparams import QParams
@@ -24,14 +25,14 @@ def _source(plan: WarpPlan) -> type[Coordinates]:
 
 
 def prepare(plan: WarpPlan, threads: int) -> Kernel | None:
-    if plan.yuv or plan.antialias:
+    if plan.antialias:
         return None
     if any(max(source.height, source.width) > MAX_SIDE for source in plan.sources):
         return None
     coordinates, (height, width) = _source(plan), plan.out_size
     if isinstance(plan, RemapPlan) and width < current_target().lanes(FLOAT32):
         plan = replace(plan, out_size=(1, height * width))  # Its rows may as well be one.
-    write = Sampler(plan, coordinates, threads).write
+    write = (YUVSampler if plan.yuv else Sampler)(plan, coordinates, threads).write
 
     def write_split(
         out: Array, qparams: QParams, map_x: Array, indices: Array, map_y: Array, *images: Array

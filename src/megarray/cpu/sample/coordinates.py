@@ -88,7 +88,7 @@ class Coordinates(ABC):
             sides += [xp.all(place < -taps), xp.all(place > xp.astype(size + taps, FLOAT64))]
         return reduce(or_, sides)
 
-    def _register(self, x: Value, y: Value, down: bool) -> list[Value]:
+    def register(self, x: Value, y: Value, down: bool = False) -> list[Value]:
         """``at`` for a register of pixels, across or ``down`` from (x, y)."""
         xp = self.xp
         run = xp.arange(self.variant.lanes, FLOAT64) + xp.astype(y if down else x, FLOAT64)
@@ -96,7 +96,7 @@ class Coordinates(ABC):
 
     def _split(self, x: Value, y: Value, down: bool = False) -> tuple[list[Value], list[Value]]:
         """The bases, still as floats, and the fractions of a register of pixels."""
-        xp, variant, coordinates = self.xp, self.variant, self._register(x, y, down)
+        xp, variant, coordinates = self.xp, self.variant, self.register(x, y, down)
         bases = [interpolation.base_position(xp, c, variant.taps) for c in coordinates]
         pairs = zip(coordinates, bases, strict=True)
         return bases, [xp.astype(c - base, variant.compute_dtype) for c, base in pairs]

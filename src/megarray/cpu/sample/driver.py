@@ -33,7 +33,7 @@ FLAGGED_NANOSECONDS = 50_000  # Less work is redone whole, which spares every ca
 NO_INDICES = np.empty(0, INT64)
 
 
-def _tiles(plan: WarpPlan, gather: GatherVariant) -> Work:
+def tiles(plan: WarpPlan, gather: GatherVariant) -> Work:
     """A task for each tile. No tile starts within the last register of a row."""
     (height, width), lanes, widest = plan.out_size, gather.lanes, TILE_SIDE
     if gather.axis_aligned:
@@ -101,7 +101,7 @@ class Sampler:
         slow_gather = gather._replace(axis_aligned=False, careful=True)
         if plan.taps == 2 and plan.compute_dtype == FLOAT32:
             gather = _linear(plan, gather, store)
-        fast, work = SampleVariant(self._coordinates, source, gather, store), _tiles(plan, gather)
+        fast, work = SampleVariant(self._coordinates, source, gather, store), tiles(plan, gather)
         slow = fast._replace(gather=slow_gather)
         step = 0 if plan.shared_matrix else operand.nbytes // plan.count
         flags = work.tasks if work.nanoseconds > FLAGGED_NANOSECONDS else 0

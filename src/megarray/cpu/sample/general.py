@@ -1,6 +1,6 @@
 """The kernels for any coordinates. They work on blocks that are a register's lanes wide."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
@@ -12,29 +12,37 @@ from megarray.cpu.sample.gather.linear import LinearLocator, LinearReader
 from megarray.cpu.sample.gather.locate import Locator
 from megarray.cpu.sample.gather.records import Access, Record, Records
 from megarray.cpu.sample.gather.window import window_sizes
+from megarray.cpu.sample.pixels import Image
 from megarray.cpu.sample.store import Store
 from megarray.cpu.sample.tile import OutputTile, SampleParams, SampleVariant
 from megarray.cpu.sample.windowed import WindowedTile
 
 
 @contextmanager
-def _each_block(tile: OutputTile) -> Iterator[Records]:
+def each_block(tile: OutputTile) -> Iterator[Records]:
     xp, rows = tile.xp, preload(tile.p.records)
     with xp.loop(tile.top, tile.bottom, rows) as y, xp.loop(tile.left, tile.right, tile.lanes) as x:
         yield tile.records(x, y, xp.minimum(rows, tile.bottom - y))
 
 
+def gatherer(
+    records: Records, access: Value, image: Image, origin: Pointer
+) -> Callable[[Record], Sequence[Value]]:
+    """A function that gives each channel's blend for any of some records that are located."""
+    xp, variant = records.xp, records.variant
+    if variant.fused:
+        return partial(LinearReader(xp, variant, image, origin).read, access)
+    Fetcher(xp, variant, image, origin).fetch(records, access)
+    return partial(interpolated, xp, variant)
+
+
 def _read(tile: OutputTile, records: Records, access: Value, origin: Pointer, store: Store) -> None:
     """Make one pass over records that are located."""
-    xp, variant = tile.xp, records.variant
-    fetcher = Fetcher(xp, variant, tile.pixels.image, origin)
+    variant, image = records.variant, tile.pixels.image
     if variant.copies:
+        fetcher = Fetcher(tile.xp, variant, image, origin)
         return fetcher.copy(records, access, store, variant.has_background)
-    if variant.fused:
-        gathered = partial(LinearReader(xp, variant, tile.pixels.image, origin).read, access)
-    else:
-        fetcher.fetch(records, access)
-        gathered = partial(interpolated, xp, variant)
+    gathered = gatherer(records, access, image, origin)
     tile.finish(records, store, gathered, access != Access.INTERIOR, Record.border_share)
 
 
@@ -45,7 +53,7 @@ def general(xp: Lanes, call: Call, p: SampleParams[Value], variant: SampleVarian
         locator = (LinearLocator if variant.gather.fused else Locator)(xp, variant.gather, image)
         x, y = (xp.index(xp.round(move)) for move in tile.drift(tile.step, 0))
         to_next_tile = x * image.pixel_stride + y * image.row_stride
-        blocks = _each_block(tile)
+        blocks = each_block(tile)
         if sizes := window_sizes(xp.target, variant.gather):
             blocks = WindowedTile(tile, locator, sizes, to_next_tile).each_block_left()
         with blocks as block:
@@ -68,7 +76,7 @@ def careful(xp: Lanes, call: Call, p: SampleParams[Value], variant: SampleVarian
     with call.tasks() as task, xp.when(call.is_wanted(task)):
         tile = OutputTile(xp, call, p, variant, task)
         locator = Locator(xp, variant.gather, tile.pixels.image)
-        with _each_block(tile) as block:
+        with each_block(tile) as block:
             access = locator.locate(block, partial(tile.coordinates.far, tile.pixels.image))
             with tile.each_pass() as (origin, store):
                 _read(tile, block, access, origin, store)

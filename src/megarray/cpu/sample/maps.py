@@ -89,7 +89,7 @@ class MapCoordinates(Coordinates):
         places = self.places(y * self.width + xp.minimum(x, self.width - 1))
         return [xp.astype(place.load(k), FLOAT64) for place in places for k in range(self.step)]
 
-    def _register(self, x: Value, y: Value, down: bool) -> list[Value]:
+    def register(self, x: Value, y: Value, down: bool = False) -> list[Value]:
         return [self.xp.astype(own, FLOAT64) for own in self._loaded(x, y)]
 
     def is_near(self, right: Value, bottom: Value) -> Value:

@@ -76,9 +76,9 @@ class PlainPixels:
     """
 
     def __init__(
-        self, xp: Lanes, call: Call, variant: PixelVariant, position: int, number: Value
+        self, xp: Lanes, call: Call, variant: PixelVariant, position: Value | int, number: Value
     ) -> None:
-        indices, table, images = range(position, position + 3)
+        indices, table, images = (position + k for k in range(3))
         index = xp.variable(number)
         with xp.when(call.extent(indices, 0) != 0):
             index.value = call.array(indices, INT64).load(number)

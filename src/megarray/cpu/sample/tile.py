@@ -49,7 +49,7 @@ class OutputTile:
         output, rows, cols = call.box(task, 3)
         # The last register of a row starts here, and overlaps the one before.
         self.last_x = xp.maximum(self.width - self.lanes, 0)
-        self._number, self.step = output.start, cols.most
+        self.number, self.step = output.start, cols.most
         self.left, self.top = cols.start, rows.start
         self.right, self.bottom = self._edge(self.left + self.step), rows.start + rows.count
         arrays = range(COORDINATES, COORDINATES + variant.coordinates.operands)
@@ -111,7 +111,7 @@ class OutputTile:
         is_whole = variant.writes == "pixels"
         with nullcontext() if is_whole else xp.loop(0, channels, variant.bundle) as first:
             channel = xp.index(0) if is_whole else xp.minimum(first, channels - variant.bundle)
-            store = Store(xp, self.call, self._out, variant, self._number, channel)
+            store = Store(xp, self.call, self._out, variant, self.number, channel)
             yield self.pixels.origin(channel), store
 
     def drift(self, across: Value | int, down: int) -> list[Value]:
