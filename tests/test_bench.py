@@ -123,7 +123,7 @@ def test_the_slower_limit_binds(monkeypatch):
 
 def test_the_sweep_follows_its_seed_and_reaches_every_kind_of_case():
     def names(seed):
-        return [case.name for case in sweep.draw_cases(seed, 10, "", 200)]
+        return [case.name for case in sweep.draw_cases(seed, 10, "", 500)]
 
     assert names(1) == names(1) != names(2)
     kinds = "warp crops im2col col2im conv pool matmul reduce dct idct quantize dequantize relayout"
@@ -132,6 +132,7 @@ def test_the_sweep_follows_its_seed_and_reaches_every_kind_of_case():
         "choose_qtype",
         "conv_transpose",
         "weight_grad",
+        *("ported", "dense", "rounded_up"),
         "resize",
         "antialias",
         "perspective",

@@ -5,6 +5,7 @@ from megarray.config import config_context, set_config
 from megarray.devices import DeviceError
 from megarray.ops.adjoints import conv2d_weight_grad, conv_transpose2d
 from megarray.ops.conv import conv2d
+from megarray.ops.conv1d import conv1d
 from megarray.ops.dct import dct_channel_select, idct_channel_select
 from megarray.ops.filter import filter2d
 from megarray.ops.layouts import relayout
@@ -33,6 +34,7 @@ __all__ = [
     "choose_qtype",
     "col2im",
     "config_context",
+    "conv1d",
     "conv2d",
     "conv2d_weight_grad",
     "conv_transpose2d",

@@ -15,7 +15,7 @@ from tests.support.paths import GenericPath
 from tests.support.strategies import SETTINGS, awkward_calls
 from tests.test_same_bits import QUANTIZED
 
-PRODUCTS = ("conv2d", "matmul")
+PRODUCTS = ("conv1d", "conv2d", "matmul")
 # For these families, drawing each call twice costs less than building each variant alone.
 MANY_VARIANTS = ("warp", "crops", "conv", "dct", "pool", "reduce")
 
@@ -44,10 +44,11 @@ def may_be_generic(call):
             or is_other_warp
             or isinstance(first, YUVImage)
         )
-    dtypes = [stored(x).dtype for x in call.args]
+    dtypes = [stored(x).dtype for x in call.args[:2]]
     if all(dtype.kind != "f" for dtype in dtypes):
         return max(dtype.itemsize for dtype in dtypes) > 1
-    return call.op == "matmul" and dtypes != ["float16"] * 2
+    is_bare = not {"bias", "residual"} & {*call.kwargs}
+    return call.op == "matmul" and is_bare and dtypes != ["float16"] * 2
 
 
 def set_order(gpu, backwards):

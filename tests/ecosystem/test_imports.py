@@ -18,7 +18,7 @@ LAYERS = [
     ["layouts", "yuv"],
     ["dispatch", "validation"],
     ["lazy"],
-    ["cpu", "cuda"],
+    ["cpu", "cuda", "composite"],
     ["generic"],
     ["formulas"],
     ["pickles", "plans", "prepacked"],

@@ -8,7 +8,7 @@ from tests.reference.dct import dct_channel_select, idct_channel_select
 from tests.reference.filter import filter2d
 from tests.reference.layouts import relayout
 from tests.reference.numbers import Expected, dequantize, quantize
-from tests.reference.products import conv2d, matmul
+from tests.reference.products import conv1d, conv2d, matmul
 from tests.reference.reduction import reduce
 from tests.reference.resize import resize
 from tests.reference.warp import remap, warp_affine, warp_perspective
@@ -18,6 +18,7 @@ __all__ = [
     "Expected",
     "avg_pool2d",
     "col2im",
+    "conv1d",
     "conv2d",
     "conv2d_weight_grad",
     "conv_transpose2d",

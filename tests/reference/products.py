@@ -25,7 +25,7 @@ from tests.reference.numbers import (
     unwrap,
     within,
 )
-from tests.reference.windows import windows
+from tests.reference.windows import sides, windows
 
 ACTIVATIONS = {
     "identity": lambda v: v,
@@ -39,6 +39,12 @@ ACTIVATIONS = {
     "silu": lambda v: np.maximum(v, -1e9) / (1 + np.exp(-v)),
     "gelu": lambda v: np.maximum(v, -1e9) * np.vectorize(math.erfc, "d")(-v / 2**0.5) / 2,
     "tanh": np.tanh,
+}
+NUMPY_BORDERS = {
+    "replicate": "edge",
+    "reflect": "symmetric",
+    "reflect_101": "reflect",
+    "wrap": "wrap",
 }
 STEEPEST_SLOPE = 1.5  # of h_swish, at 3
 WINDOW_ERROR = 2e-5  # of a float32 sum, relative to the norms of its filter and its window
@@ -102,8 +108,9 @@ def layer_result(acc, error, inp, weight, per_channel, bias, residual, activatio
         target = np.dtype(promoted if out_dtype is None else out_dtype)
         return real_result(terms, error, epsilon(promoted), activation, target)
     if unwrap(inp)[1] is None:
-        acc = acc + sum(per_channel(unwrap(term)[0].astype(object)) for term in addends)
-        return integer_result(activated(acc, activation), inp, weight, out_dtype)
+        total = acc + sum(per_channel(unwrap(term)[0].astype(object)) for term in addends)
+        total = np.asarray(activated(total, activation), object if addends else acc.dtype)
+        return integer_result(total, inp, weight, out_dtype)
 
     scale = per_channel(scale_product(inp, weight))
     if hasattr(bias, "qtype"):
@@ -125,6 +132,9 @@ def matmul(
     transpose_b=False,
     compute_mode="default",
     *,
+    bias=None,
+    residual=None,
+    nonlinear_mode="identity",
     format="default",
     out_dtype=None,
 ):
@@ -139,17 +149,19 @@ def matmul(
     def product(a, b):
         return np.asarray(a @ b, a.dtype) if format == "DEFAULT" else pack_product(a @ b, format)
 
-    acc = product(a, b)
+    def per_channel(v):
+        if v.size == 1 or v.shape == acc.shape:
+            return v.reshape(()) if v.size == 1 else v
+        return v.reshape(-1) if format == "DEFAULT" else v.reshape(-1, 1)
+
+    acc, error = product(a, b), 0
     if a.dtype.kind == "f":
         promoted = np.result_type(unwrap(inp1)[0], unwrap(inp2)[0])
         error = (4 + a.shape[-1] ** 0.5) * epsilon(promoted) * product(np.abs(a), np.abs(b))
-        return within(acc, error, np.dtype(promoted if out_dtype is None else out_dtype))
-    if unwrap(inp1)[1] is None:
-        return integer_result(acc, inp1, inp2, out_dtype)
-    scale = scale_product(inp1, inp2).squeeze()
-    if out_dtype is None:
-        return fit_qint32(acc, scale)
-    return real_result([acc * scale], 0, EPS32, "identity", read_type(out_dtype, acc.ndim))
+        if bias is None and residual is None and nonlinear_mode == "identity":
+            return within(acc, error, np.dtype(promoted if out_dtype is None else out_dtype))
+    ending = bias, residual, nonlinear_mode, out_dtype
+    return layer_result(acc, error, inp1, inp2, per_channel, *ending)
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -164,6 +176,7 @@ def conv2d(
     conv_mode="cross_correlation",
     compute_mode="default",
     *,
+    border_mode="constant",
     nonlinear_mode="identity",
     residual=None,
     format="NCHW",
@@ -175,6 +188,9 @@ def conv2d(
     w = unpack_weight(w, format, groups, x.shape[1])
     if conv_mode.lower() == "convolution":
         w = w[..., ::-1, ::-1]
+    if border_mode.lower() != "constant":
+        widths = sides(x.shape[2:], w.shape[3:], padding, stride, dilation)
+        x, padding = np.pad(x, [(0, 0), (0, 0), *widths], NUMPY_BORDERS[border_mode.lower()]), 0
 
     def correlate(x, w):
         patches = windows(x, w.shape[3:], padding, stride, dilation)
@@ -204,3 +220,20 @@ def conv2d(
         error = np.fmin(WINDOW_ERROR * eps / EPS32 * norm_products(), 64 * eps * peak)
     ending = bias, residual, nonlinear_mode, out_dtype
     return layer_result(acc, error, inp, weight, per_channel, *ending)
+
+
+def conv1d(inp, weight, bias=None, stride=1, padding=0, dilation=1, *, format="NCL", **options):
+    """The layer on images of one column, where megarray has one row."""
+    axis = format.upper().index("L") + 1
+
+    def as_images(x):
+        return x[(*[slice(None)] * axis, None)] if x is not None and len(x.shape) == 3 else x
+
+    options["residual"] = as_images(options.get("residual"))
+    options["format"] = {2: "NHWC", 3: "NCHW"}[axis]
+    geometry = (stride, 1), padding if isinstance(padding, str) else (padding, 0), (dilation, 1)
+    result = conv2d(*map(as_images, (inp, weight, bias)), *geometry, **options)
+    if quant := result.quant:
+        scale, zero = (x.squeeze(axis) if np.ndim(x) == 4 else x for x in quant[1:3])
+        result = result._replace(quant=quant._replace(scale=scale, zero_point=zero))
+    return result.map(lambda x: x.squeeze(axis))

@@ -1,6 +1,6 @@
 """``matmul`` on tensor cores: 8-bit integers and float16.
 
-float32 and float64 are left to the array API path, which is one call of cuBLAS.
+Bare float32 and float64 products are left to the array API path, which is one call of cuBLAS.
 """
 
 import math
@@ -39,11 +39,11 @@ def _layout(batch: Shape, sizes: Sizes, axes: str) -> Layout:
     return Layout.dense({**sizes, **own}, [*own, *axes])
 
 
-def _half_parts(plan: MatmulPlan, epilogue: EpiloguePolicy, target: OutputPart) -> Parts:
+def _float_parts(plan: MatmulPlan, epilogue: EpiloguePolicy, target: OutputPart) -> Parts:
     sizes = {"m": plan.m, "n": plan.n, "k": plan.depth}
     left = _layout(plan.left_batch, sizes, "km" if plan.transpose_left else "mk")
     right = _layout(plan.right_batch, sizes, "nk" if plan.transpose_right else "kn")
-    form = dense_form(FLOAT16)
+    form = dense_form(float_operand_type(plan))
     return float_product(plan, epilogue, target, left, right), form, form
 
 
@@ -60,10 +60,16 @@ def _int8_parts(plan: MatmulPlan, epilogue: EpiloguePolicy, target: OutputPart) 
 
 
 def _write(
-    epilogue: EpiloguePolicy, parts: Parts, out: Array, qparams: QParams, left: Array, right: Array
+    epilogue: EpiloguePolicy,
+    parts: Parts,
+    out: Array,
+    qparams: QParams,
+    left: Array,
+    right: Array,
+    *addends: Array,
 ) -> None:
     product, left_form, right_form = parts
-    with epilogue.arguments(qparams) as arguments:
+    with epilogue.arguments(qparams, *addends) as arguments:
         product(left_form(left), right_form(right), out, arguments)
 
 
@@ -72,7 +78,9 @@ def _on_tensor_cores(plan: MatmulPlan) -> Kernel | None:
     if suits_int8(plan):
         name, parts = "cuda.matmul.int8", _int8_parts
     elif float_operand_type(plan) == FLOAT16:
-        name, parts = "cuda.matmul.float16", _half_parts
+        name, parts = "cuda.matmul.float16", _float_parts
+    elif not (plan.is_exact or plan.epilogue.is_bare):
+        name, parts = "cuda.matmul.float", _float_parts
     else:
         return None
     epilogue, sizes = EpiloguePolicy(plan), {**_batch_sizes(plan.batch), "m": plan.m, "n": plan.n}

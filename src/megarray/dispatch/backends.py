@@ -12,6 +12,7 @@ from megarray.arrays import Array
 from megarray.cpu.common import results
 from megarray.devices import HOST, Place
 from megarray.plans.base import Kernel, Plan, Write
+from megarray.plans.composite import CompositePlan
 
 # Each of these packages has a module for each ``Plan.family`` that it speeds up.
 TUNED = {"numpy": "cpu", "cupy": "cuda"}
@@ -23,6 +24,12 @@ def select(plan: Plan, place: Place, threads: int, kernels: bool) -> Kernel:
     """The tuned kernel that takes ``plan``, or else its array API implementation."""
     from importlib.util import find_spec  # This import would slow ``import megarray``.
 
+    if isinstance(plan, CompositePlan):
+        inner = partial(select, place=place, threads=threads, kernels=kernels)
+        kernel: Kernel = import_module(f"megarray.composite.{plan.family}").prepare(
+            plan, inner, place
+        )
+        return kernel
     if kernels and place.library in TUNED and not plan.is_empty:
         name = f"megarray.{TUNED[place.library]}.{plan.family}"
         tuned = import_module(name).prepare(plan, threads) if find_spec(name) else None

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from array_api_compat import is_cupy_array
 
-from megarray.arrays import Array, namespace, reshaped_view
+from megarray.arrays import Array, beside, namespace, reshaped_view
 from megarray.generic.products import channel_vectors, finished, multiply, tile_limit
 from megarray.generic.tiling import Tile, broadcast_part, tiles
 from megarray.plans.base import Write
@@ -70,11 +70,23 @@ def tile_sums(
             yield tile, sum(parts, next(parts))
 
 
-def _write(plan: MatmulPlan, out: Array, qparams: QParams, left: Array, right: Array) -> None:
-    out = reshaped_view(out, (*plan.batch, plan.m, plan.n))
+def _write(
+    plan: MatmulPlan,
+    out: Array,
+    qparams: QParams,
+    left: Array,
+    right: Array,
+    bias: Array = None,
+    residual: Array = None,
+) -> None:
+    xp, out = namespace(out), reshaped_view(out, (*plan.batch, plan.m, plan.n))
+    if bias is not None:
+        bias = xp.reshape(beside(out, bias), (*[1] * (out.ndim - 1), plan.n))
+    if residual is not None:
+        residual = xp.reshape(residual, out.shape)
     qparams = numbers_beside(plan, out, qparams)
     for tile, total in tile_sums(plan, qparams, left, right):
-        out[tile] = finished(plan, qparams, total, tile)
+        out[tile] = finished(plan, qparams, total, tile, bias, residual)
 
 
 def prepare(plan: MatmulPlan) -> Write:

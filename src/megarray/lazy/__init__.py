@@ -7,6 +7,7 @@ from megarray.arrays import Array
 from megarray.lazy import (
     adjoints,
     batches,
+    composite,
     convert,
     filter,
     matmul,
@@ -22,6 +23,7 @@ from megarray.plans.base import Plan
 __all__ = ["Graph", "build"]
 
 BUILDERS: dict[str, Callable[..., Array]] = {
+    "bordered": composite.bordered,
     "conv": sliding.conv,
     "conv_transpose": adjoints.conv_transpose,
     "convert": convert.build,
@@ -34,6 +36,7 @@ BUILDERS: dict[str, Callable[..., Array]] = {
     "pool": sliding.pool,
     "reduce": reduce.build,
     "resize": resampling.build,
+    "signals": composite.signals,
     "warp": resampling.build,
     "weight_grad": adjoints.weight_grad,
     "windows": batches.images,

@@ -12,7 +12,7 @@ import numpy as np
 from dask.array.core import common_blockdim
 
 from megarray.arrays import Array
-from megarray.devices import activated, place_of
+from megarray.devices import activated, move, place_of
 from megarray.formulas.wide import DIGITS
 from megarray.generic.magnitudes import magnitude_bits
 from megarray.generic.products import channel_vectors, finished
@@ -87,10 +87,12 @@ def _for_block(plan: MatmulPlan, left: Array, right: Any) -> MatmulPlan:
     )
 
 
-def _run_block(run: Runner, plan: MatmulPlan, left: Array, right: Any, columns: Array) -> Array:
+def _run_block(
+    run: Runner, plan: MatmulPlan, left: Array, right: Any, columns: Array, *addends: Array
+) -> Array:
     """One product, with axes batch + (m, n, 1)."""
     qparams = run.qparams.of_channels(span(columns))
-    return run(_for_block(plan, left, right), left, right, qparams=qparams)[..., None]
+    return run(_for_block(plan, left, right), left, right, *addends, qparams=qparams)[..., None]
 
 
 def _measure(x: Any) -> int:
@@ -117,25 +119,41 @@ def _unfinished(plan: MatmulPlan) -> MatmulPlan:
     return replace(plan, out_type=wide, epilogue=epilogue, channel_scales=False)
 
 
-def _finish(run: Runner, plan: MatmulPlan, sums: Array, columns: Array) -> Array:
+def _finish(run: Runner, plan: MatmulPlan, sums: Array, columns: Array, *addends: Array) -> Array:
     ndim = len(plan.batch) + 3
     vectors = channel_vectors(plan, (*[1] * (ndim - 2), len(columns), 1))
     with activated(place_of(sums)):
         qparams = vectors.beside(sums, run.qparams.of_channels(span(columns)))
-        return finished(plan, qparams, sums, tuple(map(slice, sums.shape[-ndim:])))
+        lined_up = (
+            None
+            if x is None
+            else move(x, place_of(sums))[(*[None] * (ndim - 1 - x.ndim), ..., None)]
+            for x in addends
+        )
+        return finished(plan, qparams, sums, tuple(map(slice, sums.shape[-ndim:])), *lined_up)
 
 
-def build(plan: MatmulPlan, graph: Graph, left: Array, right: Any) -> Lazy:
+def _addends(plan: MatmulPlan, cuts: dict[Hashable, Cuts], *addends: Any) -> list[Labelled]:
+    """Any bias as a vector, and any residual with axes batch + (m, n), cut as the result is."""
+    shapes = [(plan.n,), (*plan.batch, plan.m, plan.n)]
+    labels: list[list[Hashable]] = [["n"], [*range(len(plan.batch)), "m", "n"]]
+    return [
+        shared(x) if x is None else _aligned(x.reshape(shape), own, cuts)
+        for x, shape, own in zip(addends, shapes, labels, strict=False)
+    ]
+
+
+def build(plan: MatmulPlan, graph: Graph, left: Array, right: Any, *addends: Any) -> Lazy:
     operands: list[Labelled] = list(zip((left, right), _labels(plan, left, right), strict=True))
     cuts = _cuts(plan, operands)
     columns = positions(cuts["n"], "n")
     operands = [*(_aligned(x, labels, cuts) for x, labels in operands), columns]
-    runs, m_axis = len(cuts["k"]), len(plan.batch)
+    runs, m_axis, added = len(cuts["k"]), len(plan.batch), _addends(plan, cuts, *addends)
     if runs == 1:
-        out = graph.layer(_run_block, plan, {**cuts, "k": (1,)}, operands)
+        out = graph.layer(_run_block, plan, {**cuts, "k": (1,)}, [*operands, *added])
     else:
         sums = graph.layer(_run_sums, _unfinished(plan), {**cuts, "k": (1,) * runs}, operands)
         sums = joined(graph, sums, "sum", (m_axis + 2,))
-        out = graph.layer(_finish, plan, {**cuts, "k": (1,)}, [(sums, list(cuts)), columns])
+        out = graph.layer(_finish, plan, {**cuts, "k": (1,)}, [(sums, list(cuts)), columns, *added])
     vectors = [m_axis + side for side, x in enumerate((left, right)) if len(x.shape) == 1]
     return graph.squeezed(out, (*vectors, m_axis + 2))

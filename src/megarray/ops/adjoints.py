@@ -8,13 +8,12 @@ from megarray.dispatch import Operator, Role, call
 from megarray.layouts import PLAIN
 from megarray.ops.conv import CONV, is_full_bias
 from megarray.ops.windows import Padding, Pair
-from megarray.plans.activations import ACTIVATIONS
 from megarray.plans.adjoints import ConvTransposePlan, WeightGradPlan, in_format, most_taps
 from megarray.plans.base import Spec
 from megarray.plans.products import MAX_FLOAT32_DEPTH
 from megarray.plans.windows import WindowAxis
 from megarray.validation import checks
-from megarray.validation.products import check_factors, product_fields
+from megarray.validation.products import activation_of, check_factors, product_fields
 
 TRANSPOSE_OP, GRAD_OP = "conv_transpose2d", "conv2d_weight_grad"
 
@@ -118,7 +117,7 @@ def _plan_transpose(
     residual: Spec | None,
 ) -> ConvTransposePlan:
     op, format = TRANSPOSE_OP, checks.option(TRANSPOSE_OP, "format", format, PLAIN)
-    activation = ACTIVATIONS[checks.option(op, "nonlinear_mode", nonlinear_mode, ACTIVATIONS)]
+    activation = activation_of(op, nonlinear_mode)
     groups = checks.integer(op, "groups", groups, 1)
     check_factors(op, ("inp", "weight"), inp, weight)
     n, channels, *size = checks.image_sizes(op, "inp", inp, format)

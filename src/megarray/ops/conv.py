@@ -1,6 +1,7 @@
 """``conv2d``."""
 
 import math
+from functools import partial
 from typing import Any
 
 from megarray.arrays import Array, Shape
@@ -8,6 +9,7 @@ from megarray.dispatch import Operator, Role, as_operand, call, checked_output
 from megarray.layouts import LAYOUTS, PLAIN, plain_filters, relaid
 from megarray.ops.windows import Padding, Pair
 from megarray.plans.base import Spec
+from megarray.plans.composite import BorderedPlan
 from megarray.plans.products import MAX_FLOAT32_DEPTH, ConvPlan
 from megarray.validation import checks
 from megarray.validation.products import COMPUTE_MODES, activation_of, check_factors, product_fields
@@ -15,6 +17,7 @@ from megarray.validation.products import COMPUTE_MODES, activation_of, check_fac
 OP = "conv2d"
 FORMATS = [format for format in LAYOUTS if format != "NHWCD4"]
 Nonlinearity = str | tuple[str, float] | tuple[str, float, float]
+BORDERS = ("constant", "replicate", "reflect", "reflect_101", "wrap")
 CONV_MODES = ("cross_correlation", "convolution")
 
 
@@ -53,14 +56,14 @@ def _filter_sizes(inp: Spec, weight: Spec, format: str, groups: int) -> tuple[in
     return outputs, sizes["H"], sizes["W"]
 
 
-def _has_group_scales(weight: Spec) -> bool:
+def _has_group_scales(op: str, weight: Spec) -> bool:
     """Whether a weight that has an axis for its groups has a scale for each of them."""
     if weight.scheme is None or weight.scheme.axis is None:
         return False
     outputs_axis, axis = len(weight.shape) - 4, weight.scheme.axis % len(weight.shape)
     if axis > outputs_axis:
         raise ValueError(
-            f"{OP}: weight must have one scale, or one for each output channel "
+            f"{op}: weight must have one scale, or one for each output channel "
             f"(axis {outputs_axis}); got axis={weight.scheme.axis}"
         )
     return axis < outputs_axis
@@ -69,7 +72,7 @@ def _has_group_scales(weight: Spec) -> bool:
 def is_full_bias(op: str, bias: Spec | None, shape: Shape, channel_axis: int) -> bool:
     """Whether the bias has an element for each output, not one for each channel."""
     channels = shape[channel_axis]
-    per_channel = tuple(channels if axis == channel_axis else 1 for axis in range(4))
+    per_channel = tuple(channels if axis == channel_axis else 1 for axis in range(len(shape)))
     if bias is None or bias.shape in ((channels,), per_channel):
         return False
     if bias.shape != shape:
@@ -77,18 +80,20 @@ def is_full_bias(op: str, bias: Spec | None, shape: Shape, channel_axis: int) ->
             f"{op}: bias must have shape ({channels},), {per_channel} or the output's, {shape}; "
             f"got {bias.shape}"
         )
-    if bias.scheme and bias.scheme.axis is not None and bias.scheme.axis % 4 != channel_axis:
+    if bias.scheme and bias.scheme.axis not in (None, channel_axis, channel_axis - len(shape)):
         raise ValueError(f"{op}: bias may have scales along axis {channel_axis} only")
     return True
 
 
-def _plan(
+def plan_layer(
+    kind: type[ConvPlan],
     stride: Any,
     padding: Any,
     dilation: Any,
     groups: Any,
     conv_mode: Any,
     compute_mode: Any,
+    border_mode: Any,
     nonlinear_mode: Any,
     out_dtype: Any,
     format: str,
@@ -96,34 +101,38 @@ def _plan(
     weight: Spec,
     bias: Spec | None,
     residual: Spec | None,
-) -> ConvPlan:
-    flip = checks.option(OP, "conv_mode", conv_mode, CONV_MODES) == "convolution"
-    checks.option(OP, "compute_mode", compute_mode, COMPUTE_MODES)
-    activation = activation_of(OP, nonlinear_mode)
-    groups = checks.integer(OP, "groups", groups, 1)
-    check_factors(OP, ("inp", "weight"), inp, weight)
-    n, channels, *size = checks.image_sizes(OP, "inp", inp, format)
+    scale_axis: int | None = None,
+) -> ConvPlan | BorderedPlan:
+    """Scales of the result lie along ``scale_axis``, by default that of its channels."""
+    op = kind.operator
+    border = checks.option(op, "border_mode", border_mode, BORDERS)
+    flip = checks.option(op, "conv_mode", conv_mode, CONV_MODES) == "convolution"
+    checks.option(op, "compute_mode", compute_mode, COMPUTE_MODES)
+    activation = activation_of(op, nonlinear_mode)
+    groups = checks.integer(op, "groups", groups, 1)
+    check_factors(op, ("inp", "weight"), inp, weight)
+    n, channels, *size = checks.image_sizes(op, "inp", inp, format)
     outputs, *kernel = _filter_sizes(inp, weight, format, groups)
     rows, cols = checks.padded_axes(
-        OP, tuple(size), tuple(kernel), stride, padding, dilation, "weight"
+        op, tuple(size), tuple(kernel), stride, padding, dilation, "weight"
     )
     fits_otherwise = inp.shape[checks.other_format(format).index("C")] == channels
     hint = checks.format_hint(inp.shape, format) if fits_otherwise else ""
-    checks.check_room(OP, "weight", rows, cols, hint)
+    checks.check_room(op, "weight", rows, cols, hint)
     sizes = {"N": n, "C": outputs, "H": rows.outputs, "W": cols.outputs}
     shape, channel_axis = tuple(sizes[axis] for axis in format), format.index("C")
     if residual is not None and residual.shape != shape:
         raise ValueError(
-            f"{OP}: residual must have the output's shape, {shape}; got {residual.shape}"
+            f"{op}: residual must have the output's shape, {shape}; got {residual.shape}"
         )
     depth = channels // groups * rows.kernel * cols.kernel
-    group_scales = _has_group_scales(weight)
+    group_scales = _has_group_scales(op, weight)
     fields = product_fields(
-        *(OP, inp, weight, depth, out_dtype, channel_axis, outputs),
-        *(bias, is_full_bias(OP, bias, shape, channel_axis), residual, activation),
+        *(op, inp, weight, depth, out_dtype, scale_axis or channel_axis, outputs),
+        *(bias, is_full_bias(op, bias, shape, channel_axis), residual, activation),
         wide_floats=depth > MAX_FLOAT32_DEPTH,
     )
-    return ConvPlan(
+    layer = kind(
         out_shape=shape,
         **fields,
         format=format,
@@ -136,6 +145,11 @@ def _plan(
         flip=flip,
         group_scales=group_scales,
     )
+    if border == "constant" or not (rows.is_padded or cols.is_padded):
+        return layer
+    if 0 in size:
+        raise ValueError(f"{op}: border_mode {border!r} needs an inp with pixels; use 'constant'")
+    return BorderedPlan(shape, layer.out_type, layer, border)
 
 
 CONV = Operator(
@@ -146,7 +160,7 @@ CONV = Operator(
         Role("bias", small=True, optional=True),
         Role("residual", optional=True),
     ),
-    _plan,
+    partial(plan_layer, ConvPlan),
 )
 
 
@@ -180,6 +194,7 @@ def conv2d(
     conv_mode: str = "cross_correlation",
     compute_mode: str = "default",
     *,
+    border_mode: str = "constant",
     nonlinear_mode: Nonlinearity = "identity",
     residual: Array = None,
     format: str = "NCHW",
@@ -195,6 +210,7 @@ def conv2d(
     ``residual`` does. ``nonlinear_mode`` is "identity", "relu", "relu6", "sigmoid", "h_sigmoid",
     "h_swish", "silu", "gelu", "tanh", ("leaky_relu", slope) or ("clip", low, high).
     ``padding`` may also be ((top, bottom), (left, right)), "valid", or "same" as in TensorFlow.
+    It is zero, unless ``border_mode`` is "replicate", "reflect", "reflect_101" or "wrap".
     ``conv_mode="convolution"`` flips the filters. ``format`` may also be "NCHW4", "NCHW32",
     "NCHW44" or "NCHW88". Types follow ``matmul``; a quantized result is rounded once, at the end,
     and its ``bias`` is best left as floats.
@@ -210,6 +226,7 @@ def conv2d(
         groups,
         conv_mode,
         compute_mode,
+        border_mode,
         nonlinear_mode,
         out_dtype,
     )

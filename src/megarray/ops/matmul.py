@@ -4,23 +4,47 @@ from typing import Any
 
 import numpy as np
 
-from megarray.arrays import Array
+from megarray.arrays import Array, Shape
 from megarray.dispatch import Operator, Role, as_operand, call, checked_output, shape_of
 from megarray.dispatch.options import frozen
 from megarray.layouts import permuted
+from megarray.ops.conv import Nonlinearity
 from megarray.plans.base import Spec
 from megarray.plans.products import MatmulPlan
 from megarray.validation import checks
-from megarray.validation.products import COMPUTE_MODES, check_factors, product_fields
+from megarray.validation.products import COMPUTE_MODES, activation_of, check_factors, product_fields
 
 OP = "matmul"
 PACKS = {"default": 1, "MK4": 4, "MK8": 8, "MK4_DOT": 4}
 
 
+def _check_addends(shape: Shape, n: int, bias: Spec | None, residual: Spec | None) -> None:
+    if bias is not None:
+        lead = len(bias.shape) - 1
+        if bias.shape != (*[1] * lead, n) or lead >= max(len(shape), 1):
+            raise ValueError(
+                f"{OP}: bias must have shape ({n},), one value for each column; got {bias.shape}. "
+                f"An array of the result's shape, {shape}, goes in residual"
+            )
+    if residual is not None and residual.shape != shape:
+        raise ValueError(
+            f"{OP}: residual must have the result's shape, {shape}; got {residual.shape}"
+        )
+
+
 def _plan(
-    transpose_a: Any, transpose_b: Any, compute_mode: Any, out_dtype: Any, a: Spec, b: Spec
+    transpose_a: Any,
+    transpose_b: Any,
+    compute_mode: Any,
+    nonlinear_mode: Any,
+    out_dtype: Any,
+    a: Spec,
+    b: Spec,
+    bias: Spec | None = None,
+    residual: Spec | None = None,
 ) -> MatmulPlan:
     checks.option(OP, "compute_mode", compute_mode, COMPUTE_MODES)
+    activation = activation_of(OP, nonlinear_mode)
     check_factors(OP, ("inp1", "inp2"), a, b)
     for name, spec in ("inp1", a), ("inp2", b):
         if not spec.shape:
@@ -51,9 +75,12 @@ def _plan(
                 f"matrix); got axis={b.scheme.axis}"
             )
     shape = (*batch, *[m] * (len(a.shape) > 1), *[n] * (len(b.shape) > 1))
+    _check_addends(shape, n, bias, residual)
     return MatmulPlan(
         out_shape=shape,
-        **product_fields(OP, a, b, depth, out_dtype, len(shape) - 1, n),
+        **product_fields(
+            OP, a, b, depth, out_dtype, len(shape) - 1, n, bias, False, residual, activation
+        ),
         batch=batch,
         left_batch=(*[1] * (len(batch) - len(a_batch)), *a_batch),
         right_batch=(*[1] * (len(batch) - len(b_batch)), *b_batch),
@@ -65,11 +92,16 @@ def _plan(
 
 
 MATMUL = Operator(OP, ("inp1", Role("inp2", weight=True)), _plan)
+# A bare product has an operator of its own, which spares small calls two operands.
+ADDENDS = Role("bias", small=True, optional=True), Role("residual", optional=True)
+LAYER = Operator(OP, (*MATMUL.roles, *ADDENDS), _plan)
 
 
 def _packed(
     a: Array,
     b: Array,
+    bias: Array,
+    residual: Array,
     transpose_a: Any,
     transpose_b: Any,
     format: str,
@@ -80,7 +112,9 @@ def _packed(
     """The MK formats, as a plain product between permutations."""
     transpose_a = checks.flag(OP, "transpose_a", frozen(OP, transpose_a))
     transpose_b = checks.flag(OP, "transpose_b", frozen(OP, transpose_b))
-    out = checked_output(OP, out, [("inp1", a), ("inp2", b)])
+    out = checked_output(
+        OP, out, [("inp1", a), ("inp2", b), ("bias", bias), ("residual", residual)]
+    )
     a, b, p = as_operand(OP, "inp1", a), as_operand(OP, "inp2", b), PACKS[format]
     for name, x, inner in ("inp1", a, (p, p)), ("inp2", b, (p,)):
         if (shape := tuple(shape_of(OP, name, x)))[2:] != inner:
@@ -96,7 +130,18 @@ def _packed(
     b = permuted(
         b, (1, 2, 0) if transpose_b else (0, 2, 1), (b.shape[1 if transpose_b else 0] * p, n)
     )
-    plain = call(MATMUL, (False, False, *rest), (a, b), None, device)
+    if residual is not None:
+        if (shape := tuple(shape_of(OP, "residual", residual))) != (m // p, n, p):
+            raise ValueError(
+                f"{OP}: residual must have the result's shape, {(m // p, n, p)}; got {shape}"
+            )
+        checks.per_tensor(OP, "residual", residual)
+        residual = permuted(as_operand(OP, "residual", residual), (0, 2, 1), (m, n))
+    options = False, False, *rest
+    if bias is None and residual is None:
+        plain = call(MATMUL, options, (a, b), None, device)
+    else:
+        plain = call(LAYER, options, (a, b, bias, residual), None, device)
     return permuted(plain, (0, 2, 1), (m // p, n, p), (m // p, p, n), out)
 
 
@@ -107,6 +152,9 @@ def matmul(
     transpose_b: bool = False,
     compute_mode: str = "default",
     *,
+    bias: Array = None,
+    residual: Array = None,
+    nonlinear_mode: Nonlinearity = "identity",
     format: str = "default",
     out_dtype: Any = None,
     out: Array = None,
@@ -121,13 +169,18 @@ def matmul(
     ``inp2`` may be prepacked, and quantized per column. ``format`` may name MegEngine's packed
     layouts "MK4", "MK8" and "MK4_DOT".
 
+    A whole linear layer is one call: ``f(inp1 @ inp2 + bias + residual)``. ``bias`` has one value
+    for each column, ``residual`` the result's shape, and ``nonlinear_mode`` is as in ``conv2d``.
+
     >>> matmul(np.array([255, 255], np.uint8), np.array([127, 127], np.int8))
     array(64770, dtype=int32)
     """
     if format != "default" and (format := checks.option(OP, "format", format, PACKS)) != "default":
+        rest = compute_mode, nonlinear_mode, out_dtype
         return _packed(
-            inp1, inp2, transpose_a, transpose_b, format, (compute_mode, out_dtype), out, device
+            inp1, inp2, bias, residual, transpose_a, transpose_b, format, rest, out, device
         )
-    return call(
-        MATMUL, (transpose_a, transpose_b, compute_mode, out_dtype), (inp1, inp2), out, device
-    )
+    options = transpose_a, transpose_b, compute_mode, nonlinear_mode, out_dtype
+    if bias is None and residual is None:
+        return call(MATMUL, options, (inp1, inp2), out, device)
+    return call(LAYER, options, (inp1, inp2, bias, residual), out, device)

@@ -62,6 +62,11 @@ class Epilogue(NamedTuple):
         return self.must_fit and self.encoding.dtype != INT64
 
     @property
+    def is_bare(self) -> bool:
+        """Whether there is no bias, residual or activation."""
+        return self.bias is None and self.residual is None and self.activation == IDENTITY
+
+    @property
     def integer_addends(self) -> tuple[bool, bool]:
         """Whether the bias, and whether the residual, joins an integer sum as an integer."""
         bias, residual = (x is not None and x.kind != "f" for x in (self.bias, self.residual))
@@ -143,9 +148,9 @@ class ProductPlan(Plan):
 
     @property
     def is_plain_floats(self) -> bool:
-        """Whether both operands and the result have the float type of the sums."""
+        """Whether both operands and the result have the sums' float type, with no step between."""
         dtypes = {self.left.dtype, self.right.dtype, self.out_dtype}
-        return not self.is_exact and dtypes == {self.accumulator}
+        return self.epilogue.is_bare and not self.is_exact and dtypes == {self.accumulator}
 
     @property
     def largest_sum(self) -> int:
@@ -210,7 +215,10 @@ class ProductPlan(Plan):
 
 @dataclass(frozen=True)
 class MatmulPlan(ProductPlan):
-    """Operands: left, right (weight). Either may be 1-D. The result is batch + (m, n) in memory."""
+    """Operands: left, right (weight), then perhaps bias (small, or None) and residual (or None).
+
+    Either factor may be 1-D. The result is batch + (m, n) in memory. A bias has n elements.
+    """
 
     family: ClassVar[str] = "matmul"
     operator: ClassVar[str] = "matmul"
@@ -225,7 +233,11 @@ class MatmulPlan(ProductPlan):
     @property
     def operand_sizes(self) -> tuple[int, ...]:
         left, right = math.prod(self.left_batch) * self.m, math.prod(self.right_batch) * self.n
-        return left * self.depth, right * self.depth
+        return left * self.depth, right * self.depth, self.n, math.prod(self.out_shape)
+
+    @property
+    def out_channels(self) -> int:
+        return self.n
 
     def left_matrices(self, xp: Namespace, left: Array) -> Array:
         """A view with shape left_batch + (m, depth)."""

@@ -68,7 +68,7 @@ def conv_transposed(make, types, bias, residual, **options):
     out_dtype=[None, "quint8", "float32"],
     per_channel=[False, True],
     float_bias=[False, True],
-    nonlinear_mode=["identity", "relu", "h_swish"],
+    nonlinear_mode=["identity", "relu", "h_swish", ("clip", -0.7, 1.3)],
     **WINDOW,
     **LAYER,
 )

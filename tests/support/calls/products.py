@@ -1,6 +1,7 @@
 import numpy as np
 
 from megarray import QuantizedArray, qint32
+from tests import reference
 from tests.reference.layouts import MATRIX_PACK, PACK, from_nchw, pack_weight
 from tests.reference.products import scale_product
 from tests.reference.windows import windows
@@ -17,6 +18,7 @@ CONVOLUTION = {
     "stride": [1, 2, (1, 3)],
     "padding": [0, 1, (3, 2), "same", ((0, 2), (1, 0))],
     "dilation": [1, (2, 1)],
+    "border_mode": ["constant", "replicate", "constant", "reflect", "reflect_101", "wrap"],
     "conv_mode": ["cross_correlation", "convolution"],
     "bias": [None, "flat", "per_channel", "full"],
     "residual": [False, True],
@@ -146,7 +148,34 @@ def conv_quantized(make, out_dtype, rounding, float_bias, bias, residual, **opti
     if residual:
         qtype = make.type(options["types"][0], 3)
         call.kwargs["residual"] = addend(make, "full", shape, qtype, options["format"])
-    return call._replace(may_sync=out_dtype is None and bool(bias or residual))
+    stays_small = not (bias or residual) and options["nonlinear_mode"] in ACTIVATIONS[:2]
+    return call._replace(may_sync=out_dtype is None and not stays_small)
+
+
+@family(
+    types=[("float32", "float32", None), ("int8", "uint8", None), ("quint8", "qint8", "qint8")],
+    format=["NCL", "NLC"],
+    window=[(3, 1, (2, 0), 1), (4, 2, "same", 2), (5, 3, 1, 1)],
+    groups=[1, 3],
+    border_mode=["constant", "reflect"],
+    bias=[None, "flat", "full"],
+)
+def conv_signals(make, types, format, window, groups, border_mode, bias):
+    (kernel, *geometry), inputs, outputs = window, make.between(1, 5), groups * make.between(1, 5)
+
+    def array(dtype, *shape):
+        return make.array((shape[0], *(shape[1:] if format == "NCL" else shape[:0:-1])), dtype)
+
+    inp = array(make.type(types[0], 2), 2, groups * inputs, 4 + 3 * make.extent())
+    weight = array(make.type(types[1], 2), outputs, inputs, kernel)
+    options = dict(zip(("stride", "padding", "dilation"), geometry, strict=True))
+    call = Call("conv1d", [inp, weight], options | {"groups": groups, "format": format})
+    shape = reference.conv1d(inp, weight, **call.kwargs).values.shape
+    dtype = "int16" if types[0] == "int8" else "float32"
+    call.kwargs["bias"] = bias and make.array(outputs if bias == "flat" else shape, dtype)
+    call.kwargs.update(border_mode=border_mode, nonlinear_mode="relu")
+    call.kwargs.update(residual=make.array(shape, dtype), out_dtype=make.type(types[2], 6))
+    return call
 
 
 SHAPES = {
@@ -226,10 +255,63 @@ def matmul_quantized(make, out_dtype, rounding, **options):
     return product(make, out_dtype=make.type(out_dtype, 6, rounding=rounding), **options)
 
 
-@family(format=list(MATRIX_PACK), dtype=["float32", "int8", "quint8"], **TRANSPOSES)
-def matmul_packed(make, dtype, **options):
+def as_layer(make, call, addends, bias_type, residual_type):
+    """`call` with the `addends` that are named. A `bias_type` of None is that of the sums."""
+    shape = reference.matmul(*call.args, **call.kwargs).values.shape
+    columns = shape[1] if "format" in call.kwargs else shape[-1] if call.args[1].ndim > 1 else 1
+    if "bias" in addends and bias_type:
+        call.kwargs["bias"] = make.array(columns, bias_type)
+    elif "bias" in addends:
+        scale = scale_product(*call.args)
+        qtype = qint32(scale.item()) if scale.size == 1 else qint32(scale, axis=0)
+        levels = (make.array(columns, "float64") / scale.max()).astype("int32")
+        call.kwargs["bias"] = QuantizedArray(levels, qtype)
+    if "residual" in addends:
+        call.kwargs["residual"] = make.array(shape, residual_type)
+    return call
+
+
+ADDENDS = ["bias", "residual", "bias_residual", "neither"]
+
+
+@family(
+    dtype=["float32", "float16", "float64", "int8", "int64"],
+    nonlinear_mode=["identity", "relu", "gelu", ("leaky_relu", 0.1)],
+    addends=ADDENDS,
+    shapes=list(SHAPES),
+    **TRANSPOSES,
+)
+def matmul_layer(make, dtype, addends, nonlinear_mode, **options):
+    is_float, is_wide = dtype.startswith("float"), dtype == "int64"
+    mode = nonlinear_mode if is_float or nonlinear_mode == "identity" else "relu"
+    call = product(make, (dtype, dtype), nonlinear_mode=mode, **options).map_operands(narrowed)
+    call = as_layer(make, call, addends, *[dtype if is_float else "int16"] * 2)
+    return call._replace(may_sync=is_wide)
+
+
+@family(
+    out_dtype=[None, "quint8", "qint4", "float32"],
+    nonlinear_mode=["identity", "relu", "relu6", "silu"],
+    addends=ADDENDS,
+    bias_type=[None, "float32"],
+    per_channel=[False, True],
+    shapes=["matrices", "row", "column", "broadcast"],
+    **TRANSPOSES,
+)
+def matmul_quantized_layer(make, out_dtype, addends, bias_type, **options):
+    call = product(make, ("quint8", "qint8"), out_dtype=make.type(out_dtype, 6), **options)
+    call = as_layer(make, call, addends, bias_type, make.type("quint8", 3))
+    return call._replace(may_sync=out_dtype is None)
+
+
+@family(
+    format=list(MATRIX_PACK), dtype=["float32", "int8", "quint8"], layer=[False, True], **TRANSPOSES
+)
+def matmul_packed(make, dtype, layer, **options):
     p = MATRIX_PACK[options["format"]]
     m, k, n = make.between(1, 4), make.between(1, 5), make.extent()
     a = make.array((k, m, p, p) if options["transpose_a"] else (m, k, p, p), dtype)
     b = make.array((n, k, p) if options["transpose_b"] else (k, n, p), dtype)
-    return Call("matmul", [a, b], options)
+    call = Call("matmul", [a, b], options)
+    is_layer = layer and dtype != "quint8"
+    return as_layer(make, call, "bias_residual", dtype, dtype) if is_layer else call

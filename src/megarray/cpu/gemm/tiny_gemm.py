@@ -5,6 +5,8 @@ Each lane is one element of the result, and picks its factors from loads of whol
 
 from typing import Generic, NamedTuple
 
+import numpy as np
+
 from megarray.arrays import INT32, INT64
 from megarray.cpu.epilogue import EpilogueSpec, Store
 from megarray.cpu.gemm.pairing import ONE_PAIR, Pairing
@@ -48,7 +50,7 @@ def pick_lanes(
     height, right_step, right_reach = preload((p.height, p.right_step, p.right_reach))
     row_of, column_of = xp.arange(lanes) // n, xp.arange(lanes) % n
     left_orders = [xp.astype(row_of * left_row + k * left_step, index) for k in range(depth)]
-    right_order, channels = xp.astype(column_of * right_column, index), store.channels(0)
+    right_order, channels = xp.astype(column_of * right_column, index), store.channels(0, lanes)
     with parts(xp, call, p.matrices, operands) as part:
         zero, end = part.right_zeros(0), part.rows.start + part.rows.count
         stored = (part.right.load(k * right_step, lanes, count=right_reach) for k in range(depth))
@@ -104,4 +106,5 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
         _params(plan, pairing),
         cut(plan, pairing, threads, plan.n),
         threads,
+        channels=np.arange(current_target().lanes(Operands.of(plan).lane)) % plan.n,
     ).write

@@ -207,8 +207,9 @@ class InPlace:
         threads: int,
         scratch: int = 0,
         transposes: tuple[bool, bool] = (False, False),
+        channels: Array = None,
     ) -> None:
-        self._launch = ProductLaunch(plan, program, params, work, threads, scratch)
+        self._launch = ProductLaunch(plan, program, params, work, threads, scratch, channels)
         self._transposes_left, self._transposes_right = transposes
 
     def write(

@@ -48,8 +48,17 @@ def _swapped_zeros(qparams: QParams) -> QParams:
     return replace(qparams, zero_point=zeros[0], weight_zero_point=zeros[1])
 
 
-def _write_swapped(write: Write, out: Array, qparams: QParams, left: Array, right: Array) -> None:
-    write(out, qparams.derived(_swapped_zeros), contiguous(unpacked(right)), left)
+def _write_swapped(
+    write: Write,
+    out: Array,
+    qparams: QParams,
+    left: Array,
+    right: Array,
+    bias: Array = None,
+    residual: Array = None,
+) -> None:
+    bias = None if bias is None else bias.repeat(left.shape[-1])
+    write(out, qparams.derived(_swapped_zeros), contiguous(unpacked(right)), left, bias, residual)
 
 
 def _swapped(plan: MatmulPlan, threads: int) -> Kernel | None:
@@ -85,22 +94,30 @@ class Matmul:
         plan = replace(self._plan, transpose_left=left, transpose_right=right)
         return _for_contiguous(plan, self._threads)
 
-    def write(self, out: Array, qparams: QParams, left: Array, right: Array) -> None:
+    def write(
+        self,
+        out: Array,
+        qparams: QParams,
+        left: Array,
+        right: Array,
+        bias: Array = None,
+        residual: Array = None,
+    ) -> None:
         if left.flags.c_contiguous and (type(right) is Prepacked or right.flags.c_contiguous):
-            self._usual(out, qparams, left, right)
+            self._usual(out, qparams, left, right, bias, residual)
             return
         plan, views = self._plan, (_is_transposed(left), _is_transposed(right))
         choice = self._for_views(*views)
         a, b = (x.mT if is_view else x for x, is_view in zip((left, right), views, strict=True))
         is_cheap = all(_is_dense(x) or x.size <= FEW_ELEMENTS for x in (a, b))
         if choice and (is_cheap or not plan.is_plain_floats):
-            choice.write(out, qparams, _dense(a), _dense(b))
+            choice.write(out, qparams, _dense(a), _dense(b), bias, residual)
         elif plan.is_plain_floats:  # BLAS reads rows at any stride.
             a, b = plan.left_matrices(np, left), plan.right_matrices(np, unpacked(right))
             with np.errstate(all="ignore"):
                 np.matmul(a, b, out=out.reshape(*plan.batch, plan.m, plan.n))
         else:
-            self._usual(out, qparams, _dense(left), _dense(right))
+            self._usual(out, qparams, _dense(left), _dense(right), bias, residual)
 
 
 def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:

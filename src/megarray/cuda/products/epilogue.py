@@ -11,7 +11,6 @@ from megarray.cuda.arguments import Policy, by_value, encoder, struct
 from megarray.cuda.memory import Flag, PerChannel, Table, on_device
 from megarray.cuda.sources import instance
 from megarray.formulas.epilogue import Scales
-from megarray.plans.activations import IDENTITY
 from megarray.plans.products import Epilogue, ProductPlan
 from megarray.plans.qparams import QParams
 
@@ -42,12 +41,7 @@ class EpiloguePolicy:
         steps = epilogue.integer_addends[1], f"Activation::{epilogue.activation.name}"
         encode = _encoder(epilogue, 0).name
         self.name = instance("Epilogue", *addends, *steps, epilogue.checks_range, encode)
-        self.only_converts = (
-            epilogue.bias is None
-            and epilogue.residual is None
-            and epilogue.activation == IDENTITY
-            and not (epilogue.checks_range or epilogue.scaled)
-        )
+        self.only_converts = epilogue.is_bare and not (epilogue.checks_range or epilogue.scaled)
 
     def _numbers(self, qparams: QParams) -> tuple[Table | None, Array]:
         epilogue = self._plan.epilogue
