@@ -6,7 +6,9 @@ NO_HANGS = -o faulthandler_timeout=300 -o faulthandler_exit_on_timeout=true
 # Passed through the environment, so that a path may hold any character.
 export IMAGE DEVICE
 
-.PHONY: demo test test-all lint bench pictures gpu-wheels gpu-check
+OTHER_PLATFORMS = test-windows test-arm test-oldest test-newest test-free-threaded
+
+.PHONY: demo test test-all lint bench pictures gpu-wheels gpu-check $(OTHER_PLATFORMS)
 .PRECIOUS: $(VENV)/%.installed
 
 demo: $(VENV)/demo.installed
@@ -17,6 +19,10 @@ test: $(VENV)/test.installed
 
 test-all: $(VENV)/dev.installed
 	$(BIN)/python -m pytest -m "" $(ARGS)
+
+# Each of these gets another Python with micromamba. See docs/platforms.md.
+$(OTHER_PLATFORMS): test-%:
+	$(PYTHON) -m tests.platforms $* $(ARGS)
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check

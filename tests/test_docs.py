@@ -17,7 +17,7 @@ PAGES = pytest.mark.parametrize(
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
 def without_types(function):
@@ -51,9 +51,9 @@ def test_programs_run_and_signatures_are_the_real_ones(page):
 
 @PAGES
 def test_links_lead_to_files_and_headings(page):
-    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         if heading:
-            titles = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            titles = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
             assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]

@@ -1,7 +1,5 @@
 """Signal handlers that raise, small stacks and flushed subnormals change nothing."""
 
-import signal
-
 import numpy as np
 import pytest
 
@@ -9,11 +7,11 @@ import megarray
 from tests.support.process import run_python
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a POSIX system")
-@pytest.mark.parametrize("name", ["SIGALRM", "SIGTERM"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_a_handler_that_raises_during_first_calls_is_harmless(name):
     code = f"""
         import os, signal, threading, time, numpy as np, megarray
+        from tests.support.signals import send_to_self
 
         class Stop(Exception): ...
 
@@ -24,7 +22,7 @@ def test_a_handler_that_raises_during_first_calls_is_harmless(name):
         def pester():
             while True:
                 time.sleep(patience)
-                os.kill(os.getpid(), signal.{name})
+                send_to_self(signal.{name})
 
         megarray.sum(np.ones(9))
         armed, patience, stops = False, 0.002, 0

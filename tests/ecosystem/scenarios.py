@@ -4,13 +4,11 @@ import faulthandler
 import json
 import os
 import random
-import resource
 import signal
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from unittest import mock
 
 import numpy as np
@@ -18,6 +16,7 @@ import psutil
 
 import megarray
 from tests.ecosystem.workload import CALLS, TURN, digest, digests
+from tests.support.signals import ctrl_c_after
 
 # Seconds of work each, on pages that are mostly never touched.
 LONG_CALLS = {
@@ -75,17 +74,6 @@ def forever(function):
             function()
 
     threading.Thread(target=loop, daemon=True).start()
-
-
-@contextmanager
-def ctrl_c_after(seconds):
-    """Send Ctrl-C's signal into the block, and go on after it."""
-    signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
-    with suppress(KeyboardInterrupt):
-        signal.setitimer(signal.ITIMER_REAL, seconds)
-        yield
-        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def threads_then_idle():
@@ -163,6 +151,8 @@ def exit_during_calls(pause, *names):
 def impossible_sizes(cap):
     """The errors of results too large for the address space, or for `cap` bytes more of it."""
     if cap := int(cap):
+        import resource  # Windows has none.
+
         limit = psutil.Process().memory_info().vms + cap
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
     side = 2**16 if cap else 2**24

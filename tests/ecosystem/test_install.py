@@ -5,12 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.platforms.requirements import OLDEST_DEPENDENCIES, ROOT
+
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 SHIPPED = ["pyproject.toml", "README.md", "LICENSE", ".gitignore", "src", "kernels"]
 
@@ -49,12 +49,6 @@ def git_url(folder):
     return f"git+{repository.as_uri()}"
 
 
-def oldest_dependencies():
-    """Each dependency at its lower bound."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    return [entry.partition(",")[0].replace(">=", "==") for entry in project["dependencies"]]
-
-
 def environment(folder, *requirements):
     """The interpreter of a new virtual environment that holds `requirements`."""
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
@@ -66,7 +60,7 @@ def environment(folder, *requirements):
 @pytest.mark.parametrize(
     ("source", "pins"),
     [
-        pytest.param(wheel, oldest_dependencies(), id="wheel"),
+        pytest.param(wheel, OLDEST_DEPENDENCIES, id="wheel"),
         pytest.param(sdist, [], id="sdist"),
         pytest.param(git_url, [], id="git"),
     ],
@@ -84,5 +78,5 @@ def test_an_installed_package_runs_every_family_and_has_all_its_files(tmp_path, 
 
 def test_every_option_works_with_the_oldest_dependencies(tmp_path):
     tools = ["pytest", "array-api-strict", "hypothesis"]
-    python = environment(tmp_path, wheel(tmp_path), *oldest_dependencies(), *tools)
+    python = environment(tmp_path, wheel(tmp_path), *OLDEST_DEPENDENCIES, *tools)
     run(python, "-m", "pytest", "-q", "tests/test_options.py", "tests/test_errors.py", cwd=ROOT)

@@ -2,18 +2,18 @@
 
 import functools
 import json
+import multiprocessing
+import os
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from tests.ecosystem import workload
-from tests.support.process import run_python
-
-pytest.importorskip("resource", reason="these tests need a POSIX system")
-
 from tests.ecosystem.scenarios import LONG_CALLS
+from tests.support.process import run_python
 
 ROOT = Path(__file__).parents[2]
 SOME = ["warp", "reduce"]
@@ -39,6 +39,12 @@ def test_eight_threads_make_first_calls_at_once_and_then_no_cpu_is_used():
     assert found["busy"] < 0.005
 
 
+def test_a_spawned_child_gives_its_parents_results():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert pool.submit(workload.digests, SOME).result(120) == expected(SOME)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("names", [SOME, slow(list(workload.CALLS))], ids=["some", "all"])
 def test_a_child_forked_at_any_moment_works_and_so_does_its_parent(names):
     found = scenario("forks", *names)
@@ -68,8 +74,9 @@ def test_exit_is_clean_while_daemon_threads_compile_or_compute(pause, names):
 
 
 @pytest.mark.parametrize("cap", [0, 2**30], ids=["uncapped", "capped"])
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on the address space")
 def test_an_impossible_result_is_refused_before_any_work(cap):
+    if cap and sys.platform != "linux":
+        pytest.skip("needs a cap on the address space")
     found = scenario("impossible_sizes", cap)
     assert len(found["errors"]) == found["calls"]
     for op, message in found["errors"].items():

@@ -16,7 +16,7 @@ MOST_SCRAMBLED = 1 << 26
 
 class Memory:
     def __init__(self):
-        self.descriptor = os.memfd_create("gpu")
+        self.descriptor = ctypes.CDLL(None).memfd_create(b"gpu", 0)  # conda's ``os`` lacks it
         os.ftruncate(self.descriptor, SIZE)
         self.map = mmap.mmap(self.descriptor, SIZE)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.map))

@@ -1,0 +1,55 @@
+"""Set up another system or Python, and run pytest there. Other arguments go to pytest."""
+
+import argparse
+import sys
+
+from tests.platforms.environments import Native, Qemu, Wine
+from tests.platforms.requirements import DEPENDENCIES, OLDEST_DEPENDENCIES, extra
+
+OLDEST_PYTHON, NEWEST_PYTHON = "python=3.11", "python=3.15"
+TOOLS = ["array-api-strict", "hypothesis", "numba", "psutil", "pytest", "pytest-xdist"]
+KERNEL_TOOLS = [*TOOLS, "scipy", "threadpoolctl"]
+
+WHOLE = ["tests", "--ignore=tests/cuda"]
+KERNELS = ["tests/cpu", "tests/test_vectors.py", "tests/ecosystem/test_numba.py"]
+# These load every family, and meet all that depends on the system or on LLVM's release.
+QUICK = [
+    "tests/cpu/test_tracer.py",
+    "tests/cpu/test_hostile_threads.py",
+    "tests/cpu/test_cache.py::test_a_second_process_traces_nothing_and_gets_the_same_bits",
+    "tests/cpu/test_cache.py::test_a_folder_that_others_can_write_to_is_not_used",
+    "tests/ecosystem/test_numba.py",
+    "tests/ecosystem/test_process.py::test_ctrl_c_ends_a_long_call_within_a_second_and_later_calls_work",
+]
+
+
+def platforms(quick):
+    """Each platform's environment, and the tests that it runs unless others are named."""
+    kernels = [*DEPENDENCIES, *KERNEL_TOOLS]
+    whole = [*DEPENDENCIES, *extra("test"), "numba"]
+    oldest = [*OLDEST_DEPENDENCIES, *KERNEL_TOOLS]
+    free_threaded = [NEWEST_PYTHON, "python-freethreading", "pip"]
+    return {
+        "windows": (Wine("windows-quick", kernels) if quick else Wine("windows", whole), WHOLE),
+        "arm": (Qemu("arm", kernels), KERNELS),
+        "oldest": (Native("oldest", [OLDEST_PYTHON, "pip"], oldest), WHOLE),
+        "newest": (Native("newest", [NEWEST_PYTHON, "pip"], kernels), WHOLE),
+        "free-threaded": (Native("free-threaded", free_threaded, kernels), WHOLE),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser("tests.platforms", description=__doc__, allow_abbrev=False)
+    parser.add_argument("platform", choices=platforms(quick=False))
+    parser.add_argument("--quick", action="store_true", help="run only what CI runs")
+    args, for_pytest = parser.parse_known_args()
+    environment, tests = platforms(args.quick)[args.platform]
+    environment.prepare()
+    if not any(argument.startswith("tests") for argument in for_pytest):
+        for_pytest += QUICK if args.quick else tests
+    memory = f"cache_dir={environment.folder.name}/pytest"  # So ``--lf`` means this platform's.
+    return environment.run("-m", "pytest", "-o", memory, *for_pytest)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
