@@ -81,12 +81,12 @@ def fold_batch_norm(state: Mapping[str, Array]) -> dict[str, Conv]:
             raise ValueError(f"not a ResNet-18: it needs {name}.weight with shape {shape}")
         gain = state[f"{norm}.weight"] / np.sqrt(state[f"{norm}.running_var"] + 1e-5)
         bias = state[f"{norm}.bias"] - gain * state[f"{norm}.running_mean"]
-        weight = weight.transpose(0, 2, 3, 1) * gain[:, None, None, None]
-        convs[name] = Conv(np.ascontiguousarray(weight), bias, stride, activation)
+        weight = np.multiply(weight.transpose(0, 2, 3, 1), gain[:, None, None, None], order="C")
+        convs[name] = Conv(weight, bias, stride, activation)
     return convs
 
 
-def random_state(rng: np.random.Generator) -> dict[str, Array]:
+def random_state(rng: "np.random.Generator") -> dict[str, Array]:
     """Untrained weights that keep activations of a steady size."""
     state = {"fc.weight": rng.normal(0, 0.05, (1000, 512)), "fc.bias": rng.normal(size=1000)}
     for name, norm, shape, _, _ in _architecture():
@@ -129,10 +129,9 @@ class ResNet18:
         if samples is not None:
             self.input_type, convs = quantize(convs, samples)
         put, pack = (partial(f, device=device) for f in (megarray.to_device, megarray.prepack))
-        self.convs = {
-            name: replace(conv, weight=pack(conv.weight), bias=put(conv.bias))
-            for name, conv in convs.items()
-        }
+        for name, conv in convs.items():  # Each weight's memory is freed for the next one's copy.
+            convs[name] = replace(conv, weight=pack(conv.weight), bias=put(conv.bias))
+        self.convs = convs
         self.head = pack(state["fc.weight"].T)
         self.head_bias = put(state["fc.bias"])
 

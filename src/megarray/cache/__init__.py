@@ -34,11 +34,11 @@ def _folder() -> str:
         return "~"  # Older releases of platformdirs start the path so, where there is no home.
 
 
-def _problem(folder: str) -> str | None:
+def _problem(folder: str, digest: str | None) -> str | None:
     """Why the cache cannot be used, if so."""
     if not os.path.isabs(folder):
         return "there is no home folder; set MEGARRAY_CACHE"
-    if source_digest() is None:
+    if digest is None:
         return "megarray's source files are missing, or have changed since it was imported"
     try:
         if not is_private(folder):
@@ -97,12 +97,14 @@ def _write(path: str, data: bytes) -> None:
 
 def cached(key: str | None, make: Callable[[], bytes]) -> bytes:
     """What ``make()`` gave under ``key`` and this very source code, or else what it gives now."""
-    if key is None or (folder := _folder()) == config.NO_CACHE or _problem(folder):
+    if key is None or (folder := _folder()) == config.NO_CACHE:
         return make()
-    name = sha256(f"{source_digest()} {key}".encode()).hexdigest()
+    if _problem(folder, digest := source_digest()):
+        return make()
+    name = sha256(f"{digest} {key}".encode()).hexdigest()
     if (data := _read(path := os.path.join(folder, f"{name}.kernel"))) is None:
         data = make()
-        if not _problem(folder):  # Making it may have imported more.
+        if not _problem(folder, source_digest()):  # Making it may have imported more.
             _write(path, data)
     return data
 
@@ -111,7 +113,7 @@ def describe() -> str:
     """The cache's place and size, or why it is not used."""
     if (folder := _folder()) == config.NO_CACHE:
         return "off"
-    if problem := _problem(folder):
+    if problem := _problem(folder, source_digest()):
         return f"{folder} is not used: {problem}"
     sizes = []
     with suppress(OSError):

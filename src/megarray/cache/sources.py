@@ -6,7 +6,7 @@ new. Such a process has no digest, so that it neither reads nor writes the wrong
 
 import os
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from pathlib import Path
 
@@ -37,12 +37,17 @@ def _read_sources() -> tuple[str, set[str]]:
     return digest.hexdigest(), untouched
 
 
+@lru_cache(maxsize=1)
+def _own_modules(names: tuple[str, ...]) -> list[str]:
+    """A large program has thousands of modules, and a call may load ten kernels."""
+    return [x for x in names if x.startswith("megarray.") and not x.startswith("megarray.kernels")]
+
+
 def source_digest() -> str | None:
     """The digest, if every module that has been loaded came from the text that it covers."""
     specs = {
         name: getattr(sys.modules.get(name), "__spec__", None)
-        for name in list(sys.modules)
-        if name.startswith("megarray.") and not name.startswith("megarray.kernels")
+        for name in _own_modules(tuple(sys.modules))
     }
     paths = [spec.origin for name, spec in specs.items() if spec and spec is not _checked.get(name)]
     try:
