@@ -68,9 +68,11 @@ def test_nested_contexts_keep_what_they_do_not_set():
 
 
 def test_a_context_holds_for_its_own_thread_only():
-    with megarray.config_context(kernels=False):
-        assert in_another_thread(backend_of_a_warp) == "cpu"
-        assert backend_of_a_warp() == "generic"
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()  # In free-threaded Python, a new thread inherits the context.
+        with megarray.config_context(kernels=False):
+            assert pool.submit(backend_of_a_warp).result() == "cpu"
+            assert backend_of_a_warp() == "generic"
 
 
 def test_set_config_holds_for_every_thread():

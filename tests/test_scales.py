@@ -145,7 +145,8 @@ def kept_bytes(step, count):
     tracemalloc.start()
     for _ in range(count):
         step()
-    gc.collect()
+    for _ in range(2):  # Free-threaded Python frees some memory only at the next collection.
+        gc.collect()
     # Python's attribute cache keeps some names that NumPy has looked up.
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     kept = tracemalloc.get_traced_memory()[0]

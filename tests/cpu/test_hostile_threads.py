@@ -48,12 +48,13 @@ def test_a_handler_that_raises_during_first_calls_is_harmless(name):
 
 def test_first_calls_work_on_a_thread_with_a_small_stack():
     code = """
-        import contextlib, threading
+        import contextlib, sys, threading
         from tests.ecosystem import workload
 
         with contextlib.suppress(ValueError):  # Some systems have a larger minimum.
             threading.stack_size(256 << 10)
-            threading.stack_size(64 << 10)
+            # From 3.14, Python itself refuses to import a package on the smaller of these.
+            threading.stack_size((64 if sys.version_info < (3, 14) else 128) << 10)
         size, found = threading.stack_size(), []
         threading.stack_size(size)
         thread = threading.Thread(target=lambda: found.append(workload.digests()))

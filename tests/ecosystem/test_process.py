@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -93,7 +94,9 @@ def compiled_under_changing_shapes(count, names):
 
 
 def test_ever_changing_shapes_compile_few_kernels_and_leave_memory_flat():
-    compiled = compiled_under_changing_shapes(5000, SOME)
+    # The allocator of free-threaded Python takes longer to settle.
+    count = 15000 if sysconfig.get_config_var("Py_GIL_DISABLED") else 5000
+    compiled = compiled_under_changing_shapes(count, SOME)
     assert compiled[-1] - compiled[1] <= 1  # a rare kind of shape may first come late
 
 

@@ -6,15 +6,15 @@ import sys
 from tests.platforms.environments import Native, Qemu, Wine
 from tests.platforms.requirements import DEPENDENCIES, OLDEST_DEPENDENCIES, extra
 
-OLDEST_PYTHON, NEWEST_PYTHON = "python=3.11", "python=3.15"
-TOOLS = ["array-api-strict", "hypothesis", "numba", "psutil", "pytest", "pytest-xdist"]
-KERNEL_TOOLS = [*TOOLS, "scipy", "threadpoolctl"]
+QUICK_TOOLS = ["array-api-strict", "hypothesis", "psutil", "pytest", "pytest-xdist"]
+KERNEL_TOOLS = [*QUICK_TOOLS, "numba", "scipy", "threadpoolctl"]
 
 WHOLE = ["tests", "--ignore=tests/cuda"]
 KERNELS = ["tests/cpu", "tests/test_vectors.py", "tests/ecosystem/test_numba.py"]
 # These load every family, and meet all that depends on the system or on LLVM's release.
 QUICK = [
     "tests/cpu/test_tracer.py",
+    "tests/cpu/test_loader.py",
     "tests/cpu/test_hostile_threads.py",
     "tests/cpu/test_cache.py::test_a_second_process_traces_nothing_and_gets_the_same_bits",
     "tests/cpu/test_cache.py::test_a_folder_that_others_can_write_to_is_not_used",
@@ -26,15 +26,14 @@ QUICK = [
 def platforms(quick):
     """Each platform's environment, and the tests that it runs unless others are named."""
     kernels = [*DEPENDENCIES, *KERNEL_TOOLS]
-    whole = [*DEPENDENCIES, *extra("test"), "numba"]
+    windows = [*DEPENDENCIES, *(QUICK_TOOLS if quick else [*extra("test"), "numba"])]
     oldest = [*OLDEST_DEPENDENCIES, *KERNEL_TOOLS]
-    free_threaded = [NEWEST_PYTHON, "python-freethreading", "pip"]
     return {
-        "windows": (Wine("windows-quick", kernels) if quick else Wine("windows", whole), WHOLE),
+        "windows": (Wine("windows-quick" if quick else "windows", windows), WHOLE),
         "arm": (Qemu("arm", kernels), KERNELS),
-        "oldest": (Native("oldest", [OLDEST_PYTHON, "pip"], oldest), WHOLE),
-        "newest": (Native("newest", [NEWEST_PYTHON, "pip"], kernels), WHOLE),
-        "free-threaded": (Native("free-threaded", free_threaded, kernels), WHOLE),
+        "oldest": (Native("oldest", ["python=3.11", "pip"], oldest), WHOLE),
+        "newest": (Native("newest", ["python=3.15", "pip"], kernels), WHOLE),
+        "free-threaded": (Native("free-threaded", ["python-freethreading", "pip"], kernels), WHOLE),
     }
 
 
@@ -48,7 +47,8 @@ def main():
     if not any(argument.startswith("tests") for argument in for_pytest):
         for_pytest += QUICK if args.quick else tests
     memory = f"cache_dir={environment.folder.name}/pytest"  # So ``--lf`` means this platform's.
-    return environment.run("-m", "pytest", "-o", memory, *for_pytest)
+    options = "-o", memory, "-p", "tests.platforms.sampling"
+    return environment.run("-m", "pytest", *options, *for_pytest)
 
 
 if __name__ == "__main__":

@@ -107,8 +107,10 @@ class Wine(Foreign):
 
     def install(self):
         super().install()
-        (self.folder / "DLLs" / "_wmi.pyd").unlink()  # ``platform`` calls it, and Wine 8 crashes.
-        variables = self.variables() | {"WINEDLLOVERRIDES": "mscoree,mshtml="}
+        # ``platform`` and ``shutil`` can do without these two, which crash Wine 8.
+        (self.folder / "DLLs" / "_wmi.pyd").unlink()
+        (self.site_packages / "wine.pth").write_text("import _winapi; del _winapi.CopyFile2\n")
+        variables = self.variables() | {"WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe="}
         quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
         subprocess.run(["wine", "winecfg", "-v", "win10"], env=variables, check=True, **quiet)
 
@@ -117,8 +119,9 @@ class Wine(Foreign):
             "WINEPREFIX": str(self.folder / "wine"),
             "WINEDEBUG": "-all",
             # Wine 8's C runtime lacks functions that NumPy calls, and Python comes with the real
-            # one. Wine's debugger would wait for a click after a crash.
-            "WINEDLLOVERRIDES": "ucrtbase=n;winedbg.exe=d",
+            # one. Wine's debugger would wait for a click after a crash, and its menu builder would
+            # write to the user's desktop.
+            "WINEDLLOVERRIDES": "ucrtbase=n;winedbg.exe,winemenubuilder.exe=d",
         }
 
     def run(self, *arguments):

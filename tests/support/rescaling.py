@@ -44,6 +44,11 @@ def quantized_cases(count):
     return [name for names in picked for name in names if is_quantized(case(name))]
 
 
+def each(function, numbers):
+    """Free-threaded Python never frees the ufunc that `np.vectorize` would make."""
+    return np.reshape([*map(function, np.ravel(numbers).tolist())], np.shape(numbers))
+
+
 def rescaled(call, rng):
     """Numbers that were equal stay so, and zero points of 0 and 128 are kept."""
 
@@ -58,8 +63,8 @@ def rescaled(call, rng):
         return rng.choice(np.setdiff1d(range(1, LEVELS[name][2] + 1), [128]))
 
     def retyped(qtype):
-        scales = np.vectorize(scale, [float])(qtype.scale)
-        zeros = np.vectorize(lambda old: zero_point(old, qtype.name), [int])(qtype.zero_point)
+        scales = each(scale, qtype.scale)
+        zeros = each(lambda old: zero_point(old, qtype.name), qtype.zero_point)
         return QuantizedType(qtype.name, scales, zeros, qtype.axis, qtype.rounding)
 
     call = map_types(retyped, call)
