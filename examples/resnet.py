@@ -1,6 +1,6 @@
 """ResNet-18 in float32 or int8, as plain megarray calls on NHWC images."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -72,9 +72,8 @@ def _architecture() -> Iterator[tuple[str, str, tuple[int, ...], int, str]]:
         before = width
 
 
-def fold_batch_norm(state: Mapping[str, Array]) -> dict[str, Conv]:
+def fold_batch_norm(state: Mapping[str, Array]) -> Iterator[tuple[str, Conv]]:
     """The convolutions of a state dict with the names that torchvision and timm use."""
-    convs = {}
     for name, norm, shape, stride, activation in _architecture():
         weight = state[f"{name}.weight"]
         if weight.shape != shape:
@@ -82,8 +81,7 @@ def fold_batch_norm(state: Mapping[str, Array]) -> dict[str, Conv]:
         gain = state[f"{norm}.weight"] / np.sqrt(state[f"{norm}.running_var"] + 1e-5)
         bias = state[f"{norm}.bias"] - gain * state[f"{norm}.running_mean"]
         weight = np.multiply(weight.transpose(0, 2, 3, 1), gain[:, None, None, None], order="C")
-        convs[name] = Conv(weight, bias, stride, activation)
-    return convs
+        yield name, Conv(weight, bias, stride, activation)
 
 
 def random_state(rng: "np.random.Generator") -> dict[str, Array]:
@@ -124,14 +122,16 @@ class ResNet18:
     def __init__(
         self, state: Mapping[str, Array], samples: Array = None, device: str = "cpu"
     ) -> None:
-        convs = fold_batch_norm(state)
+        convs: Iterable[tuple[str, Conv]] = fold_batch_norm(state)  # One at a time stays in cache.
         self.input_type: Any = np.float32
         if samples is not None:
-            self.input_type, convs = quantize(convs, samples)
+            self.input_type, quantized = quantize(dict(convs), samples)
+            convs = quantized.items()
         put, pack = (partial(f, device=device) for f in (megarray.to_device, megarray.prepack))
-        for name, conv in convs.items():  # Each weight's memory is freed for the next one's copy.
-            convs[name] = replace(conv, weight=pack(conv.weight), bias=put(conv.bias))
-        self.convs = convs
+        self.convs = {
+            name: replace(conv, weight=pack(conv.weight), bias=put(conv.bias))
+            for name, conv in convs
+        }
         self.head = pack(state["fc.weight"].T)
         self.head_bias = put(state["fc.bias"])
 

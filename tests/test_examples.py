@@ -156,7 +156,7 @@ def test_int8_keeps_the_bias_of_a_filter_that_is_nearly_zero(example, rng):
     resnet = example("resnet")
     state, images = resnet.random_state(rng), rng.normal(size=(1, 32, 32, 3)).astype(np.float32)
     state["bn1.weight"][:2], state["bn1.bias"][:2] = (1e-8, 0), 2
-    input_type, convs = resnet.quantize(resnet.fold_batch_norm(state), images)
+    input_type, convs = resnet.quantize(dict(resnet.fold_batch_norm(state)), images)
     out = convs["conv1"](megarray.quantize(images, input_type))
     assert_allclose(megarray.dequantize(out)[..., :2], 2, atol=out.qtype.scale / 2)
 

@@ -56,7 +56,7 @@ def _torch_peers(setup: Setup, state: Mapping[str, Array], images: Array) -> Ite
         out = example.features(convs, x, lambda x: functional.max_pool2d(x, 3, 2, 1))
         return functional.linear(out.mean((2, 3)), *head)
 
-    convs = example.fold_batch_norm(state)
+    convs = dict(example.fold_batch_norm(state))
     yield Peer("torch", partial(forward, {name: eager(conv) for name, conv in convs.items()}))
     if torch.backends.mkldnn.is_available():
         yield Peer("torch fused", partial(forward, {name: fused(c) for name, c in convs.items()}))
@@ -72,7 +72,7 @@ def onnx_graph(state: Mapping[str, Array], images: Array) -> Graph:
         out = graph.node("Add", out, residual) if residual else out
         return graph.node("Relu", out) if conv.activation == "relu" else out
 
-    convs = {name: partial(add, conv) for name, conv in example.fold_batch_norm(state).items()}
+    convs = {name: partial(add, conv) for name, conv in example.fold_batch_norm(state)}
     x = graph.image(images.transpose(0, 3, 1, 2).copy(), "NCHW")  # the layout it likes best
     out = example.features(convs, x, partial(graph.node, "MaxPool", **window_attributes(3, 2, 1)))
     pooled = graph.node("Flatten", graph.node("GlobalAveragePool", out))

@@ -49,7 +49,7 @@ PHOTO = """
 import sys, numpy as np, megarray
 from PIL import Image
 photo = np.asarray(Image.open(sys.argv[1] + "/photo.jpg"))
-small = megarray.warp_affine(photo, megarray.affine.resize(photo.shape[:2], (360, 640)), (360, 640))
+small = megarray.resize(photo, (360, 640))
 Image.fromarray(small).save(sys.argv[1] + "/small.jpg", quality=95)
 sys.stdout.buffer.write(small.tobytes())
 """
@@ -171,7 +171,7 @@ def _save_photo(name: str, size: tuple[int, int]) -> None:
 
 @case
 def photo_script(setup: Setup, state: str) -> Contest:
-    """A whole process reads a 1080p JPEG, shrinks it and writes it. Ours uses Pillow's codec."""
+    """A whole process reads a 1080p JPEG, shrinks it and writes it. Only ours antialiases."""
     _save_photo("photo.jpg", (1920, 1080))
     run = partial(_array, state=state, threads=setup.threads, dtype="uint8")
     peer = Peer("opencv", partial(run, PHOTO_BY_OPENCV), lambda bgr: bgr.reshape(-1, 3)[:, ::-1])
