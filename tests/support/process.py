@@ -17,7 +17,7 @@ def run_python(code, **variables):
         env=inherited | {"MEGARRAY_CACHE": "off"} | variables,
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=900,  # This only ends a hang. Under QEMU, a sound process can take minutes.
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
