@@ -19,7 +19,7 @@ TO_TENSOR: dict[str, Any] = {"mean": MEAN, "std": STD, "out_format": "NCHW"}
 BAR = 114
 
 
-def _picture(setup: Setup, shape: tuple[int, int, int], dtype: str) -> Array:
+def picture(setup: Setup, shape: tuple[int, int, int], dtype: str) -> Array:
     """Waves under some noise. Shrunk noise alone would be flat, and so hide a wrong result."""
     height, width, _ = shape
     waves = np.add.outer(*(np.sin(np.linspace(0, 9, n, dtype=np.float32)) for n in (height, width)))
@@ -33,7 +33,7 @@ def antialias(
     setup: Setup, shape: tuple[int, int, int], size: Size, dtype: str, interpolation: str
 ) -> Contest:
     """A whole (H, W, C) image."""
-    image = setup.store(_picture(setup, shape, dtype))
+    image = setup.store(picture(setup, shape, dtype))
     ours = partial(megarray.resize, setup.give(image), size, interpolation)
     work = Work(image.nbytes, size[0] * size[1] * shape[2] * image.itemsize)
     return Contest(ours, partial(resizers, setup, image, size, interpolation), work, TOLERANCE)
@@ -62,7 +62,7 @@ def _chains(setup: Setup, cutters: dict[str, Callable[[], Array]]) -> Iterator[P
 def photo_crops(setup: Setup, count: int, longest: int, side: int) -> Contest:
     """Random-resized crops of photos from a half to all of ``longest`` wide, as a tensor."""
     sizes = (longest * setup.rng.uniform(0.5, 1, (count, 1)) * [0.75, 1]).astype(int).tolist()
-    images = [_picture(setup, (height, width, 3), "uint8") for height, width in sizes]
+    images = [picture(setup, (height, width, 3), "uint8") for height, width in sizes]
     boxes = [_random_box(setup.rng, *size) for size in sizes]
     ours = partial(megarray.resize, images, side, boxes=np.array(boxes), **TO_TENSOR)
     read = 3 * sum((right - left) * (bottom - top) for left, top, right, bottom in boxes)
@@ -77,7 +77,7 @@ def photo_crops(setup: Setup, count: int, longest: int, side: int) -> Contest:
 def nv12_frame(setup: Setup, size: Size) -> tuple[Array, megarray.YUVImage]:
     """A frame whose colours all lie within RGB, so that it matters little when they are clamped."""
     cv2, (height, width) = load_opencv(setup), size
-    smooth = cv2.blur(_picture(setup, (*size, 3), "uint8"), (3, 3))
+    smooth = cv2.blur(picture(setup, (*size, 3), "uint8"), (3, 3))
     planar = cv2.cvtColor(smooth, cv2.COLOR_RGB2YUV_I420)
     frame = np.vstack([planar[:height], planar[height:].reshape(2, -1).T.reshape(-1, width)])
     return frame, megarray.YUVImage.from_nv12(frame, standard="bt601", full_range=False)

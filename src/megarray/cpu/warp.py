@@ -5,6 +5,7 @@ from dataclasses import replace
 from megarray.arrays import FLOAT32, Array
 from megarray.cpu.sample import maps
 from megarray.cpu.sample.affine import AffineCoordinates
+from megarray.cpu.sample.antialiased.driver import AntialiasedSampler
 from megarray.cpu.sample.coordinates import Coordinates
 from megarray.cpu.sample.driver import MAX_SIDE, Sampler
 from megarray.cpu.sample.perspective import PerspectiveCoordinates
@@ -25,10 +26,12 @@ def _source(plan: WarpPlan) -> type[Coordinates]:
 
 
 def prepare(plan: WarpPlan, threads: int) -> Kernel | None:
-    if plan.antialias:
+    if plan.antialias and (plan.yuv or plan.compute_dtype != FLOAT32):
         return None
     if any(max(source.height, source.width) > MAX_SIDE for source in plan.sources):
         return None
+    if plan.antialias:
+        return Kernel("cpu.warp", AntialiasedSampler(plan, threads).write)
     coordinates, (height, width) = _source(plan), plan.out_size
     if isinstance(plan, RemapPlan) and width < current_target().lanes(FLOAT32):
         plan = replace(plan, out_size=(1, height * width))  # Its rows may as well be one.
