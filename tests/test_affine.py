@@ -271,6 +271,7 @@ LINE = np.arange(6)[:, None] * [0.1, 0.3] + [0, 70]
         ("compose", (EYE, [[1, 0, np.inf], [0, 1, 0]]), ValueError, "matrix 2 must be finite"),
         ("translation", ((10**400, 0),), TypeError, "offset must be an array of numbers"),
         ("translation", ((True, False),), TypeError, "offset must be real numbers"),
+        ("translation", (np.ones(2, "m8[ns]"),), TypeError, "offset must be an array of numbers"),
         ("flip", (8, "left"), ValueError, "direction must be one of"),
         ("shear", ((0, 0), 0, [3, -90]), ValueError, r"degrees_y must lie between.*index \[1\]"),
         ("perspective", (SQUARE[:3], SQUARE[:3]), ValueError, "at least 4"),

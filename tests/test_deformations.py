@@ -93,6 +93,17 @@ def test_every_way_to_write_a_map(rng):
     assert_matches(megarray.remap(image, [x[0], y[0]]), expected[0], atol=1e-6)
 
 
+@pytest.mark.parametrize("lazy", ["inp", "map_x", "map_y"])
+def test_a_pair_of_maps_beside_a_dask_array(rng, lazy):
+    da = pytest.importorskip("dask.array")
+    given = {name: 5 * random(rng, (6, 7), "float32") for name in ("inp", "map_x", "map_y")}
+    expected = megarray.remap(given["inp"], (given["map_x"], given["map_y"]))
+    inp, map_x, map_y = (da.from_array(x, 4) if name == lazy else x for name, x in given.items())
+    assert_matches(megarray.remap(inp, (map_x, map_y)).compute(), expected, atol=1e-6)
+    with pytest.raises(TypeError, match="remap: map_xy .*bool"):
+        megarray.remap(inp, (map_x, map_y > 0))
+
+
 def test_out_may_overlap_neither_of_two_maps():
     maps = np.zeros((4, 4), "float32"), np.zeros((4, 4), "float32")
     for out in maps:

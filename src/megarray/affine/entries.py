@@ -78,7 +78,8 @@ def number(op: str, name: str, value: Array) -> Entry:
 
 
 def vector(op: str, name: str, value: Array, size: int) -> Entries:
-    items = value.tolist() if type(value) is np.ndarray and value.shape == (size,) else value
+    is_array = type(value) is np.ndarray and value.shape == (size,) and value.dtype.kind in "fiu"
+    items = value.tolist() if is_array else value
     if type(items) in (tuple, list) and len(items) == size and (floats := _plain(items)):
         return floats
     return split(checked(op, name, value, size), 1)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from megarray import interop
-from megarray.arrays import FLOAT32, Array, DType, namespace
+from megarray.arrays import FLOAT32, Array, DType, namespace, numpy_dtype
 from megarray.dispatch import Operator, Role, as_operand, on_host, values_of
 from megarray.ops.images import Images
 from megarray.plans.base import Spec
@@ -75,6 +75,7 @@ def _stacked(pair: Any) -> Array:
         raise TypeError(f"{OP}: the two maps in map_xy must be plain arrays, got {pair!r}")
     maps = [(as_operand if _is_lazy(x) else on_host)(OP, "map_xy", x) for x in pair]
     _check_pair(*maps)
+    _map_dtype(*(Spec(x.shape, numpy_dtype(x.dtype)) for x in maps))  # Stacking would hide a bool.
     return namespace(max(maps, key=_is_lazy)).stack(maps, axis=-1)
 
 
