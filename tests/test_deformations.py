@@ -100,7 +100,7 @@ def test_a_pair_of_maps_beside_a_dask_array(rng, lazy):
     expected = megarray.remap(given["inp"], (given["map_x"], given["map_y"]))
     inp, map_x, map_y = (da.from_array(x, 4) if name == lazy else x for name, x in given.items())
     assert_matches(megarray.remap(inp, (map_x, map_y)).compute(), expected, atol=1e-6)
-    with pytest.raises(TypeError, match="remap: map_xy .*bool"):
+    with pytest.raises(TypeError, match=r"remap: map_xy .*bool"):
         megarray.remap(inp, (map_x, map_y > 0))
 
 
