@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from megarray.arrays import DType
+import numpy as np
+
+from megarray.arrays import FLOAT64, Array, DType
 from megarray.plans.base import QTypes
 from megarray.plans.qparams import QParams
 from megarray.plans.resampling import ResamplingPlan, Source
@@ -11,6 +13,7 @@ from megarray.quantized import QuantizedType
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos4": 8}
 BORDERS = ("replicate", "reflect", "reflect_101", "wrap", "constant")
+MAX_STEP = 4096  # An output's cost grows with the square of this, whatever the image's size.
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,8 @@ class WarpPlan(ResamplingPlan):
     sources: tuple[Source, ...]
     shared_matrix: bool
     border: str
-    # The filter is one of resize's, and is widened by ``validation.warp.filter_steps``, so the plan
-    # has no ``taps``. This is set only for affine coordinates, and never for "nearest".
+    # The filter is one of resize's, and is widened by ``filter_steps``, so the plan has no
+    # ``taps``. This is set only for affine coordinates, and never for "nearest".
     antialias: bool
 
     def narrowed(self, count: int, source: int, images: int) -> Self:
@@ -78,3 +81,21 @@ class SplitRemapPlan(RemapPlan):
         self, qtypes: QTypes, requested: QuantizedType | None
     ) -> tuple[QParams, QuantizedType | None]:
         return super().quantization(qtypes[1:], requested)
+
+
+def filter_steps(matrices: Array) -> Array:
+    """How many times antialiasing widens the filter in x and in y, as (K, 2), for host matrices.
+
+    A matrix that is not finite shows only the border value, so it widens nothing.
+    """
+    rows = np.asarray(matrices, FLOAT64).reshape(-1, 2, 3)
+    with np.errstate(over="ignore"):
+        steps = np.maximum(np.hypot(rows[..., 0], rows[..., 1]), 1)
+    steps[~np.isfinite(rows).all((1, 2))] = 1
+    if steps.max(initial=1) > MAX_STEP:
+        worst = steps.max(1).argmax()
+        raise ValueError(
+            f"{WarpPlan.op}: with antialias=True, mat must shrink by at most {MAX_STEP} times, but "
+            f"{rows[worst].tolist()} shrinks by {steps[worst].max():.6g}; resize() the image first"
+        )
+    return steps

@@ -1,19 +1,14 @@
-"""What the planners of the warps share, and the check of an antialiasing filter's width."""
+"""What the planners of the warps share."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from megarray.arrays import FLOAT64, Array
 from megarray.plans.base import Spec
 from megarray.plans.resize import FILTERS
 from megarray.plans.warp import BORDERS, TAPS, RemapPlan, WarpPlan
 from megarray.validation import checks
 from megarray.validation.images import Inputs, Layout
-
-MAX_STEP = 4096  # An output's cost grows with the square of this, whatever the image's size.
 
 
 def plan_warp(
@@ -53,21 +48,3 @@ def plan_warp(
         antialias=antialias and interpolation != "nearest",
         **own,
     )
-
-
-def filter_steps(matrices: Array) -> Array:
-    """How many times antialiasing widens the filter in x and in y, as (K, 2), for host matrices.
-
-    A matrix that is not finite shows only the border value, so it widens nothing.
-    """
-    rows = np.asarray(matrices, FLOAT64).reshape(-1, 2, 3)
-    with np.errstate(over="ignore"):
-        steps = np.maximum(np.hypot(rows[..., 0], rows[..., 1]), 1)
-    steps[~np.isfinite(rows).all((1, 2))] = 1
-    if steps.max(initial=1) > MAX_STEP:
-        worst = steps.max(1).argmax()
-        raise ValueError(
-            f"{WarpPlan.op}: with antialias=True, mat must shrink by at most {MAX_STEP} times, but "
-            f"{rows[worst].tolist()} shrinks by {steps[worst].max():.6g}; resize() the image first"
-        )
-    return steps

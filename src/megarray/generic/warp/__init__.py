@@ -17,8 +17,7 @@ from megarray.generic.warp.taps import FixedTaps, WideTaps, number_like, within_
 from megarray.plans.base import Write
 from megarray.plans.qparams import QParams
 from megarray.plans.resampling import YUV
-from megarray.plans.warp import SplitRemapPlan, WarpPlan
-from megarray.validation.warp import filter_steps
+from megarray.plans.warp import SplitRemapPlan, WarpPlan, filter_steps
 
 
 class Sampler(NamedTuple):
