@@ -63,3 +63,25 @@ def test_lazy_matrices_leave_an_image_on_its_gpu(gpu):
     image, matrices = np.arange(16.0).reshape(4, 4), da.from_array(np.array([shift(0)] * 2), 1)
     result = megarray.warp_affine(gpu.upload(image), matrices, 4)
     assert_matches(GpuChunks().get(result), np.stack([image] * 2))
+
+
+SCATTERED = np.random.default_rng(0).uniform(-20, 60, (6, 7, 2))
+TILED = {
+    "blank": lambda x: megarray.warp_affine(x, [[1, 0, 9], [0, 1, 25]], 30, border_val=3),
+    "scattered": lambda x: megarray.remap(x, SCATTERED, border_val=3, out_format="NCHW"),
+    "nearest": lambda x: megarray.resize(x, (9, 20), "nearest", letterbox=True),
+    "resize sums": lambda x: megarray.resize(x, 2, alpha=True),
+    "warp sums": lambda x: megarray.warp_affine(x, 20 * np.eye(2, 3), 2, antialias=True),
+}
+
+
+@pytest.mark.parametrize("kind", [GpuChunks, HostChunksToGpu])
+@pytest.mark.parametrize("name", TILED)
+def test_every_kind_of_part_ends_on_the_gpu(gpu, rng, name, kind):
+    image = rng.random((40, 40, 2), "float32")
+    chunks = da.from_array(image, (16, 16, 2))
+    chunks = megarray.to_device(chunks, "cuda") if kind is GpuChunks else chunks
+    with dask.config.set({"array.chunk-size": 2048}), kind().context():
+        result = TILED[name](chunks)
+    assert not isinstance(result._meta, np.ndarray)
+    assert_matches(kind().get(result), TILED[name](image), atol=1e-5)

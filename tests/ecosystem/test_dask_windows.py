@@ -26,6 +26,8 @@ def test_any_windows_give_the_integers_of_one_array(seed):
         lambda x: megarray.max_pool2d(x, kernel, stride, within),
         lambda x: megarray.avg_pool2d(x, kernel, stride, within),
         lambda x: megarray.avg_pool2d(x, kernel, stride, within, "average"),
+        lambda x: megarray.avg_pool2d(x, kernel, stride, within, "average", ceil_mode=True),
+        lambda x: megarray.conv2d(x, weight, None, stride, "same", dilation),
     ]
     for call in calls:
         with megarray.config_context(kernels=False):

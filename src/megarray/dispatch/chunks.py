@@ -30,6 +30,11 @@ class ChunkRunner:
     settings: config.Settings
     qparams: QParams
 
+    def placed(self, chunk: Array) -> Array:
+        operand = Operand.of(self.op, self.roles[-1], chunk)
+        with activated(place := resolve_place(self.op, [operand], NUMPY, self.settings.device)):
+            return move_operand(self.op, operand, place)
+
     def __call__(self, plan: Plan, *chunks: Any, qparams: QParams | None = None) -> Array:
         op, settings = self.op, self.settings
         pairs = zip(self.roles[: len(chunks)], chunks, strict=True)

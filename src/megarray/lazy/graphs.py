@@ -22,6 +22,9 @@ class Runner(Protocol):
     @property
     def qparams(self) -> QParams: ...
 
+    def placed(self, chunk: Array) -> Array:
+        """A chunk of the last operand on the device where a plan would run on it."""
+
     def __call__(self, plan: Plan, *chunks: Any, qparams: QParams | None = None) -> Array: ...
 
 

@@ -1,5 +1,6 @@
 """Regions of a Dask array: which pieces of which chunks they hold, and how those are joined."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import Array, Shape, full_beside
+from megarray.arrays import Array, Shape, empty_beside, numpy_dtype
 from megarray.devices import activated, place_of
 from megarray.formulas.borders import PERIODIC, period
 from megarray.lazy.cuts import Cuts, Lazy
@@ -105,7 +106,9 @@ class Assembly:
         if self.at and tuple(map(len, self.at[0])) == self.shape:
             return blocks[0][slices(self.taken[0])]
         with activated(place_of(blocks[0])):
-            out = full_beside(blocks[0], self.shape, 0)
+            out = empty_beside(blocks[0], self.shape, numpy_dtype(blocks[0].dtype))
+            if sum(math.prod(map(len, at)) for at in self.at) < math.prod(self.shape):
+                out[...] = False  # Arrays of every type take this as zero.
             for block, taken, at in zip(blocks, self.taken, self.at, strict=False):
                 out[slices(at)] = block[slices(taken)]
             return out

@@ -10,6 +10,7 @@ from dask.array.core import concatenate, from_delayed
 from dask.delayed import delayed
 
 from megarray.arrays import INT64, Array
+from megarray.lazy import tiles
 from megarray.lazy.batches import batch_cuts, by_batch, image_bytes
 from megarray.lazy.cuts import Lazy, bounded, chunked, is_lazy
 from megarray.lazy.graphs import Graph, Runner
@@ -79,6 +80,8 @@ def _by_source(
 def build(
     plan: ResamplingPlan, graph: Graph, placement: Array, indices: Array, *arrays: Any
 ) -> Lazy:
+    if tiles.are_needed(plan, placement, arrays):
+        return tiles.build(plan, graph, placement, indices, arrays)
     batch = _batch_size(plan, arrays)
     images = batch * len(arrays) // plan.planes
     if images == plan.count == 1:

@@ -6,7 +6,8 @@ from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
-from dask.base import tokenize
+import numpy as np
+from dask.base import compute, tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from megarray.arrays import Array, DType, namespace
@@ -55,11 +56,12 @@ def _cut_out(box: Box, chunk: Array) -> Array:
 class Layer:
     """Turns steps that read ``arrays`` into tasks. ``identity`` must determine the steps."""
 
-    def __init__(self, graph: Graph, arrays: Iterable[Lazy], *identity: Any) -> None:
+    def __init__(self, graph: Graph, arrays: Sequence[Lazy], *identity: Any) -> None:
         self._graph, self._arrays = graph, {x.name: x for x in arrays}
-        self._token = tokenize(graph.op, graph.run, list(self._arrays), *identity)
+        self._token = tokenize(graph.op, graph.run, [x.name for x in arrays], *identity)
         self._tasks: dict[Any, Any] = {}
         self._keys: dict[Any, Key] = {}
+        self._read_names: set[str] = set()
 
     def _key(self, kind: str, what: Any, task: Callable[[], Any]) -> Key:
         if what not in self._keys:
@@ -79,6 +81,7 @@ class Layer:
         x, shape = self._arrays[region.name], tuple(map(len, region.box))
         if not region.pieces:
             return (partial(Assembly(shape, (), ()), x._meta),)
+        self._read_names.add(x.name)
         keys, taken, at = [], [], []
         for piece in region.pieces:
             index, box, places = zip(*piece, strict=True)
@@ -92,6 +95,7 @@ class Layer:
         if isinstance(source, Step):
             return self._key(f"{self._graph.op}-part", source, partial(self._task, source))
         if isinstance(source, Block):
+            self._read_names.add(source.name)
             return source.name, *source.place
         return None if source is None else self._read(source)
 
@@ -103,6 +107,12 @@ class Layer:
         name, indices = f"{self._graph.op}-{self._token}", product(*(range(len(c)) for c in chunks))
         for index, step in zip(indices, steps, strict=True):
             self._tasks[name, *index] = self._task(step)
-        arrays: list[Any] = list(self._arrays.values())
+        # Dask would not cull an array of which nothing is read.
+        arrays: list[Any] = [x for x in self._arrays.values() if x.name in self._read_names]
         tasks = HighLevelGraph.from_collections(name, self._tasks, arrays)
         return Lazy(tasks, name, tuple(chunks), meta=self._graph.meta(len(chunks), dtype))
+
+    def computed(self, steps: Sequence[Step]) -> Sequence[Any]:
+        """What ``steps`` give, which may be any objects. This runs them now."""
+        blocks = self.array([(1,) * len(steps)], np.dtype(bool), steps).to_delayed()
+        return compute(*blocks)
