@@ -19,6 +19,7 @@ from bench.suites import (
     resize_rotated,
     resnet,
     startup,
+    tiles,
     warp,
     windows,
 )
@@ -43,6 +44,7 @@ _MODULES = (
     convert,
     calls,
     startup,
+    tiles,
 )
 PLATFORM = Platform(
     suites={name: suite for module in _MODULES for name, suite in module.SUITES.items()},

@@ -14,6 +14,7 @@ import pytest
 import megarray
 from megarray import config
 from megarray.dispatch import backends
+from tests.ecosystem import slides
 from tests.ecosystem.dask_path import DaskPath, da, dask
 from tests.support.calls import case, cases_of
 from tests.support.compare import assert_matches
@@ -21,6 +22,7 @@ from tests.support.compare import assert_matches
 distributed = pytest.importorskip("distributed", reason="Dask's distributed is not installed")
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "dask_statistics.py"
+PYRAMID = EXAMPLE.with_name("dask_pyramid.py")
 QUICK = ("crops", "conv_quantized", "matmul_quantized", "reduce_quantized", "dct")
 selections = []  # in a worker: (process, kernel, threads) for each chunk
 
@@ -104,3 +106,36 @@ def test_the_example_gets_through_more_than_its_workers_can_hold():
     assert "memory budget" not in done.stderr  # no worker was restarted
     rows = re.findall(r"^(mean|std|min|max) +(.*)$", done.stdout, re.MULTILINE)
     assert_statistics_of_noise({name: np.array(numbers.split(), float) for name, numbers in rows})
+
+
+def test_tiles_and_the_survey_of_a_map_run_on_the_cluster(client, rng):
+    image, map_xy = slides.pattern(range(90), range(80)), rng.uniform(-9, 99, (20, 20, 2))
+    calls = (
+        lambda x, put: megarray.remap(x, put(map_xy, 10), "wrap", interp_mode="nearest"),
+        lambda x, put: megarray.resize(x, 2, out_dtype="float32"),
+    )
+    for call in calls:
+        with dask.config.set({"array.chunk-size": 6000, "scheduler": client}):
+            result = call(da.from_array(image, 40).persist(), da.from_array).compute()
+        assert_matches(result, call(image, lambda x, _: x), atol=1e-3)
+
+
+def test_the_pyramid_example_saves_the_levels_of_one_array(client, tmp_path):
+    images = pytest.importorskip("PIL.Image")
+    example = SimpleNamespace(**runpy.run_path(str(PYRAMID)))
+    slide = example.made_up_slide(1100, chunk=400)
+    levels = example.pyramid(slide, 30)
+    files = [example.saved(level, tmp_path / str(i)) for i, level in enumerate(levels)]
+    whole, last, sizes = dask.compute(slide, levels[-1], files, scheduler=client)
+    assert [own.size for own in sizes] == [9, 4, 1] and len(list(tmp_path.glob("*/*.jpg"))) == 14
+    assert abs(last.astype(int) - example.pyramid(whole, 30)[-1]).max() <= 1
+    assert abs(last.astype(int) - np.asarray(images.open(tmp_path / "2" / "0_0.jpg"))).mean() < 5
+
+
+@pytest.mark.slow
+def test_the_pyramid_example_runs_as_a_script(tmp_path):
+    command = [sys.executable, PYRAMID, "--side", "3000", "--output", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert "100% Completed" in done.stdout and "level 3: 375 x 375, 1 tiles" in done.stdout
+    assert len(list(tmp_path.glob("0/*.jpg"))) == 9
