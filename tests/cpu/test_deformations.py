@@ -119,6 +119,14 @@ def test_outputs_below_at_and_above_a_register(rng, source, out_size):
         check(op, image, *placement, "constant", 7)
 
 
+@pytest.mark.parametrize("spread", [3, 40, 500, 520, 1500])
+@pytest.mark.parametrize(("dtype", "channels"), [("uint8", 1), ("float32", 3)])
+def test_maps_that_jump_about(rng, dtype, channels, spread):
+    image = guarded(random(rng, (40, 1600, channels), dtype), "after")
+    map_xy = rng.uniform((40, 9), (40 + spread, 30), (20, 70, 2))
+    check("remap", image, as_map("float32", map_xy), "constant", 7.6)
+
+
 @needs_windows
 @pytest.mark.parametrize("source", ["perspective", "float32", "float64 pair"])
 def test_windows_serve_smooth_coordinates(rng, monkeypatch, source):

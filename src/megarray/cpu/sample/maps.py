@@ -24,6 +24,7 @@ from megarray.cpu.sample.pixels import Image
 from megarray.cpu.targets import current_target
 
 LIMIT = 2.0**29  # This lies outside any image, and twice it is still an int32.
+NO_FIT = 2**30  # No image holds a patch of this span.
 # From this float32 up to its double, the last FRACTION_BITS of the mantissa are the fraction.
 MAGIC = 2.0 ** (23 - FRACTION_BITS)
 MAGIC_BITS = int(np.float32(MAGIC).view(INT32))
@@ -219,12 +220,13 @@ class _MapPatches(Patches):
             for axis, span in enumerate(spans):
                 low, high = _limited(lows[axis]), _limited(highs[axis])
                 corner, last = source.bounded(low, high)
-                is_far = _higher(-low, high) >= 2.0**23
-                span.value = xp.maximum(span.value, xp.where(is_far, 2**30, last - corner))
+                # Adding MAGIC gives fixed point only for exact corners and short spans.
+                is_far = (_higher(-low, high) >= 2.0**23) | (high - low >= MAGIC - 2)
+                span.value = xp.maximum(span.value, xp.where(is_far, NO_FIT, last - corner))
                 self._corners[axis].store(number, corner)
                 self._addends[axis].store(number, MAGIC - xp.floor(low))
         is_finite = xp.all(xp.isfinite(total.value))
-        return [xp.where(is_finite, xp.index(folded(s.value, xp.maximum)), 2**30) for s in spans]
+        return [xp.where(is_finite, xp.index(folded(s.value, xp.maximum)), NO_FIT) for s in spans]
 
     def patch(self, number: Value) -> Patch:
         xp, source, pixel = self.xp, self.coordinates, self._pixels.load(number)

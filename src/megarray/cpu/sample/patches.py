@@ -6,7 +6,7 @@ groups are a band. A band's patches are numbered across each strip of four rows,
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from megarray.arrays import INT32
 from megarray.cpu.jit import Value
@@ -14,9 +14,6 @@ from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.jit.shuffles import folded
 from megarray.cpu.jit.values import BOOL
 from megarray.cpu.sample.gather.records import load_vectors
-
-if TYPE_CHECKING:
-    from megarray.cpu.sample.coordinates import Coordinates
 
 SIDE = 4
 LANES = SIDE * SIDE
@@ -62,7 +59,8 @@ def regrouped(vectors: Sequence[Value]) -> list[Value]:
 class Patches:
     """The patches of any source, from its walks. A source may have a quicker subclass."""
 
-    def __init__(self, coordinates: "Coordinates") -> None:
+    def __init__(self, coordinates: Any) -> None:
+        """``coordinates`` is a ``Coordinates``, whose module imports this one."""
         self.xp, self.coordinates = coordinates.xp, coordinates
         self.shared_bases: Sequence[Value] = ()  # They are every patch's, if there are any.
 
