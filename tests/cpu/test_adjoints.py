@@ -122,30 +122,38 @@ DENSE = {
     "rows apart": ((1, 4, 40, 30), 5, 3, {"dilation": (13, 2), "stride": (3, 1), "padding": 2}),
     "grouped": ((2, 15, 25, 22), 57, 3, {"groups": 3, "stride": 2, "padding": 1}),
 }
-DEPTHWISE = {
+NARROW = {
     "padded": ((2, 83, 14, 15), 83, 3, {"groups": 83, "padding": 1}),
     "in place": ((1, 32, 9, 9), 32, 3, {"groups": 32, "stride": 2}),
     "ragged": ((1, 19, 7, 6), 19, (2, 5), {"groups": 19}),
+    "narrow groups": ((2, 33, 9, 8), 55, 3, {"groups": 11, "padding": 1}),
+    "multiplier": (
+        (1, 21, 30, 31),
+        42,
+        (3, 1),
+        {"groups": 21, "padding": (5, 4), "stride": (1, 2)},
+    ),
+    "tiles of taps": ((1, 5, 30, 700), 5, (5, 17), {"groups": 5, "stride": (9, 1)}),
     "many splits": ((3, 3, 60, 70), 3, 7, {"groups": 3, "padding": 3, "dilation": (1, 2)}),
 }
 
 
 @FORMATS
-@pytest.mark.parametrize(
-    ("algorithm", "name"), [*(("gemm", x) for x in DENSE), *(("depthwise", x) for x in DEPTHWISE)]
-)
+@pytest.mark.parametrize("algorithm", ["gemm", "direct"])
+@pytest.mark.parametrize("name", DENSE | NARROW)
 def test_gradients(rng, algorithm, name, format):
-    shape, outputs, kernel, options = (DENSE | DEPTHWISE)[name]
+    shape, outputs, kernel, options = (DENSE | NARROW)[name]
     operands = gradient_operands(rng, format, shape, outputs, kernel, **options)
     check_gradient(algorithm, *operands, kernel, format=format, **options)
 
 
 @FORMATS
 @pytest.mark.parametrize("types", [("f2", "f2"), ("u1", "f8")], ids=str)
-def test_gradients_of_other_types(rng, types, format):
-    shape, outputs, kernel, options = DENSE["splits"]
+@pytest.mark.parametrize(("algorithm", "name"), [("gemm", "splits"), ("direct", "narrow groups")])
+def test_gradients_of_other_types(rng, algorithm, name, types, format):
+    shape, outputs, kernel, options = (DENSE | NARROW)[name]
     operands = gradient_operands(rng, format, shape, outputs, kernel, types, **options)
-    check_gradient("gemm", *operands, kernel, format=format, **options)
+    check_gradient(algorithm, *operands, kernel, format=format, **options)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """A weight's gradient as the blocked product of transposed patches and the result's gradient."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 from megarray.arrays import Array
@@ -16,20 +15,24 @@ from megarray.cpu.gemm.patches import Images, Patches, cut_pixels
 from megarray.cpu.gemm.writing import TRANSPOSED_PIXELS, write_params
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Work, lay_out
 from megarray.cpu.targets import current_target, current_tuning
-from megarray.cpu.weight_grad.nest import Cut, GradBuffers, GradLayout, GradParams, grad_gemm
-from megarray.cpu.weight_grad.splits import blocks_per_split, in_splits
+from megarray.cpu.weight_grad.nest import GradBuffers, GradLayout, GradParams, grad_gemm
+from megarray.cpu.weight_grad.splits import cut, in_splits, parts_of_result, splits_of
 from megarray.plans.adjoints import WeightGradPlan
 from megarray.plans.base import Write
 from megarray.plans.qparams import QParams
-from megarray.sizes import ceil_div, even_part
-
-TASKS_PER_THREAD = 2
-TASK_NANOSECONDS = 20_000_000  # No task should take much longer, as Ctrl-C waits for it.
+from megarray.sizes import ceil_div
 
 
-def _cut(size: int, most: int, multiple: int = 1) -> Cut[int]:
-    most = even_part(size, most, multiple)
-    return Cut(size, most, ceil_div(size, most))
+def cost(plan: WeightGradPlan) -> float:
+    """The time for one pixel of the gradient, in multiply-adds of a register."""
+    lanes, costs = current_target().lanes(plan.accumulator), current_tuning().costs
+    registers = ceil_div(plan.out_channels // plan.groups, lanes)
+    words = max(images_of(plan).depth, MAX_MR)
+    staged = plan.in_channels / lanes * plan.rows.stride * plan.cols.stride * costs.transpose
+    return (
+        plan.groups * (words * max(registers, 1 + 2 * costs.load) + costs.store * registers)
+        + staged
+    )
 
 
 def _layout(plan: WeightGradPlan, planar: bool) -> GradLayout[int]:
@@ -59,30 +62,23 @@ def _write(
     launch.run(out, qparams, None, None, contiguous(images), contiguous(grads))
 
 
-def prepare(plan: WeightGradPlan, threads: int, depthwise: bool) -> Write | None:
-    """A ``depthwise`` layer is NHWC, and runs as one group whose columns have their own patches."""
+def prepare(plan: WeightGradPlan, threads: int) -> Write | None:
     arithmetic, images = SINGLES[plan.accumulator], images_of(plan)
     lanes, words, groups = current_target().lanes(plan.accumulator), images.depth, plan.groups
     block = _block(images, plan.accumulator.itemsize)
-    staged = depthwise and plan.in_channels % lanes != 0  # Whole registers are read.
-    left = Patches(images, plan.left.dtype, arithmetic, 0, block, staged=staged)
-    groups = 1 if depthwise else groups
-    panels = cut_panels(arithmetic, plan.out_channels // groups, depthwise=depthwise)
+    left = Patches(images, plan.left.dtype, arithmetic, 0, block)
+    panels = cut_panels(arithmetic, plan.out_channels // groups)
     places, pixels = groups * panels.panels, math.prod(block)
     products = plan.depth * places * panels.nr * (words + 16)
     work = Work.in_boxes(left.grid, block, arithmetic.nanoseconds(products))
 
     sum_bytes, l2 = places * words * panels.pitch, current_tuning().caches.l2
-    blocks = _cut(
-        work.units, blocks_per_split(work.units, plan.depth, ceil_div(sum_bytes, l2 // 8))
-    )
-    # How the result is cut changes no sum, so that may follow the thread count.
-    tasks = max(TASKS_PER_THREAD * threads * (threads > 1), work.nanoseconds / TASK_NANOSECONDS)
-    parts = max(1, math.ceil(tasks / blocks.parts))
+    blocks = splits_of(work.units, plan.depth, ceil_div(sum_bytes, l2 // 8))
+    parts = parts_of_result(work, blocks, threads)
     fitting = l2 // 2 // (words * panels.pitch) if blocks.most > 1 else places
-    place_cut = _cut(places, min(fitting, ceil_div(places, parts)))
+    place_cut = cut(places, min(fitting, ceil_div(places, parts)))
     most = min(ceil_div(words, ceil_div(parts, place_cut.parts)), 4 * l2 // panels.pitch)
-    word_cut = _cut(words, most + WHOLE_TILES - 1, WHOLE_TILES)
+    word_cut = cut(words, most + WHOLE_TILES - 1, WHOLE_TILES)
     kept = (min(words, word_cut.most) + MAX_MR) * panels.pitch * (blocks.most > 1)
     sizes = GradBuffers(
         blocks=left.buffer_sizes(words, pixels),
@@ -101,7 +97,6 @@ def prepare(plan: WeightGradPlan, threads: int, depthwise: bool) -> Write | None
         places=place_cut,
         out=write_params(plan.accumulator, plan.out_channels, words, planar=True),
         buffers=buffers,
-        column_step=plan.accumulator.itemsize * depthwise,
         panel_sums=kept,
     )
     work = work._replace(units=blocks.parts * word_cut.parts * place_cut.parts)
@@ -111,13 +106,3 @@ def prepare(plan: WeightGradPlan, threads: int, depthwise: bool) -> Write | None
         return partial(_write, ProductLaunch(stored, program, params, work, threads, scratch))
 
     return in_splits(plan, blocks.parts, bound, threads)
-
-
-def _on_pixels(write: Write, out: Array, qparams: QParams, *planes: Array) -> None:
-    write(out, qparams, *(x.transpose(0, 2, 3, 1) for x in planes))
-
-
-def prepare_depthwise(plan: WeightGradPlan, threads: int) -> Write | None:
-    """NCHW operands are transposed. The result is the same in either layout."""
-    write = prepare(replace(plan, format="NHWC"), threads, depthwise=True)
-    return partial(_on_pixels, write) if write and plan.format == "NCHW" else write

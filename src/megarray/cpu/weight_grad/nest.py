@@ -20,6 +20,7 @@ from megarray.cpu.gemm.panels import Panel, PanelParams
 from megarray.cpu.gemm.writing import TRANSPOSED_PIXELS, WriteParams, Writer
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.runtime import Call, Span, program
+from megarray.cpu.weight_grad.splits import Cut, part
 
 IMAGES, GRADS = range(FIRST_ARRAY, FIRST_ARRAY + 2)
 
@@ -40,14 +41,6 @@ class GradLayout(NamedTuple, Generic[Int]):
     pack: Int
 
 
-class Cut(NamedTuple, Generic[Int]):
-    """So many things, of which each of ``parts`` has ``most`` or the rest."""
-
-    size: Int
-    most: Int
-    parts: Int
-
-
 class GradParams(NamedTuple, Generic[Int]):
     left: PatchParams[Int]
     grads: GradLayout[Int]
@@ -57,12 +50,7 @@ class GradParams(NamedTuple, Generic[Int]):
     places: Cut[Int]  # These are the panels of all groups.
     out: WriteParams[Int]
     buffers: GradBuffers[Int]
-    column_step: Int  # In a depthwise layer, each column's patches lie so far after the last's.
     panel_sums: Int  # Each panel's sums lie so many bytes after the last's, or in their place.
-
-
-def _part(xp: Lanes, cut: Cut[Value], number: Value) -> tuple[Value, Value]:
-    return number * cut.most, xp.minimum((number + 1) * cut.most, cut.size)
 
 
 class GradNest:
@@ -77,9 +65,9 @@ class GradNest:
     def run(self, task: Value) -> None:
         xp, call, p = self.xp, self.call, self.p
         split = task // p.words.parts // p.places.parts
-        first_block, end_block = _part(xp, p.blocks, split)
-        first_place, end_place = _part(xp, p.places, task // p.words.parts % p.places.parts)
-        first_word, end_word = _part(xp, p.words, task % p.words.parts)
+        first_block, end_block = part(xp, p.blocks, split)
+        first_place, end_place = part(xp, p.places, task // p.words.parts % p.places.parts)
+        first_word, end_word = part(xp, p.words, task % p.words.parts)
         with xp.loop(first_block, end_block) as number:
             block = call.box(number, 3)
             left = self.blocks.open(number, call.array(IMAGES, UINT8), block)
@@ -87,7 +75,7 @@ class GradNest:
                 group = place // p.panels.panels
                 panel = Panel(xp, p.panels, group, group, place % p.panels.panels)
                 self.pack(panel, block)
-                patches = left + (group * p.left.group_step + panel.first * p.column_step)
+                patches = left + group * p.left.group_step
                 kept = call.buffer(p.buffers.sums) + (place - first_place) * p.panel_sums
                 with xp.loop(first_word, end_word, TRANSPOSED_PIXELS) as word:
                     words = xp.minimum(TRANSPOSED_PIXELS, end_word - word)

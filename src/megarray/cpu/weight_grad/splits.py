@@ -19,13 +19,39 @@ from megarray.sizes import ceil_div, even_part
 MAX_BLOCKS = 64  # A split adds no more blocks' sums one after another.
 WANTED_TASKS = 32
 FEWEST_TERMS = 2000  # With fewer in a split, storing its sums would show.
+TASKS_PER_THREAD = 2
+TASK_NANOSECONDS = 20_000_000  # No task should take much longer, as Ctrl-C waits for it.
 TASK_ELEMENTS = 1 << 10
 
 
-def blocks_per_split(blocks: int, terms: int, parts: int) -> int:
+class Cut(NamedTuple, Generic[Int]):
+    """So many things, of which each of ``parts`` has ``most`` or the rest."""
+
+    size: Int
+    most: Int
+    parts: Int
+
+
+def cut(size: int, most: int, multiple: int = 1) -> Cut[int]:
+    most = even_part(size, most, multiple)
+    return Cut(size, most, ceil_div(size, most))
+
+
+def part(xp: Lanes, of: Cut[Value], number: Value) -> tuple[Value, Value]:
+    """The first thing of a part, and the one after its last."""
+    return number * of.most, xp.minimum((number + 1) * of.most, of.size)
+
+
+def splits_of(blocks: int, terms: int, parts: int) -> Cut[int]:
     """For sums of so many ``terms`` in ``blocks``, whose results come in independent ``parts``."""
     splits = max(1, min(terms // FEWEST_TERMS, ceil_div(WANTED_TASKS, parts)))
-    return even_part(blocks, min(MAX_BLOCKS, ceil_div(blocks, splits)))
+    return cut(blocks, min(MAX_BLOCKS, ceil_div(blocks, splits)))
+
+
+def parts_of_result(work: Work, splits: Cut[int], threads: int) -> int:
+    """How many tasks should share a split. That changes no sum, so it may follow the threads."""
+    tasks = max(TASKS_PER_THREAD * threads * (threads > 1), work.nanoseconds / TASK_NANOSECONDS)
+    return max(1, math.ceil(tasks / splits.parts))
 
 
 class SplitParams(NamedTuple, Generic[Int]):
