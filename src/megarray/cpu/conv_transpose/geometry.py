@@ -39,7 +39,8 @@ class OutAxis(NamedTuple, Generic[Int]):
         return OutAxis(axis.size, phase_count(axis))
 
 
-def _window(axis: WindowAxis, found: list[Phase]) -> WindowAxis:
+def window_of(axis: WindowAxis, found: list[Phase]) -> WindowAxis:
+    """The window that holds the taps of all the phases ``found`` along an axis."""
     offsets = [offset for phase in found for offset in phase.offsets] or [0]
     low, high = min(offsets), max(offsets)
     return WindowAxis(axis.outputs, high - low + 1, 1, -low, cells(axis) + high - axis.outputs, 1)
@@ -58,7 +59,7 @@ class Geometry(NamedTuple):
     @staticmethod
     def of(plan: ConvTransposePlan) -> "Geometry":
         downs, acrosses = phases(plan.rows), phases(plan.cols)
-        rows, cols = _window(plan.rows, downs), _window(plan.cols, acrosses)
+        rows, cols = window_of(plan.rows, downs), window_of(plan.cols, acrosses)
         listed: list[tuple[int, int, int]] = []
         starts = [0]
         for down, across in itertools.product(downs, acrosses):
@@ -70,8 +71,3 @@ class Geometry(NamedTuple):
             starts.append(len(listed))
         taps, ys, xs = np.array(listed, INT64).reshape(-1, 3).T
         return Geometry(rows, cols, np.array(starts, INT64), taps, ys, xs)
-
-    @property
-    def tap_phases(self) -> Array:
-        """The phase of each listed tap."""
-        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))

@@ -1,5 +1,7 @@
 """The traced side of ``planes``. Sizes count elements."""
 
+import itertools
+from collections import Counter
 from typing import Generic, NamedTuple
 
 from megarray.arrays import INT64, DType
@@ -8,10 +10,12 @@ from megarray.cpu.conv_transpose.geometry import OutAxis
 from megarray.cpu.epilogue import FIRST_ARRAY, EpilogueSpec, Store, left_zero_point
 from megarray.cpu.gemm.staging import stage
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload, shuffles
+from megarray.cpu.jit.lanes import Variable
+from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.runtime import Call, Span, program
 
-# The table has where each phase's words start in it. Each word is two offsets: in the staged
-# planes, and in the weight.
+# The table has where the words of each phase down start in it. A word is one row of one input's
+# filter, as two offsets: in the staged planes, and in the weight.
 IMAGES, WEIGHT, TABLE = range(FIRST_ARRAY, FIRST_ARRAY + 3)
 
 
@@ -38,10 +42,9 @@ class PlaneParams(NamedTuple, Generic[Int]):
     outputs: Int
     image_bytes: Int  # This is the size of a group's stored planes.
     group_weights: Int
-    output_step: Int
     pitch: Int  # The rows of staged planes, and of sums, are so far apart.
     plane: Int
-    sum_plane: Int  # The sums have a plane for each (phase, output of a register tile).
+    sum_plane: Int  # The sums have a plane for each (phase down, output of a tile, phase across).
     staged: Int
     stage: Int
     buffers: PlaneBuffers[Int]
@@ -50,6 +53,8 @@ class PlaneParams(NamedTuple, Generic[Int]):
 class PlaneVariant(NamedTuple):
     dtype: DType
     phases: int  # There are so many across.
+    columns: tuple[tuple[int, int, int], ...]  # Each is (column of the window, phase, tap).
+    filter_size: int
     outputs: int  # So many output channels, times ``registers`` of cells, are summed at once.
     registers: int
     long: bool
@@ -89,40 +94,45 @@ class PlaneTiles:
             zero=left_zero_point(xp, self.call),
         )
 
-    def multiply(self, filters: list[Pointer], cells: Value) -> None:
-        """Sum each phase of the first so many flat ``cells``, for each of the ``filters``."""
+    def multiply(self, filters: Pointer, cells: Value) -> None:
+        """Sum all phases of the first so many flat ``cells``, for a tile of ``filters``."""
         xp, p, variant, lanes = self.xp, self.p, self.variant, self.lanes
         table, registers = self.call.array(TABLE, INT64), variant.registers
-        phases, sum_plane = p.rows.phases * variant.phases, preload(p.sum_plane)
-        with xp.loop(0, cells, registers * lanes) as first, xp.loop(0, phases) as phase:
-            running = RunningSums(xp, [self.zero] * (len(filters) * registers), variant.long)
-            start = table.load(phase)
-            with running.loop(table.load(phase + 1) - start, xp.index(2)) as word:
-                at, tap = (
-                    self.staged + first + table.load(start + word),
-                    table.load(start + word + 1),
-                )
-                pixels = [at.load(j * lanes, lanes) for j in range(registers)]
-                for weights, row in zip(filters, in_rows(running.totals, registers), strict=True):
-                    weight = xp.splat(weights.load(tap), lanes)
-                    for total, x in zip(row, pixels, strict=True):
-                        total.value = xp.fma(x, weight, total.value)
-            for o, values in enumerate(in_rows(running.values(), registers)):
-                out = self.sums + ((phase * len(filters) + o) * sum_plane + first)
+        planes, sum_plane = variant.outputs * variant.phases, preload(p.sum_plane)
+        terms = max(Counter(phase for _, phase, _ in variant.columns).values(), default=1)
+        with xp.loop(0, cells, registers * lanes) as first, xp.loop(0, p.rows.phases) as down:
+            running = RunningSums(xp, [self.zero] * (planes * registers), variant.long, terms)
+            words, start = table + table.load(down), self.staged + first
+            with running.loop(table.load(down + 1) - table.load(down), xp.index(2)) as word:
+                line, row = opaque(start + words.load(word)), opaque(filters + words.load(word + 1))
+                self.add_row(in_rows(running.totals, registers), line, row)
+            out = xp.variable(self.sums + (down * planes * sum_plane + first))
+            for values in in_rows(running.values(), registers):
                 for j, value in enumerate(values):
-                    out.store(j * lanes, value)
+                    out.value.store(j * lanes, value)
+                out.value = opaque(out.value + sum_plane)
+
+    def add_row(self, totals: list[list[Variable]], line: Pointer, row: Pointer) -> None:
+        """All phases across that read one column of the window share its loads."""
+        xp, variant, lanes = self.xp, self.variant, self.lanes
+        for x, taps in itertools.groupby(variant.columns, lambda column: column[0]):
+            pixels = [opaque(line.load(x + j * lanes, lanes)) for j in range(variant.registers)]
+            for (_, phase, tap), o in itertools.product(taps, range(variant.outputs)):
+                weight = xp.splat(row.load(o * variant.filter_size + tap), lanes)
+                for total, cells in zip(totals[o * variant.phases + phase], pixels, strict=True):
+                    total.value = opaque(xp.fma(cells, weight, total.value))
 
     def write(self, sums: Pointer, plane: Value, channel: Value, rows: Span, cols: Span) -> None:
         """Interleave the phases of one output channel. The last cells may stick out."""
         xp, p, phases, lanes = self.xp, self.p, self.variant.phases, self.lanes
         (height, downs), width, pitch = preload((p.rows, p.out_cols, p.pitch))
-        step, channels = p.sum_plane * self.variant.outputs, self.store.channels(channel)
+        step, channels = preload(p.sum_plane), self.store.channels(channel)
         length = xp.minimum(cols.count * phases, width - cols.start * phases)
         top, whole = rows.start * downs, length // (phases * lanes) * lanes
         count, ahead = xp.minimum(rows.count * downs, height - top), rows.count * downs * width
         with xp.loop(0, rows.count) as row:
             with xp.loop(0, xp.minimum(downs, count - row * downs)) as down:
-                line = sums + (down * phases * step + row * pitch)
+                line = sums + (down * self.variant.outputs * phases * step + row * pitch)
                 first = (plane * height + top + row * downs + down) * width + cols.start * phases
 
                 def store(cell: Value, masked: bool) -> None:
@@ -147,10 +157,10 @@ def phased_planes(
         number = image.start * p.groups + group.start
         tiles.stage(number, rows, cols)
         weights = call.array(WEIGHT, variant.dtype) + group.start * p.group_weights
-        with xp.loop(0, p.outputs, variant.outputs) as first:
-            outputs = (xp.minimum(first + o, p.outputs - 1) for o in range(variant.outputs))
+        with xp.loop(0, p.outputs, variant.outputs) as done:
+            first = xp.minimum(done, p.outputs - variant.outputs)  # The last tile may overlap.
             cells = (rows.count - 1) * p.pitch + cols.count
-            tiles.multiply([weights + o * p.output_step for o in outputs], cells)
-            with xp.loop(first, xp.minimum(first + variant.outputs, p.outputs)) as o:
-                sums = tiles.sums + (o - first) * p.sum_plane
+            tiles.multiply(weights + first * variant.filter_size, cells)
+            with xp.loop(done, first + variant.outputs) as o:
+                sums = tiles.sums + (o - first) * variant.phases * p.sum_plane
                 tiles.write(sums, number * p.outputs + o, group.start * p.outputs + o, rows, cols)
