@@ -53,11 +53,17 @@ def _images(plan: ConvTransposePlan, geometry: Geometry) -> Images:
     return Images(plan.batch, plan.in_channels, groups, *window, planar, flip=True)
 
 
-def _block(images: Images, pixel_bytes: int, sum_bytes: int, share: int) -> tuple[int, int, int]:
-    """The cells of a block, whose input and sums should stay in the second-level cache."""
+def _block(
+    images: Images, pixel_bytes: int, sum_bytes: int, weight_bytes: int, share: int
+) -> tuple[int, int, int]:
+    """The cells of a block, whose input and sums should stay in the second-level cache.
+
+    If the weight cannot, reading it fewer times matters more.
+    """
     l2 = current_tuning().caches.l2
-    count = min(3 * l2 // 16 // max(pixel_bytes, sum_bytes), share, MOST_PIXELS)
-    count = max(count, min(FEWEST_PIXELS, l2 // 2 // sum_bytes), WHOLE_TILES)
+    fewest = FEWEST_PIXELS * (3 if weight_bytes > l2 else 1)
+    count = max(3 * l2 // 16 // max(pixel_bytes, sum_bytes), min(fewest, l2 // 2 // sum_bytes))
+    count = max(min(count, MOST_PIXELS, share), WHOLE_TILES)
     count = max(1, min(count, 2 * l2 // pixel_bytes))
     return cut_pixels((images.batch, images.rows.outputs, images.cols.outputs), count)
 
@@ -76,7 +82,7 @@ class PhasedGemm:
         share = count * block_tasks // (TASKS_PER_THREAD * threads) if threads > 1 else count
         cell_bytes, kept_phases = cols.phases * right.panels.pitch, rows.phases if kept else 1
         pixel_bytes = plan.in_channels * arithmetic.left.itemsize
-        block = _block(images, pixel_bytes, kept_phases * cell_bytes, share)
+        block = _block(images, pixel_bytes, kept_phases * cell_bytes, packer.nbytes, share)
         # A depthwise layer reads whole registers, even at the end of a pixel.
         overruns = is_depthwise(plan) and pixel_bytes % current_target().vector_bytes != 0
         left = Patches(images, plan.left.dtype, arithmetic, share, block, staged=overruns)
