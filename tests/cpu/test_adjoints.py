@@ -134,6 +134,8 @@ NARROW = {
         {"groups": 21, "padding": (5, 4), "stride": (1, 2)},
     ),
     "tiles of taps": ((1, 5, 30, 700), 5, (5, 17), {"groups": 5, "stride": (9, 1)}),
+    "few inputs": ((2, 4, 9, 12), 70, (3, 5), {"groups": 2, "padding": 2}),
+    "one input": ((1, 1, 9, 12), 13, 3, {"stride": 2, "padding": 1}),
     "many splits": ((3, 3, 60, 70), 3, 7, {"groups": 3, "padding": 3, "dilation": (1, 2)}),
 }
 
@@ -149,7 +151,10 @@ def test_gradients(rng, algorithm, name, format):
 
 @FORMATS
 @pytest.mark.parametrize("types", [("f2", "f2"), ("u1", "f8")], ids=str)
-@pytest.mark.parametrize(("algorithm", "name"), [("gemm", "splits"), ("direct", "narrow groups")])
+@pytest.mark.parametrize(
+    ("algorithm", "name"),
+    [("gemm", "splits"), ("direct", "narrow groups"), ("direct", "few inputs")],
+)
 def test_gradients_of_other_types(rng, algorithm, name, types, format):
     shape, outputs, kernel, options = (DENSE | NARROW)[name]
     operands = gradient_operands(rng, format, shape, outputs, kernel, types, **options)

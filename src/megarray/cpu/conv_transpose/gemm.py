@@ -41,9 +41,10 @@ def cost(plan: ConvTransposePlan) -> float:
     )
     registers = ceil_div(plan.out_channels // groups, lanes)
     words = ceil_div(plan.in_channels // plan.groups, arithmetic.word)
-    products = words * plan.rows.kernel * plan.cols.kernel * max(registers, 1 + costs.load)
-    store = costs.store + 2 * costs.transpose * (plan.format == "NCHW")
-    return groups * (products + phase_count(plan.rows) * phase_count(plan.cols) * registers * store)
+    products = words * plan.rows.kernel * plan.cols.kernel * max(registers, 1 + 2 * costs.load)
+    is_planar, phases = plan.format == "NCHW", phase_count(plan.rows) * phase_count(plan.cols)
+    stores = phases * registers * (costs.store + 3 * costs.transpose * is_planar)
+    return groups * (products + stores + words / lanes * costs.store * is_planar)
 
 
 def _images(plan: ConvTransposePlan, geometry: Geometry) -> Images:

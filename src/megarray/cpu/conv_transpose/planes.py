@@ -5,6 +5,7 @@ is then a plain offset, and the few sums that fall between two rows are never st
 results are NCHW, whatever the plan's format, which only the weight follows.
 """
 
+import itertools
 from functools import partial
 from typing import NamedTuple
 
@@ -24,7 +25,8 @@ from megarray.cpu.conv_transpose.plane_kernel import (
 )
 from megarray.cpu.conv_transpose.weights import lane_arithmetic
 from megarray.cpu.epilogue import ProductLaunch
-from megarray.cpu.gemm.staging import StageVariant, stage
+from megarray.cpu.gemm.narrow_staging import planar_stage
+from megarray.cpu.gemm.staging import StageVariant
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Work, lay_out
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.adjoints import ConvTransposePlan, phase_count, phases
@@ -37,6 +39,7 @@ from megarray.sizes import ceil_div, even_part, round_up
 MAX_INTERLEAVED = 32  # So many phases across are shuffled together.
 MAX_UNROLLED = 64  # A filter may have so many columns.
 MAX_REGISTERS = 6
+BUSY_SUMS = 8  # Fewer sums than this wait for each other.
 HALO = 6  # A tile is at least so many times as large as what it shares with the next.
 WIDEST = 512
 TILES_PER_THREAD = 4
@@ -50,34 +53,40 @@ def supports(plan: ConvTransposePlan) -> bool:
 class RegisterTile(NamedTuple):
     """So many output channels, times all phases across, times so many registers of cells."""
 
-    cost: float  # This is the time for a register of cells and a row of one input's filters.
+    cost: float  # This is the time for a cell and a row of one input's filters.
     outputs: int
     registers: int
 
 
 def _register_tile(plan: ConvTransposePlan) -> RegisterTile:
-    room, across = current_target().registers - 1, phases(plan.cols)
+    target, across = current_target(), phases(plan.cols)
     outputs, taps = plan.out_channels // plan.groups, sum(len(x.taps) for x in across)
     loads = len({offset for x in across for offset in x.offsets})
+    height, width = cells(plan.rows), cells(plan.cols)
+    flat = (height - 1) * (width + window_of(plan.cols, across).kernel - 1) + width
+    lanes = target.lanes(lane_arithmetic(plan).lane)
 
-    def tile(count: int) -> RegisterTile:
-        registers = max(1, min(room // (count * len(across) + 1), MAX_REGISTERS))
+    def tile(count: int, registers: int) -> RegisterTile:
+        products = 1.1 * taps * max(count * registers, BUSY_SUMS / len(across))
         # Most loads of cells cross a cache line, and so count twice.
-        each = max(1.1 * taps * count, 2 * loads + (taps * count + 4) / registers)
-        return RegisterTile(ceil_div(outputs, count) * each, count, registers)
+        each = max(products, 2 * loads * registers + taps * count + 4) + loads * registers / 2
+        steps = ceil_div(outputs, count) * ceil_div(flat, registers * lanes)
+        return RegisterTile(steps * each / (height * width), count, registers)
 
-    return min(map(tile, range(1, max(1, min(outputs, room // 2 // len(across))) + 1)))
+    sizes = itertools.product(
+        range(1, min(outputs, target.registers) + 1), range(1, MAX_REGISTERS + 1)
+    )
+    fitting = [(o, n) for o, n in sizes if (o * len(across) + 1) * n < target.registers]
+    return min(itertools.starmap(tile, fitting or [(1, 1)]))
 
 
 def cost(plan: ConvTransposePlan) -> float:
     """The time for one cell, in multiply-adds of a register."""
-    tile, costs = _register_tile(plan), current_tuning().costs
-    lanes, rows, cols = current_target().lanes(lane_arithmetic(plan).lane), plan.rows, plan.cols
-    width = cells(cols) + cols.span // phase_count(cols)
-    flat = round_up(cells(rows) * width, tile.registers * lanes)
-    inputs = plan.in_channels * (rows.kernel * tile.cost + costs.store)
-    outputs = plan.out_channels * phase_count(rows) * phase_count(cols) * costs.store
-    return flat / (cells(rows) * cells(cols) * lanes) * (inputs + outputs)
+    moved = plan.in_channels + plan.out_channels * phase_count(plan.rows) * phase_count(plan.cols)
+    moves = (
+        moved * current_tuning().costs.store / current_target().lanes(lane_arithmetic(plan).lane)
+    )
+    return plan.in_channels * plan.rows.kernel * _register_tile(plan).cost + moves
 
 
 def _tile(
@@ -145,7 +154,7 @@ class Planes:
             plane=plane,
             sum_plane=sum_plane,
             staged=staged,
-            stage=stage.address(StageVariant(arithmetic, plan.left.dtype, 1)),
+            stage=planar_stage(StageVariant(arithmetic, plan.left.dtype, 1), pitch),
             buffers=buffers,
         )
         long = is_long(plan, plan.depth)

@@ -20,6 +20,7 @@ AHEAD_ROWS = 16
 class PackVariant(NamedTuple):
     arithmetic: Arithmetic
     dtype: DType  # The operand is stored so.
+    registers: int = 0  # If this is not 0, no panel is wider.
 
 
 def _limbs(arithmetic: Arithmetic, words: Value) -> list[Value]:
@@ -76,9 +77,9 @@ def pack_rows(
 
     They also fill the last word, and they can be read a panel's width past the last column.
     """
-    arithmetic, dtype = variant
+    arithmetic, dtype, registers = variant
     word, lanes, size = arithmetic.word, xp.lanes(arithmetic.lane), xp.target.vector_bytes
-    width = xp.target.register_tile[1] // arithmetic.limbs * lanes
+    width = (registers or xp.target.register_tile[1]) // arithmetic.limbs * lanes
     piece = min(width, lanes * word)
     firsts = range(0, width, piece)
     pieces = [zero_points(xp, zeros, dtype, i, piece) for i in firsts]
@@ -123,7 +124,7 @@ def pack_columns(
 
     It writes whole squares of registers: extra rows hold zero, extra columns repeat the last.
     """
-    arithmetic, dtype = variant
+    arithmetic, dtype, _ = variant
     word, lanes, size = arithmetic.word, xp.lanes(arithmetic.lane), xp.target.vector_bytes
     body = panel + pitch * int(arithmetic.keeps_zero_points)
     with xp.loop(0, columns, lanes) as first, xp.loop(0, depth, lanes * word) as k:

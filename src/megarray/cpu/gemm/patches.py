@@ -1,5 +1,6 @@
 """The left operand as patches of images: how it is cut into blocks, and where its words are."""
 
+from functools import partial
 from typing import NamedTuple
 
 from megarray.arrays import DType
@@ -7,6 +8,7 @@ from megarray.cpu.common.buffers import odd_lines
 from megarray.cpu.gemm.arithmetic import Arithmetic
 from megarray.cpu.gemm.blocks import BlockBuffers, PatchParams, StagedAxis, StagingParams, Steps
 from megarray.cpu.gemm.microkernel import WHOLE_TILES
+from megarray.cpu.gemm.narrow_staging import planar_stage
 from megarray.cpu.gemm.staging import StageVariant, stage
 from megarray.cpu.targets import current_tuning
 from megarray.plans.windows import WindowAxis
@@ -115,8 +117,9 @@ class Patches:
         self._staged_bytes = 0 if in_place else count * bands * strides.band
         variant = StageVariant(arithmetic, dtype, arithmetic.word if images.planar else 1)
         planes, unit = (images.channels, 1) if images.planar else (1, images.channels)
+        routine = partial(planar_stage, cols=size[1]) if images.planar else stage.address
         staging = StagingParams(
-            stage=0 if in_place else stage.address(variant),
+            stage=0 if in_place else routine(variant),
             rows=StagedAxis(rows.size, rows.stride, rows.before, band.span),
             cols=StagedAxis(*(n * unit for n in (cols.size, cols.stride, cols.before, cols.span))),
             bands=bands,

@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from megarray.arrays import Array
+from megarray.arrays import Array, DType
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv.implicit_gemm import images_of
 from megarray.cpu.epilogue import ProductLaunch
@@ -20,14 +20,14 @@ from megarray.cpu.weight_grad.splits import cut, in_splits, parts_of_result, spl
 from megarray.plans.adjoints import WeightGradPlan
 from megarray.plans.base import Write
 from megarray.plans.qparams import QParams
-from megarray.sizes import ceil_div
+from megarray.sizes import ceil_div, round_up
 
 
 def cost(plan: WeightGradPlan) -> float:
     """The time for one pixel of the gradient, in multiply-adds of a register."""
     lanes, costs = current_target().lanes(plan.accumulator), current_tuning().costs
     registers = ceil_div(plan.out_channels // plan.groups, lanes)
-    words = max(images_of(plan).depth, MAX_MR)
+    words = round_up(images_of(plan).depth, MAX_MR if registers < 3 else 2)
     staged = plan.in_channels / lanes * plan.rows.stride * plan.cols.stride * costs.transpose
     return (
         plan.groups * (words * max(registers, 1 + 2 * costs.load) + costs.store * registers)
@@ -35,11 +35,19 @@ def cost(plan: WeightGradPlan) -> float:
     )
 
 
+def packer(plan: WeightGradPlan, dtype: DType, columns: int, planar: bool) -> int:
+    """The routine that packs pixels of ``dtype`` as rows of at most so many ``columns``."""
+    variant, target = PackVariant(SINGLES[plan.accumulator], dtype), current_target()
+    if planar:
+        return pack_columns.address(variant)
+    registers = min(ceil_div(columns, target.lanes(plan.accumulator)), target.register_tile[1])
+    return pack_rows.address(variant._replace(registers=registers))
+
+
 def _layout(plan: WeightGradPlan, planar: bool) -> GradLayout[int]:
     size, pixels = plan.right.dtype.itemsize, plan.rows.outputs * plan.cols.outputs
     channel, pixel = (pixels * size, size) if planar else (size, plan.out_channels * size)
-    variant = PackVariant(SINGLES[plan.accumulator], plan.right.dtype)
-    pack = (pack_columns if planar else pack_rows).address(variant)
+    pack = packer(plan, plan.right.dtype, plan.out_channels // plan.groups, planar)
     image = pixels * plan.out_channels * size
     return GradLayout(image, channel, pixel, channel if planar else pixel, pack)
 

@@ -1,8 +1,8 @@
-"""The outer loops of ``direct``::
+"""The outer loops of the direct kernel::
 
-task: one split of the pixels, times some vectors of input channels
-  for each block of the split, and each vector       in NCHW, transpose what they cover
-    for each output of a group, and each tile of taps
+task: one split of the pixels, times some vectors of channels
+  for each block of the split, and each vector       stage what they cover
+    for each pass, and each tile of taps
       add the block's terms to the tile's sums
 """
 
@@ -15,18 +15,19 @@ from megarray.cpu.common.sliding import AxisParams
 from megarray.cpu.gemm.packing import pack_columns
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.runtime import Call, Span, program
-from megarray.cpu.weight_grad.direct_params import DirectParams, DirectVariant, Strides
-from megarray.cpu.weight_grad.direct_tiles import Pixels, Reach, Tiles
+from megarray.cpu.weight_grad.direct.params import DirectParams, Strides
+from megarray.cpu.weight_grad.direct.tiles import Pixels, Reach, Tiles
+from megarray.cpu.weight_grad.direct.variant import DirectVariant
 from megarray.cpu.weight_grad.splits import part
 
 OUT, IMAGES, GRADS = range(3)
 
 
 class Vector(NamedTuple):
-    """So many input ``channels``, from ``input`` of ``group`` on."""
+    """So many ``channels``, from the ``first`` of ``group`` on."""
 
     group: Value
-    input: Value
+    first: Value
     channels: Value
 
 
@@ -69,10 +70,10 @@ class DirectNest:
     def vector(self, number: Value) -> Vector:
         xp, p, shared = self.xp, self.p, self.variant.groups
         if shared > 1:
-            count = xp.minimum(p.groups - number * shared, shared) * p.inputs
+            count = xp.minimum(p.groups - number * shared, shared) * p.channels
             return Vector(number * shared, xp.index(0), count)
         first = number % p.group_vectors * self.lanes
-        return Vector(number // p.group_vectors, first, xp.minimum(p.inputs - first, self.lanes))
+        return Vector(number // p.group_vectors, first, xp.minimum(p.channels - first, self.lanes))
 
     def stored(
         self, place: int, dtype: DType, p: Strides[Value], start: Value, *box: Reach
@@ -81,66 +82,71 @@ class DirectNest:
         channels, rows, cols = box
         start += channels.start * p.channel + rows.start * p.row + cols.start * p.pixel
         first = self.call.array(place, dtype) + start
-        return Pixels(first, rows, cols, p.row, p.pixel, channels.size)
+        return Pixels(first, rows, cols, p.row, p.pixel, p.channel, channels.size)
 
-    def transposed(self, planes: Pixels, p: Strides[Value], buffer: Value, pitch: Value) -> Pixels:
-        """Stage a rectangle of ``planes``. Whole rows are moved as one run."""
-        xp, total, height, width = self.xp, self.variant.total, planes.rows.size, planes.cols.size
-        first, is_flat = self.call.buffer(buffer).view(total), width == p.row
+    def staged(self, source: Pixels, p: Strides[Value], buffer: Value, pitch: Value) -> Pixels:
+        """Stage a rectangle of ``source``. Whole rows are moved as one run."""
+        xp, total, height, width = self.xp, self.variant.total, source.rows.size, source.cols.size
+        first, is_flat = self.call.buffer(buffer).view(total), width * p.pixel == p.row
         with xp.loop(0, xp.where(is_flat, 1, height)) as y:
             pack_columns.call(
                 xp,
-                p.transpose,
+                p.pack,
                 panel=first + y * width * pitch,
                 pitch=pitch * total.itemsize,
-                source=planes.first + y * p.row,
-                stride=p.channel * planes.first.dtype.itemsize,
-                columns=planes.channels,
+                source=source.first + y * p.row,
+                stride=xp.maximum(p.channel, p.pixel) * source.first.dtype.itemsize,
+                columns=source.channels,
                 depth=xp.where(is_flat, height * width, width),
                 zeros=self.zeros,
                 sums_columns=xp.index(0),
             )
-        return planes._replace(first=first, row_step=width * pitch, step=pitch)
+        return source._replace(
+            first=first, row_step=width * pitch, step=pitch, channel_step=xp.index(1)
+        )
 
     @contextmanager
     def each_tile(self, sums: Pointer) -> Iterator[tuple[Pointer, Value, Value, Value]]:
-        """Loop over a vector's tiles, as their sums, their output and their first tap."""
+        """Loop over a vector's tiles, as their sums, their pass and their first tap."""
         xp, p, variant, tile = self.xp, self.p, self.variant, self.xp.variable(sums)
-        with xp.loop(0, p.outputs) as o, xp.loop(0, p.rows.kernel, variant.height) as i:
+        with xp.loop(0, p.passes) as number, xp.loop(0, p.rows.kernel, variant.height) as i:
             with xp.loop(0, p.cols.kernel, variant.width) as j:
-                yield tile.value, o, i, j
+                yield tile.value, number, i, j
                 tile.value += variant.height * variant.width * self.lanes
 
     def add_block(self, sums: Pointer, vector: Vector, image: Span, rows: Span, cols: Span) -> None:
         xp, p, variant = self.xp, self.p, self.variant
-        inputs = Reach(vector.group * p.inputs + vector.input, vector.channels)
+        along = Reach(vector.group * p.channels + vector.first, vector.channels)
         groups = xp.minimum(p.groups - vector.group, variant.groups)
-        outputs, output_step = Reach(vector.group * p.outputs, groups * p.outputs), p.grads.channel
+        others = Reach(vector.group * p.passes, groups * p.passes)
+        inputs, outputs = (others, along) if variant.by_outputs else (along, others)
         read = inputs, _reach(xp, p.rows, rows), _reach(xp, p.cols, cols)
         images = self.stored(IMAGES, variant.images, p.images, image.start * p.images.image, *read)
         read = outputs, Reach(rows.start, rows.count), Reach(cols.start, cols.count)
         grads = self.stored(GRADS, variant.grads, p.grads, image.start * p.grads.image, *read)
-        if variant.planar:
-            images = self.transposed(images, p.images, p.buffers.images, xp.index(self.lanes))
-        if variant.planar and variant.groups > 1:
-            grads = self.transposed(grads, p.grads, p.buffers.grads, p.grad_pitch)
-            output_step = xp.index(1)
-        with self.each_tile(sums) as (tile, o, i, j):
-            own = grads._replace(first=grads.first + o * output_step, channels=grads.channels - o)
-            self.tiles.add(tile, images, own, i, j)
+        if variant.staged and not variant.by_outputs:
+            images = self.staged(images, p.images, p.buffers.images, xp.index(self.lanes))
+        if variant.staged and (variant.by_outputs or variant.groups > 1):
+            grads = self.staged(grads, p.grads, p.buffers.grads, p.grad_pitch)
+        with self.each_tile(sums) as (tile, number, i, j):
+            if variant.by_outputs:
+                self.tiles.add(tile, images.from_channel(number), grads, i, j)
+            else:
+                self.tiles.add(tile, images, grads.from_channel(number), i, j)
 
     def write(self, sums: Pointer, vector: Vector, split: Value) -> None:
         """Store each lane's taps where its filter has them."""
         xp, p, variant, lanes = self.xp, self.p, self.variant, self.lanes
         out, places = self.call.array(OUT, variant.out), xp.stack(xp.int64, lanes)
         with xp.loop(0, vector.channels) as lane:
-            group, c = (lane // p.inputs, lane % p.inputs) if variant.groups > 1 else (0, lane)
-            first = (vector.group + group) * p.outputs * p.out.output
-            places.store(lane, split * p.out.split + first + (vector.input + c) * p.out.input)
-        with self.each_tile(sums) as (tile, o, i, j):
+            group, c = (lane // p.channels, lane % p.channels) if variant.groups > 1 else (0, lane)
+            start = split * p.out.split + (vector.group + group) * p.out.group
+            places.store(lane, start + (vector.first + c) * p.out.lane)
+        with self.each_tile(sums) as (tile, number, i, j):
+            first = out + number * p.out.each_pass
             with xp.loop(0, xp.minimum(p.rows.kernel - i, variant.height)) as r:
                 with xp.loop(0, xp.minimum(p.cols.kernel - j, variant.width)) as k:
-                    tap = out + (o * p.out.output + ((i + r) * p.cols.kernel + j + k) * p.out.tap)
+                    tap = first + ((i + r) * p.cols.kernel + j + k) * p.out.tap
                     values = tile + (r * variant.width + k) * lanes
                     with xp.loop(0, vector.channels) as lane:
                         tap.store(places.load(lane), xp.astype(values.load(lane), variant.out))

@@ -1,11 +1,12 @@
-"""The register tile of ``direct``: a few taps, summed over a rectangle of the gradient."""
+"""The direct kernel's register tile: a few taps, summed over a rectangle of the gradient."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from megarray.cpu.jit import Lanes, Pointer, Value, preload, shuffles
 from megarray.cpu.jit.opaque import opaque
-from megarray.cpu.weight_grad.direct_params import DirectParams, DirectVariant
+from megarray.cpu.weight_grad.direct.params import DirectParams
+from megarray.cpu.weight_grad.direct.variant import DirectVariant
 
 
 class Reach(NamedTuple):
@@ -16,14 +17,19 @@ class Reach(NamedTuple):
 
 
 class Pixels(NamedTuple):
-    """A rectangle of an image, whose ``channels`` are neighbours. Steps count elements."""
+    """A rectangle of so many ``channels`` of an image. Steps count elements."""
 
     first: Pointer
     rows: Reach
     cols: Reach
     row_step: Value
     step: Value
+    channel_step: Value
     channels: Value
+
+    def from_channel(self, number: Value) -> "Pixels":
+        first = self.first + number * self.channel_step
+        return self._replace(first=first, channels=self.channels - number)
 
 
 def _is_below(xp: Lanes, place: Value, size: Value) -> Value:
@@ -41,20 +47,25 @@ class Tiles:
         self.zero = xp.constant(0, variant.total, self.lanes)
 
     def _loader(self, like: Pointer, count: Value) -> Callable[[Pointer], Value]:
-        """A function that reads ``count`` lanes. Transposed pixels are whole vectors."""
+        """A function that reads ``count`` lanes. Staged pixels are whole vectors."""
         xp, lanes, total = self.xp, self.lanes, self.variant.total
-        if self.variant.planar:
+        if self.variant.staged:
             return lambda at: at.load(0, lanes)
         if not xp.target.masks(like.dtype.itemsize):
             return lambda at: xp.astype(at.load(0, lanes, count=count), total)
         mask, fill = opaque(xp.lanes_between(0, count, lanes)), xp.constant(0, like.dtype, lanes)
         return lambda at: xp.astype(at.load_where(mask, fill), total)
 
+    def _broadcast(self, at: Pointer) -> Value:
+        return self.xp.splat(self.xp.astype(at.load(), self.variant.total), self.lanes)
+
     def _grad_reader(self, grads: Pixels) -> Callable[[Pointer], Value]:
         """A function that puts under each lane the gradient of its group."""
-        xp, variant, lanes = self.xp, self.variant, self.lanes
+        variant, lanes = self.variant, self.lanes
+        if variant.by_outputs:
+            return self._loader(grads.first, grads.channels)
         if variant.groups == 1:
-            return lambda at: xp.splat(xp.astype(at.load(), variant.total), lanes)
+            return self._broadcast
         starts = range(0, variant.picks[-1] + 1, lanes)
         loaders = {k: self._loader(grads.first, grads.channels - k) for k in starts}
         order = [*variant.picks, *[None] * lanes][:lanes]
@@ -70,7 +81,10 @@ class Tiles:
         """Add to the sums of the tile whose first tap is (i, j). It may overhang the filter."""
         xp, p, variant = self.xp, self.p, self.variant
         totals = [xp.variable(self.zero) for _ in range(variant.height * variant.width)]
-        load, read_grad = self._loader(images.first, images.channels), self._grad_reader(grads)
+        load = (
+            self._broadcast if variant.by_outputs else self._loader(images.first, images.channels)
+        )
+        read_grad = self._grad_reader(grads)
         rows, cols, kept = preload(p.rows), preload(p.cols), variant.width - variant.fresh
         step, grad_step = preload((images.step, grads.step))
         top = grads.rows.start * rows.stride + i * rows.dilation - rows.before - images.rows.start
@@ -85,7 +99,7 @@ class Tiles:
                 with xp.when(_is_below(xp, at, length), likely=True):
                     for pixels, line in zip(found, lines, strict=True):
                         pixels.value = load(line + at)
-                    for line in () if variant.planar else lines[-variant.fresh_rows :]:
+                    for line in () if variant.staged else lines[-variant.fresh_rows :]:
                         line.prefetch(at + p.images.ahead, level=2)
                 return [pixels.value for pixels in found]
 
@@ -103,7 +117,7 @@ class Tiles:
                 for old, new in zip(window, columns[variant.fresh :], strict=True):
                     for variable, value in zip(old, new, strict=True):
                         variable.value = value
-                if not variant.planar:
+                if not variant.staged:
                     grad.value.prefetch(p.grads.ahead, level=2)
                 grad.value += grad_step
         for k, total in enumerate(totals):

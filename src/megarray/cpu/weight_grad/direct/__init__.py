@@ -1,0 +1,134 @@
+"""A weight's gradient by sliding windows, for groups with few inputs or few outputs.
+
+Small groups share a register of inputs, and a shuffle puts each one's gradient under them. A block
+of NCHW is transposed into scratch. NHWC is read in place, unless it would be read many times.
+"""
+
+import math
+from functools import partial
+
+from megarray.arrays import Array
+from megarray.cpu.common.contiguous import contiguous
+from megarray.cpu.common.sliding import axis_params, is_countable
+from megarray.cpu.gemm.patches import cut_pixels
+from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Launch, Work, lay_out
+from megarray.cpu.targets import current_target, current_tuning
+from megarray.cpu.weight_grad.direct.kernel import grad_direct
+from megarray.cpu.weight_grad.direct.params import (
+    DirectBuffers,
+    DirectParams,
+    ResultStrides,
+    Strides,
+)
+from megarray.cpu.weight_grad.direct.variant import Choice, choose
+from megarray.cpu.weight_grad.gemm import packer
+from megarray.cpu.weight_grad.splits import cut, in_splits, parts_of_result, splits_of
+from megarray.plans.adjoints import WeightGradPlan
+from megarray.plans.base import Write
+from megarray.plans.products import MAX_FLOAT_TERMS
+from megarray.plans.qparams import QParams
+from megarray.plans.windows import WindowAxis
+from megarray.sizes import ceil_div, round_up
+
+FEWEST_PIXELS = 64
+
+
+def supports(plan: WeightGradPlan) -> bool:
+    return is_countable(plan.rows, plan.cols, plan.in_channels)
+
+
+def cost(plan: WeightGradPlan) -> float:
+    """The time for one pixel of the gradient, in multiply-adds of a register."""
+    return choose(plan).cost
+
+
+def _strides(
+    plan: WeightGradPlan, shape: tuple[int, int, int], rows: int, pack: int
+) -> Strides[int]:
+    """Of (C, H, W) images, of which a block takes so many ``rows``."""
+    (channels, height, width), image = shape, math.prod(shape)
+    if plan.format == "NHWC":
+        return Strides(image, 1, width * channels, channels, pack, rows * width * channels)
+    return Strides(image, height * width, width, 1, pack, 0)
+
+
+def _block(plan: WeightGradPlan) -> tuple[int, int, int]:
+    """A block lies in one image. In NHWC all its channels should stay cached, with the next's."""
+    rows, cols, count = plan.rows, plan.cols, MAX_FLOAT_TERMS
+    if plan.format == "NHWC":
+        read = plan.in_channels * plan.left.dtype.itemsize * rows.stride * cols.stride
+        read += plan.out_channels * plan.right.dtype.itemsize
+        count = min(max(current_tuning().caches.l2 // 8 // read, FEWEST_PIXELS), count)
+    return cut_pixels((1, rows.outputs, cols.outputs), count)
+
+
+def _covered(axis: WindowAxis, outputs: int) -> int:
+    return min((outputs - 1) * axis.stride + axis.span, axis.size)
+
+
+def _write(launch: Launch, out: Array, _: QParams, images: Array, grads: Array) -> None:
+    launch.run(out, contiguous(images), contiguous(grads))
+
+
+def _result_strides(plan: WeightGradPlan, choice: Choice) -> ResultStrides[int]:
+    size, inputs = math.prod(plan.out_shape), plan.in_channels // plan.groups
+    taps = plan.rows.kernel * plan.cols.kernel
+    each_input, tap = (taps, 1) if plan.format == "NCHW" else (1, inputs)
+    steps = (
+        (inputs * taps, each_input) if choice.variant.by_outputs else (each_input, inputs * taps)
+    )
+    return ResultStrides(size, size // plan.groups, *steps, tap)
+
+
+def prepare(plan: WeightGradPlan, threads: int) -> Write | None:
+    choice, rows, cols, size = choose(plan), plan.rows, plan.cols, plan.accumulator.itemsize
+    variant, lanes = choice.variant, current_target().lanes(plan.accumulator)
+    grid, planar = (plan.batch, rows.outputs, cols.outputs), plan.format == "NCHW"
+    _, height, width = block = _block(plan)
+    work = Work.in_boxes(grid, block, plan.depth * choice.cost / 6)
+    blocks = splits_of(work.units, plan.depth, choice.vectors if planar else 1)
+    vector_sums = choice.tiles * variant.height * variant.width * lanes
+    fitting = current_tuning().caches.l2 // 4 // (vector_sums * size)
+    share = ceil_div(choice.vectors, parts_of_result(work, blocks, threads))
+    vectors, across = cut(choice.vectors, min(fitting, share)), _covered(cols, width)
+
+    # A pitch is the elements of a staged pixel, or 0.
+    pitch = lanes * (variant.staged and not variant.by_outputs)
+    shuffled = round_up(variant.groups * choice.passes, lanes) * (variant.groups > 1)
+    grad_pitch = (lanes if variant.by_outputs else shuffled) * variant.staged
+    stored_pixel = plan.left.dtype.itemsize * (1 if planar else plan.in_channels)
+    sizes = DirectBuffers(
+        zeros=across * (pitch * size or stored_pixel),
+        images=(_covered(rows, height) * across + lanes) * pitch * size,
+        grads=(height * width + lanes) * grad_pitch * size,
+        sums=vectors.most * vector_sums * size,
+    )
+    buffers, scratch = lay_out(sizes)
+    if scratch > MAX_SCRATCH_BYTES:
+        return None
+    pack_images = pitch and packer(plan, plan.left.dtype, pitch, planar)
+    pack_grads = grad_pitch and packer(plan, plan.right.dtype, grad_pitch, planar)
+    shape = plan.in_channels, rows.size, cols.size
+    params = DirectParams(
+        rows=axis_params(rows),
+        cols=axis_params(cols),
+        images=_strides(plan, shape, min(height * rows.stride, rows.size), pack_images),
+        grads=_strides(plan, (plan.out_channels, *grid[1:]), height, pack_grads),
+        out=_result_strides(plan, choice),
+        groups=plan.groups,
+        channels=choice.channels,
+        passes=choice.passes,
+        group_vectors=ceil_div(choice.channels, lanes),
+        blocks=blocks,
+        vectors=vectors,
+        vector_sums=vector_sums,
+        grad_pitch=grad_pitch,
+        buffers=buffers,
+    )
+    work = work._replace(units=blocks.parts * vectors.parts)
+
+    def bound(stored: WeightGradPlan) -> Write:
+        program = grad_direct(variant._replace(out=stored.out_dtype))
+        return partial(_write, program.bind(params, work, threads, scratch))
+
+    return in_splits(plan, blocks.parts, bound, threads)
