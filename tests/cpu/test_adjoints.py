@@ -176,3 +176,28 @@ def test_the_kernel_that_a_common_layer_gets(rng, format, outputs, groups, strid
     with ran() as names:
         megarray.conv_transpose2d(*operands, stride=stride, groups=groups, format=format)
     assert names == [f"cpu.conv_transpose.{algorithm}"]
+
+
+def random_window(rng):
+    pairs = {"stride": (1, 5), "dilation": (1, 4), "kernel": (1, 6)}
+    window = {key: tuple(rng.integers(*bounds, 2).tolist()) for key, bounds in pairs.items()}
+    return window | {"padding": tuple(map(tuple, rng.integers(0, 5, (2, 2)).tolist()))}
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(x, marks=pytest.mark.slow) for x in range(4, 100))]
+)
+def test_every_kernel_on_a_random_layer(seed):
+    rng = np.random.default_rng(seed)
+    groups, inputs, outputs = (int(rng.choice([1, 1, 2, 3, 9, 17])) for _ in range(3))
+    options = random_window(rng) | {"groups": groups}
+    kernel, format = options.pop("kernel"), str(rng.choice(["NCHW", "NHWC"]))
+    reach = np.multiply(kernel, options["dilation"])
+    shape = (int(rng.integers(1, 4)), groups * inputs, *(reach + rng.integers(0, 40, 2)).tolist())
+    x, grad = gradient_operands(rng, format, shape, groups * outputs, kernel, **options)
+    weight = array(rng, format, (groups * outputs, inputs, *kernel))
+    options["format"] = format
+    for algorithm in "gemm", "direct":
+        check_gradient(algorithm, x, grad, kernel, **options)
+    for algorithm in "gemm", "planes":
+        check("conv_transpose2d", algorithm, grad, weight, output_size=shape[2:], **options)
