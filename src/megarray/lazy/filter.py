@@ -44,6 +44,7 @@ def _run_tile(run: Runner, plan: FilterPlan, letters: str, box: Box, *operands: 
         out_shape=tuple(map(len, box)),
         count=len(wanted["N"]),
         out_size=(len(wanted["H"]), len(wanted["W"])),
+        sources=1,
         in_size=(len(rows), len(cols)),
         origin=(plan.origin[0] + top, plan.origin[1] + left),
     )

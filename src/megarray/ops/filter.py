@@ -71,6 +71,7 @@ def _plan(
     common = inputs.plan(count, size, "", border_val, None, None, out_dtype, may_copy=False)
     return FilterPlan(
         **vars(common),
+        sources=len(images),
         in_size=size,
         kernel_size=(rows, cols),
         origin=(-(rows // 2), -(cols // 2)),

@@ -16,6 +16,7 @@ class FilterPlan(ResamplingPlan):
 
     family: ClassVar[str] = "filter"
     op: ClassVar[str] = "filter2d"
+    sources: int
     in_size: tuple[int, int]
     kernel_size: tuple[int, int]
     # The first output's window starts at this row and column, which may lie outside the image.

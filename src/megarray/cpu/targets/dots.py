@@ -1,4 +1,4 @@
-"""Exact integer dot products within each 32-bit lane."""
+"""Integer products: exact dot products within each 32-bit lane, and rounded fractions."""
 
 from megarray.arrays import INT32, DType
 from megarray.cpu.jit.lanes import Lanes
@@ -6,6 +6,7 @@ from megarray.cpu.jit.values import Value
 from megarray.cpu.targets.capabilities import Target
 
 _PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
+_PMULHRSW = {128: "ssse3.pmul.hr.sw.128", 256: "avx2.pmul.hr.sw", 512: "avx512.pmul.hr.sw.512"}
 
 
 def has_byte_dot(target: Target) -> bool:
@@ -36,3 +37,12 @@ def dot_pairs(xp: Lanes, total: Value, a: Value, b: Value) -> Value:
     if xp.target.has_vnni:
         return _accumulated(f"llvm.x86.avx512.vpdpwssd.{bits}", total, a, b, INT32)
     return total + total.like(xp.call(f"llvm.x86.{_PMADDWD[bits]}", total.ir.type, a.ir, b.ir))
+
+
+def rounded_high(xp: Lanes, a: Value, b: Value) -> Value:
+    """``(a * b + 2**14) >> 15`` for full registers of int16 that are not both -32768."""
+    target = xp.target
+    if target.is_arm or "ssse3" in target.features:
+        name = f"x86.{_PMULHRSW[16 * a.size]}" if target.is_x86 else "aarch64.neon.sqrdmulh.v8i16"
+        return a.like(xp.call(f"llvm.{name}", a.ir.type, a.ir, b.ir))
+    return xp.astype(xp.astype(a, INT32) * xp.astype(b, INT32) + 2**14 >> 15, a.dtype)

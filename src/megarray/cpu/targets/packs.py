@@ -1,4 +1,4 @@
-"""Narrowing 32-bit integers with saturation."""
+"""Narrowing integers with saturation."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from megarray.arrays import INT32, DType
 from megarray.cpu.jit.lanes import Lanes
+from megarray.cpu.jit.shuffles import concatenate
 from megarray.cpu.jit.values import Value, ir_type
 
 _NAMES = {32: "llvm.x86.avx2.{}", 64: "llvm.x86.avx512.{}.512"}
@@ -35,3 +36,23 @@ def packed_words(xp: Lanes, vectors: Sequence[Value], dtype: DType) -> Value:
     narrow, unit = _packed(xp, vectors[0], vectors[1], dtype), 4 * count
     order = [i // unit * unit + i % count * 4 + i % unit // count for i in range(narrow.size)]
     return narrow[order].view(INT32)
+
+
+def narrowed(xp: Lanes, vectors: Sequence[Value], dtype: DType) -> Value:
+    """Full registers of int16 or int32, one after another, saturated to a ``dtype`` no wider."""
+    source, limits = vectors[0].dtype, np.iinfo(dtype)
+    count = source.itemsize // dtype.itemsize
+    if xp.target.vector_bytes not in _NAMES or count == 1 or len(vectors) < 2:
+        high = min(limits.max, np.iinfo(source).max)
+        return xp.astype(xp.minimum(xp.maximum(concatenate(vectors), limits.min), high), dtype)
+    parts, side = [], xp.target.vector_bytes // 16
+    for first in range(0, len(vectors), count):
+        own = list(vectors[first : first + count])
+        size = len(own) * own[0].size
+        own += own[-1:] * (count - len(own))
+        if count == 4:
+            own = [_packed(xp, own[i], own[i + 1], xp.int16) for i in (0, 2)]
+        words, run = _packed(xp, own[0], own[1], dtype).view(INT32), 4 // count
+        order = [4 * i + run * j + k for j in range(count) for i in range(side) for k in range(run)]
+        parts.append(words[order].view(dtype)[:size])
+    return concatenate(parts)
