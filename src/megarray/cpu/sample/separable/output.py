@@ -6,7 +6,6 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, INT32, DType
-from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.jit.routines import Routine
 from megarray.cpu.jit.shuffles import transposed
@@ -83,7 +82,8 @@ def write_columns(
             with whole:
                 for row, elements in enumerate(square):
                     at.skip(row * pitch).store(0, elements)
-                    at.skip(row * pitch + CACHE_LINE).prefetch(write=True)
+                    # The next call writes here.
+                    (at + count).skip(row * pitch).prefetch(write=True)
             with part:
                 kept = xp.stack(dtype, lanes * width)
                 for row, elements in enumerate(square):
