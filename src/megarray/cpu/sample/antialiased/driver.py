@@ -54,7 +54,8 @@ class AntialiasedSampler:
         if taps > MAX_TAPS or scratch > MAX_SCRATCH_BYTES:
             return None, table
         squares = math.ceil(taps / (lanes // source.bundle)) * plan.channels / source.bundle
-        nanoseconds = plan.count * height * width * (0.5 + 0.3 * squares * (taps + 2))
+        copying = 0.5 * plan.channels / source.bundle * step**2  # A border may ask for this.
+        nanoseconds = plan.count * height * width * (0.3 * squares * (taps + 2) + copying)
         grid = plan.count, height, max(1, width - lanes + 1)
         work = Work.in_boxes(grid, (1, BLOCK_ROWS, even_part(width, TILE_SIDE, lanes)), nanoseconds)
         store = StoreVariant.of(plan, source.bundle, lanes)
