@@ -17,6 +17,8 @@ from bench.suites.dct import idct
 from bench.suites.matmul import matmul
 from bench.suites.pool import pool
 from bench.suites.reduce import reduce
+from bench.suites.resize import nv12_crops, nv12_letterbox, photo_crops
+from bench.suites.resize_rotated import rotated_crop
 
 NEEDS_PEERS = pytest.mark.skipif(
     not all(
@@ -188,6 +190,10 @@ def test_a_peer_with_a_tolerance_is_checked_even_beside_a_reference():
         (reduce("sum_sqr", (48, 3), "float32", axis=(0,)), "opencv channels"),
         (reduce("mean", (2, 3, 9), "float32", axis=(0, 2)), "opencv reduce, numpy blas"),
         (reduce("min", (48, 3), "uint8", axis=(1,)), "opencv split, numpy columns"),
+        (photo_crops(2, 300, 64), "fast_image_resize +torch, torch +torch"),
+        (nv12_letterbox((108, 192), 64), "opencv +split"),
+        (nv12_crops((270, 480), 3, 48), "opencv +split"),
+        (rotated_crop(48, 3, 2.7, 12), "opencv"),
         (crops(2, 64), "opencv resize+split, opencv blob, opencv warp+split"),
         (idct((1, 2, 16, 24), "float32", keep=(3, 9)), "numpy gemm, numpy two gemms"),
         (conv((1, 1, 9, 9), "float32", "NHWC", out=1, kernel=5), "opencv"),
