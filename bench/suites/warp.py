@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import megarray
+from bench import AVX2_ONLY
 from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case, grouped
 from bench.draw import Draw
 from bench.elements import operand
@@ -163,4 +164,32 @@ def _suite() -> Suite:
     return grouped(_groups(3, 1), Target(2.5, 1.0), more=groups)
 
 
-SUITES = {"warp": _suite()}
+def _drawn(seed: int, count: int, interp: str, dtypes: Sequence[str]) -> list[Case]:
+    """Images of 100 to 4,000 pixels a side, scaled by 0.5 to 2. One in six is not turned."""
+    draw, cases = Draw(seed, 1), []
+    for turn in range(count):
+        side = draw.between(100, 4000)
+        other = draw.between(max(100, side / 2), min(4000, side * 2))
+        angle = 0 if draw.one_in(6) else draw.pick(*range(1, 360))
+        shape, border = (1, side, other, (1, 3, 4)[turn % 3]), ("constant", "replicate")[turn % 2]
+        dtype, scale = dtypes[turn // 6 % len(dtypes)], draw.between(50, 200) / 100
+        cases.append(warp(shape, dtype, interp, border, angle=angle, scale=scale))
+    return cases
+
+
+def _drawn_suite() -> Suite:
+    bytes_ = _drawn(1, 48, "linear", ["uint8"])
+    nearest = _drawn(2, 36, "nearest", ["uint8", "uint16", "float32"])
+    wide = _drawn(3, 36, "linear", ["uint16", "float32"])
+    targets = [
+        Target(*((1.5, 1.0) if AVX2_ONLY else (3.0, 1.5)), "linear, uint8", bytes_),
+        Target(label="nearest", only=nearest),
+        Target(label="linear, uint16 and float32", only=wide),
+        Target(2.0, 1.1, "nearest and wide linear", [*nearest, *wide]),
+    ]
+    groups = bytes_, nearest, wide
+    quick = [case for group in groups for case in group[:3]]
+    return Suite(quick, [case for group in groups for case in group[3:]], targets)
+
+
+SUITES = {"warp": _suite(), "warp_sizes": _drawn_suite()}

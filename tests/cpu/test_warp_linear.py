@@ -1,11 +1,13 @@
-"""The warp's quickest paths: windows, taps in registers, and weights in fixed point."""
+"""The warp's quickest paths: patches, windows, flat rows, and weights in fixed point."""
 
 import numpy as np
 import pytest
 
 import megarray
 from megarray.cpu import warp
+from megarray.cpu.sample import general
 from megarray.cpu.sample.affine import AffineCoordinates
+from megarray.cpu.sample.bands import Box, PatchGather
 from megarray.cpu.sample.coordinates import Coordinates
 from megarray.cpu.targets import current_target
 from megarray.cpu.targets.permutes import can_pick_bytes
@@ -31,13 +33,20 @@ PIXELS = pytest.mark.parametrize(
         ("nearest", "uint8", 1, "replicate"),
         ("nearest", "uint8", 3, "constant"),
         ("nearest", "uint16", 1, "constant"),
+        ("linear", "float32", 3, "replicate"),
+        ("linear", "float32", 4, "constant"),
         ("nearest", "float32", 1, "replicate"),
+        ("nearest", "uint16", 3, "constant"),
+        ("nearest", "float32", 3, "replicate"),
+        ("nearest", "float32", 4, "constant"),
+        ("cubic", "uint8", 1, "reflect"),
+        ("cubic", "uint16", 3, "constant"),
     ],
 )
 
 
 class WithoutWalks(AffineCoordinates):
-    """Every pixel that no window writes comes out wrong."""
+    """Every pixel that is not written as part of a patch comes out wrong."""
 
     def walk(self, x, y, rows):
         return super().walk(x + 5, y + 7, rows)
@@ -47,6 +56,16 @@ class WithoutOwnPatches(AffineCoordinates):
     """A source like any other, whose patches are made from its walks."""
 
     patches = Coordinates.patches
+
+
+class Refusing(PatchGather):
+    """A gather that no patch fits."""
+
+    def box(self, spans):
+        return Box(*[self.xp.index(0)] * 3)
+
+    def writer(self, *_):
+        return lambda group: None
 
 
 def turns(rng, count, size, out_size, scales=(0.5, 2)):
@@ -91,7 +110,7 @@ def test_any_angle_scale_and_size(rng, mode, dtype, channels, border):
     for side in ("before", "after") * 3:
         size, out_size = rng.integers(6, 60, 2), rng.integers((1, 16), (40, 90))
         image = guarded(random(rng, (*size, channels), dtype), side)
-        matrices = turns(rng, 4, size, out_size)
+        matrices = turns(rng, 5, size, out_size, (0.3, 2))
         check(image, matrices, tuple(out_size.tolist()), border, 7.6, "NHWC", mode)
 
 
@@ -106,17 +125,23 @@ def test_padded_loads_stay_within_a_view(rng, dtype, channels, border):
 
 @needs_windows
 @pytest.mark.parametrize(
-    ("mode", "channels", "border", "least"),
-    [
-        ("linear", 1, "constant", 0.5),
-        ("linear", 3, "replicate", 0.75),
-        ("nearest", 4, "constant", 0.65),
-    ],
+    ("mode", "channels", "border"),
+    [("linear", 1, "constant"), ("linear", 3, "replicate"), ("nearest", 4, "constant")],
 )
-def test_windows_write_edges_and_tails_too(rng, monkeypatch, mode, channels, border, least):
+def test_patches_write_edges_and_tails_too(rng, monkeypatch, mode, channels, border):
     monkeypatch.setattr(warp, "AffineCoordinates", WithoutWalks)
-    matrices = turns(rng, 8, (30, 40), (37, 75), (least, 2))
+    matrices = turns(rng, 12, (30, 40), (37, 75), (0.3, 2))
     check(random(rng, (30, 40, channels), "uint8"), matrices, (37, 75), border, 3, "NHWC", mode)
+
+
+@needs_windows
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_windows_alone_write_the_inside_of_an_image(rng, monkeypatch, mode):
+    monkeypatch.setattr(warp, "AffineCoordinates", WithoutWalks)
+    monkeypatch.setattr(general, "CopyGather", Refusing)
+    monkeypatch.setattr(general, "LinearGather", Refusing)
+    matrices = turns(rng, 6, (1, 1), (37, 75), (0.6, 2)) + np.array([0, 0, 100])
+    check(random(rng, (200, 200), "uint8"), matrices, (37, 75), "reflect", 0, "NHWC", mode)
 
 
 @needs_windows
@@ -150,6 +175,15 @@ def test_bytes_do_not_depend_on_how_they_are_read(rng, border, draw):
     for view in image.transpose(2, 0, 1), image[..., ::-1].copy()[..., ::-1].transpose(2, 0, 1):
         found = megarray.warp_affine(view, matrices, (50, 70), border, 7.6, "NCHW")
         np.testing.assert_array_equal(found, planes)
+
+
+@pytest.mark.parametrize(("mode", "channels"), [("cubic", 1), ("cubic", 3), ("linear", 3)])
+def test_floats_do_not_depend_on_windows(rng, mode, channels):
+    image = random(rng, (90, 120, channels), "uint8")
+    matrices, apart = turns(rng, 10, (90, 120), (50, 70)), np.repeat(image, 2, axis=1)[:, ::2]
+    options = {"interp_mode": mode, "out_dtype": "float32"}
+    results = [megarray.warp_affine(x, matrices, (50, 70), **options) for x in (image, apart)]
+    np.testing.assert_array_equal(*results)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])

@@ -105,8 +105,10 @@ class AlignedRows:
         xp, shown, left, lanes = self.xp, self.shown, self.tile.left, self.lanes
         if self.variant.has_background:
             stop = xp.where(row.background == 1, shown.first, shown.stop)
-            with self._each_side(self.row, shown._replace(stop=stop)) as side:
-                store.fill(left + side.first * lanes, row.y, left + side.stop * lanes, row.y + 1)
+            with xp.when(stop - shown.first < self.row.stop):
+                with self._each_side(self.row, shown._replace(stop=stop)) as side:
+                    first, last = (left + number * lanes for number in (side.first, side.stop))
+                    store.fill(first, row.y, last, row.y + 1)
 
 
 class AxisAlignedTile(AlignedRows):

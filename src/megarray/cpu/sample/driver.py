@@ -33,6 +33,18 @@ FLAGGED_NANOSECONDS = 50_000  # Less work is redone whole, which spares every ca
 NO_INDICES = np.empty(0, INT64)
 
 
+def _pixel_nanoseconds(plan: WarpPlan, gather: GatherVariant) -> float:
+    """About how long a pixel takes with 16 lanes."""
+    size, channels = plan.out_dtype.itemsize, plan.channels
+    if gather.flat:
+        return 0.03 + (0.02 + 0.03 * size) * channels
+    if gather.fused:
+        return 0.15 + (0.05 + 0.04 * size) * channels
+    if gather.copies:
+        return 0.15 + 0.03 * size * channels
+    return 0.3 + (0.03 * plan.dtype.itemsize + 0.05 * plan.taps * gather.fetched_rows) * channels
+
+
 def tiles(plan: WarpPlan, gather: GatherVariant) -> Work:
     """A task for each tile. No tile starts within the last register of a row."""
     (height, width), lanes, widest = plan.out_size, gather.lanes, TILE_SIDE
@@ -44,8 +56,7 @@ def tiles(plan: WarpPlan, gather: GatherVariant) -> Work:
         even_part(height, TILE_SIDE * (1 + gather.flat), lanes),
         even_part(width, widest, lanes),
     )
-    per_element = 0.03 * plan.dtype.itemsize + 0.05 * plan.taps * gather.fetched_rows
-    nanoseconds = plan.count * height * width * (0.3 + per_element * plan.channels) * 16 / lanes
+    nanoseconds = plan.count * height * width * _pixel_nanoseconds(plan, gather) * 16 / lanes
     return Work.in_boxes((plan.count, height, max(1, width - lanes + 1)), tile, nanoseconds)
 
 
@@ -85,7 +96,8 @@ class Sampler:
             kernel = flat if gather.flat else axis_aligned
             records = work.axes[-1].most // gather.lanes + 1
         moved = math.prod(plan.out_shape) * (plan.dtype.itemsize + plan.out_dtype.itemsize)
-        out, prefetches = StoreParams(*plan.out_size, plan.channels), moved > caches.l2 * 3 // 2
+        prefetches = (moved > caches.l2 * 3 // 2) + (moved > caches.l3 // 2)
+        out = StoreParams(*plan.out_size, plan.channels)
         params = SampleParams(out, step, records, prefetches, flags)
         scratch = (flat_scratch_bytes if gather.flat else scratch_bytes)(gather, records)
         return kernel(variant).bind(params, work, self._threads, scratch).run

@@ -6,7 +6,7 @@ blended across once and kept, and each row of the result is a blend of two kept 
 
 from collections.abc import Iterator, Sequence
 
-from megarray.arrays import FLOAT32, INT32, INT64
+from megarray.arrays import FLOAT32, INT64
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.phases import compacted, read_phases, write_pieces
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
@@ -31,7 +31,7 @@ from megarray.cpu.sample.store import Store
 from megarray.cpu.sample.tile import OutputTile, SampleParams, SampleVariant
 from megarray.formulas.rounding import clamp
 
-ARRAYS = 11  # The scratch has so many rows of 32-bit elements after its records.
+ARRAYS = 12  # The scratch has so many rows of 32-bit elements after its records.
 SPARE_ELEMENTS = 64  # A last register may pass the end of a row by so many.
 LEVEL_BITS = 6  # Two blends leave so many bits after the point of a byte that was shifted by 8.
 # The blends truncate, so the half that rounds gets one unit more. That keeps it within 0.04.
@@ -76,7 +76,7 @@ class FlatTile(AlignedRows):
             arrays[8],
             arrays[9].view(INT64),
         )
-        self._staged = arrays[10]
+        self._staged, self._added = arrays[10], arrays[11].view(lane)
         self.first_x = xp.minimum(tile.left + self.shown.first * self.lanes, tile.last_x)
         self.count = self._element(xp.minimum(tile.left + self.shown.stop * self.lanes, tile.right))
         self.count = xp.where(self.shown.first < self.shown.stop, self.count, 0)
@@ -167,16 +167,18 @@ class FlatTile(AlignedRows):
         with self.shown.each() as record:
             write_pieces(self._fills + self._element(record.x), interleave(store.fills))
 
-    def _with_border(self, store: Store, value: Value, at: Value, row: RowTaps) -> Value:
-        xp, fill = self.xp, self._fills.load(at, value.size)
-        share = joint_share(
-            xp, self._shares.load(at, value.size), xp.splat(row.background, value.size)
-        )
-        if not self.variant.fixed_point:
-            return store.with_border(value, share, fill)
-        # A share of 1 takes back the extra unit of the rounding, so that it gives the fill.
-        levels = xp.floor(share * (fill * (1 << LEVEL_BITS) - 1))
-        return value + xp.astype(xp.astype(levels, INT32), HALF_WORD)
+    def weigh_border(self, row: RowTaps) -> None:
+        """Find what the border value adds to each element of ``row``."""
+        xp, lanes = self.xp, self.lanes
+        with xp.loop(0, self.count, lanes) as at:
+            fill, across = self._fills.load(at, lanes), self._shares.load(at, lanes)
+            share = joint_share(xp, across, xp.splat(row.background, lanes))
+            if self.variant.fixed_point:
+                # A share of 1 takes back the extra unit of the rounding, so that it gives the fill.
+                levels = xp.floor(share * (fill * (1 << LEVEL_BITS) - 1)) + ROUNDING
+                self._added.store(at, xp.astype(levels, HALF_WORD))
+            else:
+                self._added.store(at, xp.where(share != 0, share * fill, -0.0))
 
     def blend_down(self, row: RowTaps, store: Store) -> None:
         xp, variant, tile = self.xp, self.variant, self.tile
@@ -190,34 +192,27 @@ class FlatTile(AlignedRows):
         later = opaque(out + tile.width * store.step)
         if not store.variant.is_flat:
             out = self._staged.view(out.dtype)
-        clean = [
-            self._element(xp.minimum(tile.left + n * self.lanes, tile.right))
-            for n in (self.clean.first, self.clean.stop)
-        ]
-        clean_starts = xp.where(
-            row.background == 0, xp.maximum(clean[1] - clean[0] - lanes + 1, 0), 0
-        )
 
         def write(at: Value, count: Value | None = None) -> None:
-            value = xp.variable(weighted(xp, weights, [own.load(at, lanes) for own in rows]))
-            if not variant.fixed_point:
-                tile.watch([value.value])
-            if variant.has_background:
-                with xp.when(
-                    (at - clean[0]).view(xp.uint64) >= clean_starts.view(xp.uint64), likely=False
-                ):
-                    value.value = self._with_border(store, value.value, at, row)
+            value = weighted(xp, weights, [own.load(at, lanes) for own in rows])
+            added = self._added.load(at, lanes) if variant.has_background else None
             if variant.fixed_point:
                 # The clamp changes nothing, but it lets LLVM pack with saturation.
-                levels = (value.value + ROUNDING).view(xp.int16) >> LEVEL_BITS
-                out.store(at, xp.astype(clamp(xp, levels, 0, 255), xp.uint8), count=count)
+                levels = (value + (ROUNDING if added is None else added)).view(
+                    xp.int16
+                ) >> LEVEL_BITS
+                value = xp.astype(clamp(xp, levels, 0, 255), xp.uint8)
             else:
-                out.store(at, store.encoded(value.value), count=count)
+                tile.watch([value])
+                value = store.encoded(value if added is None else value + added)
+            out.store(at, value, count=count)
 
+        with xp.loop(0, self.count - lanes, lanes) as at:
+            later.prefetch(at, write=True)
+            write(at)
         with xp.branch(self.count >= lanes, likely=True) as (wide, narrow):
-            with wide, xp.loop(0, self.count, lanes) as at:
-                later.prefetch(at, write=True)
-                write(xp.minimum(at, self.count - lanes))
+            with wide:
+                write(self.count - lanes)
             with narrow:
                 write(xp.index(0), self.count)
         if not store.variant.is_flat:
@@ -234,9 +229,14 @@ def flat(xp: Lanes, call: Call, p: SampleParams[Value], variant: SampleVariant) 
         with tile.each_pass() as (origin, store):
             if variant.gather.has_background:
                 rows.spread_fills(store)
+            weighed = xp.variable(xp.constant(-1, FLOAT32))  # Most rows have the same share, of 0.
             with rows.each_row() as row:
                 rows.fill_beside(row, store)
                 with xp.when(row.background != 1):
                     with rows.each_new_source_row(row) as (index, slot):
                         rows.blend_across(origin + index * tile.pixels.image.row_stride, slot)
+                    if variant.gather.has_background:
+                        with xp.when(row.background != weighed.value, likely=False):
+                            rows.weigh_border(row)
+                            weighed.value = row.background
                     rows.blend_down(row, store)

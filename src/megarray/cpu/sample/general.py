@@ -4,18 +4,22 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
+from megarray.cpu.common.phases import UNIT
 from megarray.cpu.jit import Lanes, Pointer, Value, preload
 from megarray.cpu.runtime import Call, program
+from megarray.cpu.sample.bands import BandedTile, PatchGather
+from megarray.cpu.sample.direct import CopyGather, LinearGather
 from megarray.cpu.sample.gather.blend import interpolated
 from megarray.cpu.sample.gather.fetch import Fetcher
 from megarray.cpu.sample.gather.linear import LinearLocator, LinearReader
 from megarray.cpu.sample.gather.locate import Locator
 from megarray.cpu.sample.gather.records import Access, Record, Records
 from megarray.cpu.sample.gather.window import window_sizes
+from megarray.cpu.sample.patches import LANES
 from megarray.cpu.sample.pixels import Image
 from megarray.cpu.sample.store import Store
 from megarray.cpu.sample.tile import OutputTile, SampleParams, SampleVariant
-from megarray.cpu.sample.windowed import WindowedTile
+from megarray.cpu.sample.windowed import WindowGather
 
 
 @contextmanager
@@ -46,6 +50,18 @@ def _read(tile: OutputTile, records: Records, access: Value, origin: Pointer, st
     tile.finish(records, store, gathered, access != Access.INTERIOR, Record.border_share)
 
 
+def _patch_gathers(xp: Lanes, variant: SampleVariant) -> list[Callable[[BandedTile], PatchGather]]:
+    """The ways to write patches that beat records, the quickest first."""
+    gather, store = variant.gather, variant.store
+    if gather.lanes != LANES:
+        return []
+    kinds: list[Callable[[BandedTile], PatchGather]]
+    kinds = [partial(WindowGather, size=size) for size in window_sizes(xp.target, gather)]
+    if gather.copies and gather.pixel_bytes <= UNIT and store.is_flat and not store.narrow:
+        kinds.append(CopyGather)
+    return [*kinds, LinearGather] if gather.fused else kinds
+
+
 @program(SampleParams[int], quick=True)
 def general(xp: Lanes, call: Call, p: SampleParams[Value], variant: SampleVariant) -> None:
     with call.tasks() as task, (tile := OutputTile(xp, call, p, variant, task)).fast_path():
@@ -54,8 +70,9 @@ def general(xp: Lanes, call: Call, p: SampleParams[Value], variant: SampleVarian
         x, y = (xp.index(xp.round(move)) for move in tile.drift(tile.step, 0))
         to_next_tile = x * image.pixel_stride + y * image.row_stride
         blocks = each_block(tile)
-        if sizes := window_sizes(xp.target, variant.gather):
-            blocks = WindowedTile(tile, locator, sizes, to_next_tile).each_block_left()
+        if kinds := _patch_gathers(xp, variant):
+            bands = BandedTile(tile, locator, to_next_tile)
+            blocks = bands.each_block_left([kind(bands) for kind in kinds])
         with blocks as block:
             access = locator.locate(block, *tile.coordinates.walk(block.x, block.y, block.stop))
             with tile.each_pass() as (origin, store):

@@ -1,7 +1,7 @@
 """The store: it normalises values, converts them to the result's type, and writes its layout."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
 from typing import Generic, Literal, NamedTuple
@@ -112,15 +112,12 @@ class Store:
         for plane, at in product(range(planes), range(0, nbytes, CACHE_LINE)):
             (self.place(pixel) + self._plane * plane).skip(at).prefetch(write=True)
 
-    def with_border(self, value: Value, share: Value, fill: Value) -> Value:
-        """``value`` plus a ``share`` of ``fill``. A share of 1 gives that exactly."""
-        with self.xp.contracting():
-            mixed = self.xp.where(share != 0, value + share * fill, value)
-        return self.xp.where(share == 1, fill, mixed)
-
-    def with_borders(self, values: Sequence[Value], share: Value) -> list[Value]:
-        """Each channel's value plus a ``share`` of its border value."""
-        return [self.with_border(x, share, k) for x, k in zip(values, self.fills, strict=True)]
+    def with_borders(self, values: Sequence[Value], share: Value) -> Iterator[Value]:
+        """``values`` plus a ``share`` of the border value. A share of 1 gives it exactly."""
+        for value, fill in zip(values, self.fills, strict=True):
+            with self.xp.contracting():
+                mixed = self.xp.where(share != 0, value + share * fill, value)
+            yield self.xp.where(share == 1, fill, mixed)
 
     def over_border(self, values: Sequence[Value], share: Value) -> list[Value]:
         """A ``share`` of ``values``, and the border value for the rest. 0 and 1 are exact."""
@@ -128,7 +125,7 @@ class Store:
         if self.variant.copies:
             return [xp.where(share, values[0], self.border_pixel.view(WORD).load())]
         if values[0].dtype != INT32:
-            return self.with_borders([value * share for value in values], 1 - share)
+            return [*self.with_borders([value * share for value in values], 1 - share)]
         levels = (xp.floor((fill + 0.5) * WHOLE) for fill in self.fills)
         pairs = zip(values, levels, strict=True)
         return [xp.astype(xp.fma(xp.astype(x, FLOAT32) - k, share, k), INT32) for x, k in pairs]
@@ -147,8 +144,15 @@ class Store:
         """Give a box the border value, in whole registers. None passes the end of a row."""
         xp, width, last_x = self.xp, self._width, self._width - self.pixels
         write = self.border_writer()
+        nbytes = self.variant.bundle * self._start.dtype.itemsize
+        # Narrow pixels make short stores, so several share one step of a loop.
+        step = self.lanes * (4 if self.variant.is_flat and nbytes <= 2 else 1)
+        rest = left + xp.maximum(xp.minimum(right, width) - left, 0) // step * step
         with xp.loop(top * width, bottom * width, width) as row:
-            with xp.loop(left, right, self.lanes) as x:
+            with xp.loop(row + left, row + rest, step) as pixel:
+                for skipped in range(0, step, self.lanes):
+                    write(self.place(pixel + skipped))
+            with xp.loop(rest, right, self.lanes) as x:
                 write(self.place(row + xp.minimum(x, last_x)))
 
     def border_writer(self) -> Callable[[Pointer], None]:

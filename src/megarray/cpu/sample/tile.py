@@ -35,7 +35,7 @@ class SampleParams(NamedTuple, Generic[Int]):
     out: StoreParams[Int]
     coordinate_bytes: Int  # Each output has so much of the operand, or 0 if all share it.
     records: Int  # So many pass through the gather together.
-    prefetches: Int
+    prefetches: Int  # It is 1 for data beyond the second cache, and 2 for data beyond the last.
     flags: Int  # A small call has none, and is redone whole.
 
 

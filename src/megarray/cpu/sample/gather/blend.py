@@ -68,6 +68,18 @@ def across_run(xp: Lanes, variant: GatherVariant, record: Record, row: int) -> l
     return across_words(xp, variant, record, run_words(variant, record, row))
 
 
+def grid_blend(
+    xp: Lanes, variant: GatherVariant, fractions: Sequence[Value], taps: Sequence[Sequence[Value]]
+) -> list[Value]:
+    """Each channel's blend of its taps, given row by row. It rounds as ``interpolated`` does."""
+    weights, count = [interpolation.weights(xp, t, variant.taps) for t in fractions], variant.taps
+    pixels = [*zip(*taps, strict=True)]
+    lines = [pixels[first : first + count] for first in range(0, len(pixels), count)]
+    if variant.columns_first:
+        lines, weights = [pixels[first::count] for first in range(count)], weights[::-1]
+    return weighted(xp, variant, weights[1], [weighted(xp, variant, weights[0], x) for x in lines])
+
+
 def interpolated(xp: Lanes, variant: GatherVariant, record: Record) -> list[Value]:
     """Each channel's blend of all taps."""
     if variant.columns_first:

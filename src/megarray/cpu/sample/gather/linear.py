@@ -5,8 +5,8 @@ read and blended alike. Bytes are blended in fixed point.
 """
 
 import operator
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from itertools import product
 
 from megarray.arrays import FLOAT32, INT32
@@ -16,7 +16,7 @@ from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.jit.shuffles import transposed_squares
 from megarray.cpu.sample.coordinates import Bounds, Walk
 from megarray.cpu.sample.gather.blend import element, high_product
-from megarray.cpu.sample.gather.loads import LaneLoader, Places, words_of
+from megarray.cpu.sample.gather.loads import LaneLoader, Places, offset_reader, words_of
 from megarray.cpu.sample.gather.locate import Locator
 from megarray.cpu.sample.gather.records import Access, Record, Records, load_vectors
 from megarray.cpu.sample.gather.variant import FRACTION_BITS, WHOLE, GatherVariant
@@ -30,6 +30,11 @@ from megarray.sizes import ceil_div
 def _padding(variant: GatherVariant) -> int:
     """The bytes that a load takes after a run of the upper row, and before one of the lower."""
     return variant.slot_bytes - variant.run_bytes
+
+
+def run_margin(variant: GatherVariant) -> int:
+    """How many pixels beside a run its padding can reach."""
+    return ceil_div(_padding(variant), variant.pixel_bytes)
 
 
 def _whole(fraction: Value) -> int:
@@ -54,16 +59,11 @@ def clamped(
 class LinearLocator(Locator):
     """Fills each record's offsets and fractions, and the image's share of its result."""
 
-    @property
-    def _margin(self) -> int:
-        """How many pixels beside a run its padding can reach."""
-        return ceil_div(_padding(self.variant), self.variant.pixel_bytes)
-
     def locate(self, records: Records, walk: Walk, bounds: Bounds = ()) -> Value:
         xp = self.xp
         if not bounds:
             return self._at_edge(records, walk)
-        margin = self._margin
+        margin = run_margin(self.variant)
         inside = [
             (low >= spare) & (high < size - 1 - spare)
             for (low, high), size, spare in zip(bounds, self.lengths, (margin, 0), strict=True)
@@ -83,7 +83,7 @@ class LinearLocator(Locator):
         write_pieces(record.fractions, fractions)
 
     def _at_edge(self, records: Records, walk: Walk) -> Value:
-        xp, variant, margin = self.xp, self.variant, self._margin
+        xp, variant, margin = self.xp, self.variant, run_margin(self.variant)
         overruns = xp.variable(xp.constant(0, INT32, self.lanes) != 0)
         with records.each() as record:
             bases, fractions, _ = walk(record.x, record.y)
@@ -146,23 +146,37 @@ class LinearReader:
     def __init__(self, xp: Lanes, variant: GatherVariant, image: Image, origin: Pointer) -> None:
         self.xp, self.variant, self.image, self.origin = xp, variant, image, origin
         self._loader, self._padding = LaneLoader(xp), _padding(variant)
+        self._skips = 0, self._padding // variant.dtype.itemsize
+        self._rows = origin, origin + (image.row_stride - self._padding)
 
     def read(self, access: Value, record: Record) -> list[Value]:
-        xp, variant, padding = self.xp, self.variant, self._padding
-        starts = self.origin, self.origin + (self.image.row_stride - padding), record.offsets
-        upper, lower, offsets = variables = [*map(xp.variable, starts)]
+        xp = self.xp
+        variables = [*map(xp.variable, (*self._rows, record.offsets))]
         with xp.when(access == Access.SCATTERED, likely=False):
             for variable, start in zip(variables, self._staged(record), strict=True):
                 variable.value = start
+        upper, lower, offsets = (variable.value for variable in variables)
+        return self.blended(offsets, load_vectors(record.fractions, 2), (upper, lower))
 
-        def places(lane: int) -> list[Pointer]:
-            offset = offsets.value.load(lane)
-            return [upper.value + offset, lower.value + offset]
+    def _places(
+        self, read: Callable[[int], Value], rows: Sequence[Pointer], lane: int
+    ) -> list[Pointer]:
+        offset = read(lane)
+        return [row + offset for row in rows or self._rows]
 
-        fractions, skips = load_vectors(record.fractions, 2), (0, padding // variant.dtype.itemsize)
+    def blended(
+        self, offsets: Pointer, fractions: Sequence[Value], starts: Sequence[Pointer] = ()
+    ) -> list[Value]:
+        """Each channel's blend of runs whose padding may be read. ``starts`` replace the image."""
+        xp, variant, skips = self.xp, self.variant, self._skips
         if variant.slot_bytes > UNIT:
-            return self._by_pixel(places, fractions, skips)
-        rows = self._loader.load(places, variant.slot_bytes)
+            pixels = [range(first, variant.lanes, 4) for first in range(4)]
+            return [*transposed_squares(self.by_pixel(offsets, fractions, pixels, starts))][
+                : variant.bundle
+            ]
+        rows = self._loader.load(
+            partial(self._places, offset_reader(offsets), starts), variant.slot_bytes
+        )
         if variant.fixed_point:
             return blended(xp, fractions, [*zip(*map(self._pairs, rows, skips), strict=True)])
         runs = zip(map(words_of, rows), skips, strict=True)
@@ -171,36 +185,33 @@ class LinearReader:
         taps = [[element(xp, variant, run, first + c) for run, first in firsts] for c in channels]
         return blended(xp, fractions, taps)
 
-    def _by_pixel(
-        self, places: Places, fractions: Sequence[Value], skips: Sequence[int]
+    def by_pixel(
+        self,
+        offsets: Pointer,
+        fractions: Sequence[Value],
+        pixels: Sequence[range],
+        starts: Sequence[Pointer] = (),
     ) -> list[Value]:
-        """Blend pixels of three or four floats in a unit each, and transpose only the results."""
-        xp, count, lanes, results = self.xp, self.variant.bundle, self.variant.lanes, []
-        for first in range(4):
-            pixels, taps = range(first, lanes, 4), []
-            if lanes == 4:
-                starts = product(zip(places(first), skips, strict=True), (0, count))
-                # A tap's spare lane lies within its run.
-                for (place, skip), tap in starts:
-                    spare = (4 - count) * (tap > 0)
-                    unit = place.view(FLOAT32).load(skip + tap - spare, 4)
-                    taps.append(unit[[min(c + spare, 3) for c in range(4)]])
-            else:
-                half = len(pixels) // 2
-                halves = (
-                    self._loader.filled(places, own) for own in (pixels[:half], pixels[half:])
-                )
-                for low, high, skip in zip(*halves, skips, strict=True):
-                    order = [i // 4 * 8 + skip + min(i % 4, count - 1) for i in range(lanes)]
-                    taps += (
-                        low.shuffle(high, [i + tap for i in order]).view(FLOAT32)
-                        for tap in (0, count)
-                    )
-            spread = [
-                fraction[[i // 4 * 4 + first for i in range(lanes)]] for fraction in fractions
-            ]
-            results += blended(xp, spread, [taps])
-        return list(transposed_squares(results)[:count])
+        """A register for each range of ``pixels``, which have 3 or 4 floats and a unit each."""
+        places, results = partial(self._places, offsets.load, starts), []
+        for own in pixels:
+            spread = [x[[pixel for pixel in own for _ in range(4)]] for x in fractions]
+            results += blended(self.xp, spread, [[*self._unit_taps(places, own)]])
+        return results
+
+    def _unit_taps(self, places: Places, pixels: range) -> Iterator[Value]:
+        count, lanes, half = self.variant.bundle, self.variant.lanes, len(pixels) // 2
+        if not half:  # A run fills two registers. A tap's spare lane lies within the run.
+            for place, skip in zip(places(pixels[0]), self._skips, strict=True):
+                yield place.view(FLOAT32).load(skip, 4)
+                right = place.view(FLOAT32).load(skip + 2 * count - 4, 4)
+                yield right[[min(c + 4 - count, 3) for c in range(4)]]
+            return
+        halves = (self._loader.filled(places, own) for own in (pixels[:half], pixels[half:]))
+        for low, high, skip in zip(*halves, self._skips, strict=True):
+            for first in skip, skip + count:
+                order = [i // 4 * 8 + first + min(i % 4, count - 1) for i in range(lanes)]
+                yield low.shuffle(high, order).view(FLOAT32)
 
     def _pairs(self, runs: Sequence[Value], first: int) -> list[Value]:
         """Each channel's left and right byte, as the halves of a word."""

@@ -1,7 +1,9 @@
 """Filling registers from many places, with a load for each."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
+from megarray.arrays import INT64
 from megarray.cpu.common.phases import UNIT, WORD
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.opaque import opaque
@@ -49,6 +51,14 @@ class LaneLoader:
         count, lanes = nbytes // WORD.itemsize, range(self.lanes)
         parts = ([i for i in lanes if i % 4 * nbytes // UNIT == k] for k in range(count))
         return [[*own] for own in zip(*(self.filled(places, own) for own in parts), strict=True)]
+
+
+def offset_reader(offsets: Pointer) -> Callable[[int], Value]:
+    """A function that gives any of some offsets. Loads are scarce, so two of 32 bits share one."""
+    if offsets.dtype == INT64:
+        return offsets.load
+    pair = cache(lambda k: opaque(offsets.view(INT64).load(k)))
+    return lambda k: pair(k // 2) >> 32 if k % 2 else pair(k // 2) << 32 >> 32
 
 
 def words_of(registers: Sequence[Value]) -> list[Value]:

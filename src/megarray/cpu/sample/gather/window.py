@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
-from megarray.arrays import INT32
+from megarray.arrays import FLOAT32, INT32
 from megarray.cpu.common.phases import WORD
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.opaque import opaque
@@ -26,9 +26,11 @@ class WindowSize(NamedTuple):
 
 def window_sizes(target: Target, variant: GatherVariant) -> list[WindowSize]:
     """The windows that beat a load for each run, the quickest first."""
-    if not (can_pick_bytes(target) and (variant.fused or variant.copies)):
+    is_cubic = variant.taps == 4 and variant.compute_dtype == FLOAT32
+    blends = variant.fused or (is_cubic and variant.bundle < 4)
+    if not (can_pick_bytes(target) and (blends or variant.copies)):
         return []
-    registers = 8 if variant.fused and variant.dtype.itemsize == 2 else 4
+    registers = 8 if blends and variant.dtype.itemsize == 2 else 4
     pixels = registers * target.vector_bytes // variant.pixel_bytes
     sizes = [WindowSize(8, 8), WindowSize(16, 12)][: 1 + (variant.pixel_bytes == 1)]
     return [size for size in sizes if size.width * size.height <= pixels]
@@ -100,7 +102,7 @@ class Window:
         return tables
 
     def taps(self, corner: Pointer, index: Value) -> list[Sequence[Value]]:
-        """Each channel's taps as ``linear.blended`` takes them, or the words of nearest pixels."""
+        """Each channel's taps row by row, in pairs in fixed point, or nearest pixels as words."""
         xp, variant, (across, down) = self.xp, self.variant, self._steps
         tables = self._tables(corner)
         if variant.copies:
@@ -116,5 +118,10 @@ class Window:
             found = xp.where(self._is_wanted, found, 0).view(INT32)
             return found if variant.fixed_point else xp.astype(found, variant.compute_dtype)
 
-        distances = (0, down) if variant.fixed_point else (0, across, down, down + across)
+        if variant.taps * across == WORD.itemsize and not variant.fused:  # A word holds a run.
+            orders = (index + (IN_ORDER + y * down * EACH_BYTE) for y in range(variant.taps))
+            runs = [looked_up(tables[0], order.view(xp.uint8)).view(WORD) for order in orders]
+            return [[element(xp, variant, [run], x) for run in runs for x in range(variant.taps)]]
+        columns = range(1 if variant.fixed_point else variant.taps)
+        distances = [y * down + x * across for y in range(variant.taps) for x in columns]
         return [[tap(channel, d) for d in distances] for channel in range(variant.bundle)]
