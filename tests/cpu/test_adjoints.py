@@ -39,6 +39,7 @@ TRANSPOSED = {
     "no taps": ((1, 4, 4, 19), 7, (1, 2), 1, {"stride": (3, 2), "dilation": 2}),
     "cropped": ((1, 6, 9, 9), 7, (2, 2), 1, {"stride": 2, "padding": ((5, 0), (3, 7))}),
     "all padding": ((1, 3, 2, 2), 7, (1, 1), 1, {"stride": (5, 2), "padding": (2, 0)}),
+    "joined": ((2, 9, 4, 11), 7, (3, 6), 1, {"stride": (2, 3), "padding": (0, 3)}),
     "long rows": ((1, 2, 3, 1100), 1, (3, 3), 1, {"stride": 2, "padding": "same"}),
     "tall": ((1, 2, 300, 9), 1, (3, 3), 1, {"stride": 2, "padding": 1}),
     "grouped": ((2, 15, 6, 6), 21, (3, 3), 3, {"stride": 2, "dilation": 3}),
@@ -60,7 +61,9 @@ def test_transposed_floats(rng, name, format, algorithm):
 @PHASED
 @FORMATS
 @pytest.mark.parametrize("weights", ["qint8", "quint8"])
-@pytest.mark.parametrize("name", ["uneven phases", "no taps", "grouped", "depthwise", "deep"])
+@pytest.mark.parametrize(
+    "name", ["uneven phases", "joined", "no taps", "grouped", "depthwise", "deep"]
+)
 def test_transposed_levels(rng, name, weights, format, algorithm):
     deep = (1, 801, 2, 3), 7, (3, 4), 1, {"stride": 2}
     shape, outputs, kernel, groups, options = TRANSPOSED.get(name, deep)

@@ -1,6 +1,7 @@
 """A transposed convolution as a blocked product, whose lanes are output channels."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,6 +25,7 @@ from megarray.plans.adjoints import ConvTransposePlan, most_taps, phase_count
 from megarray.plans.base import Write
 from megarray.plans.products import MAX_FLOAT_TERMS
 from megarray.plans.qparams import QParams
+from megarray.plans.windows import WindowAxis
 from megarray.prepacked import Prepacked, derived
 from megarray.sizes import ceil_div
 
@@ -32,8 +34,24 @@ def supports(plan: ConvTransposePlan) -> bool:
     return is_listable(plan) and most_taps(plan.rows) * most_taps(plan.cols) <= MAX_FLOAT_TERMS
 
 
+def _joined(plan: ConvTransposePlan) -> ConvTransposePlan:
+    """The same NHWC layer with a cell's phases across as the channels of one pixel, if it is one.
+
+    That fills wider panels. It takes phases that all read the same pixels, and no ragged cell.
+    """
+    size, kernel, stride, before, after, dilation = plan.cols
+    lengths = size, kernel, before, after
+    is_aligned = dilation == 1 and not any(length % stride for length in lengths)
+    if plan.format == "NCHW" or plan.groups > 1 or plan.right.channel_zero_points or not is_aligned:
+        return plan
+    size, kernel, before, after = (length // stride for length in lengths)
+    cols = WindowAxis(size, kernel, 1, before, after, 1)
+    return replace(plan, out_channels=plan.out_channels * stride, cols=cols)
+
+
 def cost(plan: ConvTransposePlan) -> float:
     """The time for one cell, in multiply-adds of a register."""
+    plan = _joined(plan)
     arithmetic, costs = arithmetic_for(plan), current_tuning().costs
     lanes, groups = (
         current_target().lanes(arithmetic.lane),
@@ -73,7 +91,10 @@ class PhasedGemm:
     """A layer that this kernel ``supports``."""
 
     def __init__(self, plan: ConvTransposePlan, threads: int) -> None:
+        outputs, plan = plan.out_channels, _joined(plan)
         self._plan, self._threads = plan, threads
+        is_joined = plan.out_channels > outputs
+        self._channels = np.arange(plan.out_channels) % outputs if is_joined else None
         geometry, arithmetic = Geometry.of(plan), arithmetic_for(plan)
         self._packer = packer = PhasePacker(plan, geometry, arithmetic, threads)
         right, rows, cols = packer.params, OutAxis.of(plan.rows), OutAxis.of(plan.cols)
@@ -130,7 +151,13 @@ class PhasedGemm:
     def _bound(self, is_packed: bool) -> ProductLaunch[PhaseParams[int]]:
         params = self._params._replace(is_packed=is_packed)
         return ProductLaunch(
-            self._plan, self._program, params, self._work, self._threads, self.scratch
+            self._plan,
+            self._program,
+            params,
+            self._work,
+            self._threads,
+            self.scratch,
+            self._channels,
         )
 
     @setup_property

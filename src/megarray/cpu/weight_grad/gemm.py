@@ -16,7 +16,7 @@ from megarray.cpu.gemm.writing import TRANSPOSED_PIXELS, write_params
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Work, lay_out
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.cpu.weight_grad.nest import GradBuffers, GradLayout, GradParams, grad_gemm
-from megarray.cpu.weight_grad.splits import cut, in_splits, parts_of_result, splits_of
+from megarray.cpu.weight_grad.splits import EVEN_FROM, cut, in_splits, parts_of_result, splits_of
 from megarray.plans.adjoints import WeightGradPlan
 from megarray.plans.base import Write
 from megarray.plans.qparams import QParams
@@ -30,7 +30,7 @@ def cost(plan: WeightGradPlan) -> float:
     words = round_up(images_of(plan).depth, MAX_MR if registers < 3 else 2)
     staged = plan.in_channels / lanes * plan.rows.stride * plan.cols.stride * costs.transpose
     return (
-        plan.groups * (words * max(registers, 1 + 2 * costs.load) + costs.store * registers)
+        plan.groups * (words * max(1.07 * registers, 1 + 2 * costs.load) + costs.store * registers)
         + staged
     )
 
@@ -83,8 +83,9 @@ def prepare(plan: WeightGradPlan, threads: int) -> Write | None:
     sum_bytes, l2 = places * words * panels.pitch, current_tuning().caches.l2
     blocks = splits_of(work.units, plan.depth, ceil_div(sum_bytes, l2 // 8))
     parts = parts_of_result(work, blocks, threads)
-    fitting = l2 // 2 // (words * panels.pitch) if blocks.most > 1 else places
-    place_cut = cut(places, min(fitting, ceil_div(places, parts)))
+    fitting = 2 * l2 // (words * panels.pitch) if blocks.most > 1 else places
+    by_places = places % parts == 0 or places > EVEN_FROM * parts or words < WHOLE_TILES * parts
+    place_cut = cut(places, min(fitting, ceil_div(places, parts) if by_places else places))
     most = min(ceil_div(words, ceil_div(parts, place_cut.parts)), 4 * l2 // panels.pitch)
     word_cut = cut(words, most + WHOLE_TILES - 1, WHOLE_TILES)
     kept = (min(words, word_cut.most) + MAX_MR) * panels.pitch * (blocks.most > 1)

@@ -19,7 +19,7 @@ from megarray.sizes import ceil_div, even_part
 MAX_BLOCKS = 64  # A split adds no more blocks' sums one after another.
 WANTED_TASKS = 32
 FEWEST_TERMS = 2000  # With fewer in a split, storing its sums would show.
-TASKS_PER_THREAD = 2
+EVEN_FROM = 4  # With so many things each, it matters little that some get one more.
 TASK_NANOSECONDS = 20_000_000  # No task should take much longer, as Ctrl-C waits for it.
 TASK_ELEMENTS = 1 << 10
 
@@ -50,8 +50,9 @@ def splits_of(blocks: int, terms: int, parts: int) -> Cut[int]:
 
 def parts_of_result(work: Work, splits: Cut[int], threads: int) -> int:
     """How many tasks should share a split. That changes no sum, so it may follow the threads."""
-    tasks = max(TASKS_PER_THREAD * threads * (threads > 1), work.nanoseconds / TASK_NANOSECONDS)
-    return max(1, math.ceil(tasks / splits.parts))
+    # Each task stages the split again, so there are only as many as even out the threads' shares.
+    parts = 1 if splits.parts > EVEN_FROM * threads else threads // math.gcd(threads, splits.parts)
+    return parts * math.ceil(work.nanoseconds / (TASK_NANOSECONDS * splits.parts * parts))
 
 
 class SplitParams(NamedTuple, Generic[Int]):

@@ -87,7 +87,7 @@ def prepare(plan: WeightGradPlan, threads: int) -> Write | None:
     _, height, width = block = _block(plan)
     work = Work.in_boxes(grid, block, plan.depth * choice.cost / 6)
     blocks = splits_of(work.units, plan.depth, choice.vectors if planar else 1)
-    vector_sums = choice.tiles * variant.height * variant.width * lanes
+    vector_sums = choice.tiles * variant.passes * variant.height * variant.width * lanes
     fitting = current_tuning().caches.l2 // 4 // (vector_sums * size)
     share = ceil_div(choice.vectors, parts_of_result(work, blocks, threads))
     vectors, across = cut(choice.vectors, min(fitting, share)), _covered(cols, width)

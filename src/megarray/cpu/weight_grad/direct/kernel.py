@@ -107,12 +107,15 @@ class DirectNest:
 
     @contextmanager
     def each_tile(self, sums: Pointer) -> Iterator[tuple[Pointer, Value, Value, Value]]:
-        """Loop over a vector's tiles, as their sums, their pass and their first tap."""
+        """Loop over a vector's tiles, as their sums, their first pass and their first tap."""
         xp, p, variant, tile = self.xp, self.p, self.variant, self.xp.variable(sums)
-        with xp.loop(0, p.passes) as number, xp.loop(0, p.rows.kernel, variant.height) as i:
+        with (
+            xp.loop(0, p.passes, variant.passes) as number,
+            xp.loop(0, p.rows.kernel, variant.height) as i,
+        ):
             with xp.loop(0, p.cols.kernel, variant.width) as j:
                 yield tile.value, number, i, j
-                tile.value += variant.height * variant.width * self.lanes
+                tile.value += variant.passes * variant.height * variant.width * self.lanes
 
     def add_block(self, sums: Pointer, vector: Vector, image: Span, rows: Span, cols: Span) -> None:
         xp, p, variant = self.xp, self.p, self.variant
@@ -142,12 +145,12 @@ class DirectNest:
             group, c = (lane // p.channels, lane % p.channels) if variant.groups > 1 else (0, lane)
             start = split * p.out.split + (vector.group + group) * p.out.group
             places.store(lane, start + (vector.first + c) * p.out.lane)
-        with self.each_tile(sums) as (tile, number, i, j):
-            first = out + number * p.out.each_pass
+        with self.each_tile(sums) as (tile, number, i, j), xp.loop(0, variant.passes) as n:
+            first = out + (number + n) * p.out.each_pass
             with xp.loop(0, xp.minimum(p.rows.kernel - i, variant.height)) as r:
                 with xp.loop(0, xp.minimum(p.cols.kernel - j, variant.width)) as k:
                     tap = first + ((i + r) * p.cols.kernel + j + k) * p.out.tap
-                    values = tile + (r * variant.width + k) * lanes
+                    values = tile + ((n * variant.height + r) * variant.width + k) * lanes
                     with xp.loop(0, vector.channels) as lane:
                         tap.store(places.load(lane), xp.astype(values.load(lane), variant.out))
 

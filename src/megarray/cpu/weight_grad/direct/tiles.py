@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from megarray.cpu.common.sums import in_rows
 from megarray.cpu.jit import Lanes, Pointer, Value, preload, shuffles
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.weight_grad.direct.params import DirectParams
@@ -59,17 +60,24 @@ class Tiles:
     def _broadcast(self, at: Pointer) -> Value:
         return self.xp.splat(self.xp.astype(at.load(), self.variant.total), self.lanes)
 
-    def _grad_reader(self, grads: Pixels) -> Callable[[Pointer], Value]:
-        """A function that puts under each lane the gradient of its group."""
-        variant, lanes = self.variant, self.lanes
+    def _grad_reader(self, grads: Pixels) -> Callable[[Pointer], list[Value]]:
+        """A function that gives, for each pass of a tile, the gradient that goes with each lane."""
+        variant, lanes, passes = self.variant, self.lanes, range(self.variant.passes)
         if variant.by_outputs:
-            return self._loader(grads.first, grads.channels)
+            load = self._loader(grads.first, grads.channels)
+            return lambda at: [load(at)]
         if variant.groups == 1:
-            return self._broadcast
-        starts = range(0, variant.picks[-1] + 1, lanes)
+            step = preload(grads.channel_step)
+            return lambda at: [self._broadcast(at + n * step) for n in passes]
+        starts = range(0, variant.picks[-1] + variant.passes, lanes)
         loaders = {k: self._loader(grads.first, grads.channels - k) for k in starts}
-        order = [*variant.picks, *[None] * lanes][:lanes]
-        return lambda at: shuffles.picked([load(at + k) for k, load in loaders.items()], order)
+        orders = [[*(pick + n for pick in variant.picks), *[None] * lanes][:lanes] for n in passes]
+
+        def read(at: Pointer) -> list[Value]:
+            loaded = [load(at + k) for k, load in loaders.items()]
+            return [shuffles.picked(loaded, order) for order in orders]
+
+        return read
 
     def _line(self, images: Pixels, y: Value) -> Pointer:
         line = self.xp.variable(self.zeros.view(images.first.dtype))
@@ -80,11 +88,12 @@ class Tiles:
     def add(self, sums: Pointer, images: Pixels, grads: Pixels, i: Value, j: Value) -> None:
         """Add to the sums of the tile whose first tap is (i, j). It may overhang the filter."""
         xp, p, variant = self.xp, self.p, self.variant
-        totals = [xp.variable(self.zero) for _ in range(variant.height * variant.width)]
+        taps = variant.height * variant.width
+        totals = [xp.variable(self.zero) for _ in range(variant.passes * taps)]
         load = (
             self._broadcast if variant.by_outputs else self._loader(images.first, images.channels)
         )
-        read_grad = self._grad_reader(grads)
+        read_grads = self._grad_reader(grads)
         rows, cols, kept = preload(p.rows), preload(p.cols), variant.width - variant.fresh
         step, grad_step = preload((images.step, grads.step))
         top = grads.rows.start * rows.stride + i * rows.dilation - rows.before - images.rows.start
@@ -110,10 +119,10 @@ class Tiles:
             ) as at:
                 columns = [[pixels.value for pixels in old] for old in window]
                 columns += [column(at + k * apart) for k in range(variant.fresh)]
-                factor = read_grad(grad.value)
-                for k, total in enumerate(totals):
-                    pixels = columns[k % variant.width][k // variant.width]
-                    total.value = xp.fma(pixels, factor, total.value)
+                for factor, own in zip(read_grads(grad.value), in_rows(totals, taps), strict=True):
+                    for k, total in enumerate(own):
+                        pixels = columns[k % variant.width][k // variant.width]
+                        total.value = xp.fma(pixels, factor, total.value)
                 for old, new in zip(window, columns[variant.fresh :], strict=True):
                     for variable, value in zip(old, new, strict=True):
                         variable.value = value

@@ -14,7 +14,7 @@ from megarray.sizes import ceil_div, even_part
 STAGED_FROM = 3  # NHWC is staged too, if so many tiles read each pixel.
 BUSY_SUMS = 8  # Fewer sums than this wait for each other.
 SPARE_REGISTERS = 3
-ROW_COST = 40  # Starting a row of a tile takes as long as so many multiply-adds.
+ROW_COST = 25  # Starting a row of a tile takes as long as so many multiply-adds.
 
 
 class DirectVariant(NamedTuple):
@@ -26,7 +26,8 @@ class DirectVariant(NamedTuple):
     staged: bool  # What is read as vectors is first copied to scratch, a block at a time.
     groups: int  # So many share a vector of inputs.
     picks: tuple[int, ...]  # Each lane's gradient then lies so many channels after the first's.
-    height: int  # A tile has so many rows of taps, and ``width`` columns.
+    passes: int  # A tile has so many at once, each with ``height`` x ``width`` taps.
+    height: int
     width: int
     fresh: int  # So many of those columns are new at each pixel.
     fresh_rows: int  # So many of those rows are new at each row of pixels.
@@ -51,7 +52,9 @@ def _choice(plan: WeightGradPlan, by_outputs: bool) -> Choice:
     width = even_part(cols.kernel, room // 2)
     fresh = min(cols.stride, width) if cols.dilation == 1 else width
     height = even_part(rows.kernel, room // (2 * width - fresh))
-    tiles = passes * ceil_div(rows.kernel, height) * ceil_div(cols.kernel, width)
+    most = 1 if by_outputs else (room - height * width) // (height * width)
+    together = max(n for n in range(1, max(min(most, BUSY_SUMS), 1) + 1) if passes % n == 0)
+    tiles = passes // together * ceil_div(rows.kernel, height) * ceil_div(cols.kernel, width)
     variant = DirectVariant(
         images=plan.left.dtype,
         grads=plan.right.dtype,
@@ -61,13 +64,15 @@ def _choice(plan: WeightGradPlan, by_outputs: bool) -> Choice:
         staged=plan.format == "NCHW" or tiles >= STAGED_FROM,
         groups=groups,
         picks=tuple(k // channels * passes for k in range(groups * channels)) * (groups > 1),
+        passes=together,
         height=height,
         width=width,
         fresh=fresh,
         fresh_rows=min(rows.stride, height),
     )
     vectors = ceil_div(plan.groups, groups) * ceil_div(channels, lanes)
-    step = max(height * width, BUSY_SUMS) + height * (fresh - 0.7) + ROW_COST / cols.outputs
+    loads = height * (fresh - 0.7) + (together - 1) * (1 if groups > 1 else 0.6)
+    step = max(together * height * width, BUSY_SUMS) + loads + ROW_COST / cols.outputs
     moved = 1 if by_outputs else rows.stride * cols.stride + (groups > 1)
     moves = 2 * current_tuning().costs.transpose * moved * variant.staged
     return Choice(vectors * (tiles * step + moves), variant, channels, passes, vectors, tiles)
