@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import megarray
+from megarray.cpu.conv_transpose import rewrites
 from tests import reference
 from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.products import check, forced, per_channel
@@ -84,6 +85,14 @@ def test_stride_one_is_an_ordinary_convolution(rng, padding, format):
             out = megarray.conv_transpose2d(guarded(inp, "after"), filters, **options)
             assert_matches(out, expected)
     assert names == ["cpu.conv_transpose.conv"] * 2
+
+
+def test_a_batch_that_is_transposed_in_parts(rng, monkeypatch):
+    monkeypatch.setattr(rewrites, "PART_BYTES", 3000)
+    operands = transposed(rng, "NHWC", (7, 4, 4, 4), 3, (3, 3))
+    bias, residual = random(rng, (2, 7, 9, 9, 3), "float32")
+    options = {"stride": 2, "residual": residual, "format": "NHWC"}
+    check("conv_transpose2d", "planes", *operands, bias, **options)
 
 
 @pytest.mark.parametrize("stride", [(1, 40), (70, 70)], ids=str)

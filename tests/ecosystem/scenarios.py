@@ -27,6 +27,12 @@ LONG_CALLS = {
     "int8 conv": lambda: megarray.conv2d(
         zeros(1, 512, 512, 512, dtype="u1"), zeros(512, 512, 7, 7, dtype="i1")
     ),
+    "transposed conv": lambda: megarray.conv_transpose2d(
+        zeros(1, 2048, 256, 256), zeros(2048, 128, 8, 8), stride=2
+    ),
+    "weight gradient": lambda: megarray.conv2d_weight_grad(
+        zeros(1, 256, 520, 520), zeros(1, 256, 512, 512), 9
+    ),
     "winograd": lambda: megarray.conv2d(zeros(1, 2048, 256, 256), zeros(2048, 2048, 3, 3)),
     "image filter": lambda: megarray.conv2d(zeros(1, 1, 8000, 8000), zeros(1, 1, 127, 127)),
     "float32 matmul": lambda: megarray.matmul(zeros(12_000, 12_000), zeros(12_000, 12_000)),

@@ -18,7 +18,10 @@ from megarray.plans.base import Write
 from megarray.plans.qparams import QParams
 from megarray.plans.windows import WindowAxis
 from megarray.prepacked import Prepacked, derived
+from megarray.sizes import even_part
 from megarray.strides import dense_strides
+
+PART_BYTES = 4 << 20  # So much of a batch is transposed at a time.
 
 
 def _cropped(axis: WindowAxis) -> tuple[slice, WindowAxis]:
@@ -62,39 +65,56 @@ def as_conv(plan: ConvTransposePlan, threads: int) -> Write | None:
     return kernel and AsConv(plan, kernel.write, (down, across)).write
 
 
+def _moved_bytes(plan: ConvTransposePlan) -> int:
+    read = plan.operand_sizes[0] * plan.left.dtype.itemsize
+    return read + math.prod(plan.out_shape) * plan.out_dtype.itemsize
+
+
 def cost(plan: ConvTransposePlan) -> float:
     """The time for one cell's share of the copies to and from NCHW, as ``Costs`` counts."""
-    if plan.format == "NCHW":
-        return 0
-    moved = plan.operand_sizes[0] * plan.left.dtype.itemsize * (plan.in_channels > 1)
-    moved += math.prod(plan.out_shape) * plan.out_dtype.itemsize
+    registers = _moved_bytes(plan) / current_target().vector_bytes * (plan.format == "NHWC")
     count = plan.batch * cells(plan.rows) * cells(plan.cols)
-    return 4 * current_tuning().costs.transpose * moved / current_target().vector_bytes / count
-
-
-def _as_planes(x: Array) -> Array:
-    return x.transpose(0, 3, 1, 2) if x is not None and x.ndim == 4 else x
+    return 4 * current_tuning().costs.transpose * registers / count
 
 
 class InPlanes:
-    """An NHWC layer that runs in NCHW."""
+    """An NHWC layer that runs in NCHW, as many images at a time as ``part`` has."""
 
-    def __init__(self, plan: ConvTransposePlan, write: Write, threads: int) -> None:
-        shape = in_format("NCHW", plan.batch, plan.out_channels, plan.rows.size, plan.cols.size)
-        self._write, self._empty = write, allocator(shape, plan.out_dtype)
-        n, c, h, w = dense_strides(shape, plan.out_dtype.itemsize)
-        strides = (n, h, w, c), dense_strides(plan.out_shape, plan.out_dtype.itemsize)
-        self._copy = permute.copier(plan.out_shape, *strides, plan.out_dtype, threads)
+    def __init__(self, part: ConvTransposePlan, write: Write, threads: int) -> None:
+        shape = in_format("NCHW", part.batch, part.out_channels, part.rows.size, part.cols.size)
+        self._write, self._empty = write, allocator(shape, part.out_dtype)
+        self._step, self._full_bias = part.batch, part.epilogue.full_bias
+        n, c, h, w = dense_strides(shape, part.out_dtype.itemsize)
+        strides = (n, h, w, c), dense_strides(part.out_shape, part.out_dtype.itemsize)
+        self._copy = permute.copier(part.out_shape, *strides, part.out_dtype, threads)
 
     def write(
-        self, out: Array, qparams: QParams, images: Array, weight: Array, *addends: Array
+        self,
+        out: Array,
+        qparams: QParams,
+        images: Array,
+        weight: Array,
+        bias: Array,
+        residual: Array,
     ) -> None:
-        result = self._empty()
-        self._write(result, qparams, _as_planes(images), weight, *map(_as_planes, addends))
-        self._copy(result, out)
+        result, last = self._empty(), len(out) - self._step
+        for first in *range(0, last, self._step), last:  # The last part may overlap.
+            cut = slice(first, first + self._step)
+            own_bias = _as_planes(bias, cut) if self._full_bias else bias
+            addends = own_bias, _as_planes(residual, cut)
+            self._write(result, qparams, _as_planes(images, cut), weight, *addends)
+            self._copy(result, out[cut])
+
+
+def _as_planes(x: Array, cut: slice) -> Array:
+    return None if x is None else x[cut].transpose(0, 3, 1, 2)
 
 
 def in_planes(plan: ConvTransposePlan, threads: int) -> Write | None:
     """The kernel of ``planes``, on a layer in either layout."""
-    write = planes.prepare(plan, threads)
-    return InPlanes(plan, write, threads).write if write and plan.format == "NHWC" else write
+    if plan.format == "NCHW":
+        return planes.prepare(plan, threads)
+    batch = even_part(plan.batch, PART_BYTES * plan.batch // _moved_bytes(plan))
+    part = replace(plan, batch=batch, out_shape=(batch, *plan.out_shape[1:]))
+    write = planes.prepare(part, threads)
+    return write and InPlanes(part, write, threads).write
