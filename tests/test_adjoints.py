@@ -107,6 +107,25 @@ def test_a_gradient_over_millions_of_equal_terms_does_not_drift(path, size, grou
     assert_allclose(dw, np.prod(size) * float(x.flat[0]) * float(g.flat[0]), rtol=2e-5)
 
 
+def test_a_stride_of_a_million_takes_few_steps(path):
+    x, w = np.float32([[[[1, 2]]]]), np.float32([[[[3, 4]]]])
+    expected = np.full((1, 1, 1, 1_000_002), 5, "float32")
+    expected[..., [0, 1, -2, -1]] += 3, 4, 6, 8
+    assert_array_equal(path.call("conv_transpose2d", x, w, np.float32([5]), 10**6), expected)
+
+
+@pytest.mark.paths("tuned", "generic")
+@FORMATS
+@pytest.mark.parametrize("groups", [1, 20])
+@pytest.mark.parametrize("far", [10**4, 10**9, 2**60])
+def test_windows_that_lie_far_apart(path, far, groups, format):
+    x, g = (from_nchw(np.ones((1, 20, n, n), "float32"), format) for n in (2, 3))
+    options = {"stride": far, "padding": far, "groups": groups, "format": format}
+    assert (path.call("conv2d_weight_grad", x, g, 2, **options) == 1).all()
+    w = from_nchw(np.ones((20, 20 // groups, 2, 2), "float32"), format)
+    assert (path.call("conv_transpose2d", g, w, **options) == 20 // groups).all()
+
+
 def test_an_overflow_names_the_operator(path):
     path.may_sync = True
     x, w = np.full((1, 1, 2, 2), 100, "int8"), np.full((1, 1, 2, 2), 100, "int8")

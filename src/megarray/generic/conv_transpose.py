@@ -2,21 +2,40 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 
 from megarray.arrays import Array, beside, namespace
 from megarray.generic import conv
 from megarray.generic.patches import along
-from megarray.plans.adjoints import ConvTransposePlan, Phase, as_slice, phases
+from megarray.plans.adjoints import (
+    ConvTransposePlan,
+    Phase,
+    as_slice,
+    phase_count,
+    phases,
+    reached_phases,
+    without_taps,
+)
 from megarray.plans.base import Write
 from megarray.plans.qparams import QParams
+from megarray.plans.windows import WindowAxis
 from megarray.prepacked import unpacked
+
+
+def _covering(axis: WindowAxis) -> list[Phase]:
+    """Phases that cover an axis. What a long stride leaves without taps is taken in runs."""
+    reached = [*reached_phases(axis).values()]
+    if phase_count(axis) <= len(reached) + sum(len(phase.places) for phase in reached):
+        return phases(axis)
+    edges = sorted([-1, axis.size, *(place for phase in reached for place in phase.places)])
+    return reached + [without_taps(range(a + 1, b)) for a, b in pairwise(edges) if b > a + 1]
 
 
 def _pairs(plan: ConvTransposePlan) -> Iterator[tuple[Phase, Phase]]:
     """Phases down and across that cover the result. Rows that no tap reaches are taken whole."""
-    columns, whole = phases(plan.cols), Phase(range(plan.cols.size), range(0), range(0))
-    for down in phases(plan.rows):
-        for across in columns if down.taps else [whole]:
+    columns = _covering(plan.cols)
+    for down in _covering(plan.rows):
+        for across in columns if down.taps else [without_taps(range(plan.cols.size))]:
             yield down, across
 
 

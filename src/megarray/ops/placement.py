@@ -33,7 +33,7 @@ def to_device(x: Array, device: str) -> Array:
 
 
 def prepack(weight: Array, *, device: str | None = None) -> Any:
-    """Copy a convolution's weight or ``matmul``'s ``inp2``, and keep its packed forms between calls.
+    """Copy a layer's weight or ``matmul``'s ``inp2``, and keep its packed forms between calls.
 
     The result is accepted wherever the array is. Later changes to the array do not reach it.
 

@@ -49,19 +49,28 @@ def most_taps(axis: WindowAxis) -> int:
     return len(range(0, axis.kernel, stride // math.gcd(stride, axis.dilation)))
 
 
-def phases(axis: WindowAxis) -> list[Phase]:
-    """The phases of the transposed convolution along ``axis``. Some may have no taps."""
+def without_taps(places: range) -> Phase:
+    return Phase(places, range(0), range(0))
+
+
+def reached_phases(axis: WindowAxis) -> dict[int, Phase]:
+    """The phases of the transposed convolution along ``axis`` that have taps, by first place."""
     size, kernel, stride, before, _, dilation = _spread(axis)
     common = math.gcd(stride, dilation)
-    period, gap = stride // common, dilation // common
-    firsts = {(tap * dilation - before) % stride: tap for tap in range(min(kernel, period))}
-    found = []
-    for place in range(phase_count(axis)):
-        taps = range(firsts.get(place, kernel), kernel, period)
-        offset = (place + before - taps.start * dilation) // stride
-        offsets = range(offset, offset - gap * len(taps), -gap)
-        found.append(Phase(range(place, size, stride), taps, offsets))
+    period, gap, found = stride // common, dilation // common, {}
+    for tap in range(min(kernel, period)):
+        cell, place = divmod(tap * dilation - before, stride)
+        taps = range(tap, kernel, period)
+        if place < size:
+            offsets = range(-cell, -cell - gap * len(taps), -gap)
+            found[place] = Phase(range(place, size, stride), taps, offsets)
     return found
+
+
+def phases(axis: WindowAxis) -> list[Phase]:
+    """All phases along ``axis``, in order. Some may have no taps."""
+    found, count = reached_phases(axis), phase_count(axis)
+    return [found.get(x) or without_taps(range(x, axis.size, count)) for x in range(count)]
 
 
 def as_slice(numbers: range) -> slice:

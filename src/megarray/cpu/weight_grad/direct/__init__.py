@@ -9,7 +9,7 @@ from functools import partial
 
 from megarray.arrays import Array
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.common.sliding import axis_params, is_countable
+from megarray.cpu.common.sliding import axis_params
 from megarray.cpu.gemm.patches import cut_pixels
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Launch, Work, lay_out
 from megarray.cpu.targets import current_target, current_tuning
@@ -31,10 +31,6 @@ from megarray.plans.windows import WindowAxis
 from megarray.sizes import ceil_div, round_up
 
 FEWEST_PIXELS = 64
-
-
-def supports(plan: WeightGradPlan) -> bool:
-    return is_countable(plan.rows, plan.cols, plan.in_channels)
 
 
 def cost(plan: WeightGradPlan) -> float:
