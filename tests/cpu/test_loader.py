@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import sys
 from textwrap import dedent
 
@@ -15,6 +16,7 @@ from tests.support.process import run_python
 
 ONLY_MCJIT = "from megarray.cpu import loader; loader.link = lambda *_: None\n"
 BOTH = pytest.mark.parametrize("choice", ["", ONLY_MCJIT], ids=["default", "mcjit"])
+NOT_EMULATED = pytest.mark.skipif("QEMU_CPU" in os.environ, reason="the memory is an emulator's")
 OWN_LINKER = pytest.mark.skipif(
     not linker.can_link(current_target().triple), reason="MCJIT is the only linker here"
 )
@@ -94,6 +96,7 @@ def test_every_family_gives_the_same_bits_with_each_linker_alone(tmp_path):
 
 
 @BOTH
+@NOT_EMULATED
 def test_code_is_unloaded_once_nothing_holds_it(choice):
     code = """
         import psutil
@@ -118,6 +121,7 @@ def test_code_is_unloaded_once_nothing_holds_it(choice):
 
 
 @BOTH
+@NOT_EMULATED
 @pytest.mark.skipif(sys.platform != "linux", reason="it relies on how Linux places mappings")
 def test_kernels_link_when_free_pages_lie_gigabytes_apart(choice):
     code = """

@@ -14,8 +14,10 @@ KERNELS = ["tests/cpu", "tests/test_vectors.py", "tests/ecosystem/test_numba.py"
 # These load every family, and meet all that depends on the system or on LLVM's release.
 QUICK = [
     "tests/cpu/test_tracer.py",
-    "tests/cpu/test_loader.py",
-    "tests/cpu/test_hostile_threads.py",
+    "tests/cpu/test_loader.py::test_what_the_small_linker_cannot_do_goes_to_mcjit",
+    "tests/cpu/test_hostile_threads.py::test_a_handler_that_raises_during_first_calls_is_harmless[SIGINT]",
+    "tests/cpu/test_hostile_threads.py::test_first_calls_work_on_a_thread_with_a_small_stack",
+    "tests/cpu/test_hostile_threads.py::test_a_first_call_works_at_exit",
     "tests/cpu/test_cache.py::test_a_second_process_traces_nothing_and_gets_the_same_bits",
     "tests/cpu/test_cache.py::test_a_folder_that_others_can_write_to_is_not_used",
     "tests/ecosystem/test_numba.py",

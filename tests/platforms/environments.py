@@ -9,6 +9,14 @@ import sys
 from tests.platforms.requirements import ROOT
 
 
+WINE_START = """
+import _winapi, time
+del _winapi.CopyFile2  # Wine 8 lacks it, and shutil can do without.
+# Dask waits for the clock to stand still, as Windows' does for 16 ms and Wine's never does.
+time.time = lambda: time.time_ns() // 15_625_000 / 64
+"""
+
+
 def need_debian_packages(*names):
     """Install those that are missing, with sudo unless this is root."""
     if not shutil.which("apt-get"):
@@ -107,9 +115,8 @@ class Wine(Foreign):
 
     def install(self):
         super().install()
-        # ``platform`` and ``shutil`` can do without these two, which crash Wine 8.
-        (self.folder / "DLLs" / "_wmi.pyd").unlink()
-        (self.site_packages / "wine.pth").write_text("import _winapi; del _winapi.CopyFile2\n")
+        (self.folder / "DLLs" / "_wmi.pyd").unlink()  # ``platform`` calls it, and Wine 8 crashes.
+        (self.site_packages / "sitecustomize.py").write_text(WINE_START)
         variables = self.variables() | {"WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe="}
         quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
         subprocess.run(["wine", "winecfg", "-v", "win10"], env=variables, check=True, **quiet)
