@@ -24,6 +24,7 @@ from bench.suites.crops import crops
 from bench.suites.dct import dct
 from bench.suites.matmul import matmul
 from bench.suites.reduce import reduce
+from bench.suites.resize import antialias
 from bench.suites.warp import warp
 from bench.suites.windows import im2col
 from bench.timing import wall_timer
@@ -36,6 +37,7 @@ FIRST = [
     warp((1, 256, 256, 3), "uint8", "linear", "replicate"),
     warp((1, 256, 256, 4), "float32", "lanczos4", "reflect"),
     crops(2, 112),
+    antialias((375, 500, 3), (224, 224), "uint8", "linear"),
     im2col((1, 16, 56, 56), "float32", kernel=3, padding=1),
     conv((1, 64, 28, 28), "float32", "NHWC", out=64, kernel=3),
     conv((1, 64, 28, 28), "int8", "NHWC", out=64, kernel=3),
@@ -49,7 +51,7 @@ PHOTO = """
 import sys, numpy as np, megarray
 from PIL import Image
 photo = np.asarray(Image.open(sys.argv[1] + "/photo.jpg"))
-small = megarray.resize(photo, (360, 640))
+small = megarray.resize(photo, (360, 640), antialias=False)
 Image.fromarray(small).save(sys.argv[1] + "/small.jpg", quality=95)
 sys.stdout.buffer.write(small.tobytes())
 """
@@ -171,7 +173,7 @@ def _save_photo(name: str, size: tuple[int, int]) -> None:
 
 @case
 def photo_script(setup: Setup, state: str) -> Contest:
-    """A whole process reads a 1080p JPEG, shrinks it and writes it. Only ours antialiases."""
+    """A whole process reads a 1080p JPEG, shrinks it and writes it. Ours uses Pillow's codec."""
     _save_photo("photo.jpg", (1920, 1080))
     run = partial(_array, state=state, threads=setup.threads, dtype="uint8")
     peer = Peer("opencv", partial(run, PHOTO_BY_OPENCV), lambda bgr: bgr.reshape(-1, 3)[:, ::-1])
