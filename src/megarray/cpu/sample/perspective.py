@@ -48,13 +48,17 @@ def _words(x: Value, half: int = 0) -> Value:
     return x.view(INT32)[[2 * lane + half for lane in _order(x.size)]]
 
 
-def _quotients(xp: Lanes, terms: Sequence[Value], addend: float) -> list[Value]:
-    """X / W and Y / W, each plus ``addend``. Two registers of W share one division."""
-    *upper, w = terms
+def _inverse(w: Value) -> Value:
+    """1 / W. Its two registers share one division."""
     first, second = w[: w.size // 2], w[w.size // 2 :]
     both = 1 / (first * second)
-    inverse = concatenate([both * second, both * first])
-    return [xp.fma(x, inverse, addend) for x in upper]
+    return concatenate([both * second, both * first])
+
+
+def _coarse(xp: Lanes, terms: Sequence[Value]) -> list[Value]:
+    """X / W and Y / W in fixed point, with ``CORNER_BITS`` of fraction."""
+    inverse = _inverse(terms[2])
+    return [xp.fma(x, inverse, _magic(CORNER_BITS)).view(INT32)[::2] for x in terms[:2]]
 
 
 class PerspectiveCoordinates(Coordinates):
@@ -110,8 +114,7 @@ class PerspectiveCoordinates(Coordinates):
     def walk(self, x: Value, y: Value, rows: Value) -> tuple[Walk, Bounds]:
         xp, lanes = self.xp, self.variant.lanes
         corners = self._corners((x, x + (lanes - 1)), (y, y + (rows - 1)))
-        places = _quotients(xp, self._homogeneous(self.rows, *corners), _magic(CORNER_BITS))
-        words = (place.view(INT32)[::2] for place in places)
+        words = _coarse(xp, self._homogeneous(self.rows, *corners))
         # Round-off may move a coordinate past a whole number, and nearest adds a half.
         rise = 1 + (self.variant.taps == 1) * 2 ** (CORNER_BITS - 1)
         ends = [(folded(own, xp.minimum) - 1, folded(own, xp.maximum) + rise) for own in words]
@@ -126,13 +129,15 @@ class PerspectiveCoordinates(Coordinates):
     def _step(self, first_row: Sequence[Value], x: Value, y: Value) -> Positions:
         xp, down = self.xp, self.xp.splat(self.xp.astype(y, FLOAT64), self.variant.lanes)
         terms = [xp.fma(down, row[1], own) for row, own in zip(self.rows, first_row, strict=True)]
-        return self.positions(terms, (0, 0))
+        return self.positions(terms[:2], _inverse(terms[2]), (0, 0))
 
-    def positions(self, terms: Sequence[Value], origin: Sequence[Value | int]) -> Positions:
-        """The positions of X, Y and W, counted from the pixel at ``origin``."""
+    def positions(
+        self, terms: Sequence[Value], inverse: Value, origin: Sequence[Value | int]
+    ) -> Positions:
+        """The positions from X, Y and 1 / W, counted from the pixel at ``origin``."""
         xp, bits = self.xp, FRACTION_BITS if self.variant.fixed_point else FLOAT_BITS
         # Half of the last bit that is kept rounds the others, so whole numbers stay whole.
-        places = _quotients(xp, terms, _magic(32) + 2.0 ** -(bits + 1))
+        places = [xp.fma(x, inverse, _magic(32) + 2.0 ** -(bits + 1)) for x in terms]
         bases = [
             _words(x, 1) - (first + ZERO_WORD) for x, first in zip(places, origin, strict=True)
         ]
@@ -143,7 +148,7 @@ class PerspectiveCoordinates(Coordinates):
 
 
 class _PerspectivePatches(Patches):
-    """Only each patch's first X, Y and W are kept, with its corner."""
+    """A patch keeps its corner, its first X, Y and W, and all of its 1 / W."""
 
     coordinates: PerspectiveCoordinates
 
@@ -152,6 +157,7 @@ class _PerspectivePatches(Patches):
         xp = self.xp
         self._corners = [xp.stack(INT32, BAND_PATCHES) for _ in range(2)]
         self._terms = [xp.stack(FLOAT64, BAND_PATCHES) for _ in range(3)]
+        self._inverses = xp.stack(FLOAT64, BAND_PATCHES * LANES)
         x, y = (
             _ordered(xp, [own(i, SIDE) for i in range(LANES)])
             for own in (operator.mod, operator.floordiv)
@@ -174,16 +180,25 @@ class _PerspectivePatches(Patches):
             for field, own in zip(self._terms, terms, strict=True):
                 field.store(number, own)
             others = ([t + own[k] for t, own in zip(terms, moves, strict=True)] for k in range(3))
-            places = [_quotients(xp, own, _magic(CORNER_BITS)) for own in (terms, *others)]
+            places = [_coarse(xp, own) for own in (terms, *others)]
             for axis, span in enumerate(spans):
-                words = [place[axis].view(INT32)[::2] for place in places]
+                words = [place[axis] for place in places]
                 corner = reduce(xp.minimum, words) - 1 >> CORNER_BITS
                 reach = (reduce(xp.maximum, words) + 1 >> CORNER_BITS) - corner
                 span.value = xp.maximum(span.value, reach)
                 self._corners[axis].store(number, corner)
         return [xp.index(folded(span.value, xp.maximum)) for span in spans]
 
+    def corners(self, band: Band, strip: Value) -> Sequence[Value]:
+        # Dividing here keeps the division's latency out of the gather's long chain.
+        with self.xp.loop(strip * LANES, strip * LANES + band.columns * SIDE, SIDE) as first:
+            for number in (first + k for k in range(SIDE)):
+                w = self._within[2] + self._terms[2].load(number)
+                self._inverses.store(number * LANES, _inverse(w))
+        return super().corners(band, strip)
+
     def patch(self, number: Value) -> Patch:
-        terms = [x + field.load(number) for x, field in zip(self._within, self._terms, strict=True)]
+        terms = [self._within[k] + self._terms[k].load(number) for k in range(2)]
+        inverse = self._inverses.load(number * LANES, LANES)
         corner = [field.load(number) for field in self._corners]
-        return Patch(*self.coordinates.positions(terms, corner)[:2])
+        return Patch(*self.coordinates.positions(terms, inverse, corner)[:2])
