@@ -10,7 +10,8 @@ from numpy.testing import assert_array_equal
 import megarray
 from megarray import YUVImage, generic
 from megarray.cpu.runtime import launch
-from megarray.cpu.sample.separable import driver
+from megarray.cpu.sample.separable import driver, vertical
+from megarray.cpu.targets import current_target
 from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.test_warp import VIEWS
 from tests.cpu.writes import set_caches, unaligned_results  # noqa: F401
@@ -167,6 +168,28 @@ def test_long_rows_in_every_direction(rng, channels, dtype):
     for side, view in itertools.product(SIDES, ["upside down", "mirrored", "bgr", "planar"]):
         image = VIEWS[view](guarded(random(rng, (40, 700, channels), dtype), side))
         check(image, (35, 100), boxes=[[0, 0, 700, 40], [333, 1, 700, 39], [0, 9, 300, 40]])
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype"), [("linear", "uint8"), ("cubic", "int8"), ("area", "uint8")]
+)
+def test_a_sweep_gives_the_bits_of_separate_sums(rng, mode, dtype):
+    image = guarded(random(rng, (420, 150, 3), dtype), "after")
+    gathered = np.asfortranarray(image)  # Such rows are never swept.
+    boxes = [[0, 0, 150, 420], [3, -40.5, 150, 470], [0, 17.3, 140, 401]]
+    for rows in 1, 13, 17, 28, 35, 60, 84, 101, 140:
+        options = {"boxes": boxes, "out_dtype": "float32"}
+        swept = check(image, (rows, 9), mode, **options)
+        assert_array_equal(swept, megarray.resize(gathered, (rows, 9), mode, **options))
+
+
+@pytest.mark.skipif(not current_target().has_pair_dot, reason="only pairs of rows are swept")
+def test_only_strong_shrinks_are_swept(monkeypatch):
+    monkeypatch.setattr(vertical.filter_rows, "_codes", {})
+    monkeypatch.setattr(vertical.Sweep, "run", lambda *_: None)
+    image = np.full((420, 600), 9, "uint8")
+    with ran():
+        assert [(megarray.resize(image, n) == 9).all() for n in (60, 200)] == [False, True]
 
 
 def test_bands_that_read_very_many_rows(rng):

@@ -10,5 +10,6 @@ A band has as many rows as a register has lanes::
 
 So both passes multiply whole registers by broadcast weights, whatever the scale and the channel
 count. They read ``taps`` tables and know nothing of the filters that ``weights`` puts there.
+8-bit rows are summed in ``pairs``, and in a strong shrink in one ``sweep``.
 ``survey`` describes each call's images and boxes for the ``kernel``, and ``driver`` runs both.
 """

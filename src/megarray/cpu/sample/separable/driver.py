@@ -26,8 +26,9 @@ from megarray.cpu.sample.separable.survey import (
     runs_word,
     survey,
 )
+from megarray.cpu.sample.separable.sweep import sweep_bytes
 from megarray.cpu.sample.separable.taps import block_bytes
-from megarray.cpu.sample.separable.vertical import VerticalVariant, filter_rows
+from megarray.cpu.sample.separable.vertical import VerticalVariant, filter_rows, prepare_rows
 from megarray.cpu.sample.separable.weights import Filter, fill_table
 from megarray.cpu.sample.store import store_constants
 from megarray.cpu.targets import current_target, current_tuning
@@ -92,17 +93,20 @@ class Resizer:
         if plan.copies:
             self._copy = copy_nearest(size, elements)
             return
-        vertical = VerticalVariant.of(target, plan.dtype, plan.channels * plan.alpha)
+        vertical = VerticalVariant.of(
+            target, plan.dtype, plan.channels * plan.alpha, filters[0][0].overlap
+        )
         bounded = plan.dtype.kind != "f" and not plan.normalises and not plan.alpha
         below = plan.transparent_below if plan.alpha else None
         output = OutputVariant(plan.encoding, plan.normalises, bounded, plan.yuv, below)
-        kernel = KernelVariant(plan.channels, group, planes > 1, vertical, output)
+        kernel = KernelVariant(plan.channels, group, planes > 1, plan.dtype, vertical.pairs, output)
         self._resample = resample(kernel)
         tables = [
             (fill_table.address(down), fill_table.address(across)) for down, across in filters
         ]
         self._routines = (
             (tables[0], tables[-1]),
+            prepare_rows.address(vertical),
             filter_rows.address(vertical),
             write_columns.address((word_type(plan.out_dtype), kernel.packed)),
         )
@@ -135,10 +139,12 @@ class Resizer:
             return None
         block = block_bytes(needs.taps, vector)
         work, columns = self._work(needs, block // lanes)
-        buffers = Buffers(block, block * columns // lanes, needs.ring_vectors * vector)
+        buffers = Buffers(
+            block, sweep_bytes(target), block * columns // lanes, needs.ring_vectors * vector
+        )
         places, scratch = lay_out(
             Scratch(
-                components=(buffers, buffers if plan.yuv else Buffers(0, 0, 0)),
+                components=(buffers, buffers if plan.yuv else Buffers(0, 0, 0, 0)),
                 staging=needs.staged_rows * chunk_elements(target) * plan.dtype.itemsize,
                 columns=target.lanes(plan.out_dtype) * plan.channels * vector,
             )

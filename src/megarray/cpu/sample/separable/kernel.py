@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from typing import Generic, NamedTuple
 
-from megarray.arrays import FLOAT32, INT32
+from megarray.arrays import FLOAT32, INT32, DType
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.params import record_at, word_count
 from megarray.cpu.runtime import Call, program
@@ -20,15 +20,14 @@ from megarray.cpu.sample.separable.output import (
     word_type,
     write_columns,
 )
-from megarray.cpu.sample.separable.pairs import quantize_weights
 from megarray.cpu.sample.separable.planes import MOST_CHUNKS, Runs, chunk_elements
 from megarray.cpu.sample.separable.staging import readable
 from megarray.cpu.sample.separable.survey import runs_word
 from megarray.cpu.sample.separable.taps import Taps
 from megarray.cpu.sample.separable.tiles import CONSTANTS, OUT, Tile, tiles
 from megarray.cpu.sample.separable.vertical import (
-    VerticalVariant,
     filter_rows,
+    prepare_rows,
 )
 from megarray.cpu.sample.separable.weights import AxisMap, fill_table
 from megarray.cpu.targets.packs import packed_words
@@ -38,6 +37,7 @@ class Buffers(NamedTuple, Generic[Int]):
     """A component's places in the scratch."""
 
     row_taps: Int
+    sweep: Int
     column_taps: Int
     rings: Int
 
@@ -53,6 +53,7 @@ class KernelParams(NamedTuple, Generic[Int]):
     scratch: Scratch[Int]
     # These are routines. Each component has one for its tables down, and one for those across.
     fill_tables: tuple[tuple[Int, Int], tuple[Int, Int]]
+    prepare_rows: Int
     filter_rows: Int
     write_columns: Int
 
@@ -61,7 +62,8 @@ class KernelVariant(NamedTuple):
     channels: int
     group: int  # So many columns are summed together.
     planar: bool  # The result has a plane for each channel.
-    vertical: VerticalVariant
+    dtype: DType
+    has_gains: bool  # The vertical pass leaves sums that are to be multiplied by these.
     output: OutputVariant
 
     @property
@@ -89,7 +91,8 @@ class Component:
         self._record = tile.record + runs_word(number)
         runs: Runs[Value] = record_at(Runs, self._record)
         self._runs, self._staging = runs, call.buffer(p.scratch.staging)
-        self._table, columns, self._rings = map(call.buffer, p.scratch.components[number])
+        buffers = map(call.buffer, p.scratch.components[number])
+        self._table, self._sweep, columns, self._rings = buffers
         down, across = p.fill_tables[number]
         with xp.when(tile.is_new_panel):
             axis, size = tile.record + word_count(AxisMap), runs.image.width
@@ -101,9 +104,8 @@ class Component:
         fill_table.call(
             xp, down, table=self._table, record=axis, size=size, first=tile.top, stop=tile.bottom
         )
-        self._has_gains = variant.vertical.pairs
-        if self._has_gains:
-            quantize_weights(xp, Taps(xp, self._table))
+        self._has_gains = variant.has_gains
+        prepare_rows.call(xp, p.prepare_rows, table=self._table, sweep=self._sweep, rows=self._rows)
         self._block = xp.variable(columns)
         # Elements are counted in the run's direction. Going down, pixel 0 ends at element 0.
         self._step, self._lead = preload((runs.step, xp.where(runs.direction < 0, 0, runs.step)))
@@ -111,7 +113,7 @@ class Component:
         self._done = xp.variable(first & -chunk_elements(xp.target))
         # Many chunks are taken at once up to here, where the panel or the memory ends.
         last_row = xp.index(Taps(xp, self._table).highest.load(self._rows - 1))
-        low, high = readable(xp, runs, variant.vertical.dtype, last_row)
+        low, high = readable(xp, runs, variant.dtype, last_row)
         end = Taps(xp, columns).last * self._step + self._lead + chunk_elements(xp.target) - 1
         self._limit = xp.minimum(end, xp.where(runs.direction < 0, -low, high))
         self._channel = self._rings.view(FLOAT32) + runs.first_channel * xp.lanes(FLOAT32)
@@ -131,6 +133,7 @@ class Component:
                 self._p.filter_rows,
                 record=self._record,
                 table=self._table,
+                sweep=self._sweep,
                 rows=self._rows,
                 element=xp.where(runs.direction < 0, -self._done.value, done),
                 chunks=chunks,

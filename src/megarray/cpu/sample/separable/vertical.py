@@ -8,7 +8,8 @@ from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.params import record_at
 from megarray.cpu.jit.routines import Routine
 from megarray.cpu.jit.shuffles import transposed
-from megarray.cpu.sample.separable.pairs import pair_adder, pair_order
+from megarray.cpu.jit.values import BOOL
+from megarray.cpu.sample.separable.pairs import pair_adder, pair_order, quantize_weights
 from megarray.cpu.sample.separable.planes import (
     CHUNK_VECTORS,
     MOST_CHUNKS,
@@ -18,6 +19,7 @@ from megarray.cpu.sample.separable.planes import (
     ring_vectors,
 )
 from megarray.cpu.sample.separable.staging import readable, stage
+from megarray.cpu.sample.separable.sweep import Sweep, sweep_chunks
 from megarray.cpu.sample.separable.taps import AddTap, Taps, summed
 from megarray.cpu.targets import Target
 
@@ -26,15 +28,29 @@ class VerticalVariant(NamedTuple):
     dtype: DType
     premultiplied: int  # If it is not 0, pixels have so many channels, and the last is opacity.
     pairs: bool  # Two rows at a time are multiplied by 16-bit weights, so sums need their gains.
+    overlap: int  # If it is not 0, a band may be swept where no row is in more outputs than this.
 
     @staticmethod
-    def of(target: Target, dtype: DType, premultiplied: int) -> "VerticalVariant":
+    def of(target: Target, dtype: DType, premultiplied: int, overlap: int) -> "VerticalVariant":
+        """``overlap`` must be 0 unless each output's taps read consecutive rows."""
         pairs = dtype.itemsize == 1 and not premultiplied and target.has_pair_dot
-        return VerticalVariant(dtype, premultiplied, pairs)
+        sweeps = pairs and sweep_chunks(target, overlap) > 0
+        return VerticalVariant(dtype, premultiplied, pairs, overlap * sweeps)
 
     def order(self, lanes: int, vector: Any, lane: Any) -> tuple[Any, Any]:
         """The element of a chunk whose total is in this vector and lane, as a term for each."""
         return pair_order(vector, lane) if self.pairs else (vector * lanes, lane)
+
+
+@Routine
+def prepare_rows(
+    xp: Lanes, variant: VerticalVariant, *, table: Pointer, sweep: Pointer, rows: Value
+) -> None:
+    """Put a band's weights in the form that ``filter_rows`` reads."""
+    if variant.pairs:
+        quantize_weights(xp, Taps(xp, table))
+    if variant.overlap:
+        Sweep(xp, sweep, Taps(xp, table), variant.overlap).prepare(rows)
 
 
 def _float_adder(
@@ -67,6 +83,14 @@ def _float_adder(
     return add
 
 
+def _keep(variant: VerticalVariant, places: list[Pointer], row: Value, totals: list[Value]) -> None:
+    """Store a row's totals so that transposing each square in place puts the elements in order."""
+    lanes = totals[0].size
+    for i, total in enumerate(totals):
+        square, lane = variant.order(lanes, i % CHUNK_VECTORS, row)
+        (places[i // CHUNK_VECTORS] + lane * lanes).store(square * lanes, total)
+
+
 def _sum_rows(
     xp: Lanes,
     variant: VerticalVariant,
@@ -76,7 +100,7 @@ def _sum_rows(
     pitch: Value,
     places: list[Pointer],
 ) -> None:
-    """Store the totals of a chunk in each place, so that transposing puts them in order."""
+    """Sum one output row after another, in a chunk for each of ``places``."""
     chunks, count = len(places), taps.count
     zeros = xp.stack(variant.dtype, width := chunks * chunk_elements(xp.target))
     if variant.dtype.kind == "f":
@@ -87,9 +111,7 @@ def _sum_rows(
         else:
             add = _float_adder(xp, variant, taps, row, source, pitch, zeros, chunks)
             totals = summed(xp, count, add)
-        for i, total in enumerate(totals):
-            square, lane = variant.order(taps.lanes, i % CHUNK_VECTORS, row)
-            (places[i // CHUNK_VECTORS] + lane * taps.lanes).store(square * taps.lanes, total)
+        _keep(variant, places, row, totals)
 
 
 @Routine
@@ -99,6 +121,7 @@ def filter_rows(
     *,
     record: Pointer,
     table: Pointer,
+    sweep: Pointer,
     rows: Value,
     element: Value,
     chunks: Value,
@@ -123,8 +146,17 @@ def filter_rows(
         own = rings.view(FLOAT32) + ring * ring_vectors(runs) * lanes
         places = [own + slots.load(i) * lanes for i in range(MOST_CHUNKS)]
         source, pitch = xp.variable(origin + element), xp.variable(image.row_stride)
+        swept = xp.constant(0, BOOL)
+        if variant.overlap:
+            sweeper = Sweep(xp, sweep, taps, variant.overlap)
+            count = min(sweep_chunks(xp.target, variant.overlap), MOST_CHUNKS)
+            swept = (chunks > 1) & sweeper.is_chosen
+            with xp.when(swept), xp.loop(0, MOST_CHUNKS, count) as first:
+                part = [own + slots.load(first + i) * lanes for i in range(count)]
+                keep = partial(_keep, variant, part)
+                sweeper.run(rows, source.value + first * chunk, pitch.value, count, keep)
         with xp.branch(chunks > 1) as (many, one):
-            with many:
+            with many, xp.when(~swept):
                 _sum_rows(xp, variant, taps, rows, source.value, pitch.value, places)
             with one:
                 highest = xp.index(taps.highest.load(rows - 1))

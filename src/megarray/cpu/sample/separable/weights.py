@@ -40,6 +40,13 @@ class Filter(NamedTuple):
     antialias: bool
     chroma: tuple[YUV, int] | None = None  # The number is the axis.
 
+    @property
+    def overlap(self) -> int:
+        """In a shrink no pixel is in more outputs. It is 0 if taps may repeat or skip pixels."""
+        if self.interpolation == "nearest" or not self.antialias:
+            return 0
+        return round(2 * resampling.RADII.get(self.interpolation, 1))
+
     def step(self, axis: AxisMap[Value]) -> Value:
         """The pixels from one output to the next."""
         step = axis.length.view(FLOAT64) / axis.shown.view(FLOAT64)
