@@ -46,10 +46,10 @@ class DirectGather(PatchGather):
         """Ask for the next tile's pixels along each patch's diagonals, which cover any angle."""
         later, size = origin + self.bands.ahead, self.variant.pixel_bytes
         lower = later + (self.variant.taps - 1) * self.bands.image.row_stride
-        diagonals = [(later, 0), (lower, 2), (later, 1), (lower, 3)][
-            : 1 + (size >= 4) + 2 * (size >= 12)
-        ]
-        for level, own in enumerate(filter(None, (diagonals[:1], diagonals[1:]))):
+        diagonals = [(later, 0), (lower, 2), (later, 1), (lower, 3)][: 2 if size < 12 else 4]
+        # Small pixels come here when they shrink, so that their rows of taps lie apart.
+        near = 2 if self.variant.taps == 2 and size <= 4 else 1
+        for level, own in enumerate(filter(None, (diagonals[:near], diagonals[near:]))):
             with self.xp.when(self.tile.p.prefetches > level):
                 for (start, shift), y in product(own, range(patches * SIDE)):
                     start.prefetch(offsets.load(y * SIDE + (y + shift) % SIDE))
