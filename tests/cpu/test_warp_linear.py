@@ -186,6 +186,14 @@ def test_floats_do_not_depend_on_windows(rng, mode, channels):
     np.testing.assert_array_equal(*results)
 
 
+@pytest.mark.parametrize("draw", [turns, stretches])
+def test_bytes_that_are_more_than_rounded_stay_in_floats(rng, draw):
+    image, matrices = random(rng, (30, 40), "uint8"), draw(rng, 4, (30, 40), (20, 30))
+    levels = megarray.QuantizedArray(image, megarray.quint8(0.7, 31))
+    check(levels, matrices, (20, 30), out_dtype="uint8")
+    check(image, matrices, (20, 30), "constant", 300)
+
+
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_bytes_are_within_055_of_exact_at_the_sharpest_edges(rng, channels):
     image = rng.choice(np.uint8([0, 255]), (150, 150, channels))

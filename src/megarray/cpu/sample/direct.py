@@ -1,13 +1,14 @@
 """The gathers for patches that no window holds. They load each pixel's taps by themselves."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, INT32, INT64
+from megarray.arrays import INT64
 from megarray.cpu.common.phases import UNIT, compacted, write_pieces
 from megarray.cpu.jit import Pointer, Value
 from megarray.cpu.jit.bits import each_bit
@@ -16,7 +17,6 @@ from megarray.cpu.jit.shuffles import concatenate
 from megarray.cpu.sample.bands import Box, Group, PatchGather
 from megarray.cpu.sample.gather import linear
 from megarray.cpu.sample.gather.loads import LaneLoader, offset_reader
-from megarray.cpu.sample.gather.records import load_vectors
 from megarray.cpu.sample.patches import BAND_PATCHES, LANES, SIDE
 from megarray.cpu.sample.store import Store
 from megarray.sizes import ceil_div
@@ -26,21 +26,34 @@ class DirectGather(PatchGather):
     def _box(self, spans: Sequence[Value], margin: Value) -> Box:
         return Box(spans[0] + self.variant.taps, spans[1] + self.variant.taps, margin)
 
-    def _interior(self) -> Callable[[Value], tuple[Value, Sequence[Value]]]:
-        """A function that gives the offsets and the fractions of a patch within the image."""
-        bands, locator = self.bands, self.bands.locator
-        shared = locator.offset(bands.patches.shared_bases) if bands.patches.shared_bases else None
+    @abstractmethod
+    def _edge_offsets(self, origin: Pointer, store: Store, number: Value) -> Value:
+        """Where the lanes of a patch at the edge read, in bytes from ``origin``."""
 
-        def locate(number: Value) -> tuple[Value, Sequence[Value]]:
-            bases, fractions, carries = bands.patches.patch(number)
-            offsets = (locator.offset(bases) if shared is None else shared) + bands.offsets.load(
-                number
-            )
+    def _locate(self, groups: Value, at_edge: bool, origin: Pointer, store: Store) -> Pointer:
+        """The offsets of each patch. All come first, as a load would wait for its own store."""
+        xp, bands, locator = self.xp, self.bands, self.bands.locator
+        shared = bands.patches.shared_bases
+        within = locator.offset(shared) if shared else None
+
+        def interior(number: Value) -> Value:
+            bases, _, carries = bands.patches.patch(number)
+            offsets = locator.offset(bases) if within is None else within
+            offsets += bands.offsets.load(number)
             for carry, stride in zip(carries, locator.strides, strict=False):
-                offsets = self.xp.where(carry, offsets + stride, offsets)
-            return offsets, fractions
+                offsets = xp.where(carry, offsets + stride, offsets)
+            return offsets
 
-        return locate
+        with each_bit(groups) as first:
+            if at_edge:
+                with xp.loop(first, first + SIDE) as number:
+                    own = self._edge_offsets(origin, store, number)
+                    located = xp.stack(own.dtype, BAND_PATCHES * LANES)
+                    located.store(number * LANES, own)
+            else:
+                located = xp.stack(self.variant.offset_dtype, BAND_PATCHES * LANES)
+                write_pieces(located + first * LANES, [interior(first + k) for k in range(SIDE)])
+        return located
 
     def _prefetch(self, origin: Pointer, offsets: Pointer, patches: int) -> None:
         """Ask for the next tile's pixels along each patch's diagonals, which cover any angle."""
@@ -65,29 +78,21 @@ class CopyGather(DirectGather):
     def takes_edges(self, box: Box) -> Value:
         return box.margin >= 0  # It pads no load there.
 
-    def _at_edge(
-        self, origin: Pointer, store: Store, number: Value
-    ) -> tuple[Value, Sequence[Value]]:
+    def _edge_offsets(self, origin: Pointer, store: Store, number: Value) -> Value:
         xp, locator = self.xp, self.bands.locator
         bases, _ = self.bands.positions(number, self.bands.corners)
         if not self.variant.has_background:
-            return locator.offset([locator.indices(x, k)[0] for k, x in enumerate(bases)]), ()
+            return locator.offset([locator.indices(x, k)[0] for k, x in enumerate(bases)])
         is_inside = Value.__and__(*map(locator.is_inside, bases, locator.sizes))
         to_border = store.border_pixel.address - origin.address
-        return xp.where(is_inside, xp.astype(locator.offset(bases), INT64), to_border), ()
+        return xp.where(is_inside, xp.astype(locator.offset(bases), INT64), to_border)
 
     def writer(
         self, groups: Value, at_edge: bool, origin: Pointer, store: Store
     ) -> Callable[[Group], None]:
         xp, size = self.xp, self.variant.pixel_bytes
-        locate = partial(self._at_edge, origin, store) if at_edge else self._interior()
         loader, slot = LaneLoader(xp), self.variant.slot_bytes
-
-        # All groups are located first, as a load would wait for its offset to be stored.
-        dtype = INT64 if at_edge and self.variant.has_background else self.variant.offset_dtype
-        located = xp.stack(dtype, BAND_PATCHES * LANES)
-        with each_bit(groups) as number:
-            write_pieces(located + number * LANES, [locate(number + k)[0] for k in range(SIDE)])
+        located = self._locate(groups, at_edge, origin, store)
 
         def write(group: Group) -> None:
             offsets = located + group.number * LANES
@@ -127,60 +132,43 @@ class LinearGather(DirectGather):
         margin = self.xp.where(self.bands.locator.is_dense, 0, linear.run_margin(self.variant))
         return self._box(spans, margin)
 
+    def _clamped(self, number: Value) -> tuple[Sequence[Value], Sequence[Value], Value]:
+        bands = self.bands
+        return linear.clamped(self.xp, *bands.positions(number, bands.corners), bands.locator.sizes)
+
+    def _edge_offsets(self, origin: Pointer, store: Store, number: Value) -> Value:
+        return self.bands.locator.offset(self._clamped(number)[0])
+
     def writer(
         self, groups: Value, at_edge: bool, origin: Pointer, store: Store
     ) -> Callable[[Group], None]:
-        xp, bands, variant = self.xp, self.bands, self.variant
-        reader, interior = linear.LinearReader(xp, variant, bands.image, origin), self._interior()
-        # All of a group is located first, as a load must wait for its offset to be stored.
-        offsets = xp.stack(variant.offset_dtype, SIDE * LANES)
-        kept = xp.stack(FLOAT32, 3 * SIDE * LANES)
+        reader = linear.LinearReader(self.xp, self.variant, self.bands.image, origin)
+        located = self._locate(groups, at_edge, origin, store)
+        has_border = at_edge and self.variant.has_background
 
-        def locate(first: Value, k: Value) -> None:
-            fractions: Sequence[Value]
-            if at_edge:
-                firsts, fractions, share = linear.clamped(
-                    xp, *bands.positions(first + k, bands.corners), bands.locator.sizes
-                )
-                own = bands.locator.offset(firsts)
-                if variant.has_background:
-                    kept.store((3 * k + 2) * LANES, share)
-            else:
-                own, fractions = interior(first + k)
-            offsets.store(k * LANES, own)
-            write_pieces(kept + 3 * k * LANES, fractions)
-
-        def taps(k: Value) -> tuple[Pointer, list[Value]]:
-            self._prefetch(origin, offsets + k * LANES, 1)
-            own = kept.view(INT32 if variant.fixed_point else FLOAT32) + 3 * k * LANES
-            return offsets + k * LANES, load_vectors(own, 2)
+        def taps(number: Value) -> tuple[Pointer, Sequence[Value]]:
+            self._prefetch(origin, offsets := located + number * LANES, 1)
+            return offsets, (self._clamped if at_edge else self.bands.patches.patch)(number)[1]
 
         def values(number: Value) -> Sequence[Value]:
-            k = number & SIDE - 1
-            blended = self.tile.channels(reader.blended(*taps(k)))
-            if at_edge and variant.has_background:
-                blended = store.over_border(blended, kept.load((3 * k + 2) * LANES, LANES))
+            blended = self.tile.channels(reader.blended(*taps(number)))
+            if has_border:
+                blended = store.over_border(blended, self._clamped(number)[2])
             return linear.storable(blended)
 
-        plain = store.variant.is_flat and not (store.variant.normalises or store.variant.narrow)
-        by_rows = plain and variant.slot_bytes > UNIT and not (at_edge and variant.has_background)
-
-        def write(group: Group) -> None:
-            with xp.loop(0, SIDE) as k:
-                locate(group.number, k)
-            if not by_rows:
-                return self.write(values, False, store, group)
-            # A register holds a row of a patch, which needs no transposing.
-            channels = self.tile.pixels.channels(range(variant.bundle))
+        def write_rows(group: Group) -> None:
+            """A register holds one row of a patch, so nothing is transposed."""
+            channels = self.tile.pixels.channels(range(self.variant.bundle))
             order = [4 * x + c for x in range(SIDE) for c in channels]
-            with xp.loop(0, SIDE) as k:
-                rows = reader.by_pixel(
-                    *taps(k), [range(y * SIDE, y * SIDE + SIDE) for y in range(SIDE)]
-                )
-                self.tile.watch(rows)
+            pixels = [range(first, first + SIDE) for first in range(0, LANES, SIDE)]
+            with self.xp.loop(0, SIDE) as k:
+                self.tile.watch(rows := reader.by_pixel(*taps(group.number + k), pixels))
                 for y, row in enumerate(rows):
                     place = store.place(group.pixel + y * self.tile.width + k * SIDE)
                     value = store.encoded(row[(order + order)[:LANES]])
                     place.store(0, value, count=len(order) if len(order) < LANES else None)
 
-        return write
+        is_plain = store.variant.is_flat and not (store.variant.normalises or store.variant.narrow)
+        if is_plain and self.variant.slot_bytes > UNIT and not has_border:
+            return write_rows
+        return partial(self.write, values, False, store)

@@ -64,7 +64,7 @@ def _keeps_bytes(plan: WarpPlan) -> bool:
     """Whether every value is a mean of bytes that is only rounded, so that fixed point serves."""
     is_plain = plan.dtype == np.uint8 and plan.encoding == Encoding.of(plan.dtype)
     fills = plan.border_value if plan.border == "constant" else ()
-    return is_plain and plan.shift is None and all(0 <= fill <= 255 for fill in fills)
+    return is_plain and not plan.normalises and all(0 <= fill <= 255 for fill in fills)
 
 
 def _linear(plan: WarpPlan, gather: GatherVariant, store: StoreVariant) -> GatherVariant:
