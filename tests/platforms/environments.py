@@ -8,7 +8,6 @@ import sys
 
 from tests.platforms.requirements import ROOT
 
-
 WINE_START = """
 import _winapi, time
 del _winapi.CopyFile2  # Wine 8 lacks it, and shutil can do without.

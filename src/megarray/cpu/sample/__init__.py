@@ -1,4 +1,9 @@
 """Resampling images: ``coordinates`` and ``pixels`` feed a ``gather``, which feeds the ``store``.
 
-The kernels ``general`` and ``axis_aligned`` run these parts on each ``tile`` that ``driver`` cuts.
+``driver`` cuts the result into tiles, and one of these kernels writes each ``tile``:
+
+- ``general`` takes any coordinates. With 16 lanes it works in ``bands`` of ``patches``, which are
+  ``windowed`` or ``direct``. What those leave goes through the gather's stages in records.
+- ``axis_aligned`` blends each source row across once, for resizes and crops.
+- ``flat`` does the same for linear results whose channels can stay side by side.
 """

@@ -17,6 +17,7 @@ from megarray.cpu.jit.shuffles import concatenate
 from megarray.cpu.sample.bands import Box, Group, PatchGather
 from megarray.cpu.sample.gather import linear
 from megarray.cpu.sample.gather.loads import LaneLoader, offset_reader
+from megarray.cpu.sample.gather.runs import LinearReader
 from megarray.cpu.sample.patches import BAND_PATCHES, LANES, SIDE
 from megarray.cpu.sample.store import Store
 from megarray.sizes import ceil_div
@@ -142,7 +143,7 @@ class LinearGather(DirectGather):
     def writer(
         self, groups: Value, at_edge: bool, origin: Pointer, store: Store
     ) -> Callable[[Group], None]:
-        reader = linear.LinearReader(self.xp, self.variant, self.bands.image, origin)
+        reader = LinearReader(self.xp, self.variant, self.bands.image, origin)
         located = self._locate(groups, at_edge, origin, store)
         has_border = at_edge and self.variant.has_background
 

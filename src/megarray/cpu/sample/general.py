@@ -11,9 +11,10 @@ from megarray.cpu.sample.bands import BandedTile, PatchGather
 from megarray.cpu.sample.direct import CopyGather, LinearGather
 from megarray.cpu.sample.gather.blend import interpolated
 from megarray.cpu.sample.gather.fetch import Fetcher
-from megarray.cpu.sample.gather.linear import LinearLocator, LinearReader
+from megarray.cpu.sample.gather.linear import LinearLocator
 from megarray.cpu.sample.gather.locate import Locator
 from megarray.cpu.sample.gather.records import Access, Record, Records
+from megarray.cpu.sample.gather.runs import LinearReader
 from megarray.cpu.sample.gather.window import window_sizes
 from megarray.cpu.sample.patches import LANES
 from megarray.cpu.sample.pixels import Image
