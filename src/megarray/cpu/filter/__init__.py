@@ -65,6 +65,7 @@ class Filter:
             for place, sums in enumerate(_sums(plan, separable)):
                 way = Way(sums, separable)
                 self.launches[way] = bind(plan, way, place == 0, threads)
+        self._fills = {way: fills_of(plan, way.sums) for way in self.launches}
         self._magnitude, self._has_levels = 0.0, False
         if _is_bounded(plan):
             fills = plan.border_value if plan.border == "constant" else ()
@@ -113,7 +114,7 @@ class Filter:
             wanted = Weighted([first * gain, *rest], offset, plan.dtype, *levels)
             for table, error in candidates(wanted, way.sums):
                 if error <= allowed or way == ways[-1] or not _is_bounded(plan):
-                    return way, table, fills_of(plan, way.sums)
+                    return way, table, self._fills[way]
         raise AssertionError("the last way takes any kernel")
 
     def write(

@@ -45,26 +45,31 @@ def fills_of(plan: FilterPlan, sums: DType) -> Array:
     return staged(np, fills, _staged_dtype(plan, sums))
 
 
-def _strip_bytes(plan: FilterPlan, rows: int) -> int:
-    """Images that come from memory are read in long runs, which the processor fetches ahead."""
+def _strip_bytes(plan: FilterPlan, rows: int, are_scratch: bool) -> int:
+    """So many ``rows`` should stay in the second cache, and scratch if it can in the first.
+
+    An image that comes from memory is read in long runs, which the processor fetches ahead.
+    """
     caches = current_tuning().caches
     moved = math.prod(plan.out_shape) * (plan.dtype.itemsize + plan.out_dtype.itemsize)
     near = caches.l1 * 2 // 3 // rows
     return (
-        near if near >= MIN_STRIP_BYTES and moved < caches.l3 * 2 // 3 else caches.l2 // 3 // rows
+        near
+        if are_scratch and near >= MIN_STRIP_BYTES and moved < caches.l3 * 2 // 3
+        else caches.l2 // 3 // rows
     )
 
 
-def _work(plan: FilterPlan, way: Way, image: ImageParams[int], rows: int, threads: int) -> Work:
-    """A unit for each strip of each band of each plane. ``rows`` of a strip should stay cached."""
+def _work(plan: FilterPlan, way: Way, image: ImageParams[int], nbytes: int, threads: int) -> Work:
+    """A unit for each strip of each band of each plane. A strip's rows have about ``nbytes``."""
     target, (height, width), (taps, across) = current_target(), plan.out_size, plan.kernel_size
     planes, pixel = plan.count // plan.sources * image.planes, image.step * way.sums.itemsize
     terms = taps + 2 * across if way.separable else taps * across / (1 + (way.sums == PAIRS))
     nanoseconds = planes * height * (width * pixel / target.vector_bytes * (1 + terms / 8) + 10)
-    most = max(1, _strip_bytes(plan, rows) // pixel)
+    most = max(across, nbytes // pixel)
     block = block_elements(target, way.sums)
-    columns = even_part(width, max(most, across), max(1, block // (image.step & -image.step)))
-    columns = columns if columns <= 2 * max(most, across) else max(most, across)
+    multiple = max(1, block // (image.step & -image.step))  # So many pixels fill whole blocks.
+    columns = even_part(width, most, multiple if multiple <= most else 1)
     tasks = max(TASKS_PER_THREAD * (threads - 1), int(nanoseconds / TASK_NANOSECONDS), 1)
     bands = ceil_div(tasks, planes * ceil_div(width, columns))
     band = round_up(max(ceil_div(height, bands), 2 * taps if way.separable else 1), ROWS)
@@ -77,7 +82,14 @@ def bind(plan: FilterPlan, way: Way, is_usual: bool, threads: int) -> Launch | N
     planes, step = (1, plan.channels) if channels_last else (plan.channels, 1)
     image = ImageParams(*plan.in_size, planes, step, channels_last, BORDERS.index(plan.border))
     ring_rows, has_across = round_up(height - 1, ROWS) + ROWS, way.separable or sums == PAIRS
-    work = _work(plan, way, image, ring_rows + ROWS * has_across, threads)
+    source = _staged_dtype(plan, sums)
+    in_place = (
+        source == plan.dtype and (width if has_across else max(height, width)) <= UNROLLED_TAPS
+    )
+    strip_bytes = _strip_bytes(
+        plan, ring_rows + ROWS * (has_across and not in_place), has_across or not in_place
+    )
+    work = _work(plan, way, image, strip_bytes, threads)
     # The passes run on to the end of a block, and pairs to the end of a pair.
     elements = (work.axes[2].most + width + 1) * step + 2 * block_elements(current_target(), sums)
     pitch = odd_lines(elements * sums.itemsize + CACHE_LINE)
@@ -96,7 +108,7 @@ def bind(plan: FilterPlan, way: Way, is_usual: bool, threads: int) -> Launch | N
         return None
     unrolled, paired = UNROLLED_TAPS if is_usual else ROWS - 2, 2 if sums == PAIRS else 1
     columns = 1 if way.separable else ceil_div(width, paired)
-    across, source = Across(0, 0), _staged_dtype(plan, sums)
+    across = Across(0, 0)
     if has_across:
         variant = AcrossVariant(
             sums, width if way.separable and is_usual and width <= unrolled else 0, source
@@ -117,7 +129,7 @@ def bind(plan: FilterPlan, way: Way, is_usual: bool, threads: int) -> Launch | N
         Down(filter_down.address(down), columns, paired * step),
         places,
         ring_rows,
-        reads_in_place=(width if has_across else max(height, width)) <= UNROLLED_TAPS,
+        reads_in_place=in_place,
         pitch=pitch,
         lead=-(width // 2 * step * source.itemsize) % CACHE_LINE,
     )

@@ -10,6 +10,8 @@ from megarray.formulas.borders import border_index, is_inside
 from megarray.plans.warp import BORDERS
 
 OUT, TABLE, FILLS, IMAGE = range(4)  # These are the arrays of a launch.
+PIXEL_LANES = 4  # Border pixels of up to so many elements are moved whole.
+MIN_BLOCKS_IN_PLACE = 3  # Fewer are staged sooner than a pass is called for each part of a row.
 
 
 class ImageParams(NamedTuple, Generic[Int]):
@@ -69,14 +71,18 @@ class Strip:
         self._is_flat &= self._high - self._low >= xp.lanes(border_row.dtype)
         self._is_constant = p.border == BORDERS.index("constant")
         fills, x = call.array(FILLS, border_row.dtype) + channel, xp.variable(0)
+        moves_pixels = xp.variable(self._is_flat & (step > 1) & (step <= PIXEL_LANES))
         with xp.repeat(lambda: x.value < pixels):
             pixel = _pixel(xp, left + x.value, p.width, p.border)
+            stays_in_row = (p.width - pixel) * step >= PIXEL_LANES
+            moves_pixels.value &= stays_in_row | is_inside(left + x.value, p.width)
             with xp.loop(0, step) as i:
                 self._offsets.store(x.value * step + i, pixel * apart + i * between)
                 border_row.store(x.value * step + i, fills.load(i))
             skips = self._is_flat & ~self._is_constant & is_inside(left + x.value, p.width)
             x.value = xp.where(skips, p.width - left, x.value + 1)
 
+        self._moves_pixels = moves_pixels.value
         self.in_place: tuple[Value, ...] = xp.index(0), xp.index(0)
         self._ends: tuple[Value, Value] | None = None
 
@@ -85,7 +91,10 @@ class Strip:
         xp, first = self._xp, self._low + -self._low % block
         stop = first + (self._high - halo - first) // block * block
         self.in_place = tuple(
-            xp.where(is_wanted & self._is_flat & (first < stop), x, 0) for x in (first, stop)
+            xp.where(
+                is_wanted & self._is_flat & (first + MIN_BLOCKS_IN_PLACE * block <= stop), x, 0
+            )
+            for x in (first, stop)
         )
         self._ends = (
             xp.minimum(first + halo + block // 2, self._high),
@@ -105,29 +114,45 @@ class Strip:
                 target.copy_from(self._border_row, self._count)
             with inside:
                 row = self._origin.skip(_pixel(xp, y, p.height, p.border) * self.pitch)
+                source = row.skip(self._first)
+                address.value = source.address
+                self._stage_border(row, target)
                 with xp.branch(self._is_flat, likely=True) as (flat, scattered):
                     with flat:
-                        source = row.skip(self._first)
-                        address.value = source.address
                         if self._ends:
                             with xp.when(self.in_place[0] > 0):
                                 self._convert(source, target, low, self._ends[0])
                         self._convert(source, target, self._ends[1] if self._ends else low, high)
                     with scattered:
                         self._gather(row, target, low, high)
-                with xp.branch(self._is_constant) as (constant, mapped):
-                    with constant:
-                        for ends in (0, low), (high, self._count):
-                            with xp.loop(*ends) as i:
-                                target.store(i, self._border_row.load(i))
-                    with mapped:
-                        self._gather(row, target, 0, low)
-                        self._gather(row, target, high, self._count)
         return address.value
 
-    def _gather(self, row: Pointer, target: Pointer, start: Value | int, stop: Value) -> None:
-        with self._xp.loop(start, stop) as i:
-            target.store(i, staged(self._xp, row.skip(self._offsets.load(i)).load(), target.dtype))
+    def _stage_border(self, row: Pointer, target: Pointer) -> None:
+        """This may write past each part of the border, so it comes before the row's pixels."""
+        xp, parts = self._xp, ((0, self._low), (self._high, self._count))
+        with xp.branch(self._is_constant) as (constant, mapped):
+            with constant:
+                for start, stop in parts:
+                    with xp.loop(start, stop, PIXEL_LANES) as i:
+                        target.store(i, self._border_row.load(i, PIXEL_LANES))
+            with mapped, xp.branch(self._moves_pixels) as (pixels, elements):
+                for branch, lanes in (pixels, PIXEL_LANES), (elements, None):
+                    with branch:
+                        for start, stop in parts:
+                            self._gather(row, target, start, stop, lanes)
+
+    def _gather(
+        self,
+        row: Pointer,
+        target: Pointer,
+        start: Value | int,
+        stop: Value,
+        lanes: int | None = None,
+    ) -> None:
+        """An element at a time, or with ``lanes`` a pixel."""
+        with self._xp.loop(start, stop, self._p.step if lanes else 1) as i:
+            found = row.skip(self._offsets.load(i)).load(0, lanes)
+            target.store(i, staged(self._xp, found, target.dtype))
 
     def _convert(self, source: Pointer, target: Pointer, low: Value, high: Value) -> None:
         """Whole registers, of which the first and the last overlap aligned ones."""
