@@ -118,3 +118,9 @@ def test_a_video_frame_is_told_what_to_do():
     frame = YUVImage.from_nv12(np.zeros((6, 4), "uint8"), standard="bt601", full_range=True)
     with pytest.raises(TypeError, match=r"filter2d: inp cannot be a YUVImage; .*resize\(\)"):
         megarray.filter2d(frame, [[1]])
+
+
+def test_out_may_not_hold_a_vector_of_the_kernel():
+    out = np.ones((4, 4), "float32")
+    with pytest.raises(ValueError, match=r"filter2d: out .*kernel"):
+        megarray.filter2d(out.copy(), (np.ones(3), out[1]), out=out)

@@ -129,7 +129,5 @@ def filter2d(
     images, across = Images(OP, inp, format, None, device), None
     if type(kernel) is not np.ndarray and _is_pair(kernel):
         kernel, across = kernel
-        if out is not None:
-            out = images.checked_output(out, ("kernel", kernel), ("kernel", across))
     options = images.layout, border_mode, border_val, out_dtype
     return images.run(FILTER, options, kernel, across, out, device)
