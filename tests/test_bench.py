@@ -137,8 +137,8 @@ def test_the_sweep_follows_its_seed_and_reaches_every_kind_of_case():
         *("ported", "dense", "rounded_up"),
         "resize",
         "antialias",
-        "separable",
-        "dense",
+        "filter_pair",
+        "filter_dense",
         "perspective",
         "remap",
     }

@@ -39,7 +39,7 @@ def _image(setup: Setup, shape: Shape, dtype: str) -> Array:
 
 
 @case
-def separable(setup: Setup, shape: Shape, dtype: str, kind: str, taps: int) -> Contest:
+def filter_pair(setup: Setup, shape: Shape, dtype: str, kind: str, taps: int) -> Contest:
     """A pair of vectors. OpenCV has code of its own for a box, and for a short "binomial"."""
     image, (down, across), size = _image(setup, shape, dtype), _vectors(kind, taps), (taps, taps)
     is_widened = kind == "sobel" and dtype == "uint8"
@@ -63,7 +63,7 @@ def separable(setup: Setup, shape: Shape, dtype: str, kind: str, taps: int) -> C
 
 
 @case
-def dense(setup: Setup, shape: Shape, dtype: str, taps: int) -> Contest:
+def filter_dense(setup: Setup, shape: Shape, dtype: str, taps: int) -> Contest:
     """A signed kernel of full rank that sums to 1. OpenCV applies a long one by a DFT."""
     image, kernel = _image(setup, shape, dtype), setup.random((taps, taps), "float32") + 0.7
     kernel /= kernel.sum()
@@ -79,8 +79,8 @@ def draw_case(draw: Draw) -> Case:
     shape, dtype = (height, width, draw.pick(1, 3, 3, 4)), draw.pick("uint8", "float32")
     kind, taps = draw.pick("gaussian", "gaussian", "box", "sobel", "dense"), draw.between(3, 31) | 1
     if kind == "dense":
-        return dense(shape, dtype, taps)
-    return separable(shape, dtype, kind, min(taps, 5) if kind == "sobel" else taps)
+        return filter_dense(shape, dtype, taps)
+    return filter_pair(shape, dtype, kind, min(taps, 5) if kind == "sobel" else taps)
 
 
 KERNELS = {
@@ -100,9 +100,9 @@ def _groups(shapes: list[Shape]) -> dict[str, list[Case]]:
         for kind, sizes in KERNELS.items():
             group = groups.setdefault(f"{dtype} {'dense' if kind == 'dense' else 'separable'}", [])
             group += [
-                dense(shape, dtype, taps)
+                filter_dense(shape, dtype, taps)
                 if kind == "dense"
-                else separable(shape, dtype, kind, taps)
+                else filter_pair(shape, dtype, kind, taps)
                 for taps in sizes
                 for shape in shapes
             ]
@@ -110,8 +110,12 @@ def _groups(shapes: list[Shape]) -> dict[str, list[Case]]:
 
 
 LONG = {
-    "dense": [dense((720, 1280, 1), dtype, n) for dtype in TOLERANCES for n in (27, 35, 45, 63)],
-    "box": [separable((720, 1280, 1), dtype, "box", n) for dtype in TOLERANCES for n in (63, 127)],
+    "dense": [
+        filter_dense((720, 1280, 1), dtype, n) for dtype in TOLERANCES for n in (27, 35, 45, 63)
+    ],
+    "box": [
+        filter_pair((720, 1280, 1), dtype, "box", n) for dtype in TOLERANCES for n in (63, 127)
+    ],
 }
 SUITES = {
     "filter": grouped(_groups(SHAPES), Target(2, 1), more=_groups(MORE_SHAPES)),
