@@ -192,8 +192,25 @@ def _suite(
     )
 
 
+MOBILE: Layers = [
+    ((n, c, side, side), {"out": c, "kernel": kernel, "stride": stride, "groups": c // width})
+    for n, c, side, kernel, stride, width in [
+        *[
+            (1, 32, 112, 3, 1, 1),
+            (1, 96, 112, 3, 2, 1),
+            (1, 144, 56, 3, 1, 1),
+            (2, 116, 28, 3, 1, 1),
+        ],
+        *[(1, 384, 14, 3, 1, 1), (1, 576, 14, 3, 2, 1), (1, 960, 7, 3, 1, 1), (1, 72, 56, 5, 2, 1)],
+        *[(4, 240, 14, 5, 1, 1), (1, 672, 7, 5, 1, 1), (1, 96, 56, 7, 1, 1), (1, 128, 28, 3, 1, 4)],
+        *[(1, 256, 56, 3, 2, 8), (1, 512, 14, 3, 1, 16), (1, 240, 28, 1, 1, 80)],
+    ]
+]
 SUITES = {
     "conv": _suite("float32", ["NHWC", "NCHW"], Target(1.5, 0.9), dense_mean=2),
     "conv-plain": _suite("float32", ["NHWC", "NCHW"], Target(), packed=False),
     "conv-int8": _suite("int8", ["NHWC"], Target(1.2, 0.9)),
+    "conv-int8-groups": Suite(
+        [conv(x, "int8", "NHWC", **layer) for x, layer in MOBILE], targets=[Target(1.5, 1.0)]
+    ),
 }

@@ -6,7 +6,7 @@ from functools import partial
 from megarray.arrays import FLOAT32
 from megarray.cpu.algorithms import Algorithm, always, choose
 from megarray.cpu.common.magnitudes import measurer
-from megarray.cpu.conv import direct, dots, implicit_gemm, pointwise, rewrites, winograd
+from megarray.cpu.conv import depthwise, direct, dots, implicit_gemm, pointwise, rewrites, winograd
 from megarray.cpu.targets import current_target
 from megarray.generic.magnitudes import by_magnitudes
 from megarray.plans.base import Kernel
@@ -62,6 +62,7 @@ ALGORITHMS: tuple[Algorithm[ConvPlan], ...] = (
     Algorithm("gemv", pointwise.supports_gemv, pointwise.has_few_pixels, pointwise.as_gemv),
     Algorithm("planes", pointwise.supports_planes, pointwise.prefers_planes, pointwise.as_planes),
     Algorithm("columns", _supports_columns, _prefers_columns, _prepare_columns),
+    Algorithm("depthwise", depthwise.supports, depthwise.preferred, depthwise.prepare),
     Algorithm("direct", direct.supports, _prefers_direct, direct.prepare),
     Algorithm("dots", dots.supports, _prefers_dots, partial(rewrites.in_nhwc, dots.prepare)),
     _winograd(2),

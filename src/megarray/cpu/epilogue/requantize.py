@@ -1,10 +1,13 @@
 """The levels that ``formulas.epilogue`` gives for finite float32 values, in fewer instructions."""
 
+from functools import reduce
 from typing import NamedTuple
 
 from megarray.arrays import FLOAT32, INT32
 from megarray.cpu.common import ties
 from megarray.cpu.jit import Lanes, Value
+from megarray.cpu.jit.opaque import opaque
+from megarray.cpu.targets.packs import can_pack, narrowed
 from megarray.formulas import epilogue as steps
 from megarray.formulas.epilogue import Scales
 from megarray.formulas.rounding import before_truncation, clamp, round_nearest
@@ -47,15 +50,17 @@ class Requantizer:
             self._limits = [clamp(xp, level, *self._limits) for level in levels]
         only_limits = self._is_relu or is_clip
         self._epilogue = epilogue._replace(activation=IDENTITY) if only_limits else epilogue
-        # A float bias may cancel most of the sum, so the line then starts from their exact total.
-        self._from_sum = epilogue.bias is None or epilogue.integer_addends[0]
+        # A float addend may cancel most of the sum, so the line then starts from their exact total,
+        # as it does after a curve.
+        is_linear = self._epilogue.activation == IDENTITY and epilogue.residual is None
+        self._from_sum = is_linear and (epilogue.bias is None or epilogue.integer_addends[0])
         self._zero = xp.astype(zero_point, INT32)
+        self._level_limits = [xp.astype(x + zero_point, encoding.dtype) for x in self._limits]
 
     def line(self, scales: Scales, lanes: int | None) -> Line | None:
-        """The estimate's numbers, if results are bytes on a line. Loops should not redo them."""
+        """The estimate's numbers, if results are bytes. Loops should not redo them."""
         epilogue, dtype = self._epilogue, self._epilogue.encoding.dtype
-        is_linear = epilogue.activation == IDENTITY and epilogue.residual is None
-        if not (is_linear and epilogue.scaled and dtype.itemsize == 1):
+        if not (epilogue.scaled and dtype.itemsize == 1):
             return None
         gain = scales.product * (1 / scales.out) if self._from_sum else 1 / scales.out
         offset = ties.offset(scales.out_zero)
@@ -70,25 +75,37 @@ class Requantizer:
         scales: Scales,
         line: Line | None,
     ) -> Value:
+        xp = self._xp
+
+        def finished(epilogue: Epilogue) -> Value:
+            return steps.finish(xp, epilogue, total, bias, residual, scales)
+
         if line is None:
-            return self._exactly(total, bias, residual, scales)
-        xp, dtype = self._xp, self._epilogue.encoding.dtype
-        first_steps = (
-            self._epilogue._replace(compute_dtype=None) if self._from_sum else self._epilogue
-        )
-        biased = steps.finish(xp, first_steps, total, bias, None, scales)
-        bits = xp.fma(xp.astype(biased, FLOAT32), line.gain, line.offset).view(INT32)
-        bits = xp.minimum(xp.maximum(bits, line.low), line.high)
-        result = xp.variable(xp.astype(ties.levels(bits), dtype))
-        with xp.when(xp.any(ties.clearance(bits) == 0), likely=False):
-            result.value = self._exactly(total, bias, residual, scales)
+            return self._exactly(finished(self._epilogue), scales)
+        exact_steps = self._epilogue._replace(compute_dtype=None)
+        start = finished(exact_steps if self._from_sum else self._epilogue)
+        bits = xp.fma(xp.astype(start, FLOAT32), line.gain, line.offset).view(INT32)
+        levels, is_near_tie = self._estimated(bits, line)
+        result = xp.variable(levels)
+        with xp.when(is_near_tie, likely=False):
+            value = finished(self._epilogue) if self._from_sum else start
+            result.value = self._exactly(value, scales)
         return result.value
 
-    def _exactly(
-        self, total: Value, bias: Value | None, residual: Value | None, scales: Scales
-    ) -> Value:
+    def _estimated(self, bits: Value, line: Line) -> tuple[Value, Value]:
+        """The levels in an estimate's ``bits``, and whether any of them is in doubt."""
+        xp, dtype, lanes = self._xp, self._epilogue.encoding.dtype, self._xp.lanes(INT32)
+        if can_pack(xp.target) and bits.size in (2 * lanes, 4 * lanes):
+            parts = [bits[first : first + lanes] for first in range(0, bits.size, lanes)]
+            levels = narrowed(xp, [ties.levels(part) for part in parts], dtype)
+            # Held as it is, each mask guards the next test, which then needs no joining.
+            clear = reduce(lambda a, b: opaque(a & b), (ties.clearance(x) != 0 for x in parts))
+            return clamp(xp, levels, *self._level_limits), ~xp.all(clear)
+        bits = xp.minimum(xp.maximum(bits, line.low), line.high)
+        return xp.astype(ties.levels(bits), dtype), xp.any(ties.clearance(bits) == 0)
+
+    def _exactly(self, value: Value, scales: Scales) -> Value:
         xp, encoding, (low, high) = self._xp, self._epilogue.encoding, self._limits
-        value = steps.finish(xp, self._epilogue, total, bias, residual, scales)
         value = _quotient(xp, value, scales.out)
         value = xp.where(value > low, value, low)
         value = xp.where(value < high, value, high)

@@ -8,8 +8,13 @@ from megarray.arrays import INT32, DType
 from megarray.cpu.jit.lanes import Lanes
 from megarray.cpu.jit.shuffles import concatenate
 from megarray.cpu.jit.values import Value, ir_type
+from megarray.cpu.targets.capabilities import Target
 
 _NAMES = {32: "llvm.x86.avx2.{}", 64: "llvm.x86.avx512.{}.512"}
+
+
+def can_pack(target: Target) -> bool:
+    return target.vector_bytes in _NAMES
 
 
 def _packed(xp: Lanes, a: Value, b: Value, dtype: DType) -> Value:

@@ -69,7 +69,7 @@ class Direct:
         pitch = odd_lines(len(channels), words.dtype.itemsize)
         self._taps, params, work = cut_tiles(plan, sizes, variant, pitch, threads)
         self.scratch = params.scratch_words * words.dtype.itemsize
-        self._packer = LinePacker(plan, words, sizes, channels, pitch)
+        self._packer = LinePacker(plan, words, sizes.filter_words, channels, pitch)
         self._launch = ProductLaunch(
             plan,
             partial(convolve, variant),

@@ -13,7 +13,6 @@ import numpy as np
 
 from megarray.arrays import INT32, Array, DType
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.conv.direct.variant import Sizes
 from megarray.cpu.conv.direct.words import Words
 from megarray.cpu.jit import Int, Lanes, Value, preload
 from megarray.cpu.runtime import Call, Work, program
@@ -67,24 +66,38 @@ def _zeros(channels: int, qparams: QParams) -> Array:
 
 
 class LinePacker:
-    """Packs a weight's output ``channels`` in lines of ``pitch``."""
+    """Packs a weight's output ``channels`` in so many ``lines`` of ``pitch``, and their sums.
+
+    With ``transposes``, a filter's rows and columns change places.
+    """
 
     def __init__(
-        self, plan: ConvPlan, words: Words, sizes: Sizes[int], channels: Array, pitch: int
+        self,
+        plan: ConvPlan,
+        words: Words,
+        lines: int,
+        channels: Array,
+        pitch: int,
+        transposes: bool = False,
     ) -> None:
         params = LineParams(pitch)
         work = Work(1, plan.depth * len(channels))
         self._launch = _pack(words, plan.right.dtype).bind(params, work, threads=1)
         self._plan, self._channels, self._dtype = plan, channels, words.dtype
         self._zeros = partial(_zeros, plan.out_channels)
-        self._size = (sizes.filter_words + 1) * pitch + CACHE_LINE // words.dtype.itemsize
+        self._size = (lines + 1) * pitch + CACHE_LINE // words.dtype.itemsize
         self._is_in_order = plan.format == "NCHW" and not plan.flip
-        self.key = repr(("direct", plan.format, plan.flip, words, params, len(channels)))
+        self._transposes = transposes
+        self.key = repr(
+            ("direct", plan.format, plan.flip, transposes, words, params, len(channels))
+        )
 
     def pack(self, weight: Array, qparams: QParams) -> Array:
         packed, plan = np.empty(self._size, self._dtype), self._plan
         if weight.ndim != 4 or not self._is_in_order:
             shape = (plan.out_channels, -1, plan.rows.kernel, plan.cols.kernel)
             weight = plan.filters(np, weight).reshape(shape)
+        if self._transposes:
+            weight = weight.mT
         self._launch.run(weight, packed, self._channels, qparams.derived(self._zeros))
         return packed
