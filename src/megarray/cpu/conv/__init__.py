@@ -60,6 +60,7 @@ _prepare_columns = partial(rewrites.in_nhwc, partial(rewrites.in_columns, direct
 
 ALGORITHMS: tuple[Algorithm[ConvPlan], ...] = (
     Algorithm("gemv", pointwise.supports_gemv, pointwise.has_few_pixels, pointwise.as_gemv),
+    Algorithm("tiny", pointwise.supports_tiny, pointwise.prefers_tiny, pointwise.as_tiny),
     Algorithm("planes", pointwise.supports_planes, pointwise.prefers_planes, pointwise.as_planes),
     Algorithm("columns", _supports_columns, _prefers_columns, _prepare_columns),
     Algorithm("depthwise", depthwise.supports, depthwise.preferred, depthwise.prepare),

@@ -1,4 +1,4 @@
-"""Float 1 x 1 layers, on the kernels of ``matmul`` that pack nothing."""
+"""1 x 1 layers, on the kernels of ``matmul`` that pack nothing."""
 
 from collections.abc import Callable
 from dataclasses import fields, replace
@@ -8,7 +8,8 @@ import numpy as np
 
 from megarray.arrays import Array
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.gemm import gemv_axpy, gemv_dot, small_gemm
+from megarray.cpu.conv import implicit_gemm
+from megarray.cpu.gemm import few_rows, gemv_axpy, gemv_dot, small_gemm, tiny_gemm
 from megarray.cpu.gemm.pairing import ONE_PAIR, BatchLoop, Pairing
 from megarray.cpu.gemm.unpacked import RowsAsChannels
 from megarray.cpu.targets import current_target, current_tuning
@@ -20,10 +21,6 @@ from megarray.sizes import round_up
 
 FEW_PIXELS = 4
 FEW_OUTPUTS = 2  # So few only wait for memory, which is quickest a few planes at a time.
-
-
-def _is_a_product(plan: ConvPlan) -> bool:
-    return plan.is_pointwise and not plan.is_exact
 
 
 def _as_product(kind: type[MatmulPlan], plan: ConvPlan, m: int, n: int) -> MatmulPlan:
@@ -43,18 +40,51 @@ def _as_product(kind: type[MatmulPlan], plan: ConvPlan, m: int, n: int) -> Matmu
 
 def supports_gemv(plan: ConvPlan) -> bool:
     is_channels_last = plan.format == "NHWC" or plan.out_pixels == plan.batch
-    return _is_a_product(plan) and is_channels_last and plan.groups == 1
+    return plan.is_pointwise and is_channels_last and plan.groups == 1
+
+
+def _gains_by_packing(plan: ConvPlan) -> bool:
+    """A lone pixel counts as two, since a prepacked layer is then no slower than a dot product."""
+    return few_rows.gains_by_packing(plan, max(plan.out_pixels, 2), plan.out_channels)
 
 
 def has_few_pixels(plan: ConvPlan) -> bool:
     """Whether reading the filters is all the work."""
-    return plan.out_pixels <= FEW_PIXELS
+    is_worth_it = not plan.is_exact or _gains_by_packing(plan)
+    return plan.out_pixels <= FEW_PIXELS and is_worth_it
+
+
+def _pixels_by_filters(plan: ConvPlan) -> MatmulPlan:
+    product = _as_product(MatmulPlan, plan, plan.out_pixels, plan.out_channels)
+    return replace(product, transpose_right=True)
+
+
+def _as_dots(plan: ConvPlan, threads: int) -> Write:
+    multiply = gemv_dot.prepare(_pixels_by_filters(plan), ONE_PAIR, threads)
+    return partial(_pixels_times_filters, multiply)
 
 
 def as_gemv(plan: ConvPlan, threads: int) -> Write:
     """Each pixel's dot product with each filter."""
-    product = _as_product(MatmulPlan, plan, plan.out_pixels, plan.out_channels)
-    multiply = gemv_dot.prepare(replace(product, transpose_right=True), ONE_PAIR, threads)
+    if not _gains_by_packing(plan):
+        return _as_dots(plan, threads)
+    blocked = partial(implicit_gemm.prepare, plan, threads)
+    return few_rows.ByPacking(blocked, partial(_as_dots, plan, threads)).write
+
+
+def supports_tiny(plan: ConvPlan) -> bool:
+    return supports_gemv(plan) and tiny_gemm.supports(_pixels_by_filters(plan))
+
+
+def prefers_tiny(plan: ConvPlan) -> bool:
+    """Direct convolution shuffles less with one input or one output, or whole words of bytes."""
+    has_words = plan.is_exact and plan.depth == tiny_gemm.MAX_DEPTH
+    return plan.format == "NHWC" and min(plan.depth, plan.out_channels) > 1 and not has_words
+
+
+def as_tiny(plan: ConvPlan, threads: int) -> Write:
+    """Several pixels to a register, as for a colour matrix."""
+    multiply = tiny_gemm.prepare(_pixels_by_filters(plan), ONE_PAIR, threads)
     return partial(_pixels_times_filters, multiply)
 
 
@@ -65,7 +95,8 @@ def _pixels_times_filters(
 
 
 def supports_planes(plan: ConvPlan) -> bool:
-    return plan.format == "NCHW" and _is_a_product(plan) and plan.depth <= small_gemm.MAX_DEPTH
+    is_a_product = plan.is_pointwise and not plan.is_exact
+    return plan.format == "NCHW" and is_a_product and plan.depth <= small_gemm.MAX_DEPTH
 
 
 def prefers_planes(plan: ConvPlan) -> bool:

@@ -6,13 +6,14 @@ from functools import partial
 
 from megarray.arrays import FLOAT32, FLOAT64
 from megarray.cpu.algorithms import Algorithm, always
-from megarray.cpu.gemm import gemv_axpy, gemv_dot, small_gemm, tiny_gemm
+from megarray.cpu.gemm import few_rows, gemv_axpy, gemv_dot, small_gemm, tiny_gemm
 from megarray.cpu.gemm.arithmetic import arithmetic_of
 from megarray.cpu.gemm.driver import Gemm, as_stored
 from megarray.cpu.gemm.pairing import Pairing, pairing_of
 from megarray.cpu.gemm.panels import Matrices
 from megarray.cpu.gemm.patches import Images
 from megarray.cpu.gemm.unpacked import Operands
+from megarray.cpu.matmul import narrow
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.base import Write
 from megarray.plans.products import MatmulPlan
@@ -36,6 +37,9 @@ def _cached_elements() -> int:
 def _prefers_dot(plan: MatmulPlan) -> bool:
     m, n, is_long = plan.m, plan.n, plan.depth >= LONG_DOT
     if plan.transpose_right and m <= FEW:
+        is_large = min(n, plan.depth) >= few_rows.MIN_SIDE
+        if m > few_rows.MAX_ROWS and is_large and few_rows.multiplies_bytes(plan):
+            return False
         return is_long or n <= FEW
     if plan.transpose_left or (m <= gemv_axpy.MAX_ROWS and n > 1):
         return False
@@ -97,6 +101,16 @@ def _prepare_gemm(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write | N
     return gemm.write if gemm.fits else None
 
 
+def _supports_few_rows(plan: MatmulPlan) -> bool:
+    return few_rows.gains_by_packing(plan, plan.m, plan.n)
+
+
+def _prepare_few_rows(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
+    plain = gemv_dot.prepare if plan.transpose_right else gemv_axpy.prepare
+    arguments = plan, pairing, threads
+    return few_rows.ByPacking(partial(_prepare_gemm, *arguments), partial(plain, *arguments)).write
+
+
 def _paired(
     prepare: Callable[[MatmulPlan, Pairing, int], Write | None], plan: MatmulPlan, threads: int
 ) -> Write | None:
@@ -107,6 +121,8 @@ def _paired(
 ALGORITHMS: tuple[Algorithm[MatmulPlan], ...] = (
     Algorithm("tiny_gemm", tiny_gemm.supports, always, partial(_paired, tiny_gemm.prepare)),
     Algorithm("blas", always, _blas_runs_along_rows, None),
+    Algorithm("few_rows", _supports_few_rows, always, partial(_paired, _prepare_few_rows)),
+    Algorithm("narrow", narrow.supports, narrow.preferred, narrow.prepare),
     Algorithm("gemv_dot", always, _prefers_dot, partial(_paired, gemv_dot.prepare)),
     Algorithm("small_gemm", always, _prefers_small, partial(_paired, small_gemm.prepare)),
     Algorithm("gemv_axpy", _supports_axpy, always, partial(_paired, gemv_axpy.prepare)),
