@@ -113,6 +113,17 @@ def _overlaps(
     return other is not None and on_gpu[0] == on_gpu[1] and footprint.overlaps(other)
 
 
+def is_plainly_apart(out: Any, operands: Iterable[Any]) -> bool:
+    """A quick test that ``out`` overlaps none of ``operands``. False proves nothing."""
+    view = out if type(out) is np.ndarray else pytorch.host_view(out)
+    for x in operands:
+        if x is None or type(x) is list:
+            continue
+        if view is None or type(x) is not np.ndarray or np.may_share_memory(view, x):
+            return False
+    return True
+
+
 def write_on_host(prepared: PreparedCall, out: Any, arrays: list[Any], is_tensor: bool) -> bool:
     """Run a small call's shortcut into an ordinary ``out``. Returns False for any other."""
     write, qparams, _, qtype, shape, dtype = prepared

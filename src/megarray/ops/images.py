@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from megarray.arrays import INT64, Array
-from megarray.dispatch import Operator, Output, call, checked_output, on_host, shape_of
+from megarray.dispatch import (
+    Operator,
+    Output,
+    call,
+    checked_output,
+    is_plainly_apart,
+    on_host,
+    shape_of,
+)
 from megarray.interop import SEQUENCES
 from megarray.layouts import LAYOUTS, PLAIN, relaid_images, reshaped_result
 from megarray.validation import checks
@@ -80,7 +88,12 @@ class Images:
         return indices.astype(INT64)
 
     def checked_output(self, out: Any, *others: tuple[str, Any]) -> Any:
-        """``out``, checked against these images and ``others`` of which ``call`` sees copies."""
+        """``out`` for ``run``, which sees only copies of ``others`` and so no overlap with them."""
+        if is_plainly_apart(out, [x for _, x in others]):
+            return out
+        return self._as_output(out, *others)
+
+    def _as_output(self, out: Any, *others: tuple[str, Any]) -> Output | None:
         return checked_output(self.op, out, [*others, *(("inp", x) for x in self.given)])
 
     def run(
@@ -100,9 +113,7 @@ class Images:
         operands, packed = (placement, indices, *more, *self.arrays), self.packed
         is_unchecked = out is not None and not isinstance(out, Output)
         if is_unchecked and (packed or self.arrays is not self.given):
-            out = self.checked_output(
-                out, *((operator.roles[0].name, x) for x in (placement, *more))
-            )
+            out = self._as_output(out, *((operator.roles[0].name, x) for x in (placement, *more)))
         if packed is None:
             return call(operator, options, operands, out, device)
         _, yuv, format, _ = self.layout
