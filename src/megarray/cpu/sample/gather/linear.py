@@ -79,7 +79,7 @@ class LinearLocator(Locator):
 
     def _at_edge(self, records: Records, walk: Walk) -> Value:
         xp, variant, margin = self.xp, self.variant, run_margin(self.variant)
-        overruns = xp.variable(xp.constant(0, INT32, self.lanes) != 0)
+        access = xp.variable(Access.PADDED)
         with records.each() as record:
             bases, fractions, _ = walk(record.x, record.y)
             if variant.border in borders.PERIODIC:
@@ -91,11 +91,13 @@ class LinearLocator(Locator):
             self._write(record, firsts, fractions)
             if variant.has_background:
                 record.background.store(0, share)
-            if margin:
-                overruns.value |= (firsts[0] < margin) | (firsts[0] > self.sizes[0] - (2 + margin))
-        # In a dense image the padding lies in the other row of taps.
-        is_safe = self.is_dense | ~xp.any(overruns.value)
-        return xp.where(self.has_runs & is_safe, Access.PADDED, Access.SCATTERED)
+            is_safe = self.has_runs
+            if margin:  # In a dense image the padding lies in the other row of taps.
+                overruns = (firsts[0] < margin) | (firsts[0] > self.sizes[0] - (2 + margin))
+                is_safe &= self.is_dense | ~xp.any(overruns)
+            record.access.store(0, own := xp.where(is_safe, Access.PADDED, Access.SCATTERED))
+            access.value = xp.maximum(access.value, own)
+        return access.value
 
     def _mirrored(self, base: Value, fraction: Value, axis: int) -> tuple[Value, Value]:
         """The first of two neighbours in the image that hold an axis's taps, and their fraction."""

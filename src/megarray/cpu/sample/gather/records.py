@@ -40,6 +40,7 @@ class Record:
     blended: Pointer  # [tap row][channel][lane] is a source row that is blended across.
     picks: Pointer  # [register][lane] numbers the four bytes of a segment that a lane reads.
     segments: Pointer  # [register] is where in a source row a segment starts.
+    access: Pointer  # It is the record's own, where that of all records together is SCATTERED.
 
     def __init__(self, variant: GatherVariant, start: Pointer, *place: Value) -> None:
         self.number, self.x, self.y, self.pixel = place
@@ -60,6 +61,7 @@ def _fields(v: GatherVariant) -> dict[str, tuple[DType, int]]:
             "offsets": (v.offset_dtype, v.lanes),
             "fractions": (INT32 if v.fixed_point else floats, 2 * v.lanes),
             "background": (floats, v.lanes * v.has_background),
+            "access": (INT64, 1),
         }
     return {
         "first_taps": (INT32, 2 * v.lanes),

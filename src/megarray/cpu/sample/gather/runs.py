@@ -30,8 +30,9 @@ class LinearReader:
         xp = self.xp
         variables = [*map(xp.variable, (*self._rows, record.offsets))]
         with xp.when(access == Access.SCATTERED, likely=False):
-            for variable, start in zip(variables, self._staged(record), strict=True):
-                variable.value = start
+            with xp.when(record.access.load() == Access.SCATTERED):
+                for variable, start in zip(variables, self._staged(record), strict=True):
+                    variable.value = start
         upper, lower, offsets = (variable.value for variable in variables)
         return self.blended(offsets, load_vectors(record.fractions, 2), (upper, lower))
 
