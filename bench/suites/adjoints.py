@@ -1,12 +1,12 @@
 """conv_transpose2d and conv2d_weight_grad against PyTorch and ONNX Runtime. Shapes are NCHW."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import megarray
-from bench.case import Array, Case, Contest, Peer, Setup, Target, Work, case, grouped
+from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, case, grouped
 from bench.draw import Draw
 from bench.layouts import from_nchw, to_nchw
 from bench.peers import Graph, load_torch, window_attributes
@@ -121,6 +121,11 @@ def weight_grad(
         if format == "NCHW":
             yield Peer("torch", partial(run, first), view)
         yield Peer("torch channels last", partial(run, last), view)
+        if kernel == stride == groups == 1:  # On one thread PyTorch leaves these to a slow path.
+            left, right = (tensor.flatten(2) for tensor in tensors)
+            if format == "NHWC":
+                left, right = (side.transpose(0, 1).flatten(1)[None] for side in (left, right))
+            yield Peer("torch matmul", lambda: (left @ right.mT).sum(0))
 
     ours = partial(
         megarray.conv2d_weight_grad,
@@ -206,7 +211,7 @@ GRADIENTS: Layers = {
 }
 
 
-def _suite(make: Any, layers: Layers, target: Target, **options: Any) -> Any:
+def _suite(make: Callable[..., Case], layers: Layers, target: Target, **options: Any) -> Suite:
     def cases(cut: slice) -> dict[str, list[Case]]:
         return {
             label: [

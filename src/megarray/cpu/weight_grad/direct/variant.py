@@ -71,8 +71,8 @@ def _choice(plan: WeightGradPlan, by_outputs: bool) -> Choice:
         fresh_rows=min(rows.stride, height),
     )
     vectors = ceil_div(plan.groups, groups) * ceil_div(channels, lanes)
-    loads = height * (fresh - 0.7) + (together - 1) * (1 if groups > 1 else 0.6)
-    step = max(together * height * width, BUSY_SUMS) + loads + ROW_COST / cols.outputs
+    products = together * height * width + height * (fresh - (not by_outputs)) + together * (groups > 1)
+    step = max(products, BUSY_SUMS, 2 * together + 1) + ROW_COST / cols.outputs
     moved = 1 if by_outputs else rows.stride * cols.stride + (groups > 1)
     moves = 2 * current_tuning().costs.transpose * moved * variant.staged
     return Choice(vectors * (tiles * step + moves), variant, channels, passes, vectors, tiles)
