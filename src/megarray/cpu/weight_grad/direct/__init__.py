@@ -7,7 +7,8 @@ of NCHW is transposed into scratch. NHWC is read in place, unless it would be re
 import math
 from functools import partial
 
-from megarray.arrays import Array
+from megarray.arrays import Array, Shape
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.common.sliding import axis_params
 from megarray.cpu.gemm.patches import cut_pixels
@@ -28,9 +29,11 @@ from megarray.plans.base import Write
 from megarray.plans.products import MAX_FLOAT_TERMS
 from megarray.plans.qparams import QParams
 from megarray.plans.windows import WindowAxis
-from megarray.sizes import ceil_div, round_up
+from megarray.sizes import ceil_div, even_part, round_up
 
 FEWEST_PIXELS = 64
+SHORT_RUN = 16
+CROWDED_BYTES, VERY_CROWDED_BYTES = 256, 2048
 
 
 def cost(plan: WeightGradPlan) -> float:
@@ -38,23 +41,37 @@ def cost(plan: WeightGradPlan) -> float:
     return choose(plan).cost
 
 
-def _strides(
-    plan: WeightGradPlan, shape: tuple[int, int, int], rows: int, pack: int
-) -> Strides[int]:
-    """Of (C, H, W) images, of which a block takes so many ``rows``."""
+def _is_crowded(plan: WeightGradPlan, choice: Choice) -> bool:
+    """Whether one vector of many pixels, read in place, would fall into too few sets of a cache.
+
+    Rows are then taken in short runs, and only the next vectors are prefetched. Operands that come
+    from memory need more notice than that, if the second-level cache can give it.
+    """
+    pixel = plan.in_channels * plan.left.dtype.itemsize
+    pixels = plan.batch * plan.rows.size * plan.cols.size + plan.depth
+    is_near = pixels * pixel <= current_tuning().caches.l3 // 2 or pixel >= VERY_CROWDED_BYTES
+    return not choice.variant.staged and pixel % CROWDED_BYTES == 0 and is_near
+
+
+def _strides(plan: WeightGradPlan, shape: Shape, rows: int, pack: int) -> Strides[int]:
+    """Of (C, H, W) images. What lies so many ``rows`` on is prefetched, or else the next lines."""
     (channels, height, width), image = shape, math.prod(shape)
-    if plan.format == "NHWC":
-        return Strides(image, 1, width * channels, channels, pack, rows * width * channels)
-    return Strides(image, height * width, width, 1, pack, 0)
+    if plan.format == "NCHW":
+        return Strides(image, height * width, width, 1, pack, 0)
+    ahead = rows * width * channels or 2 * CACHE_LINE // plan.accumulator.itemsize
+    return Strides(image, 1, width * channels, channels, pack, ahead)
 
 
-def _block(plan: WeightGradPlan) -> tuple[int, int, int]:
+def _block(plan: WeightGradPlan, is_crowded: bool) -> tuple[int, int, int]:
     """A block lies in one image. In NHWC all its channels should stay cached, with the next's."""
     rows, cols, count = plan.rows, plan.cols, MAX_FLOAT_TERMS
     if plan.format == "NHWC":
         read = plan.in_channels * plan.left.dtype.itemsize * rows.stride * cols.stride
         read += plan.out_channels * plan.right.dtype.itemsize
         count = min(max(current_tuning().caches.l2 // 8 // read, FEWEST_PIXELS), count)
+    if is_crowded:
+        width = even_part(cols.outputs, SHORT_RUN)
+        return 1, even_part(rows.outputs, count // width), width
     return cut_pixels((1, rows.outputs, cols.outputs), count)
 
 
@@ -80,7 +97,8 @@ def prepare(plan: WeightGradPlan, threads: int) -> Write | None:
     choice, rows, cols, size = choose(plan), plan.rows, plan.cols, plan.accumulator.itemsize
     variant, lanes = choice.variant, current_target().lanes(plan.accumulator)
     grid, planar = (plan.batch, rows.outputs, cols.outputs), plan.format == "NCHW"
-    _, height, width = block = _block(plan)
+    is_crowded = _is_crowded(plan, choice)
+    _, height, width = block = _block(plan, is_crowded)
     work = Work.in_boxes(grid, block, plan.depth * choice.cost / 6)
     blocks = splits_of(work.units, plan.depth, choice.vectors if planar else 1)
     vector_sums = choice.tiles * variant.passes * variant.height * variant.width * lanes
@@ -104,12 +122,12 @@ def prepare(plan: WeightGradPlan, threads: int) -> Write | None:
         return None
     pack_images = pitch and packer(plan, plan.left.dtype, pitch, planar)
     pack_grads = grad_pitch and packer(plan, plan.right.dtype, grad_pitch, planar)
-    shape = plan.in_channels, rows.size, cols.size
+    shape, ahead = (plan.in_channels, rows.size, cols.size), 0 if is_crowded else height
     params = DirectParams(
         rows=axis_params(rows),
         cols=axis_params(cols),
-        images=_strides(plan, shape, min(height * rows.stride, rows.size), pack_images),
-        grads=_strides(plan, (plan.out_channels, *grid[1:]), height, pack_grads),
+        images=_strides(plan, shape, min(ahead * rows.stride, rows.size), pack_images),
+        grads=_strides(plan, (plan.out_channels, *grid[1:]), ahead, pack_grads),
         out=_result_strides(plan, choice),
         groups=plan.groups,
         channels=choice.channels,

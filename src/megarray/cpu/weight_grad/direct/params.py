@@ -15,7 +15,7 @@ class Strides(NamedTuple, Generic[Int]):
     row: Int
     pixel: Int
     pack: Int
-    ahead: Int  # The next block is so far on.
+    ahead: Int  # What lies so far on is prefetched.
 
 
 class ResultStrides(NamedTuple, Generic[Int]):

@@ -71,7 +71,9 @@ def _choice(plan: WeightGradPlan, by_outputs: bool) -> Choice:
         fresh_rows=min(rows.stride, height),
     )
     vectors = ceil_div(plan.groups, groups) * ceil_div(channels, lanes)
-    products = together * height * width + height * (fresh - (not by_outputs)) + together * (groups > 1)
+    products = (
+        together * height * width + height * (fresh - (not by_outputs)) + together * (groups > 1)
+    )
     step = max(products, BUSY_SUMS, 2 * together + 1) + ROW_COST / cols.outputs
     moved = 1 if by_outputs else rows.stride * cols.stride + (groups > 1)
     moves = 2 * current_tuning().costs.transpose * moved * variant.staged
