@@ -138,6 +138,7 @@ NARROW = {
     "padded": ((2, 83, 14, 15), 83, 3, {"groups": 83, "padding": 1}),
     "in place": ((1, 32, 9, 9), 32, 3, {"groups": 32, "stride": 2}),
     "crowded": ((2, 64, 11, 37), 64, 3, {"groups": 64, "padding": 1}),
+    "spread": ((2, 512, 11, 13), 1024, 3, {"groups": 512, "padding": 1}),
     "ragged": ((1, 19, 7, 6), 19, (2, 5), {"groups": 19}),
     "narrow groups": ((2, 33, 9, 8), 55, 3, {"groups": 11, "padding": 1}),
     "multiplier": (

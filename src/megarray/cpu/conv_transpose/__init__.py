@@ -17,7 +17,7 @@ def _prefers_conv(plan: ConvTransposePlan) -> bool:
     """``conv2d``'s kernels need the weight transposed, which is much of a wide 1 x 1 layer."""
     is_wide = plan.groups == 1 and plan.in_channels * plan.out_channels >= LARGE_WEIGHT
     is_product = plan.rows.kernel * plan.cols.kernel == 1 and gemm.supports(plan)
-    return not (is_wide and is_product and plan.out_pixels < FEW_PIXELS)
+    return not (is_wide and is_product and (plan.format == "NHWC" or plan.out_pixels < FEW_PIXELS))
 
 
 def _prefers_planes(plan: ConvTransposePlan) -> bool:

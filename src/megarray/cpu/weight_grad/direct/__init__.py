@@ -8,7 +8,7 @@ import math
 from functools import partial
 
 from megarray.arrays import Array, Shape
-from megarray.cpu.common.buffers import CACHE_LINE
+from megarray.cpu.common.buffers import CACHE_LINE, odd_lines
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.common.sliding import axis_params
 from megarray.cpu.gemm.patches import cut_pixels
@@ -33,7 +33,7 @@ from megarray.sizes import ceil_div, even_part, round_up
 
 FEWEST_PIXELS = 64
 SHORT_RUN = 16
-CROWDED_BYTES, VERY_CROWDED_BYTES = 256, 2048
+CROWDED_BYTES = 256
 
 
 def cost(plan: WeightGradPlan) -> float:
@@ -45,21 +45,21 @@ def _is_crowded(plan: WeightGradPlan, choice: Choice) -> bool:
     """Whether one vector of many pixels, read in place, would fall into too few sets of a cache.
 
     Rows are then taken in short runs, and only the next vectors are prefetched. Operands that come
-    from memory need more notice than that, if the second-level cache can give it.
+    from memory need more notice than that.
     """
     pixel = plan.in_channels * plan.left.dtype.itemsize
     pixels = plan.batch * plan.rows.size * plan.cols.size + plan.depth
-    is_near = pixels * pixel <= current_tuning().caches.l3 // 2 or pixel >= VERY_CROWDED_BYTES
-    return not choice.variant.staged and pixel % CROWDED_BYTES == 0 and is_near
+    is_near = pixels * pixel <= current_tuning().caches.l3 // 2
+    return choice.variant.is_in_place and pixel % CROWDED_BYTES == 0 and is_near
 
 
-def _strides(plan: WeightGradPlan, shape: Shape, rows: int, pack: int) -> Strides[int]:
+def _strides(plan: WeightGradPlan, shape: Shape, rows: int, pitch: int, pack: int) -> Strides[int]:
     """Of (C, H, W) images. What lies so many ``rows`` on is prefetched, or else the next lines."""
     (channels, height, width), image = shape, math.prod(shape)
     if plan.format == "NCHW":
-        return Strides(image, height * width, width, 1, pack, 0)
+        return Strides(image, height * width, width, 1, pitch, pack, 0)
     ahead = rows * width * channels or 2 * CACHE_LINE // plan.accumulator.itemsize
-    return Strides(image, 1, width * channels, channels, pack, ahead)
+    return Strides(image, 1, width * channels, channels, pitch, pack, ahead)
 
 
 def _block(plan: WeightGradPlan, is_crowded: bool) -> tuple[int, int, int]:
@@ -81,6 +81,19 @@ def _covered(axis: WindowAxis, outputs: int) -> int:
 
 def _write(launch: Launch, out: Array, _: QParams, images: Array, grads: Array) -> None:
     launch.run(out, contiguous(images), contiguous(grads))
+
+
+def _pitches(plan: WeightGradPlan, choice: Choice) -> tuple[int, int]:
+    """The elements of a pixel in scratch, for the images and the gradient. In place it is 0."""
+    variant, lanes = choice.variant, current_target().lanes(plan.accumulator)
+    if variant.spread:
+        sides = (plan.in_channels, plan.left.dtype), (plan.out_channels, plan.right.dtype)
+        images, grads = (odd_lines(channels, dtype.itemsize) for channels, dtype in sides)
+        return images, grads
+    if not variant.staged:
+        return 0, 0
+    shuffled = round_up(variant.groups * choice.passes, lanes) if variant.groups > 1 else 0
+    return (0, lanes) if variant.by_outputs else (lanes, shuffled)
 
 
 def _result_strides(plan: WeightGradPlan, choice: Choice) -> ResultStrides[int]:
@@ -106,13 +119,14 @@ def prepare(plan: WeightGradPlan, threads: int) -> Write | None:
     share = ceil_div(choice.vectors, parts_of_result(work, blocks, threads))
     vectors, across = cut(choice.vectors, min(fitting, share)), _covered(cols, width)
 
-    # A pitch is the elements of a staged pixel, or 0.
-    pitch = lanes * (variant.staged and not variant.by_outputs)
-    shuffled = round_up(variant.groups * choice.passes, lanes) * (variant.groups > 1)
-    grad_pitch = (lanes if variant.by_outputs else shuffled) * variant.staged
-    stored_pixel = plan.left.dtype.itemsize * (1 if planar else plan.in_channels)
+    pitch, grad_pitch = _pitches(plan, choice)
+    pack_images = variant.staged and pitch and packer(plan, plan.left.dtype, pitch, planar)
+    pack_grads = (
+        variant.staged and grad_pitch and packer(plan, plan.right.dtype, grad_pitch, planar)
+    )
+    stored_pixel = 1 if planar else plan.in_channels
     sizes = DirectBuffers(
-        zeros=across * (pitch * size or stored_pixel),
+        zeros=across * (pitch or stored_pixel) * size,
         images=(_covered(rows, height) * across + lanes) * pitch * size,
         grads=(height * width + lanes) * grad_pitch * size,
         sums=vectors.most * vector_sums * size,
@@ -120,14 +134,12 @@ def prepare(plan: WeightGradPlan, threads: int) -> Write | None:
     buffers, scratch = lay_out(sizes)
     if scratch > MAX_SCRATCH_BYTES:
         return None
-    pack_images = pitch and packer(plan, plan.left.dtype, pitch, planar)
-    pack_grads = grad_pitch and packer(plan, plan.right.dtype, grad_pitch, planar)
     shape, ahead = (plan.in_channels, rows.size, cols.size), 0 if is_crowded else height
     params = DirectParams(
         rows=axis_params(rows),
         cols=axis_params(cols),
-        images=_strides(plan, shape, min(ahead * rows.stride, rows.size), pack_images),
-        grads=_strides(plan, (plan.out_channels, *grid[1:]), ahead, pack_grads),
+        images=_strides(plan, shape, min(ahead * rows.stride, rows.size), pitch, pack_images),
+        grads=_strides(plan, (plan.out_channels, *grid[1:]), ahead, grad_pitch, pack_grads),
         out=_result_strides(plan, choice),
         groups=plan.groups,
         channels=choice.channels,
@@ -136,7 +148,6 @@ def prepare(plan: WeightGradPlan, threads: int) -> Write | None:
         blocks=blocks,
         vectors=vectors,
         vector_sums=vector_sums,
-        grad_pitch=grad_pitch,
         buffers=buffers,
     )
     work = work._replace(units=blocks.parts * vectors.parts)

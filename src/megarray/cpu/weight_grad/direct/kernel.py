@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from megarray.arrays import DType
 from megarray.cpu.common.sliding import AxisParams
 from megarray.cpu.gemm.packing import pack_columns
 from megarray.cpu.jit import Lanes, Pointer, Value
@@ -39,6 +38,13 @@ def _reach(xp: Lanes, axis: AxisParams[Value], outputs: Span) -> Reach:
     return Reach(first, xp.maximum(xp.minimum(stop, axis.size) - first, 0))
 
 
+def _box(
+    array: Pointer, p: Strides[Value], image: Value, channels: Reach, rows: Reach, cols: Reach
+) -> Pixels:
+    start = image * p.image + channels.start * p.channel + rows.start * p.row + cols.start * p.pixel
+    return Pixels(array + start, rows, cols, p.row, p.pixel, p.channel, channels.size)
+
+
 class DirectNest:
     """The steps of one thread's tasks."""
 
@@ -60,10 +66,19 @@ class DirectNest:
         split, (first, stop) = task // p.vectors.parts, part(xp, p.vectors, task % p.vectors.parts)
         sums = self.call.buffer(p.buffers.sums).view(self.variant.total)
         self.clear(sums, (stop - first) * p.vector_sums)
+        starts, ends = self.channels(self.vector(first)), self.channels(self.vector(stop - 1))
+        inputs, outputs = (
+            Reach(a.start, b.start + b.size - a.start) for a, b in zip(starts, ends, strict=True)
+        )
         with xp.loop(*part(xp, p.blocks, split)) as number:
-            block = self.call.box(number, 3)
+            images, grads = self.block(inputs, outputs, *self.call.box(number, 3))
             with xp.loop(first, stop) as i:
-                self.add_block(sums + (i - first) * p.vector_sums, self.vector(i), *block)
+                own_inputs, own_outputs = self.channels(self.vector(i))
+                self.add_vector(
+                    sums + (i - first) * p.vector_sums,
+                    images.of_channels(own_inputs.start - inputs.start, own_inputs.size),
+                    grads.of_channels(own_outputs.start - outputs.start, own_outputs.size),
+                )
         with xp.loop(first, stop) as i:
             self.write(sums + (i - first) * p.vector_sums, self.vector(i), split)
 
@@ -75,17 +90,39 @@ class DirectNest:
         first = number % p.group_vectors * self.lanes
         return Vector(number // p.group_vectors, first, xp.minimum(p.channels - first, self.lanes))
 
-    def stored(
-        self, place: int, dtype: DType, p: Strides[Value], start: Value, *box: Reach
-    ) -> Pixels:
-        """A box of (channels, rows, columns) in the image at element ``start``."""
-        channels, rows, cols = box
-        start += channels.start * p.channel + rows.start * p.row + cols.start * p.pixel
-        first = self.call.array(place, dtype) + start
-        return Pixels(first, rows, cols, p.row, p.pixel, p.channel, channels.size)
+    def channels(self, vector: Vector) -> tuple[Reach, Reach]:
+        """The channels of the images, and of the gradient, that a vector's sums take."""
+        p, variant = self.p, self.variant
+        along = Reach(vector.group * p.channels + vector.first, vector.channels)
+        groups = self.xp.minimum(p.groups - vector.group, variant.groups)
+        others = Reach(vector.group * p.passes, groups * p.passes)
+        return (others, along) if variant.by_outputs else (along, others)
 
-    def staged(self, source: Pixels, p: Strides[Value], buffer: Value, pitch: Value) -> Pixels:
-        """Stage a rectangle of ``source``. Whole rows are moved as one run."""
+    def block(
+        self, inputs: Reach, outputs: Reach, image: Span, rows: Span, cols: Span
+    ) -> tuple[Pixels, Pixels]:
+        """What a block covers of some channels of the images and of the gradient."""
+        xp, p, variant = self.xp, self.p, self.variant
+        box = inputs, _reach(xp, p.rows, rows), _reach(xp, p.cols, cols)
+        images = _box(self.call.array(IMAGES, variant.images), p.images, image.start, *box)
+        box = outputs, Reach(rows.start, rows.count), Reach(cols.start, cols.count)
+        grads = _box(self.call.array(GRADS, variant.grads), p.grads, image.start, *box)
+        if not variant.spread:
+            return images, grads
+        images = self.spread(images, p.buffers.images, p.images.pitch)
+        return images, self.spread(grads, p.buffers.grads, p.grads.pitch)
+
+    def spread(self, source: Pixels, buffer: Value, pitch: Value) -> Pixels:
+        """Copy a rectangle of NHWC, so that its pixels are ``pitch`` apart."""
+        first, width = self.call.buffer(buffer).view(source.first.dtype), source.cols.size
+        with self.xp.loop(0, source.rows.size) as y, self.xp.loop(0, width) as x:
+            pixel = source.first + (y * source.row_step + x * source.step)
+            (first + (y * width + x) * pitch).copy_from(pixel, source.channels)
+        return source._replace(first=first, row_step=width * pitch, step=pitch)
+
+    def staged(self, source: Pixels, p: Strides[Value], buffer: Value) -> Pixels:
+        """Stage a rectangle of one vector's channels. Whole rows are moved as one run."""
+        pitch = p.pitch
         xp, total, height, width = self.xp, self.variant.total, source.rows.size, source.cols.size
         first, is_flat = self.call.buffer(buffer).view(total), width * p.pixel == p.row
         with xp.loop(0, xp.where(is_flat, 1, height)) as y:
@@ -117,25 +154,21 @@ class DirectNest:
                 yield tile.value, number, i, j
                 tile.value += variant.passes * variant.height * variant.width * self.lanes
 
-    def add_block(self, sums: Pointer, vector: Vector, image: Span, rows: Span, cols: Span) -> None:
-        xp, p, variant = self.xp, self.p, self.variant
-        along = Reach(vector.group * p.channels + vector.first, vector.channels)
-        groups = xp.minimum(p.groups - vector.group, variant.groups)
-        others = Reach(vector.group * p.passes, groups * p.passes)
-        inputs, outputs = (others, along) if variant.by_outputs else (along, others)
-        read = inputs, _reach(xp, p.rows, rows), _reach(xp, p.cols, cols)
-        images = self.stored(IMAGES, variant.images, p.images, image.start * p.images.image, *read)
-        read = outputs, Reach(rows.start, rows.count), Reach(cols.start, cols.count)
-        grads = self.stored(GRADS, variant.grads, p.grads, image.start * p.grads.image, *read)
+    def add_vector(self, sums: Pointer, images: Pixels, grads: Pixels) -> None:
+        p, variant = self.p, self.variant
         if variant.staged and not variant.by_outputs:
-            images = self.staged(images, p.images, p.buffers.images, xp.index(self.lanes))
+            images = self.staged(images, p.images, p.buffers.images)
         if variant.staged and (variant.by_outputs or variant.groups > 1):
-            grads = self.staged(grads, p.grads, p.buffers.grads, p.grad_pitch)
+            grads = self.staged(grads, p.grads, p.buffers.grads)
         with self.each_tile(sums) as (tile, number, i, j):
             if variant.by_outputs:
-                self.tiles.add(tile, images.from_channel(number), grads, i, j)
+                self.tiles.add(
+                    tile, images.of_channels(number, images.channels - number), grads, i, j
+                )
             else:
-                self.tiles.add(tile, images, grads.from_channel(number), i, j)
+                self.tiles.add(
+                    tile, images, grads.of_channels(number, grads.channels - number), i, j
+                )
 
     def write(self, sums: Pointer, vector: Vector, split: Value) -> None:
         """Store each lane's taps where its filter has them."""

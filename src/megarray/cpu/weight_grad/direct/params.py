@@ -14,6 +14,7 @@ class Strides(NamedTuple, Generic[Int]):
     channel: Int
     row: Int
     pixel: Int
+    pitch: Int  # Its pixels are so far apart in scratch, if they go there.
     pack: Int
     ahead: Int  # What lies so far on is prefetched.
 
@@ -46,5 +47,4 @@ class DirectParams(NamedTuple, Generic[Int]):
     blocks: Cut[Int]
     vectors: Cut[Int]
     vector_sums: Int  # Each vector has so many sums.
-    grad_pitch: Int  # A staged pixel of the gradient has so many elements.
     buffers: DirectBuffers[Int]

@@ -28,9 +28,8 @@ class Pixels(NamedTuple):
     channel_step: Value
     channels: Value
 
-    def from_channel(self, number: Value) -> "Pixels":
-        first = self.first + number * self.channel_step
-        return self._replace(first=first, channels=self.channels - number)
+    def of_channels(self, start: Value, count: Value) -> "Pixels":
+        return self._replace(first=self.first + start * self.channel_step, channels=count)
 
 
 def _is_below(xp: Lanes, place: Value, size: Value) -> Value:
@@ -108,7 +107,7 @@ class Tiles:
                 with xp.when(_is_below(xp, at, length), likely=True):
                     for pixels, line in zip(found, lines, strict=True):
                         pixels.value = load(line + at)
-                    for line in () if variant.staged else lines[-variant.fresh_rows :]:
+                    for line in lines[-variant.fresh_rows :] if variant.is_in_place else ():
                         line.prefetch(at + p.images.ahead, level=2)
                 return [pixels.value for pixels in found]
 
@@ -126,7 +125,7 @@ class Tiles:
                 for old, new in zip(window, columns[variant.fresh :], strict=True):
                     for variable, value in zip(old, new, strict=True):
                         variable.value = value
-                if not variant.staged:
+                if variant.is_in_place:
                     grad.value.prefetch(p.grads.ahead, level=2)
                 grad.value += grad_step
         for k, total in enumerate(totals):

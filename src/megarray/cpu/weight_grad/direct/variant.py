@@ -12,6 +12,7 @@ from megarray.plans.adjoints import WeightGradPlan
 from megarray.sizes import ceil_div, even_part
 
 STAGED_FROM = 3  # NHWC is staged too, if so many tiles read each pixel.
+SPREAD_BYTES = 2048  # Pixels that are a multiple of this apart evict each other.
 BUSY_SUMS = 8  # Fewer sums than this wait for each other.
 SPARE_REGISTERS = 3
 ROW_COST = 25  # Starting a row of a tile takes as long as so many multiply-adds.
@@ -24,6 +25,7 @@ class DirectVariant(NamedTuple):
     out: DType
     by_outputs: bool  # The lanes are output channels.
     staged: bool  # What is read as vectors is first copied to scratch, a block at a time.
+    spread: bool  # Else whole pixels may be copied, to a pitch that uses all of a cache's sets.
     groups: int  # So many share a vector of inputs.
     picks: tuple[int, ...]  # Each lane's gradient then lies so many channels after the first's.
     passes: int  # A tile has so many at once, each with ``height`` x ``width`` taps.
@@ -31,6 +33,10 @@ class DirectVariant(NamedTuple):
     width: int
     fresh: int  # So many of those columns are new at each pixel.
     fresh_rows: int  # So many of those rows are new at each row of pixels.
+
+    @property
+    def is_in_place(self) -> bool:
+        return not (self.staged or self.spread)
 
 
 class Choice(NamedTuple):
@@ -55,13 +61,15 @@ def _choice(plan: WeightGradPlan, by_outputs: bool) -> Choice:
     most = 1 if by_outputs else (room - height * width) // (height * width)
     together = max(n for n in range(1, max(min(most, BUSY_SUMS), 1) + 1) if passes % n == 0)
     tiles = passes // together * ceil_div(rows.kernel, height) * ceil_div(cols.kernel, width)
+    staged = plan.format == "NCHW" or tiles >= STAGED_FROM
     variant = DirectVariant(
         images=plan.left.dtype,
         grads=plan.right.dtype,
         total=plan.accumulator,
         out=plan.out_dtype,
         by_outputs=by_outputs,
-        staged=plan.format == "NCHW" or tiles >= STAGED_FROM,
+        staged=staged,
+        spread=not staged and plan.in_channels * plan.left.dtype.itemsize % SPREAD_BYTES == 0,
         groups=groups,
         picks=tuple(k // channels * passes for k in range(groups * channels)) * (groups > 1),
         passes=together,
