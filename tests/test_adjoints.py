@@ -68,6 +68,14 @@ def test_both_equal_pytorchs(path, rng, sizes, format):
     assert_allclose(to_nchw(actual, format), expected.numpy(), rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("activation", ["tanh", "gelu", ("leaky_relu", 0.2)], ids=str)
+@pytest.mark.parametrize("outputs", [3, 32])
+def test_a_generators_layers(path, rng, outputs, activation):
+    x, w = random(rng, (2, 4, 5, 9), "float32"), random(rng, (9, 4, 4, outputs), "float32")
+    options = {"stride": 2, "padding": 1, "nonlinear_mode": activation, "format": "NHWC"}
+    path.check("conv_transpose2d", x, w, random(rng, outputs, "float32"), **options)
+
+
 def test_same_padding_multiplies_the_size_by_the_stride(path):
     x, w = np.ones((1, 1, 3, 4), "float32"), np.ones((1, 1, 3, 3), "float32")
     out = path.check("conv_transpose2d", x, w, stride=(2, 5), padding="same")

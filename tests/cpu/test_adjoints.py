@@ -40,6 +40,7 @@ TRANSPOSED = {
     "no taps": ((1, 4, 4, 19), 7, (1, 2), 1, {"stride": (3, 2), "dilation": 2}),
     "cropped": ((1, 6, 9, 9), 7, (2, 2), 1, {"stride": 2, "padding": ((5, 0), (3, 7))}),
     "all padding": ((1, 3, 2, 2), 7, (1, 1), 1, {"stride": (5, 2), "padding": (2, 0)}),
+    "one phase": ((1, 50, 4, 5), 35, (3, 3), 1, {"padding": 1}),
     "joined": ((2, 9, 4, 11), 7, (3, 6), 1, {"stride": (2, 3), "padding": (0, 3)}),
     "long rows": ((1, 2, 3, 1100), 1, (3, 3), 1, {"stride": 2, "padding": "same"}),
     "tall": ((1, 2, 300, 9), 1, (3, 3), 1, {"stride": 2, "padding": 1}),

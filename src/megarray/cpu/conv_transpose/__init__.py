@@ -10,14 +10,17 @@ from megarray.generic.magnitudes import by_magnitudes
 from megarray.plans.adjoints import ConvTransposePlan
 from megarray.plans.base import Kernel
 
-FEW_PIXELS, LARGE_WEIGHT = 512, 1 << 16
+LARGE_WEIGHT = 1 << 16
+FEW_PIXELS, FEW_POINTWISE_PIXELS = 100, 512
 
 
 def _prefers_conv(plan: ConvTransposePlan) -> bool:
-    """``conv2d``'s kernels need the weight transposed, which is much of a wide 1 x 1 layer."""
-    is_wide = plan.groups == 1 and plan.in_channels * plan.out_channels >= LARGE_WEIGHT
-    is_product = plan.rows.kernel * plan.cols.kernel == 1 and gemm.supports(plan)
-    return not (is_wide and is_product and (plan.format == "NHWC" or plan.out_pixels < FEW_PIXELS))
+    """``conv2d``'s kernels need the weight transposed, which a large one must repay."""
+    if plan.groups > 1 or plan.in_channels * plan.out_channels < LARGE_WEIGHT:
+        return True
+    if plan.rows.kernel * plan.cols.kernel > 1:
+        return plan.out_pixels >= FEW_PIXELS or not gemm.supports(plan)
+    return plan.format == "NCHW" and plan.out_pixels >= FEW_POINTWISE_PIXELS
 
 
 def _prefers_planes(plan: ConvTransposePlan) -> bool:
