@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import megarray
 from megarray.cpu.conv_transpose import rewrites
@@ -86,6 +86,21 @@ def test_stride_one_is_an_ordinary_convolution(rng, padding, format):
             out = megarray.conv_transpose2d(guarded(inp, "after"), filters, **options)
             assert_matches(out, expected)
     assert names == ["cpu.conv_transpose.conv"] * 2
+
+
+@PHASED
+def test_a_deep_transposed_layer_does_not_drift(algorithm):
+    x, w = np.full((1, 16_000, 2, 2), 0.1, "float32"), np.full((16_000, 2, 4, 4), 0.7, "float32")
+    with forced("conv_transpose2d", algorithm):
+        out = megarray.conv_transpose2d(x, w, stride=2, padding=2)
+    assert_allclose(out, 64_000 * float(x.flat[0]) * float(w.flat[0]), rtol=2e-5)
+
+
+@PHASED
+@pytest.mark.parametrize("largest", [2**10, 2**28, 2**31 - 1])
+def test_transposed_wide_integers_are_exact_or_saturate(rng, largest, algorithm):
+    x, w = (rng.integers(-largest, largest, (3, 3, 3, 3), "int32") for _ in range(2))
+    check("conv_transpose2d", algorithm, x, w, stride=2, out_dtype=np.dtype("int64"))
 
 
 def test_a_batch_that_is_transposed_in_parts(rng, monkeypatch):
