@@ -89,15 +89,30 @@ def _opencv_chains(
     """OpenCV does not antialias here, which is less work and leaves it more of the noise."""
     cv2, size = load_opencv(setup), (side, rows.stop - rows.start)
 
-    def cut() -> Array:
-        rgb = cv2.cvtColor(frame, cv2.COLOR_YUV2RGB_NV12)
+    luma = frame[: len(frame) * 2 // 3]
+    chroma = frame[len(luma) :].reshape(len(luma) // 2, -1, 2)
+
+    def bars() -> Array:
         out = np.empty((len(boxes), side, side, 3), np.uint8)
         out[:, : rows.start] = out[:, rows.stop :] = BAR
+        return out
+
+    def convert_first() -> Array:
+        rgb, out = cv2.cvtColor(frame, cv2.COLOR_YUV2RGB_NV12), bars()
         for (left, top, right, bottom), place in zip(boxes, out, strict=True):
             cv2.resize(rgb[top:bottom, left:right], size, place[rows])
         return out
 
-    return _chains(setup, {"opencv": cut})
+    def resize_first() -> Array:
+        """This is quicker, but leaves the result with half its resolution of colour."""
+        out, halved = bars(), (size[0] // 2, size[1] // 2)
+        for (left, top, right, bottom), place in zip(boxes, out, strict=True):
+            y = cv2.resize(luma[top:bottom, left:right], size)
+            uv = cv2.resize(chroma[top // 2 : bottom // 2, left // 2 : right // 2], halved)
+            cv2.cvtColorTwoPlane(y, uv, cv2.COLOR_YUV2RGB_NV12, place[rows])
+        return out
+
+    return _chains(setup, {"opencv": convert_first, "opencv planes": resize_first})
 
 
 @case
