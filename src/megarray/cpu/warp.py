@@ -35,6 +35,8 @@ def prepare(plan: WarpPlan, threads: int) -> Kernel | None:
     coordinates, (height, width) = _source(plan), plan.out_size
     if isinstance(plan, RemapPlan) and width < current_target().lanes(FLOAT32):
         plan = replace(plan, out_size=(1, height * width))  # Its rows may as well be one.
+    if not plan.yuv and len(plan.sources) == coordinates.operands == 1:
+        return Kernel("cpu.warp", Sampler(plan, coordinates, threads).write_one)
     write = (YUVSampler if plan.yuv else Sampler)(plan, coordinates, threads).write
 
     def write_split(

@@ -143,3 +143,14 @@ class Sampler:
         retry, table = found
         indices = NO_INDICES if indices is None else indices
         retry.run(out, qparams.derived(self._constants), operand, *more, indices, table, *images)
+
+    def write_one(
+        self, out: Array, qparams: QParams, operand: Array, indices: Array, image: Array
+    ) -> None:
+        """``write`` for one source. It spares a small call the packing of arguments."""
+        operand, aligned = self._coordinates.prepare(operand)
+        found = self._launches.get((aligned, image.strides))
+        if found is None or indices is not None:
+            return self.write(out, qparams, operand, indices, image)
+        retry, table = found
+        retry.run(out, qparams.derived(self._constants), operand, NO_INDICES, table, image)
