@@ -64,9 +64,9 @@ def _work(plan: ConvPlan, variant: DepthwiseVariant, threads: int) -> Work:
     """Boxes of images, series of rows that are one dilation apart, those rows, and columns."""
     rows, cols, lanes = plan.rows, plan.cols, current_target().lanes(INT32)
     series, series_rows = min(rows.dilation, rows.outputs), ceil_div(rows.outputs, rows.dilation)
-    each = 0.6 + 0.15 * variant.height * variant.row_words
-    nanoseconds = plan.out_pixels * plan.groups / lanes * each
     band = even_part(series_rows, ceil_div(MAX_ROWS, rows.stride))
+    each = (0.5 + 0.33 * variant.height * variant.row_words) * (1 + variant.windows / 2 / band)
+    nanoseconds = plan.out_pixels * plan.groups / lanes * each
     bands = plan.batch * series * ceil_div(series_rows, band)
     widest = sliding.shared_width(cols.outputs, bands, nanoseconds, threads)
     widest = min(widest, current_tuning().caches.l2 // 16 // plan.groups)
