@@ -106,6 +106,7 @@ def test_a_hundred_thousand_shapes_end_up_compiling_nothing_new():
     assert compiled[2] == compiled[-1]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems take longer to open files")
 def test_importing_adds_little_to_numpys_import(tmp_path):
     code = """
         import time, numpy
