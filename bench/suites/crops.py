@@ -216,4 +216,4 @@ RESIZES = {
     dtype: [resize((*shape, c), size, dtype) for shape, size in SIZES for c in (1, 3, 4)]
     for dtype in ("uint8", "float32")
 }
-SUITES = {"crops": grouped(CROPS, Target(3, 2), more=MORE_CROPS), "resize": grouped(RESIZES)}
+SUITES = {"crops": grouped(CROPS, Target(3, 2), more=MORE_CROPS), "affine-resize": grouped(RESIZES)}

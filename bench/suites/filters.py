@@ -119,5 +119,5 @@ LONG = {
 }
 SUITES = {
     "filter": grouped(_groups(SHAPES), Target(2, 1), more=_groups(MORE_SHAPES)),
-    "long_filter": grouped(LONG),
+    "long-filter": grouped(LONG),
 }

@@ -184,4 +184,4 @@ TARGETS = [
     Target(3, 2, "photo crops", PHOTOS),
     Target(3, 2, "NV12", FRAMES),
 ]
-SUITES = {"antialias": Suite([*BYTES, *WIDE, *PHOTOS, *FRAMES], MORE_BYTES + MORE_WIDE, TARGETS)}
+SUITES = {"resize": Suite([*BYTES, *WIDE, *PHOTOS, *FRAMES], MORE_BYTES + MORE_WIDE, TARGETS)}

@@ -46,4 +46,4 @@ def _crops(*shapes: tuple[int, float, float]) -> list[Case]:
 
 CROPS = _crops((224, 2, 30), (224, 2.7, 12), (112, 4, 45), (224, 6.3, 100))
 MORE_CROPS = _crops((640, 2, 8), (512, 3, 20), (384, 4.5, 60), (224, 8, 15))
-SUITES = {"rotated_crops": Suite(CROPS, MORE_CROPS, [Target(1.5, 1)])}
+SUITES = {"rotated-crops": Suite(CROPS, MORE_CROPS, [Target(1.5, 1)])}

@@ -192,4 +192,4 @@ def _drawn_suite() -> Suite:
     return Suite(quick, [case for group in groups for case in group[3:]], targets)
 
 
-SUITES = {"warp": _suite(), "warp_sizes": _drawn_suite()}
+SUITES = {"warp": _suite(), "warp-sizes": _drawn_suite()}

@@ -3,8 +3,11 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from megarray.arrays import Array
-from megarray.dispatch import Operator, Role
+from megarray.dispatch import Operator, Role, call
+from megarray.layouts import PLAIN
 from megarray.ops.images import Images
 from megarray.plans.warp import PerspectivePlan, WarpPlan
 from megarray.validation import checks
@@ -96,22 +99,14 @@ def warp_affine(
     >>> warp_affine(row, [[1, 0, 0.5], [0, 1, 0]], (1, 4))
     array([[ 5, 15, 25, 30]], dtype=uint8)
     """
+    options = out_shape, antialias, border_mode, border_val, interp_mode, mean, std, out_dtype
+    if type(inp) is np.ndarray and mat_idx is None and out_format is None and format in PLAIN:
+        # The rest comes to this for one plain array, and would add a fifth to a small call.
+        return call(WARP, ((False, None, format, None), *options), (mat, None, inp), out, device)
     images = Images(OP, inp, format, out_format, device)
     if mat_idx is not None:
         mat_idx, out = _checked_indices(images, mat, mat_idx, out)
-    layout = images.layout
-    options = (
-        layout,
-        out_shape,
-        antialias,
-        border_mode,
-        border_val,
-        interp_mode,
-        mean,
-        std,
-        out_dtype,
-    )
-    return images.run(WARP, options, mat, mat_idx, out, device)
+    return images.run(WARP, (images.layout, *options), mat, mat_idx, out, device)
 
 
 def warp_perspective(
