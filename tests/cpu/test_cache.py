@@ -14,7 +14,6 @@ import pytest
 
 import megarray
 from megarray import cache
-from megarray.cpu.targets import detection
 from tests.support.process import run_python
 
 POSIX = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX system")
@@ -32,9 +31,7 @@ def halves(dtype="f8"):
     print(json.dumps([int(levels[0]), len(kernels)]))
 """
 COMPILED, LOADED = [6, 1], [6, 0]
-HOST_ENTRIES = int(detection._host_key() is not None)  # This one describes the machine.
-# A first call also stores its kernel, and the code that Python calls it through.
-FIRST_ENTRIES = HOST_ENTRIES + 2
+FIRST_ENTRIES = 2  # A first call stores its kernel, and the code that Python calls it through.
 
 
 def process(code, folder, **variables):
@@ -67,49 +64,29 @@ def test_a_second_process_traces_nothing_and_gets_the_same_bits(tmp_path):
         print(json.dumps(workload.digests()), traced.call_count, sep="\\n")
     """
     cold, compiled = process(code, tmp_path, MEGARRAY_THREADS="3", PYTHONHASHSEED="1")
-    assert compiled == len(list(tmp_path.iterdir())) - HOST_ENTRIES > 20
+    assert compiled == len(list(tmp_path.iterdir())) > 20
     assert process(code, tmp_path, MEGARRAY_THREADS="3", PYTHONHASHSEED="2") == [cold, 0]
-
-
-@pytest.mark.skipif(not HOST_ENTRIES, reason="other systems need LLVM to link")
-def test_a_warm_process_loads_llvm_only_after_a_reboot_or_on_another_machine(tmp_path):
-    code = """
-        import sys
-        from megarray.cpu.targets import detection
-        {}
-        halves()
-        print(json.dumps("llvmlite.binding" in sys.modules))
-    """
-    assert process(code.format(""), tmp_path) == [COMPILED, True]
-    assert process(code.format(""), tmp_path) == [LOADED, False]
-    for change in [
-        "detection.BOOT_ID = mock.Mock(read_text=lambda: 'another')",
-        "detection.BOOT_ID /= 'missing'",
-        "detection.__cpu_features__ = {}",
-        "detection.llvmlite.__file__ = np.__file__",
-    ]:
-        assert process(code.format(change), tmp_path) == [LOADED, True]
 
 
 def test_unlike_machines_and_libraries_share_a_folder_but_no_entry(tmp_path):
     code = """
-        import sys, llvmlite
+        import sys, llvmlite.binding
         from megarray.cpu.runtime import workers
-        from megarray.cpu.targets import current_host, current_target, current_tuning
+        from megarray.cpu.targets import current_target, current_tuning
 
         def is_traced():
             before = traced.call_count
             compiler.Code(workers.work, [workers.ADDRESS], quick=True, key="work")
             return traced.call_count > before
 
-        host, target, tuning = current_host(), current_target(), current_tuning()
+        target, tuning = current_target(), current_tuning()
         changes = [
             (compiler, "current_target", lambda: target._replace(cpu="")),
             (compiler, "current_target", lambda: target._replace(flags=target.flags + ",-aes")),
             (compiler, "current_target", lambda: target._replace(features=frozenset())),
             (compiler, "current_tuning", lambda: tuning._replace(caches=(1, 2, 3))),
             (llvmlite, "__version__", "9"),
-            (compiler, "current_host", lambda: host._replace(llvm_version=(99, 0, 0))),
+            (llvmlite.binding, "llvm_version_info", (99, 0, 0)),
             (np, "__version__", "9"),
             (sys, "version", "9"),
         ]
@@ -181,7 +158,7 @@ def test_a_package_without_its_source_files_is_not_cached(tmp_path, copy):
 
 def test_a_damaged_kernel_is_compiled_again(tmp_path):
     assert process("halves()", tmp_path) == [COMPILED]
-    entry = max((x for x in tmp_path.iterdir() if b"ELF" in x.read_bytes()), key=os.path.getsize)
+    entry = max(tmp_path.iterdir(), key=os.path.getsize)
     whole = entry.read_bytes()
     entry.write_bytes(whole[:200] + bytes(200) + whole[400:])
     assert process("halves()", tmp_path) == [COMPILED]

@@ -150,7 +150,6 @@ def test_arms_dot_product_follows_the_system_and_not_the_name(monkeypatch, cpu, 
     monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: cpu)
     monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: {"neon": True, "sve2": True})
     monkeypatch.setattr(detection, "__cpu_features__", {"ASIMDDP": has_dot})
-    monkeypatch.setattr(detection, "current_host", detection._detected_host)
     target = detection._detected_target()
     assert (target.byte_dot_left is not None) == has_dot
     assert target.flags == "-+"[has_dot] + "dotprod,+neon,-sve"

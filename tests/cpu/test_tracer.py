@@ -1,5 +1,7 @@
 """Traced values compute what NumPy does."""
 
+import os
+import sys
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -8,8 +10,10 @@ import pytest
 from megarray.cpu.jit import Int, shuffles
 from megarray.cpu.runtime import NoParams, Work, program
 from tests.support.arrays import guarded
+from tests.support.process import run_python
 
 LANES = 16
+NOT_EMULATED = pytest.mark.skipif("QEMU_CPU" in os.environ, reason="the memory is an emulator's")
 
 
 class SizeParams(NamedTuple, Generic[Int]):
@@ -143,6 +147,47 @@ def test_a_frame_of_many_pages_can_be_used_from_its_far_end(threads):
     np.testing.assert_array_equal(out, np.arange(900) ** 2)
 
 
+@NOT_EMULATED
+def test_code_is_unloaded_once_nothing_holds_it():
+    code = """
+        import psutil
+        from megarray.cpu import loader
+        from megarray.cpu.jit import compiler
+        from megarray.cpu.targets import current_target
+
+        class Owner: ...
+
+        target, sizes = current_target(), []
+        image = compiler.translate(compiler.trace(lambda xp: None, [], target), target)
+        for _ in range(2):
+            for _ in range(1000):
+                loader.load(image, target.triple, Owner())
+            sizes.append(psutil.Process().memory_info().rss)
+        print(sizes[1] - sizes[0])
+    """
+    pytest.importorskip("psutil")
+    assert int(run_python(code)) < 2**20  # Each that stayed would hold at least a page.
+
+
 def test_values_of_different_types_do_not_mix():
     with pytest.raises(TypeError, match="astype"):
         apply(lambda xp, a, b: a + b, "f4", np.ones(1, "f4"), np.ones(1, "f8"))
+
+
+@NOT_EMULATED
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on how Linux places mappings")
+def test_kernels_link_when_free_pages_lie_gigabytes_apart():
+    code = """
+        import mmap, numpy as np, megarray
+
+        megarray.sum(np.ones(9))
+        pages, walls = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(3000)], []
+        for _ in range(40):
+            walls.append(mmap.mmap(-1, 1 << 32, mmap.MAP_PRIVATE, prot=0))
+            pages += [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(520)]
+        for page in pages[3519::520]:
+            page.close()
+        for dtype in "uint8", "int8", "float32":
+            print(megarray.quantize(np.full(99, 3, dtype), megarray.qint8(0.5)).values[0])
+    """
+    assert run_python(code).split() == ["6", "6", "6"]

@@ -14,7 +14,6 @@ KERNELS = ["tests/cpu", "tests/test_vectors.py", "tests/ecosystem/test_numba.py"
 # These load every family, and meet all that depends on the system or on LLVM's release.
 QUICK = [
     "tests/cpu/test_tracer.py",
-    "tests/cpu/test_loader.py::test_what_the_small_linker_cannot_do_goes_to_mcjit",
     "tests/cpu/test_hostile_threads.py::test_a_handler_that_raises_during_first_calls_is_harmless[SIGINT]",
     "tests/cpu/test_hostile_threads.py::test_first_calls_work_on_a_thread_with_a_small_stack",
     "tests/cpu/test_hostile_threads.py::test_a_first_call_works_at_exit",

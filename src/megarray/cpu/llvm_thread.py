@@ -9,7 +9,6 @@ import atexit
 import os
 import threading
 from collections.abc import Callable
-from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -40,16 +39,6 @@ def _wait_for_llvm() -> None:
     """Keep an interrupted program from tearing LLVM down while it still works."""
     with _LLVM_LOCK:
         pass
-
-
-@cache
-def binding() -> Any:
-    """``llvmlite.binding``, which takes 30 ms to load. With a warm cache it may never be needed."""
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm
 
 
 def with_large_stacks(start_threads: Callable[[], object]) -> None:

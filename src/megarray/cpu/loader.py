@@ -1,23 +1,21 @@
 """The form of an object file, and putting one into memory.
 
-Every system gets position-independent ELF. Where ``linker`` cannot load that, LLVM's MCJIT does.
+Every system gets position-independent ELF and LLVM's MCJIT, so all of them share one way to link.
 LLVM's newer linker, JITLink, is missing on Windows, and llvmlite calls it experimental.
 """
 
 import weakref
 from functools import cache
-from typing import Any
 
-from megarray.cpu.linker import link
-from megarray.cpu.llvm_thread import binding
+import llvmlite.binding as llvm
 
 ENTRY = "entry"
-# MCJIT reaches the C library through a table of addresses, for which llvmlite reserves no
+# The linker reaches the C library through a table of addresses, for which llvmlite reserves no
 # room and then aborts. This byte, which every module holds, reserves a writable page for it.
 PRELUDE = "@room_for_addresses = global i8 0\n"
 
 # Only the LLVM thread may free an engine. Each reads its object file in place, so that stays too.
-_retired: list[tuple[Any, bytes]] = []
+_retired: list[tuple[llvm.ExecutionEngine, bytes]] = []
 
 
 def elf_triple(triple: str) -> str:
@@ -27,16 +25,14 @@ def elf_triple(triple: str) -> str:
     return triple + "-elf" if "-windows-" in triple else triple
 
 
-def _new_machine(triple: str, cpu: str = "", flags: str = "") -> Any:
-    return (
-        binding()
-        .Target.from_triple(elf_triple(triple))
-        .create_target_machine(cpu=cpu, features=flags, opt=2, reloc="pic", codemodel="small")
+def _new_machine(triple: str, cpu: str = "", flags: str = "") -> llvm.TargetMachine:
+    return llvm.Target.from_triple(elf_triple(triple)).create_target_machine(
+        cpu=cpu, features=flags, opt=2, reloc="pic", codemodel="small"
     )
 
 
 @cache
-def machine(triple: str, cpu: str, flags: str) -> Any:
+def machine(triple: str, cpu: str, flags: str) -> llvm.TargetMachine:
     """LLVM's code generator for a target."""
     if triple.startswith(("arm64-apple", "aarch64-apple")):
         flags += ",+reserve-x18"  # macOS may overwrite this register at any time.
@@ -45,11 +41,6 @@ def machine(triple: str, cpu: str, flags: str) -> Any:
 
 def load(image: bytes, triple: str, owner: object) -> int:
     """The address of an object file's ``ENTRY`` while ``owner`` lives. This needs LLVM's thread."""
-    return link(image, triple, ENTRY, owner) or _load_with_mcjit(image, triple, owner)
-
-
-def _load_with_mcjit(image: bytes, triple: str, owner: object) -> int:
-    llvm = binding()
     while _retired:
         _retired.pop()[0].close()
     # An engine frees all its code at once, so each file gets its own. llvmlite's memory manager

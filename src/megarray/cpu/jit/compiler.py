@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import llvmlite
+import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
@@ -12,9 +13,9 @@ from megarray.cache import cached
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit.lanes import Lanes
 from megarray.cpu.jit.values import Value
-from megarray.cpu.llvm_thread import binding, on_llvm_thread
+from megarray.cpu.llvm_thread import on_llvm_thread
 from megarray.cpu.loader import ENTRY, PRELUDE, elf_triple, load, machine
-from megarray.cpu.targets import Target, current_host, current_target, current_tuning
+from megarray.cpu.targets import Target, current_target, current_tuning
 
 Body = Callable[..., Value | None]
 
@@ -43,10 +44,10 @@ def trace(body: Body, parameters: Sequence[ir.Type], target: Target) -> str:
     return f"{module}\n{PRELUDE}"
 
 
-def _passes(builder: Any, quick: bool) -> Any:
+def _passes(builder: llvm.PassBuilder, quick: bool) -> llvm.ModulePassManager:
     if not quick:
         return builder.getModulePassManager()
-    manager = binding().create_new_module_pass_manager()
+    manager = llvm.create_new_module_pass_manager()
     for name in QUICK_PASSES:
         getattr(manager, f"add_{name}_pass")()
     return manager
@@ -54,7 +55,7 @@ def _passes(builder: Any, quick: bool) -> Any:
 
 def translate(source: str, target: Target, quick: bool = False, *, assembly: bool = False) -> Any:
     """Optimise IR into an object file's bytes, or into assembly text to read."""
-    llvm, generator = binding(), machine(target.triple, target.cpu, target.flags)
+    generator = machine(target.triple, target.cpu, target.flags)
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
@@ -68,7 +69,7 @@ def translate(source: str, target: Target, quick: bool = False, *, assembly: boo
 
 def _setting(target: Target) -> tuple[Any, ...]:
     """All outside megarray's source that tracing and compiling can depend on."""
-    versions = llvmlite.__version__, current_host().llvm_version, np.__version__, sys.version
+    versions = llvmlite.__version__, llvm.llvm_version_info, np.__version__, sys.version
     layouts = object.__basicsize__, tuple.__basicsize__, CACHE_LINE
     return *versions, *layouts, *target[:3], sorted(target.features), current_tuning()
 

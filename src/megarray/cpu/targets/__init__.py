@@ -1,6 +1,6 @@
 """All that differs between processors."""
 
 from megarray.cpu.targets.capabilities import Target
-from megarray.cpu.targets.detection import current_host, current_target, current_tuning
+from megarray.cpu.targets.detection import current_target, current_tuning
 
-__all__ = ["Target", "current_host", "current_target", "current_tuning"]
+__all__ = ["Target", "current_target", "current_tuning"]

@@ -1,24 +1,16 @@
 """Finding out which processor this is."""
 
-import marshal
 import os
 import re
-import sys
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
-from typing import NamedTuple
 
-import llvmlite
+import llvmlite.binding as llvm
 from numpy._core._multiarray_umath import __cpu_features__
 
-from megarray.cache import cached
-from megarray.cpu.llvm_thread import binding, on_llvm_thread
+from megarray.cpu.llvm_thread import on_llvm_thread
 from megarray.cpu.loader import elf_triple, machine
 from megarray.cpu.targets.capabilities import Target
 from megarray.cpu.targets.tuning import Tuning, tuning_for
-
-BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 # LLVM does not say what a named processor can do. Compiling these shows it.
 _PROBE = """
@@ -66,7 +58,7 @@ def named_target(triple: str, cpu: str, flags: str = "") -> Target:
     """The target that LLVM knows as ``cpu``, with the changes in ``flags``."""
     is_x86 = triple.startswith("x86")
     flags += ",+64bit" * is_x86  # LLVM aborts on an unknown x86 name without this.
-    with binding().parse_assembly(_PROBE) as probe:
+    with llvm.parse_assembly(_PROBE) as probe:
         probe.triple = elf_triple(triple)
         is_name = re.fullmatch("(?!help$)[a-z][a-z0-9_.-]*", cpu)
         assembly = machine(triple, cpu, flags).emit_assembly(probe) if is_name else ""
@@ -80,42 +72,15 @@ def named_target(triple: str, cpu: str, flags: str = "") -> Target:
     return Target(triple, cpu, flags, frozenset(features))
 
 
-class Host(NamedTuple):
-    """What LLVM says of this machine, and of itself."""
-
-    triple: str
-    cpu: str
-    features: dict[str, bool]  # These say whether kernels may use each, by LLVM's names.
-    llvm_version: tuple[int, ...]
-
-
-def _detected_host() -> Host:
-    llvm = binding()
-    triple, features = llvm.get_process_triple(), dict(llvm.get_host_cpu_features())
+def host_features(triple: str) -> dict[str, bool]:
+    """Whether kernels may use each feature that the system tells of, by LLVM's names."""
+    features = dict(llvm.get_host_cpu_features())
     if not triple.startswith("x86"):
         # LLVM asks the system about few of Arm's features, and guesses the rest from a name.
         # NumPy asks about this one. Kernels are written for NEON, so SVE stays out of them.
         features = {name: on for name, on in features.items() if not name.startswith("sve")}
         features |= {"dotprod": __cpu_features__.get("ASIMDDP", False), "sve": False}
-    return Host(triple, llvm.get_host_cpu_name(), features, llvm.llvm_version_info)
-
-
-def _host_key() -> str | None:
-    """This boot of this machine and this install of llvmlite, where that can spare loading LLVM."""
-    with suppress(OSError):
-        if sys.platform == "linux" and os.uname().machine == "x86_64":
-            install = llvmlite.__file__, os.stat(llvmlite.__file__).st_ctime_ns, sys.version
-            # NumPy asks the processor itself, so its answer changes under an emulator.
-            return f"host {BOOT_ID.read_text()} {install} {__cpu_features__}"
-    return None
-
-
-@cache
-def current_host() -> Host:
-    def detect() -> bytes:
-        return cached(_host_key(), lambda: marshal.dumps(tuple(_detected_host())))
-
-    return Host(*marshal.loads(on_llvm_thread(detect)))
+    return features
 
 
 def _flags(features: dict[str, bool]) -> str:
@@ -123,21 +88,23 @@ def _flags(features: dict[str, bool]) -> str:
 
 
 def _detected_target() -> Target:
-    triple, own_cpu, host, _ = current_host()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    host = host_features(triple := llvm.get_process_triple())
     if cpu := os.environ.get("MEGARRAY_CPU", "").strip().lower():
         # Whatever the name, kernels use nothing that the host lacks.
-        lacking = _flags({name: False for name in host if not host[name]})
-        return on_llvm_thread(lambda: named_target(triple, cpu, lacking))
-    return Target(triple, own_cpu, _flags(host), frozenset(name for name in host if host[name]))
+        return named_target(triple, cpu, _flags({name: False for name in host if not host[name]}))
+    present = frozenset(name for name in host if host[name])
+    return Target(triple, llvm.get_host_cpu_name(), _flags(host), present)
 
 
 @cache
 def current_target() -> Target:
     """This processor, or the lesser one that ``MEGARRAY_CPU`` names."""
-    return _detected_target()
+    return on_llvm_thread(_detected_target)
 
 
 @cache
 def current_tuning() -> Tuning:
     """This processor's row of the table. A lesser instruction set changes no cache and no cost."""
-    return tuning_for(current_host().cpu, current_target().is_arm)
+    return tuning_for(on_llvm_thread(llvm.get_host_cpu_name), current_target().is_arm)
