@@ -1,7 +1,7 @@
 """Plans of the two adjoints of ``conv2d``. Their window axes are those of that convolution."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import ClassVar, NamedTuple, Self
 
 from megarray.arrays import Array, DType, Namespace, Shape
@@ -77,14 +77,12 @@ def as_slice(numbers: range) -> slice:
     return slice(numbers.start, numbers.stop, numbers.step)
 
 
-@dataclass(frozen=True)
 class PhasePlan(ConvPlan):
     """One phase of a transposed convolution, as an ordinary one."""
 
     operator: ClassVar[str] = "conv_transpose2d"
 
 
-@dataclass(frozen=True)
 class ConvTransposePlan(ConvPlan):
     """Operands as for ``ConvPlan``, but the weight's first axis is the input channels.
 
@@ -134,7 +132,6 @@ class ConvTransposePlan(ConvPlan):
         return filters if self.format == "NCHW" else xp.permute_dims(filters, (0, 1, 3, 4, 2))
 
 
-@dataclass(frozen=True)
 class WeightGradPlan(ConvPlan):
     """Operands: a convolution's images, and the gradient of its result. The sums are floats.
 

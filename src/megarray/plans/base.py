@@ -1,11 +1,11 @@
 """What all plans share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from megarray.arrays import DType, Shape
 from megarray.plans.qparams import QParams, scale_and_zero
+from megarray.plans.record import Record
 from megarray.quantized import ElementType, QScheme, QuantizedType, storage_dtype
 
 # A call has one entry for each operand, which is None unless that is quantized.
@@ -51,8 +51,7 @@ class Kernel(NamedTuple):
     write: Write
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Record):
     family: ClassVar[str]
     out_shape: Shape
     out_type: ElementType

@@ -1,6 +1,5 @@
 """Plans that run as other plans, on whichever kernels those get: see ``megarray.composite``."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from megarray.plans.base import Plan, QTypes
@@ -9,7 +8,6 @@ from megarray.plans.qparams import QParams
 from megarray.quantized import QuantizedType
 
 
-@dataclass(frozen=True)
 class CompositePlan(Plan):
     """It has the operands, the types and the scales of its ``layer``."""
 
@@ -21,7 +19,6 @@ class CompositePlan(Plan):
         return self.layer.quantization(qtypes, requested)
 
 
-@dataclass(frozen=True)
 class BorderedPlan(CompositePlan):
     """A convolution whose padding shows pixels of the image."""
 
@@ -30,14 +27,12 @@ class BorderedPlan(CompositePlan):
     border: str  # It is never "constant".
 
 
-@dataclass(frozen=True)
 class OneRowPlan(ConvPlan):
     """The convolution within a ``SignalsPlan``."""
 
     operator: ClassVar[str] = "conv1d"
 
 
-@dataclass(frozen=True)
 class SignalsPlan(CompositePlan):
     """``conv1d``, as a layer on images of one row. Its arrays lack the axis of that row."""
 

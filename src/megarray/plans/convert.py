@@ -1,6 +1,5 @@
 """Plans that change each element's type or its place."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +11,6 @@ from megarray.plans.qparams import QParams
 from megarray.quantized import QScheme
 
 
-@dataclass(frozen=True)
 class ConvertPlan(Plan):
     """``quantize`` if ``out_type`` is quantized, else ``dequantize``. Operand: any array."""
 
@@ -50,7 +48,6 @@ class ConvertPlan(Plan):
         )
 
 
-@dataclass(frozen=True)
 class PermutePlan(Plan):
     """``relayout``. The operand is reshaped to ``split``, permuted by ``axes``, and reshaped."""
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,7 +12,6 @@ from megarray.plans.base import Plan
 from megarray.plans.encoding import compute_dtype_of
 
 
-@dataclass(frozen=True)
 class BlockPlan(Plan):
     dtype: DType  # of the operand
     batch: int
@@ -48,7 +47,6 @@ class BlockPlan(Plan):
         return [0, *itertools.accumulate(map(len, self.selection))]
 
 
-@dataclass(frozen=True)
 class DctPlan(BlockPlan):
     """Operand: NCHW images."""
 
@@ -56,7 +54,6 @@ class DctPlan(BlockPlan):
     pack: int  # 1 for NCHW output, 4 for NCHW4
 
 
-@dataclass(frozen=True)
 class InverseDctPlan(BlockPlan):
     """Operand: NCHW coefficients. Of a coefficient that the mask repeats, the first counts."""
 

@@ -1,12 +1,10 @@
 """The plan of ``filter2d``."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from megarray.plans.resampling import ResamplingPlan
 
 
-@dataclass(frozen=True)
 class FilterPlan(ResamplingPlan):
     """Operands: a kernel and None, or the vectors down and across (all small), and the sources.
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -96,7 +96,6 @@ def not_per_tensor(op: str, out_dtype: object) -> TypeError:
     )
 
 
-@dataclass(frozen=True)
 class ProductPlan(Plan):
     """Sums of ``depth`` products. Output channels are matmul's columns."""
 
@@ -213,7 +212,6 @@ class ProductPlan(Plan):
         return OverflowError(f"{self.operator}: {what} the default {name}; pass {wider}")
 
 
-@dataclass(frozen=True)
 class MatmulPlan(ProductPlan):
     """Operands: left, right (weight), then perhaps bias (small, or None) and residual (or None).
 
@@ -251,7 +249,6 @@ class MatmulPlan(ProductPlan):
         return xp.matrix_transpose(right) if self.transpose_right else right
 
 
-@dataclass(frozen=True)
 class DigitsPlan(MatmulPlan):
     """Sums that may pass int64. Their digits lie along a new first axis: see ``formulas.wide``."""
 
@@ -262,7 +259,6 @@ class DigitsPlan(MatmulPlan):
         return True
 
 
-@dataclass(frozen=True)
 class ConvPlan(ProductPlan):
     """Operands: images, filters (weight), bias (small, or None), residual (or None).
 

@@ -1,7 +1,7 @@
 """The plan of ``reduce``."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -13,7 +13,6 @@ from megarray.quantized import QScheme
 MODES = ("sum", "sum_sqr", "product", "mean", "min", "max")
 
 
-@dataclass(frozen=True)
 class ReducePlan(Plan):
     """Operand: an array of ``shape``. ``formulas.reduction`` has the steps."""
 
@@ -95,7 +94,6 @@ class ReducePlan(Plan):
         )
 
 
-@dataclass(frozen=True)
 class ExtremesPlan(ReducePlan):
     """The minimum, and after it along a new first axis, the maximum."""
 

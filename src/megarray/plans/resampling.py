@@ -1,6 +1,6 @@
 """What the plans of resampling operators share: their images, and how results are stored."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 from megarray.arrays import DType, Shape
@@ -27,7 +27,6 @@ class YUV(NamedTuple):
     halved: tuple[bool, bool]  # The chroma planes have half the rows, and half the columns.
 
 
-@dataclass(frozen=True)
 class ResamplingPlan(Plan):
     """The operands are two small ones, which place the outputs, and then the sources.
 

@@ -1,6 +1,6 @@
 """The plan of ``resize``."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar, Self
 
 from megarray.plans.resampling import ResamplingPlan
@@ -9,7 +9,6 @@ FILTERS = ("nearest", "linear", "cubic", "lanczos3", "lanczos4", "area")
 MAX_EDGE = 2**31  # No edge of a box is farther from 0.
 
 
-@dataclass(frozen=True)
 class ResizePlan(ResamplingPlan):
     """Operands: boxes (small, or None), indices (small, or None), and the sources.
 

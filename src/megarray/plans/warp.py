@@ -1,6 +1,6 @@
 """The plans of ``warp_affine``, ``warp_perspective`` and ``remap``."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -16,7 +16,6 @@ BORDERS = ("replicate", "reflect", "reflect_101", "wrap", "constant")
 MAX_STEP = 4096  # An output's cost grows with the square of this, whatever the image's size.
 
 
-@dataclass(frozen=True)
 class WarpPlan(ResamplingPlan):
     """Operands: matrices (small), indices (small, or None), and the sources.
 
@@ -60,7 +59,6 @@ class PerspectivePlan(WarpPlan):
     coordinates = "perspective"
 
 
-@dataclass(frozen=True)
 class RemapPlan(WarpPlan):
     """Maps of (OH, OW, 2) or (K, OH, OW, 2) take the place of the matrices."""
 

@@ -1,6 +1,5 @@
 """Plans of the operators that slide a window over images."""
 
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -72,7 +71,6 @@ class WindowAxis(NamedTuple):
         return adjacent and not self.is_padded and self.kernel * self.outputs == self.size
 
 
-@dataclass(frozen=True)
 class SlidingPlan(Plan):
     batch: int
     channels: int
@@ -84,7 +82,6 @@ class SlidingPlan(Plan):
         return 0 in (*self.out_shape, self.channels, self.rows.size, self.cols.size)
 
 
-@dataclass(frozen=True)
 class WindowsPlan(SlidingPlan):
     """``im2col`` and ``sliding_window``. Operand: NCHW images. Padding is the zero point."""
 
@@ -92,7 +89,6 @@ class WindowsPlan(SlidingPlan):
     taps_first: bool  # (N, C, KH, KW, OH, OW) in memory, as im2col; else (N, C, OH, OW, KH, KW)
 
 
-@dataclass(frozen=True)
 class FoldPlan(SlidingPlan):
     """``col2im``. Operand: (N, C*KH*KW, OH*OW) columns. The window axes' sizes are the result's."""
 
@@ -117,7 +113,6 @@ class FoldPlan(SlidingPlan):
         )
 
 
-@dataclass(frozen=True)
 class PoolPlan(SlidingPlan):
     """Pooling. Operand: images of ``out_type``."""
 
