@@ -142,6 +142,7 @@ def test_what_depends_on_the_numbers_is_checked_though_the_plan_is_known():
 
 
 def kept_bytes(step, count):
+    gc.freeze()  # Collecting among all that the test run holds would take seconds.
     tracemalloc.start()
     for _ in range(count):
         step()
@@ -151,6 +152,7 @@ def kept_bytes(step, count):
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
+    gc.unfreeze()
     return kept
 
 

@@ -83,7 +83,7 @@ def conv_quantized_transposed(make, out_dtype, float_bias, bias, residual, **opt
     if residual:
         qtype = make.type(options["types"][0], 3)
         call.kwargs["residual"] = addend(make, "full", shape, qtype, format)
-    is_float_work = bias or residual or options["nonlinear_mode"] == "h_swish"
+    is_float_work = bias or residual or options["nonlinear_mode"] not in ("identity", "relu")
     return call._replace(may_sync=out_dtype is None and bool(is_float_work))
 
 
