@@ -10,14 +10,14 @@ from matplotlib.figure import Figure
 
 # A row for each suite and group.
 TITLES = {
-    ("warp", "linear, constant, uint8"): "Linear warp, uint8, constant border",
-    ("warp", "linear, replicate, uint8"): "Linear warp, uint8, replicate border",
-    ("warp", "nearest, constant"): "Nearest warp, constant border",
-    ("warp", "cubic, constant"): "Cubic warp, constant border",
-    ("resize", "uint8"): "Resize, uint8",
-    ("resize", "float32"): "Resize, float32",
-    ("crops", "axis-aligned"): "Boxes to a normalised tensor",
-    ("im2col", "float32"): "im2col, float32",
+    ("resize", "uint8"): "Antialiased resize, uint8",
+    ("resize", "uint16 and float32"): "Antialiased resize, uint16 and float32",
+    ("resize", "photo crops"): "Random crops to a normalised batch",
+    ("warp-sizes", "linear, uint8"): "Linear warp, uint8",
+    ("warp-sizes", "linear, uint16 and float32"): "Linear warp, uint16 and float32",
+    ("warp-sizes", "nearest"): "Nearest warp",
+    ("deformations", "perspective, linear, uint8"): "Linear perspective warp, uint8",
+    ("deformations", "remap, linear, uint8"): "Linear remap, uint8",
     ("conv-plain", "3x3 stride 1"): "conv2d, float32, 3 x 3 at stride 1",
     ("conv-plain", "other dense"): "conv2d, float32, other dense",
     ("conv-plain", "depthwise, grouped"): "conv2d, float32, depthwise or grouped",

@@ -163,7 +163,7 @@ def test_a_wide_dilation_needs_little_scratch(rng):
     ("shape", "outputs", "kernel", "dtype", "options", "algorithm"),
     [
         ((1, 64, 28, 28), 64, 3, "float32", {}, "winograd4"),
-        ((1, 128, 7, 7), 128, 3, "float32", {"padding": 1}, "winograd2"),
+        ((1, 128, 6, 6), 128, 3, "float32", {"padding": 1}, "winograd2"),
         ((1, 64, 28, 28), 64, 3, "float32", {"stride": 2}, "gemm"),
         ((1, 64, 28, 28), 64, 3, "int8", {}, "gemm"),
         ((1, 3, 28, 28), 64, 7, "float32", {}, "gemm"),
