@@ -1,4 +1,4 @@
-"""The lock around lazy imports and compilation."""
+"""The locks around lazy imports and compilation."""
 
 import os
 import threading
@@ -10,13 +10,16 @@ Result = TypeVar("Result")
 # A child forked halfway through an import or inside LLVM would inherit locks that nobody
 # releases, so a fork waits for this one.
 SETUP_LOCK = threading.RLock()
+# A caller that is interrupted lets go of SETUP_LOCK while LLVM's thread goes on, so that thread
+# holds this one.
+LLVM_LOCK = threading.RLock()
 
+# A fork runs the last handler first, and so takes the two in the order that a compilation does.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=SETUP_LOCK.acquire,
-        after_in_parent=SETUP_LOCK.release,
-        after_in_child=SETUP_LOCK.release,
-    )
+    for _lock in LLVM_LOCK, SETUP_LOCK:
+        os.register_at_fork(
+            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        )
 
 
 class setup_property(cached_property[Result]):

@@ -53,6 +53,33 @@ def test_a_child_forked_at_any_moment_works_and_so_does_its_parent(names):
     assert found == [expected(names)] * len(found)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forks_and_compilations_never_wait_for_each_other():
+    code = """
+        import faulthandler, os, threading, time
+        import megarray
+
+        # A compilation gets its turn between the fork handlers of these two imports.
+        os.register_at_fork(before=lambda: time.sleep(0.005))
+        from megarray.cpu.llvm_thread import on_llvm_thread
+
+        faulthandler.dump_traceback_later(60, exit=True)
+
+        def compile_forever():
+            while True:
+                on_llvm_thread(int)
+
+        threading.Thread(target=compile_forever, daemon=True).start()
+        for _ in range(20):
+            if not (child := os.fork()):
+                os._exit(on_llvm_thread(int))
+            assert os.waitpid(child, 0)[1] == 0
+        print("done", flush=True)
+        os._exit(0)
+    """
+    assert run_python(code) == "done"
+
+
 @pytest.mark.parametrize("name", [n if n == "warp" else slow(n) for n in LONG_CALLS])
 def test_ctrl_c_ends_a_long_call_within_a_second_and_later_calls_work(name):
     found = scenario("interrupt", name)

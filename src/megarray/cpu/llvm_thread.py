@@ -6,38 +6,22 @@ free an object twice. LLVM also needs far more stack than a caller's thread may 
 
 import _thread
 import atexit
-import os
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from megarray.locks import SETUP_LOCK
+from megarray.locks import LLVM_LOCK, SETUP_LOCK
 
 Result = TypeVar("Result")
 
 STACK_BYTES = 8 << 20
 
-# A caller that is interrupted lets go of SETUP_LOCK while its thread goes on, so that thread holds
-# this lock. A fork takes the two in the order that a compilation does.
-_LLVM_LOCK = threading.RLock()
-
-
-def _before_fork() -> None:
-    with SETUP_LOCK:
-        _LLVM_LOCK.acquire()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_LLVM_LOCK.release, after_in_child=_LLVM_LOCK.release
-    )
-
 
 @atexit.register
 def _wait_for_llvm() -> None:
     """Keep an interrupted program from tearing LLVM down while it still works."""
-    with _LLVM_LOCK:
+    with LLVM_LOCK:
         pass
 
 
@@ -56,7 +40,7 @@ def on_llvm_thread(function: Callable[[], Result]) -> Result:
     outcomes: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
 
     def work() -> None:
-        with _LLVM_LOCK:
+        with LLVM_LOCK:
             try:
                 outcomes.put((function(), None))
             except BaseException as error:
