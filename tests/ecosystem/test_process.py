@@ -67,7 +67,9 @@ def test_forks_and_compilations_never_wait_for_each_other():
 
         def compile_forever():
             while True:
-                on_llvm_thread(int)
+                with megarray.locks.SETUP_LOCK:
+                    on_llvm_thread(int)
+                time.sleep(0.001)
 
         threading.Thread(target=compile_forever, daemon=True).start()
         for _ in range(20):
