@@ -6,7 +6,7 @@ from typing import Any
 from megarray.arrays import Array
 from megarray.dispatch import Operator, Role, call
 from megarray.layouts import PLAIN
-from megarray.ops.conv import CONV, is_full_bias
+from megarray.ops.conv import CONV, check_residual, is_full_bias
 from megarray.ops.windows import Padding, Pair
 from megarray.plans.adjoints import ConvTransposePlan, WeightGradPlan, in_format, most_taps
 from megarray.plans.base import Spec
@@ -126,10 +126,7 @@ def _plan_transpose(
         tuple(size), tuple(kernel), stride, padding, output_padding, dilation, output_size
     )
     shape, channel_axis = in_format(format, n, outputs, rows.size, cols.size), format.index("C")
-    if residual is not None and residual.shape != shape:
-        raise ValueError(
-            f"{op}: residual must have the output's shape, {shape}; got {residual.shape}"
-        )
+    check_residual(op, residual, shape)
     depth = channels // groups * most_taps(rows) * most_taps(cols)
     group_scales = _has_group_scales(weight, format, groups)
     fields = product_fields(

@@ -69,6 +69,13 @@ def _has_group_scales(op: str, weight: Spec) -> bool:
     return axis < outputs_axis
 
 
+def check_residual(op: str, residual: Spec | None, shape: Shape) -> None:
+    if residual is not None and residual.shape != shape:
+        raise ValueError(
+            f"{op}: residual must have the output's shape, {shape}; got {residual.shape}"
+        )
+
+
 def is_full_bias(op: str, bias: Spec | None, shape: Shape, channel_axis: int) -> bool:
     """Whether the bias has an element for each output, not one for each channel."""
     channels = shape[channel_axis]
@@ -121,10 +128,7 @@ def plan_layer(
     checks.check_room(op, "weight", rows, cols, hint)
     sizes = {"N": n, "C": outputs, "H": rows.outputs, "W": cols.outputs}
     shape, channel_axis = tuple(sizes[axis] for axis in format), format.index("C")
-    if residual is not None and residual.shape != shape:
-        raise ValueError(
-            f"{op}: residual must have the output's shape, {shape}; got {residual.shape}"
-        )
+    check_residual(op, residual, shape)
     depth = channels // groups * rows.kernel * cols.kernel
     group_scales = _has_group_scales(op, weight)
     fields = product_fields(

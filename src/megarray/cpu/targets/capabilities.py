@@ -78,11 +78,6 @@ class Target(NamedTuple):
         return not self.is_x86
 
     @property
-    def shuffles_bytes(self) -> bool:
-        """Whether a constant shuffle of bytes is known to beat a shift and a mask."""
-        return self.vector_bytes > 16
-
-    @property
     def blends_broadcasts(self) -> bool:
         """Whether broadcast loads and blends fill a register sooner than loads into its lanes."""
         return self.vector_bytes > 16

@@ -3,14 +3,9 @@
 from megarray.arrays import INT32, DType
 from megarray.cpu.jit.lanes import Lanes
 from megarray.cpu.jit.values import Value
-from megarray.cpu.targets.capabilities import Target
 
 _PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
 _PMULHRSW = {128: "ssse3.pmul.hr.sw.128", 256: "avx2.pmul.hr.sw", 512: "avx512.pmul.hr.sw.512"}
-
-
-def has_byte_dot(target: Target) -> bool:
-    return target.byte_dot_left is not None
 
 
 def _accumulated(name: str, total: Value, a: Value, b: Value, dtype: DType) -> Value:
