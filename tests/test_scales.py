@@ -162,6 +162,7 @@ def test_ever_new_channel_scales_take_no_more_memory_than_the_cache(rng, shape, 
         x = rng.standard_normal(shape, np.float32)
         megarray.dequantize(megarray.quantize(x, megarray.choose_qtype(x, "quint8", axis=axis)))
 
+    cache.forget_calls()
     step()
     with nothing_prepared():
         assert kept_bytes(step, 40) < cache.MAX_RECENT_BYTES

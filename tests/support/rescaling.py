@@ -90,6 +90,7 @@ def nothing_prepared():
 
 def check_rescaled(path, call, rng):
     """A plan that was prepared for `call` must be right under other numbers, and then again."""
+    calls.forget_calls()  # A call that is kept whole may have outlived its plan.
     first = call.check(path)
     with nothing_prepared():
         for _ in range(2):
