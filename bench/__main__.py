@@ -15,7 +15,7 @@ import numpy as np
 import megarray
 from bench import report
 from bench.case import Case, Lacking, Platform, Setup, Suite
-from bench.race import BRIEF_BUDGET, FULL_BUDGET, Result, race
+from bench.race import BRIEF_BUDGET, FULL_BUDGET, Result, check, race
 
 
 def regex(text: str) -> str:
@@ -35,6 +35,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--quick", action="store_true", help="fewer and smaller cases, timed more briefly")
     add("--seed", type=int, default=0, help="for the data, and for the cases of the sweep")
     add("--count", type=int, default=40, help="cases in the sweep (default: 40)")
+    sizes = "of the sweep's cases, in usual ones (default: 0 10, or 0 0.3 with --quick)"
+    add("--sizes", type=float, nargs=2, metavar=("LEAST", "MOST"), help=sizes)
+    add("--check", action="store_true", help="check results and time nothing; this fills the cache")
     add("--json", type=Path, metavar="FILE", help="also write every time to this file")
     add("--list", action="store_true", help="print the names of the cases and run nothing")
     return parser
@@ -59,6 +62,10 @@ class Record:
         self.run["suites"].setdefault(name, []).append(row)
         self.is_wrong |= bool(result.faults)
         self._publish(report.row(result))
+
+    def checked(self, case: Case, faults: list[str]) -> None:
+        self.is_wrong |= bool(faults)
+        self._publish(f"checked {case.name}{report.wrong(faults)}")
 
     def skip(self, case: Case, reason: str) -> None:
         self.run["skipped"][case.name] = reason
@@ -86,6 +93,10 @@ def run_suite(
 
     for case in choose_cases(suite, args):
         try:
+            if args.check:
+                contest = case.build(setup())
+                record.checked(case, check(contest, [*contest.peers()], platform.to_host))
+                continue
             if name == "sweep":
                 results.append(load_sweep().screen(case, setup, platform))
             else:
@@ -95,7 +106,7 @@ def run_suite(
         else:
             record.add(name, suite, results[-1])
     lines = [report.summary(name, target, results) for target in suite.targets]
-    if name == "sweep":
+    if name == "sweep" and results:
         lines += load_sweep().findings(results)
     print(*filter(None, lines), sep="\n")
 
@@ -105,8 +116,8 @@ def choose_suites(platform: Platform, args: argparse.Namespace) -> dict[str, Sui
     suites = dict(platform.suites)
     names = args.suites or list(suites)
     if args.device == "cpu" and "sweep" in names:
-        reach = 0.3 if args.quick else 10
-        drawn = load_sweep().draw_cases(args.seed, reach, args.filter, args.count)
+        least, reach = args.sizes or (0, 0.3 if args.quick else 10)
+        drawn = load_sweep().draw_cases(args.seed, reach, args.filter, args.count, least)
         suites["sweep"] = Suite(list(drawn))
     if unknown := [name for name in names if name not in suites]:
         raise ValueError(f"no suite {unknown[0]!r}; choose from {', '.join(suites)}")

@@ -21,7 +21,7 @@ class Setup:
 
     threads: int
     rng: np.random.Generator
-    inputs: str = "contiguous"  # or "strided", "transposed" or "torch"
+    inputs: str = "contiguous"  # or "strided", "transposed", "planar" (for images) or "torch"
 
     def random(self, shape: Sequence[int], dtype: str, bound: float | None = None) -> Array:
         """Uniform noise within ``bound`` of zero: by default -1 to 1, or all integer levels."""
@@ -40,10 +40,17 @@ class Setup:
             second = 1 if values.ndim > 2 else 0
             old, new = self.rng.permutation([second, -1])
             return np.moveaxis(np.moveaxis(values, old, new).copy(), new, old)
+        if self.inputs == "planar":
+            return np.moveaxis(np.moveaxis(values, -1, 1).copy(), 1, -1)
         if self.inputs != "strided":
             return np.ascontiguousarray(values)
         axis = int(self.rng.integers(values.ndim))
         return np.repeat(values, 2, axis)[(slice(None),) * axis + (slice(None, None, 2),)]
+
+    def store_image(self, values: Array) -> Array:
+        """``store`` for (H, W, C), whose transposes are planes or columns."""
+        is_view = self.inputs in ("transposed", "planar")
+        return self.store(values[None])[0] if is_view else self.store(values)
 
     def give(self, values: Array) -> Array:
         """``values`` as megarray receives them, without a copy."""
@@ -75,7 +82,7 @@ class Work:
     read: int = 0  # bytes
     written: int = 0  # bytes
     operations: int = 0  # a multiply-add counts as two
-    arithmetic: str = "float32"  # or "int8"
+    arithmetic: str = "float32"  # or another name in ``limits.ARITHMETICS``
 
 
 @dataclass(frozen=True)

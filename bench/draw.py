@@ -8,11 +8,11 @@ T = TypeVar("T")
 
 
 class Draw:
-    """Choices that follow from a seed. Sizes reach ``reach`` times the usual one."""
+    """Choices that follow from a seed. Sizes lie from ``least`` to ``reach`` times the usual."""
 
-    def __init__(self, seed: int, reach: float) -> None:
+    def __init__(self, seed: int, reach: float, least: float = 0) -> None:
         self._random = random.Random(seed)
-        self._reach = reach
+        self._reach, self._least = reach, least
 
     def pick(self, *options: T) -> T:
         return self._random.choice(options)
@@ -26,7 +26,8 @@ class Draw:
 
     def elements(self, usual: float) -> int:
         """A size from 100 elements up; the larger of two, since small cases say the least."""
-        return max(self.between(100, usual * self._reach) for _ in range(2))
+        low, high = max(100, usual * self._least), usual * self._reach
+        return max(self.between(low, high) for _ in range(2))
 
     def images(self, pixels: float, least: int = 1) -> tuple[int, int, int]:
         """A batch size, height and width that hold about so many pixels."""

@@ -9,15 +9,18 @@ import numpy as np
 
 from bench.case import Array, Work
 from bench.timing import best_time, settle, wall_timer
-from megarray.arrays import FLOAT32, INT32
+from megarray.arrays import FLOAT32, FLOAT64, INT32
 from megarray.cpu.common.buffers import aligned_empty
+from megarray.cpu.gemm.arithmetic import INT8, PAIRS, SINGLES, Arithmetic
 from megarray.cpu.jit import Int, Lanes, Value, preload
+from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.runtime import Call, Program, program
 from megarray.cpu.runtime import Work as Tasks
 from megarray.cpu.targets import current_target
 
 STREAMS = 4  # a memory loop advances in so many places at once
 CHAINS = 12  # independent sums: enough to hide latency, and few enough for 16 registers
+ARITHMETICS = ("float32", "float64", "int8", "int16")
 
 
 class LoopParams(NamedTuple, Generic[Int]):
@@ -30,7 +33,8 @@ def least_time(work: Work, threads: int) -> tuple[float, str]:
     bounds = [(0.0, "")]
     if total := work.read + work.written:
         # Powers of two let cases share a measurement, and no cache holds the largest.
-        size = 1 << min(max(round(math.log2(total / threads)), 12), 28)
+        # Rounding up could measure a slower cache than the one that holds the case.
+        size = 1 << min(max(math.floor(math.log2(total / threads)), 12), 28)
         copied = 2 * min(work.read, work.written)
         rest = "read" if work.read > work.written else "write"
         parts = {"copy": copied, rest: total - copied}
@@ -52,19 +56,20 @@ def bandwidth(kind: str, size: int, threads: int) -> float:
     return size * max(_turns_per_second(_stream(loop), data, turns) for loop in loops)
 
 
+def _instruction(arithmetic: str) -> Arithmetic:
+    """The target's quickest exact multiply-add for one of ``ARITHMETICS``."""
+    if arithmetic == "int8" and (left := current_target().byte_dot_left):
+        return Arithmetic(left, INT8, INT32)
+    return {"float32": SINGLES[FLOAT32], "float64": SINGLES[FLOAT64]}.get(arithmetic, PAIRS)
+
+
 @cache
 def peak(arithmetic: str, threads: int) -> float:
-    """Operations a second, in float32 or int8."""
-    if arithmetic == "int8":
-        import torch
-
-        torch.set_num_threads(threads)
-        a = torch.ones((1536, 1536), dtype=torch.int8)
-        product = partial(torch._int_mm, a.view(torch.uint8), a.T)
-        return 2 * len(a) ** 3 / best_time(product, wall_timer, 0.1)
-    data = np.zeros((threads, 1024), FLOAT32)
-    lanes = current_target().vector_bytes // FLOAT32.itemsize
-    return 2 * CHAINS * lanes * _turns_per_second(_multiply_add(), data, 200_000)
+    """Operations a second, in one of ``ARITHMETICS``."""
+    instruction = _instruction(arithmetic)
+    data = np.zeros((threads, 1024), instruction.lane)
+    products = CHAINS * current_target().lanes(instruction.left)
+    return 2 * products * _turns_per_second(_multiply_add(instruction), data, 200_000)
 
 
 def _turns_per_second(loop: Program[LoopParams[int]], data: Array, turns: int) -> float:
@@ -101,14 +106,15 @@ def _stream(xp: Lanes, call: Call, p: LoopParams[Value], kind: str) -> None:
 
 
 @program(LoopParams[int])
-def _multiply_add(xp: Lanes, call: Call, p: LoopParams[Value]) -> None:
+def _multiply_add(xp: Lanes, call: Call, p: LoopParams[Value], instruction: Arithmetic) -> None:
     turns, width = preload(p)
-    lanes = xp.lanes(FLOAT32)
+    lanes = xp.lanes(instruction.lane)
     with call.tasks() as task:
-        row = call.array(0, FLOAT32) + task * width
+        row = call.array(0, instruction.lane) + task * width
         factor, *starts = (row.load(i * lanes, lanes) for i in range(CHAINS + 1))
         sums = [xp.variable(start) for start in starts]
         with xp.loop(0, turns):
-            for total in sums:
-                total.value = xp.fma(total.value, factor, factor)
+            for total in sums:  # Without ``opaque``, LLVM would take a product only once.
+                factor = opaque(factor)
+                total.value = instruction.multiply_add(xp, total.value, factor, factor)
         row.store(0, reduce(add, (total.value for total in sums)))

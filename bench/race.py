@@ -14,6 +14,7 @@ from bench.timing import best_time, finishes_within, settle
 ROUNDS = 2  # contenders take turns, so a slow spell of the machine does not decide a race
 BRIEF_BUDGET, FULL_BUDGET = 0.04, 0.2  # seconds for each contender
 FIRST_CALL = 0.05  # seconds that the array API path may take to import and plan
+AT_THE_LIMIT = 0.75  # of the time that bare loops take
 OUT_OF_THE_RACE = 4  # times the best peer's time
 
 
@@ -36,6 +37,11 @@ class Result:
     @property
     def ratio(self) -> float:
         return self.peers[self.best_peer] / self.ours
+
+    @property
+    def is_at_limit(self) -> bool:
+        """Whether the best peer and megarray are both so near the limit that neither can win."""
+        return min(self.share, self.share / self.ratio) >= AT_THE_LIMIT
 
 
 def race(

@@ -21,7 +21,13 @@ def row(result: Result) -> str:
     line = f"{result.ratio:6.2f}x {duration(result.ours):>9} {peer} {share:<14} {result.name}"
     if result.generic is not None and math.isfinite(result.generic):
         line += f" [{result.generic / result.ours:.2f}x kernels=False]"
-    return line + "".join(f"\n  WRONG: {fault}" for fault in result.faults)
+    if result.is_at_limit:
+        line += " [both at the limit]"
+    return line + wrong(result.faults)
+
+
+def wrong(faults: Sequence[str]) -> str:
+    return "".join(f"\n  WRONG: {fault}" for fault in faults)
 
 
 def libraries(results: Sequence[Result]) -> list[str]:

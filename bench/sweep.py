@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from statistics import geometric_mean
 
 from bench.case import Case, Platform, Setup
 from bench.draw import Draw
 from bench.race import BRIEF_BUDGET, FULL_BUDGET, Result, race
 from bench.report import row
+from bench.roads import ROADS, on_road
 from bench.suites import (
     adjoints,
     conv,
@@ -22,6 +23,8 @@ from bench.suites import (
     pool,
     reduce,
     resize,
+    resize_options,
+    resize_rotated,
     warp,
     windows,
 )
@@ -32,6 +35,9 @@ FAMILIES = (
     deformations,
     crops,
     resize,
+    resize_options,
+    resize_options,
+    resize_rotated,
     windows,
     conv,
     conv,
@@ -45,26 +51,21 @@ FAMILIES = (
     convert,
 )
 SHORTEST = 100e-6  # below this, a case measures the cost of a call, which has its own suite
-LEAST_RATIO = 0.8
+LEAST_RATIO = 0.9
 LEAST_GAIN = 0.9  # over kernels=False, which is the same code wherever no kernel applies
 
 
-def draw_cases(seed: int, reach: float, pattern: str, count: int) -> Iterator[Case]:
+def draw_cases(
+    seed: int, reach: float, pattern: str, count: int, least: float = 0
+) -> Iterator[Case]:
     """Up to ``count`` cases whose names match ``pattern``."""
-    draw = Draw(seed, reach)
+    draw = Draw(seed, reach, least)
     for _ in range(10_000 * count):
-        case = _with_inputs(
-            draw.pick(*FAMILIES).draw_case(draw),
-            draw.pick("contiguous", "contiguous", "strided", "transposed", "torch"),
-        )
+        case = on_road(draw.pick(*FAMILIES).draw_case(draw), draw.pick("contiguous", *ROADS))
         if re.search(pattern, case.name):
             yield case
             if (count := count - 1) == 0:
                 return
-
-
-def _with_inputs(case: Case, inputs: str) -> Case:
-    return Case(f"{case.name} {inputs}", lambda setup: case.build(replace(setup, inputs=inputs)))
 
 
 def loses_to_peer(result: Result) -> bool:
@@ -86,6 +87,12 @@ def screen(case: Case, setup: Callable[[], Setup], platform: Platform) -> Result
 def findings(results: Sequence[Result]) -> Iterator[str]:
     """The cases that lose to a peer or to our own array-API path, worst first."""
     long = sorted((r for r in results if r.ours > SHORTEST), key=lambda r: r.ratio)
+    if long:
+        mean, at_limit = geometric_mean(r.ratio for r in long), sum(r.is_at_limit for r in long)
+        yield (
+            f"above {SHORTEST * 1e6:.0f} us: geometric mean {mean:.2f}x, worst "
+            f"{long[0].ratio:.2f}x; in {at_limit} both sides are at the machine's limit"
+        )
     losses = {
         f"under {LEAST_RATIO}x the best peer": [*filter(loses_to_peer, long)],
         "slower than kernels=False": [*filter(loses_to_generic, long)],

@@ -10,7 +10,8 @@ import pytest
 import megarray
 from bench import __main__ as command
 from bench import limits, race, report, suites, sweep
-from bench.case import Case, Contest, Peer, Platform, Setup, Suite, Target, Work, grouped
+from bench.case import Case, Contest, Lacking, Peer, Platform, Setup, Suite, Target, Work, grouped
+from bench.roads import ROADS, on_road
 from bench.suites.conv import conv
 from bench.suites.crops import STD, crops
 from bench.suites.dct import idct
@@ -83,8 +84,9 @@ def test_ratios_are_to_the_fastest_peer_and_are_held_to_targets(fake, capsys, tm
     assert [(row["ratio"], row["share"]) for row in rows] == [(8, 0.5), (0.5, 0.125)]
 
 
-def test_a_wrong_result_fails_the_run(fake, capsys):
-    assert command.main(["wrong"]) == 1
+@pytest.mark.parametrize("options", [[], ["--check"]])
+def test_a_wrong_result_fails_the_run(fake, capsys, options):
+    assert command.main(["wrong", *options]) == 1
     assert "WRONG: differs from right" in capsys.readouterr().out
 
 
@@ -125,7 +127,7 @@ def test_the_slower_limit_binds(monkeypatch):
 
 def test_the_sweep_follows_its_seed_and_reaches_every_kind_of_case():
     def names(seed):
-        return [case.name for case in sweep.draw_cases(seed, 10, "", 500)]
+        return [case.name for case in sweep.draw_cases(seed, 10, "", 2000)]
 
     assert names(1) == names(1) != names(2)
     kinds = "warp crops im2col col2im conv pool matmul reduce dct idct quantize dequantize relayout"
@@ -140,14 +142,11 @@ def test_the_sweep_follows_its_seed_and_reaches_every_kind_of_case():
         "filter_pair",
         "filter_dense",
         "perspective",
-        "remap",
+        *("remap", "nv12_warp", "rotated_crop", "linear"),
+        *("interpolated", "planes", "with_alpha", "letterbox", "boxes"),
+        *("photo_crops", "nv12_letterbox", "nv12_crops"),
     }
-    assert {name.split()[-1] for name in names(1)} == {
-        "contiguous",
-        "strided",
-        "transposed",
-        "torch",
-    }
+    assert {name.split()[-1] for name in names(1)} == {*ROADS}
 
 
 def test_the_sweep_lists_long_losses_worst_first():
@@ -155,14 +154,47 @@ def test_the_sweep_lists_long_losses_worst_first():
     worse = replace(bad, name="worse", peers={"peer": 1e-4}, generic=5e-4)
     brief = replace(worse, name="brief", ours=5e-5, peers={"peer": 1e-6})
     lines = list(sweep.findings([bad, brief, worse]))
-    assert lines[1:3] + lines[4:] == [report.row(result) for result in (worse, bad, worse)]
+    assert lines[2:4] + lines[5:] == [report.row(result) for result in (worse, bad, worse)]
 
 
 @pytest.mark.parametrize("case", list(sweep.draw_cases(0, 0.002, "", 40)), ids=lambda c: c.name)
 @NEEDS_PEERS
 def test_drawn_cases_agree_with_their_peers(case, rng):
-    contest = case.build(Setup(1, rng))
+    try:
+        contest = case.build(Setup(1, rng))
+    except Lacking as reason:
+        pytest.skip(str(reason))
     assert race.check(contest, list(contest.peers()), np.asarray) == []
+
+
+def test_a_result_is_at_the_limit_only_if_its_peer_is_too():
+    both = race.Result("both", 1e-3, {"peer": 9e-4}, "memory", 0.8, [])
+    assert report.row(both).endswith("[both at the limit]")
+    assert not replace(both, peers={"peer": 2e-3}).is_at_limit
+    assert not replace(both, share=0.7).is_at_limit
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "products"), [(3, 1, 16**2 / 4), (3, 2, 8**2), (5, 1, 24**2)]
+)
+def test_the_least_work_has_no_padding_and_counts_winograd(kernel, stride, products, rng):
+    layer = conv((1, 2, 6, 6), "float32", "NHWC", out=3, kernel=kernel, stride=stride, packed=False)
+    assert layer.build(Setup(1, rng)).work.operations == 2 * 2 * 3 * products
+
+
+@pytest.mark.parametrize("road", ["out", "dask"])
+@NEEDS_PEERS
+def test_a_road_changes_neither_side_s_result(road, rng):
+    pytest.importorskip("dask")
+    contest = on_road(pool("max", (6, 2, 8, 8), "quint8", "NHWC", kernel=2, stride=2), road).build(
+        Setup(1, rng)
+    )
+    assert race.check(contest, list(contest.peers()), np.asarray) == []
+    assert (
+        type(contest.ours()).__name__ == "Chunks"
+        if road == "dask"
+        else contest.ours() is contest.ours()
+    )
 
 
 def test_each_group_has_a_summary_and_is_named_in_the_file(fake, capsys, tmp_path):

@@ -10,10 +10,15 @@ from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, c
 from bench.draw import Draw
 from bench.layouts import from_nchw, to_nchw
 from bench.peers import Graph, load_torch, window_attributes
+from bench.suites.conv import WINOGRAD_SHARE
 from bench.suites.conv_peers import torch_peer
-from bench.suites.windows import Shape, out_size
+from bench.suites.windows import Shape, out_size, taps_inside
 
 TOLERANCES = {"float16": 1e-2}
+
+
+def _arithmetic(dtype: str) -> str:
+    return "float64" if dtype == "float64" else "float32"
 
 
 @case
@@ -79,9 +84,18 @@ def conv_transpose(
         nonlinear_mode="relu",
         format=format,
     )
-    pixels = math.prod((n - 1) * stride + kernel - 2 * padding + extra for n in shape[2:])
-    products = x.size * weight[0].size
-    work = Work(x.nbytes + weight.nbytes, shape[0] * out * pixels * x.itemsize, 2 * products)
+    sizes = [(n - 1) * stride + kernel - 2 * padding + extra for n in shape[2:]]
+    pairs = zip(sizes, shape[2:], strict=True)
+    taps: float = math.prod(taps_inside(*pair, kernel, stride, padding) for pair in pairs)
+    if (kernel, stride, groups, dtype) == (3, 1, 1, "float32"):
+        taps *= WINOGRAD_SHARE
+    operations = round(2 * shape[0] * shape[1] * out // groups * taps)
+    work = Work(
+        x.nbytes + weight.nbytes,
+        shape[0] * out * math.prod(sizes) * x.itemsize,
+        operations,
+        _arithmetic(dtype),
+    )
     return Contest(ours, peers, work, TOLERANCES.get(dtype, 2e-5))
 
 
@@ -133,7 +147,10 @@ def weight_grad(
         format=format,
     )
     size = math.prod(weight_shape)
-    work = Work(x.nbytes + grad.nbytes, size * x.itemsize, 2 * grad.size * size // out)
+    pairs = zip(shape[2:], grad_shape[2:], strict=True)
+    taps = math.prod(taps_inside(*pair, kernel, stride, padding, dilation) for pair in pairs)
+    operations = 2 * shape[0] * size // kernel**2 * taps
+    work = Work(x.nbytes + grad.nbytes, size * x.itemsize, operations, _arithmetic(dtype))
     return Contest(ours, peers, work, TOLERANCES.get(dtype, 1e-4))
 
 

@@ -12,7 +12,9 @@ from bench.draw import Draw
 from bench.layouts import PACK, from_nchw
 from bench.peers import without_kernels
 from bench.suites.conv_peers import SCALE, ZERO_POINT, Layer, Window, float_peers, int8_peers
-from bench.suites.windows import Shape, out_size
+from bench.suites.windows import Shape, out_size, taps_inside
+
+WINOGRAD_SHARE = 36 / 144  # A tile of 4 x 4 outputs takes this share of the products of 3 x 3 sums.
 
 
 def _weight_in(format: str, weight: Array, groups: int) -> Array:
@@ -72,11 +74,15 @@ def conv(
         packed=packed,
     )
     outputs = math.prod(out_shape)
+    axes = zip(shape[2:], sizes, sides, [stride] * 2, padding, [dilation] * 2, strict=True)
+    taps: float = math.prod(taps_inside(*axis) for axis in axes)
+    if (sides, stride, dilation, groups, dtype) == ((3, 3), 1, 1, 1, "float32"):
+        taps *= WINOGRAD_SHARE
     work = Work(
         layer.x.nbytes + layer.weight.nbytes,
         outputs * layer.x.itemsize,
-        2 * outputs * depth,
-        "int8" if quantized else "float32",
+        round(2 * shape[0] * out * weight_shape[1] * taps),
+        "int8" if quantized else "float64" if dtype == "float64" else "float32",
     )
     peers = partial(int8_peers if quantized else float_peers, setup, layer)
     tolerance = {"int8": 5e-3, "float16": 1e-2}.get(dtype, 2e-5)

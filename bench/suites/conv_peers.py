@@ -1,7 +1,7 @@
 """One convolution layer in each peer, fused and packed as far as it allows."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -120,7 +120,11 @@ def onednn_conv(
     if pack_for:
         weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, pack_for)
     fused = torch.ops.mkldnn._convolution_pointwise.default
-    return lambda x, activation: fused(x, weight, bias, *geometry, activation, [], "")
+
+    def run(x: Any, activation: str, numbers: Sequence[float] = (), algorithm: str = "") -> Any:
+        return fused(x, weight, bias, *geometry, activation, numbers, algorithm)
+
+    return run
 
 
 def _onnx_attributes(layer: Layer) -> dict[str, Any]:

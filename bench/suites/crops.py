@@ -134,7 +134,9 @@ def crops(
 
     The dtype "int8" is quantized.
     """
-    images = [setup.store(setup.random((1080, 1920 - 99 * i, 3), "uint8")) for i in range(frames)]
+    images = [
+        setup.store_image(setup.random((1080, 1920 - 99 * i, 3), "uint8")) for i in range(frames)
+    ]
     indices = setup.rng.integers(frames, size=count)
     mats, boxes = _place(setup, count, side, angle)
 
@@ -161,7 +163,7 @@ def crops(
 @case
 def resize(setup: Setup, shape: tuple[int, int, int], size: tuple[int, int], dtype: str) -> Contest:
     """A whole (H, W, C) image, linear, with no anti-aliasing on either side."""
-    image = setup.store(setup.random(shape, dtype))
+    image = setup.store_image(setup.random(shape, dtype))
 
     def peers() -> Iterator[Peer]:
         cv2, torch = load_opencv(setup), load_torch(setup)

@@ -73,7 +73,7 @@ def perspective(
     angle: float = 17,
     scale: float = 1,
 ) -> Contest:
-    image, size = setup.store(setup.random(shape, dtype)), shape[:2]
+    image, size = setup.store_image(setup.random(shape, dtype)), shape[:2]
     mat = _homography(size, angle, scale)
 
     def theirs(cv2: Any, flag: int, mode: int) -> Callable[..., Array]:
@@ -101,7 +101,7 @@ def remap(
     pair: bool = False,
 ) -> Contest:
     """The map is float32: one array, or a ``pair`` of them."""
-    image, both = setup.store(setup.random(shape, dtype)), _map(shape[:2], kind, angle, scale)
+    image, both = setup.store_image(setup.random(shape, dtype)), _map(shape[:2], kind, angle, scale)
     maps = tuple(both) if pair else (np.stack(both, axis=-1), None)
 
     def theirs(cv2: Any, flag: int, mode: int) -> Callable[..., Array]:
@@ -147,6 +147,11 @@ def nv12_warp(
 
 
 def draw_case(draw: Draw) -> Case:
+    if draw.one_in(6):
+        _, height, width = draw.images(draw.elements(1e6), least=32)
+        size, side = (height // 2 * 2, width // 2 * 2), draw.between(16, min(height, width) / 2)
+        crops = nv12_warp(size, draw.between(2, 50), (side, side))
+        return draw.pick(nv12_warp(size, 1, size), crops)
     channels = draw.pick(1, 3, 3, 4)
     shape = (*draw.images(draw.elements(3e6) / channels, least=4)[1:], channels)
     modes = (

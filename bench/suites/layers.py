@@ -1,22 +1,22 @@
 """What a layer's options cost. Most cases race the nearest call of our own that lacks them."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import megarray
-from bench.case import Array, Case, Contest, Peer, Setup, Target, case, grouped
+from bench.case import Array, Case, Contest, Peer, Setup, Target, Work, case, grouped
 from bench.draw import Draw
 from bench.layouts import from_nchw
-from bench.peers import load_torch, without_kernels
+from bench.peers import Graph, load_torch, window_attributes, without_kernels
 from bench.suites.conv import Layers, conv
 from bench.suites.conv_peers import torch_peer
+from bench.suites.layer_peers import in_onnx, in_torch, same_padding_peers
 from bench.suites.windows import Shape
 
 ACTIVATIONS: list[Any] = ["relu6", "silu", "gelu", "tanh", "h_sigmoid", ("leaky_relu", 0.1)]
-TORCH_NAMES = {"h_sigmoid": "hardsigmoid", "h_swish": "hardswish", "clip": "hardtanh"}
-TORCH_BORDERS = {"reflect_101": "reflect", "wrap": "circular"}
 
 
 def _against(plain: Contest, ours: Any, name: str, other: Any) -> Contest:
@@ -44,15 +44,29 @@ def bordered(setup: Setup, /, shape: Shape, dtype: str, format: str, **layer: An
 
 
 @case
-def linear(setup: Setup, size: tuple[int, int, int], dtype: str, *, packed: bool = True) -> Contest:
-    """matmul with a bias and a relu, against the 1 x 1 layer. Sizes are (M, K, N)."""
-    m, k, n = size
+def linear(
+    setup: Setup,
+    size: tuple[int, int, int],
+    dtype: str,
+    *,
+    packed: bool = True,
+    rival: str = "conv2d",
+) -> Contest:
+    """matmul with a bias and a relu, against the 1 x 1 layer: ours, or that of the "libraries".
+
+    Sizes are (M, K, N).
+    """
+    (m, k, n), rng = size, deepcopy(setup.rng)
     plain = conv((1, k, 1, m), dtype, "NHWC", out=n, kernel=1, packed=False).build(setup)
     call: Any = plain.ours
     (x, filters, bias), prepared = call.args, megarray.prepack if packed else lambda x: x
     options = {key: call.keywords.get(key) for key in ("nonlinear_mode", "out_dtype")}
     operands = x, prepared(filters.reshape(n, k))
     ours = partial(megarray.matmul, *operands, transpose_b=True, bias=bias, **options)
+    if rival == "libraries":
+        again = replace(setup, rng=rng)
+        layer = conv((1, k, 1, m), dtype, "NHWC", out=n, kernel=1, packed=packed).build(again)
+        return replace(layer, ours=ours)
     pointwise = partial(megarray.conv2d, x, prepared(filters), bias, format="NHWC", **options)
     return _against(plain, ours, "conv2d", pointwise)
 
@@ -69,8 +83,8 @@ def ported(
     kernel: int,
     stride: int,
 ) -> Contest:
-    """A float32 layer with "same" padding against PyTorch. Images of one row go to conv1d."""
-    (_, channels, *size), is_signal = shape, shape[2] == 1
+    """A float32 layer with "same" padding. Images of one row go to conv1d."""
+    channels, is_signal = shape[1], shape[2] == 1
     sides = (1 if is_signal else kernel, kernel)
     x, bias = (
         setup.store(from_nchw(setup.random(shape, "float32"), format)),
@@ -86,24 +100,7 @@ def ported(
         ours, setup.give(operands[0]), megarray.prepack(operands[1]), bias, stride, "same"
     )
 
-    def peers() -> Iterator[Peer]:
-        torch = load_torch(setup)
-        functional, (name, *numbers) = (
-            torch.nn.functional,
-            [mode] if isinstance(mode, str) else mode,
-        )
-        activate = getattr(functional, TORCH_NAMES.get(name, name))
-        totals = [max(k - 1 - (n - 1) % stride, 0) for n, k in zip(size, sides, strict=True)]
-        widths = [side for total in totals[::-1] for side in (total // 2, (total + 1) // 2)]
-        parameters = torch.from_numpy(weight), torch.from_numpy(bias), stride
-
-        def run(x: Any) -> Any:
-            padded = functional.pad(x, widths, TORCH_BORDERS.get(border, border))
-            return activate(functional.conv2d(padded, *parameters), *numbers)
-
-        peer = torch_peer("torch", setup, x, format, run)
-        yield replace(peer, view=lambda y: peer.view(y)[(*row, 0)]) if is_signal else peer
-
+    peers = partial(same_padding_peers, setup, x, format, weight, bias, stride, mode, border)
     return Contest(partial(ours, border_mode=border, nonlinear_mode=mode), peers, tolerance=2e-5)
 
 
@@ -111,7 +108,7 @@ def ported(
 def rounded_up(
     setup: Setup, shape: Shape, format: str, mode: str, *, kernel: int, stride: int
 ) -> Contest:
-    """Pooling with ``ceil_mode`` against PyTorch. ``mode`` is "max" or "average"."""
+    """Pooling with ``ceil_mode``. ``mode`` is "max" or "average"."""
     x = setup.store(from_nchw(setup.random(shape, "float32"), format))
     op, counted = ("max_pool2d", []) if mode == "max" else ("avg_pool2d", [mode])
     window = kernel, stride, (kernel - 1) // 2
@@ -119,6 +116,13 @@ def rounded_up(
     def peers() -> Iterator[Peer]:
         pool = getattr(load_torch(setup).nn.functional, op)
         yield torch_peer("torch", setup, x, format, lambda x: pool(x, *window, ceil_mode=True))
+        if mode == "max":
+            graph = Graph()
+            image = graph.image(x, format)
+            graph.finish_image(
+                graph.node("MaxPool", image, ceil_mode=1, **window_attributes(*window)), format
+            )
+            yield from graph.peers(setup)
 
     ours = partial(getattr(megarray, op), setup.give(x), *window, *counted)
     return Contest(partial(ours, ceil_mode=True, format=format), peers, tolerance=1e-5)
@@ -126,8 +130,8 @@ def rounded_up(
 
 @case
 def dense(setup: Setup, size: tuple[int, int, int], mode: Any, *, packed: bool = True) -> Contest:
-    """A float32 linear layer with a residual against PyTorch. Sizes are (M, K, N)."""
-    (m, k, n), (name, *numbers) = size, [mode] if isinstance(mode, str) else mode
+    """A float32 linear layer with a residual. Sizes are (M, K, N)."""
+    m, k, n = size
     x, residual = (setup.store(setup.random((m, width), "float32")) for width in (k, n))
     weight, bias = setup.random((n, k), "float32", 2 / k**0.5), setup.random((n,), "float32")
 
@@ -137,21 +141,32 @@ def dense(setup: Setup, size: tuple[int, int, int], mode: Any, *, packed: bool =
             torch.nn.functional,
             map(torch.from_numpy, (x, weight, bias, residual)),
         )
-        activate = getattr(functional, TORCH_NAMES.get(name, name))
-        yield Peer("torch", lambda: activate(functional.linear(*operands).add_(z), *numbers))
+        activate = in_torch(torch, mode)
+        yield Peer("torch", lambda: activate(functional.linear(*operands).add_(z)))
+        graph = Graph()
+        inputs = graph.value(x, constant=False), graph.value(weight, constant=packed)
+        sums = graph.node("Gemm", *inputs, graph.value(bias), transB=1)
+        in_onnx(graph, graph.node("Add", sums, graph.value(residual, constant=False)), mode)
+        yield from graph.peers(setup)
 
     right: Array = megarray.prepack(weight) if packed else weight
     options = {"bias": bias, "residual": setup.give(residual), "nonlinear_mode": mode}
     ours = partial(megarray.matmul, setup.give(x), right, transpose_b=True, **options)
-    return Contest(ours, peers, tolerance=2e-5)
+    work = Work(x.nbytes + weight.nbytes + residual.nbytes, residual.nbytes, 2 * m * k * n)
+    return Contest(ours, peers, work, 2e-5)
 
 
 def draw_case(draw: Draw) -> Case:
     mode, format = draw.pick(*ACTIVATIONS, ("clip", -1, 1)), draw.pick("NCHW", "NHWC")
-    kind, elements = draw.pick("images", "images", "signals", "pool", "dense"), draw.elements(1e6)
+    kind, elements = (
+        draw.pick("images", "images", "signals", "pool", "dense", "dense"),
+        draw.elements(1e6),
+    )
     if kind == "dense":
         k, n = draw.between(3, 2048), draw.between(3, 2048)
-        return dense((1 + elements // (k + n), k, n), mode, packed=draw.one_in(2))
+        size, packed = (1 + elements // (k + n), k, n), draw.one_in(2)
+        quantized = linear(size, "int8", packed=packed, rival="libraries")
+        return draw.pick(dense(size, mode, packed=packed), quantized)
     c, out, kernel = draw.between(1, 256), draw.between(1, 256), draw.pick(2, 3, 3, 3, 5, 7)
     n, h, w = draw.images(elements / max(c, out, c * out * kernel**2 / 500), least=kernel)
     if kind == "pool":

@@ -13,6 +13,8 @@ from bench.draw import Draw
 from bench.peers import Graph, load_torch
 
 ZERO_POINT = 120
+ARITHMETICS = {"float16": "float32", "float32": "float32", "int16": "int16"}
+ARITHMETICS |= {"int8": "int8", "uint8": "int8"}
 
 
 def _through_blas(a: Array, b: Array, packed: bool) -> Peer:
@@ -131,7 +133,7 @@ def matmul(
         a.nbytes + b.nbytes,
         outputs * (a.itemsize if a.dtype.kind == "f" else 4 if a.itemsize == 1 else 8),
         2 * outputs * k,
-        "int8" if a.itemsize == 1 else "float32",
+        ARITHMETICS.get(dtype, "float64"),
     )
     tolerance = {"float16": 5e-3, "float32": 2e-5, "float64": 1e-12}.get(dtype, 0)
     ours = partial(megarray.matmul, our_a, megarray.prepack(our_b) if packed else our_b, **options)

@@ -33,7 +33,7 @@ def antialias(
     setup: Setup, shape: tuple[int, int, int], size: Size, dtype: str, interpolation: str
 ) -> Contest:
     """A whole (H, W, C) image."""
-    image = setup.store(picture(setup, shape, dtype))
+    image = setup.store_image(picture(setup, shape, dtype))
     ours = partial(megarray.resize, setup.give(image), size, interpolation)
     work = Work(image.nbytes, size[0] * size[1] * shape[2] * image.itemsize)
     return Contest(ours, partial(resizers, setup, image, size, interpolation), work, TOLERANCE)
@@ -47,7 +47,7 @@ def _random_box(rng: np.random.Generator, height: int, width: int) -> list[int]:
     return [left, top, left + w, top + h]
 
 
-def _chains(setup: Setup, cutters: dict[str, Callable[[], Array]]) -> Iterator[Peer]:
+def chains(setup: Setup, cutters: dict[str, Callable[[], Array]]) -> Iterator[Peer]:
     """Every way to a batch of uint8 crops, followed by every way to normalise it."""
 
     def chain(cut: Callable[[], Array], finish: Callable[[Array], Array]) -> Array:
@@ -58,19 +58,25 @@ def _chains(setup: Setup, cutters: dict[str, Callable[[], Array]]) -> Iterator[P
             yield Peer(f"{name} +{ending}", partial(chain, cut, finish))
 
 
+def crop_chains(
+    setup: Setup, images: list[Array], boxes: list[list[int]], side: int
+) -> Iterator[Peer]:
+    """The quickest ways from an antialiased box in each image to a tensor."""
+    cutters = croppers(setup, images, boxes, (side, side))
+    return (peer for peer in chains(setup, cutters) if peer.name.endswith("+torch"))
+
+
 @case
 def photo_crops(setup: Setup, count: int, longest: int, side: int) -> Contest:
     """Random-resized crops of photos from a half to all of ``longest`` wide, as a tensor."""
     sizes = (longest * setup.rng.uniform(0.5, 1, (count, 1)) * [0.75, 1]).astype(int).tolist()
     images = [picture(setup, (height, width, 3), "uint8") for height, width in sizes]
     boxes = [_random_box(setup.rng, *size) for size in sizes]
-    ours = partial(megarray.resize, images, side, boxes=np.array(boxes), **TO_TENSOR)
+    ours = partial(
+        megarray.resize, [*map(setup.give, images)], side, boxes=np.array(boxes), **TO_TENSOR
+    )
     read = 3 * sum((right - left) * (bottom - top) for left, top, right, bottom in boxes)
-
-    def peers() -> Iterator[Peer]:
-        cutters = croppers(setup, images, boxes, (side, side))
-        return (peer for peer in _chains(setup, cutters) if peer.name.endswith("+torch"))
-
+    peers = partial(crop_chains, setup, images, boxes, side)
     return Contest(ours, peers, Work(read, 12 * count * side**2), TOLERANCE)
 
 
@@ -112,7 +118,7 @@ def _opencv_chains(
             cv2.cvtColorTwoPlane(y, uv, cv2.COLOR_YUV2RGB_NV12, place[rows])
         return out
 
-    return _chains(setup, {"opencv": convert_first, "opencv planes": resize_first})
+    return chains(setup, {"opencv": convert_first, "opencv planes": resize_first})
 
 
 @case
@@ -120,7 +126,7 @@ def nv12_letterbox(setup: Setup, size: Size, side: int) -> Contest:
     """A frame that is wider than high, as a letterboxed tensor."""
     frame, image = nv12_frame(setup, size)
     shown = round(size[0] * side / size[1])
-    rows = slice((side - shown) // 2, (side + shown) // 2)
+    rows = slice((side - shown) // 2, (side - shown) // 2 + shown // 2 * 2)
     ours = partial(megarray.resize, image, side, letterbox=True, border_val=BAR, **TO_TENSOR)
     peers = partial(_opencv_chains, setup, frame, [[0, 0, *size[::-1]]], side, rows)
     return Contest(ours, peers, Work(frame.nbytes, 12 * side**2), 5 * TOLERANCE)
@@ -139,13 +145,18 @@ def nv12_crops(setup: Setup, size: Size, count: int, side: int) -> Contest:
     return Contest(ours, peers, work, 5 * TOLERANCE)
 
 
-def draw_case(draw: Draw) -> Case:
+def draw_sizes(draw: Draw) -> tuple[Size, Size]:
+    """The sizes of an image and of its result."""
     _, height, width = draw.images(max(draw.elements(3e6), 300**2), 300)
     zoom = draw.between(5, 100 * min(3, 3000 / max(height, width))) / 100
-    size = max(1, round(height * zoom)), max(1, round(width * zoom))
+    return (height, width), (max(1, round(height * zoom)), max(1, round(width * zoom)))
+
+
+def draw_case(draw: Draw) -> Case:
+    shape, size = draw_sizes(draw)
     dtype = draw.pick("uint8", "uint8", "uint16", "float32")
     interpolation = draw.pick("linear", "linear", "cubic", "lanczos3")
-    return antialias((height, width, draw.pick(1, 3, 3, 4)), size, dtype, interpolation)
+    return antialias((*shape, draw.pick(1, 3, 3, 4)), size, dtype, interpolation)
 
 
 # Each entry is an image's size, a result's, and a filter.

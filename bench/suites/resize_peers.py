@@ -1,14 +1,15 @@
 """The antialiasing resizers. Each gets its image, its plan and any result buffer ahead of time."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bench import AVX2_ONLY
-from bench.case import Array, Peer, Setup
-from bench.peers import load_torch
+from bench.case import Array, Call, Peer, Setup
+from bench.peers import load_opencv, load_torch
 
 Size = tuple[int, int]
 
@@ -40,34 +41,38 @@ def fast_image(image: Array, size: Size | None = None) -> Any:
     return ImageData(width, height, PixelType[name], image.tobytes())
 
 
-def fast_options(setup: Setup, interpolation: str) -> Any:
+def fast_options(setup: Setup, interpolation: str, alpha: bool = False) -> Any:
     import cykooz_resizer as fast
 
     name = {"linear": "bilinear", "cubic": "catmull_rom"}.get(interpolation, interpolation)
     pool = fast.ResizerThreadPool(setup.threads) if setup.threads > 1 else None
     algorithm = fast.ResizeAlg.convolution(fast.FilterType[name])
-    return fast.ResizeOptions(algorithm, use_alpha=False, thread_pool=pool)
+    return fast.ResizeOptions(algorithm, use_alpha=alpha, thread_pool=pool)
 
 
-def _fast_image_resize(setup: Setup, image: Array, size: Size, interpolation: str) -> Peer | None:
+def _fast_image_resize(
+    setup: Setup, image: Array, size: Size, interpolation: str, alpha: bool
+) -> Peer | None:
     from cykooz_resizer import Resizer
 
     source, out = fast_image(image), fast_image(image, size)
-    run = partial(Resizer().resize, source, out, fast_options(setup, interpolation))
+    run = partial(Resizer().resize, source, out, fast_options(setup, interpolation, alpha))
     return Peer("fast_image_resize", run, lambda _: np.frombuffer(out.get_buffer(), image.dtype))
 
 
-def _torch(setup: Setup, image: Array, size: Size, interpolation: str) -> Peer | None:
+def _torch(setup: Setup, image: Array, size: Size, interpolation: str, alpha: bool) -> Peer | None:
     mode = {"linear": "bilinear", "cubic": "bicubic", "lanczos3": "lanczos"}[interpolation]
-    if image.dtype == np.uint16:
+    if image.dtype == np.uint16 or alpha:
         return None
     torch = load_torch(setup)
     tensor = torch.from_numpy(image)[None].permute(0, 3, 1, 2)
     run = partial(torch.nn.functional.interpolate, tensor, size, mode=mode, antialias=True)
-    return Peer("torch", run, lambda result: result.permute(0, 2, 3, 1))
+    return Peer("torch", lambda: run().permute(0, 2, 3, 1).contiguous())
 
 
-def _pic_scale(setup: Setup, image: Array, size: Size, interpolation: str) -> Peer | None:
+def _pic_scale(
+    setup: Setup, image: Array, size: Size, interpolation: str, alpha: bool
+) -> Peer | None:
     """It has no switch that would hold it to AVX2."""
     from pic_scale import Plan, Resampling
 
@@ -76,27 +81,29 @@ def _pic_scale(setup: Setup, image: Array, size: Size, interpolation: str) -> Pe
         return None
     name = PILLOW_FILTERS[interpolation].replace("BICUBIC", "CATMULL_ROM")
     source = _pillow_image(image, mode)
-    plan = Plan(source.size, size[::-1], getattr(Resampling, name), mode, False, setup.threads)
+    plan = Plan(source.size, size[::-1], getattr(Resampling, name), mode, alpha, setup.threads)
     return Peer("pic-scale", partial(plan.resize, source))
 
 
-def _pillow(setup: Setup, image: Array, size: Size, interpolation: str) -> Peer | None:
+def _pillow(setup: Setup, image: Array, size: Size, interpolation: str, alpha: bool) -> Peer | None:
     from PIL.Image import Resampling
 
     if not (mode := MODES.get((image.dtype.name, image.shape[2]))):
         return None
-    source = _pillow_image(image, mode)
+    source = _pillow_image(image, "RGBA" if alpha else mode)
     return Peer(
         "pillow", partial(source.resize, size[::-1], Resampling[PILLOW_FILTERS[interpolation]])
     )
 
 
-def _libvips(setup: Setup, image: Array, size: Size, interpolation: str) -> Peer | None:
+def _libvips(
+    setup: Setup, image: Array, size: Size, interpolation: str, alpha: bool
+) -> Peer | None:
     """It enlarges by other filters, and half a pixel aside. ``gap=0`` keeps out its box filter."""
     import pyvips
 
     height, width, _ = image.shape
-    if size[0] > height or size[1] > width:
+    if size[0] > height or size[1] > width or alpha:
         return None
     pyvips.cache_set_max(0)
     pyvips.concurrency_set(setup.threads)
@@ -109,13 +116,30 @@ def _libvips(setup: Setup, image: Array, size: Size, interpolation: str) -> Peer
     return Peer("libvips", run, lambda result: np.frombuffer(result, image.dtype))
 
 
-Resizer = Callable[[Setup, Array, Size, str], Peer | None]
+Resizer = Callable[[Setup, Array, Size, str, bool], Peer | None]
 RESIZERS: tuple[Resizer, ...] = (_fast_image_resize, _torch, _pic_scale, _libvips, _pillow)
 
 
-def resizers(setup: Setup, image: Array, size: Size, interpolation: str) -> Iterator[Peer]:
-    """Every library that can resize this (H, W, C) image."""
-    return filter(None, (peer(setup, image, size, interpolation) for peer in RESIZERS))
+def _dense(setup: Setup, image: Array) -> Array:
+    """The quickest copy of a view, for a library that reads only dense pixels."""
+    if image.shape[2] > 1 and image.strides[1] == image.itemsize:
+        return load_opencv(setup).merge([*np.moveaxis(image, 2, 0)])
+    return np.ascontiguousarray(image)
+
+
+def resizers(
+    setup: Setup, image: Array, size: Size, interpolation: str, alpha: bool = False
+) -> Iterator[Peer]:
+    """Every library that can resize this (H, W, C) image. Only PyTorch reads a view in place."""
+
+    def after_copy(run: Call) -> Any:
+        _dense(setup, image)
+        return run()
+
+    for make in RESIZERS:
+        if peer := make(setup, image, size, interpolation, alpha):
+            reads_it = image.flags.c_contiguous or make is _torch
+            yield peer if reads_it else replace(peer, run=partial(after_copy, peer.run))
 
 
 def croppers(
@@ -126,10 +150,14 @@ def croppers(
 
     torch, resizer = load_torch(setup), Resizer()
     shape, options = (len(images), *size, 3), fast_options(setup, "linear")
-    sources, crop = [*map(fast_image, images)], fast_image(images[0], size)
+    copies = {id(image): fast_image(image) for image in images}
+    sources, crop = [copies[id(image)] for image in images], fast_image(images[0], size)
+    views = [*{id(x): x for x in images if not x.flags.c_contiguous}.values()]
 
     def with_fast_image_resize() -> Array:
         out = np.empty(shape, np.uint8)
+        for view in views:
+            _dense(setup, view)
         for source, (left, top, right, bottom), place in zip(sources, boxes, out, strict=True):
             options.crop_box = CropBox(left, top, right - left, bottom - top)
             resizer.resize(source, crop, options)

@@ -10,22 +10,12 @@ from typing import Any
 import numpy as np
 
 import megarray
-from bench.case import Array, Contest, Lacking, Peer, Setup, Suite, Target, Work, case
+from bench.case import Contest, Lacking, Peer, Setup, Suite, Target, Work, case
+from bench.roads import Chunks
 from megarray import affine
 
 ORDERS = {"nearest": 0, "linear": 1}  # SciPy's cubic is a spline, which is another filter.
 MODES = {"constant": "grid-constant", "replicate": "nearest"}  # dask-image has no periodic ones.
-
-
-class Chunks:
-    """A computed Dask array, which is joined only when it is checked."""
-
-    def __init__(self, x: Any, threads: int) -> None:
-        scheduler = "threads" if threads > 1 else "synchronous"
-        self._persisted = x.persist(scheduler=scheduler, num_workers=threads)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return self._persisted.compute()
 
 
 @case

@@ -20,6 +20,14 @@ def out_size(shape: Shape, kernel: int, stride: int, padding: int, dilation: int
     return [(n + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1 for n in shape[2:]]
 
 
+def taps_inside(
+    size: int, outputs: int, kernel: int, stride: int, padding: int, dilation: int = 1
+) -> int:
+    """How many taps of all windows along one axis are not padding."""
+    places = np.add.outer(np.arange(outputs) * stride, np.arange(kernel) * dilation) - padding
+    return int(np.count_nonzero((places >= 0) & (places < size)))
+
+
 def _window_view(
     x: Array, kernel: int, stride: int, padding: int, dilation: int, fill: int
 ) -> Array:
