@@ -28,7 +28,9 @@ def regex(text: str) -> str:
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help="see --list (default: all), or 'sweep'")
+    add(
+        "suites", nargs="*", metavar="SUITE", help="see --list (default: all), 'sweep', or 'counts'"
+    )
     add("--device", default="cpu", help="cpu (default), cuda or cuda:N")
     add("--threads", type=int, default=1, help="for every library alike (default: 1)")
     add("--filter", default="", type=regex, help="run only the cases whose name matches this")
@@ -139,12 +141,27 @@ def limited_blas(args: argparse.Namespace) -> AbstractContextManager[Any]:
     return threadpool_limits(args.threads)
 
 
+def print_counts(parser: argparse.ArgumentParser, args: argparse.Namespace) -> int:
+    """Counts of the CUDA kernels' accesses and instructions, from the tests' emulator."""
+    if len(args.suites) > 1:
+        parser.error("'counts' times nothing, and cannot be run along with a suite")
+    counts = importlib.import_module("tests.cuda.counts.report")
+    if not (jobs := counts.chosen_jobs(args.filter)):
+        parser.error(f"no job matches --filter {args.filter!r}; --list prints their names")
+    if args.list:
+        print(*(f"counts: {name}" for name in jobs), sep="\n")
+        return 0
+    return int(not counts.print_counts(jobs))
+
+
 def main(argv: list[str] | None = None) -> int:
     """The exit status is 1 if any result was wrong. A missed target is only reported."""
     parser = make_parser()
     args = parser.parse_args(argv)
     if args.threads < 1:
         parser.error(f"--threads must be at least 1, got {args.threads}")
+    if "counts" in args.suites:
+        return print_counts(parser, args)
     try:
         platform = load_platform(args.device)
         suites = choose_suites(platform, args)

@@ -7,10 +7,9 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow"
-KERNEL_FLAGS = [
+BASIC_FLAGS = [
     *("-std=c++17", "-O0", "-g1", "-pipe", "-shared", "-fPIC", "-Werror", "-Wno-psabi"),
     *("-ffp-contract=off", "-fno-exceptions", "-fno-strict-aliasing", "-fstack-reuse=none"),
-    *(SANITIZERS, "-fno-sanitize-recover=all", "-fno-sanitize=null,object-size,pointer-overflow"),
 ]
 MOST_TOGETHER = 100  # which bounds the memory that g++ takes
 SHARED = re.compile(r"__shared__ ([^;\[]+) (\w+)((?:\[[^\]]+\])*);")
@@ -30,6 +29,16 @@ def run_compiler(*arguments, unit=None):
 
 
 class Compiler:
+    runner_flags = ("-O1", "-lasan")
+    kernel_flags = (
+        *BASIC_FLAGS,
+        *(
+            SANITIZERS,
+            "-fno-sanitize-recover=all",
+            "-fno-sanitize=null,object-size,pointer-overflow",
+        ),
+    )
+
     def __init__(self, folder):
         self.folder = folder
         self.wanted = defaultdict(dict)  # source: names
@@ -38,7 +47,9 @@ class Compiler:
     def runner(self):
         program = self.folder / "runner"
         if not program.exists():
-            run_compiler("-O1", "-rdynamic", HERE / "runner.cpp", "-o", program, "-lasan", "-ldl")
+            run_compiler(
+                "-rdynamic", HERE / "runner.cpp", "-o", program, *self.runner_flags, "-ldl"
+            )
         return program
 
     def want(self, code, name):
@@ -59,5 +70,5 @@ class Compiler:
         # With internal linkage, ASan guards the shared arrays of templates too.
         unit = f"namespace {{\n{for_host(code)}\n}}\nvoid (*entries[])() = {{{entries}}};\n"
         source = ("-include", HERE / "cuda_host.h", "-x", "c++", "-")
-        run_compiler(*KERNEL_FLAGS, *source, "-o", library, unit=unit)
+        run_compiler(*self.kernel_flags, *source, "-o", library, unit=unit)
         self.built |= {(code, name): (library, entry) for entry, name in enumerate(names)}

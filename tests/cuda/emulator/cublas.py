@@ -62,8 +62,10 @@ class Cublas:
         a = self.matrices(A, dtype, (batchCount, m, k), lda, strideA, transa)
         b = self.matrices(B, dtype, (batchCount, k, n), ldb, strideB, transb)
         c = self.matrices(C, out_dtype, (batchCount, m, n), ldc, strideC)
-        assert not overlaps_itself(c), "the matrices of C overlap"
         self.machine.log("gemm", dtype.name)
+        if not self.machine.computes:
+            return
+        assert not overlaps_itself(c), "the matrices of C overlap"
         wide = "float64" if dtype == "int8" else out_dtype
         with np.errstate(all="ignore"):
             product = a.astype(wide) @ b.astype(wide)

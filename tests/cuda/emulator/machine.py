@@ -38,9 +38,11 @@ class Current(threading.local):
 
 class Machine:
     devices = 2
+    computes = True  # whether results matter
+    sample = 2**31  # the most blocks of a launch that run
 
-    def __init__(self, folder):
-        self.memory, self.compiler, self.current = memory.Memory(), Compiler(folder), Current()
+    def __init__(self, folder, compiler=Compiler):
+        self.memory, self.compiler, self.current = memory.Memory(), compiler(folder), Current()
         self.events = []
         self.signatures = {}  # (source, name): the sizes of the arguments that it was given
         self.pinned = []  # host arrays that count as page-locked
@@ -92,7 +94,9 @@ class Machine:
         self.contexts.add(self.current.device)
         if self.full:
             raise MemoryError(f"Out of memory allocating {size:,} bytes")
-        return self.memory.allocate(size, rubbish=0 if self.dry else 0xFB)
+        return self.memory.allocate(
+            size, rubbish=None if not self.computes else 0 if self.dry else 0xFB
+        )
 
     def log(self, kind, name=""):
         self.events.append(Event(kind, name, self.current.device, self.stream))
@@ -120,8 +124,9 @@ class Machine:
         library, entry = self.compiler.locate(code, name)
         arrays = self.memory.sizes.copy()
         top = max(map(sum, arrays.items())) + FAR_GAP
-        header = (entry, blocks, threads, self.reversed, len(packed), len(arrays), top)
-        message = [struct.pack("512s7Q", bytes(library), *header)]
+        header = (entry, blocks, min(blocks, self.sample), threads, self.reversed)
+        header += (len(packed), len(arrays), top)
+        message = [struct.pack("512s8Q", bytes(library), *header)]
         message += [struct.pack("3Q", ord(kind), n, len(data)) + data for kind, n, data in packed]
         message += [struct.pack("2Q", *array) for array in arrays.items()]
         self.runner.stdin.write(b"".join(message))
@@ -130,3 +135,7 @@ class Machine:
             report = self.stop()
             self.start()
             raise KernelError(f"{name}:\n{report}")
+        self.finish_launch(code, name, blocks, arguments)
+
+    def finish_launch(self, code, name, blocks, arguments):
+        """Read what else the runner says of a launch."""

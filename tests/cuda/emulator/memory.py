@@ -23,7 +23,7 @@ class Memory:
         self.sizes = {}  # of the live allocations, by offset
 
     def allocate(self, size, rubbish):
-        """Bytes that hold `rubbish`, and that are freed with the last array over them."""
+        """Bytes that hold any `rubbish`, and that are freed with the last array over them."""
         start = GAP
         for other, other_size in sorted(self.sizes.copy().items()):
             if start + size + GAP <= other:
@@ -33,7 +33,8 @@ class Memory:
         self.sizes[start] = size
         weakref.finalize(owner, self.free, start).atexit = False
         array = np.frombuffer(owner, np.uint8)
-        array[:MOST_SCRAMBLED] = rubbish
+        if rubbish is not None:
+            array[:MOST_SCRAMBLED] = rubbish
         return array
 
     def free(self, start):

@@ -10,6 +10,14 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#ifdef TRACING
+#define poison(...)
+#define unpoison(...)
+#else
+#define poison __asan_poison_memory_region
+#define unpoison __asan_unpoison_memory_region
+#endif
+
 struct Index { unsigned x; } threadIdx, blockIdx, blockDim;
 
 namespace {
@@ -17,7 +25,7 @@ constexpr unsigned MAX_THREADS = 1024, LANES = 32;
 
 struct Launch {
   char library[512];
-  uint64_t entry, blocks, threads, reversed, arguments, arrays, top;
+  uint64_t entry, blocks, sampled, threads, reversed, arguments, arrays, top;
 };
 struct Argument { uint64_t kind, size, bytes; alignas(16) char data[4096]; };
 struct Span { uint64_t start, size; };
@@ -102,17 +110,34 @@ void receive_launch(char* memory) {
     receive(a, 3 * sizeof(uint64_t));
     receive(a->data, a->bytes);
   }
-  __asan_poison_memory_region(memory, launch.top);
+  poison(memory, launch.top);
   for (uint64_t i = 0; i < launch.arrays; ++i) {
     Span array;
     receive(&array, sizeof array);
-    __asan_unpoison_memory_region(memory + array.start, array.size);
+    unpoison(memory + array.start, array.size);
   }
   void* library = dlopen(launch.library, RTLD_NOW);
   if (!library) fail(dlerror());
   kernel = static_cast<void (**)()>(dlsym(library, "entries"))[launch.entry];
 }
+
+// One block from each of `sampled` equal runs, at a place that follows no pattern of the grid.
+uint64_t sampled_block(uint64_t run) {
+  const uint64_t first = run * launch.blocks / launch.sampled;
+  const uint64_t length = (run + 1) * launch.blocks / launch.sampled - first;
+  return first + ((run + 1) * 0x9E3779B9 % (1UL << 32) * length >> 32);
+}
 }  // namespace
+
+#ifdef TRACING
+#include "tracer.h"
+#else
+namespace tracer {
+uint64_t memory, memory_size;
+void end_block(uint16_t) {}
+void send() {}
+}  // namespace tracer
+#endif
 
 namespace host {
 void synchronise() { wait_for(block_barrier, launch.threads); }
@@ -153,12 +178,15 @@ int main(int, char** argv) {
   void* memory = mmap(0, atoll(argv[2]), PROT_READ | PROT_WRITE, MAP_SHARED, atoi(argv[1]), 0);
   if (memory == MAP_FAILED) fail("cannot map the shared memory");
   fwrite(&memory, sizeof memory, 1, stdout);
-  for (fflush(stdout);; putchar(0), fflush(stdout)) {
+  tracer::memory = uint64_t(memory), tracer::memory_size = atoll(argv[2]);
+  for (fflush(stdout);; putchar(0), tracer::send(), fflush(stdout)) {
     receive_launch(static_cast<char*>(memory));
     blockDim.x = launch.threads;
-    for (uint64_t block = 0; block < launch.blocks; ++block) {
+    for (uint64_t run = 0; run < launch.sampled; ++run) {
+      const uint64_t block = sampled_block(run);
       blockIdx.x = launch.reversed ? launch.blocks - 1 - block : block;
       run_block();
+      tracer::end_block(run);
     }
   }
 }

@@ -1,0 +1,1 @@
+"""What can be counted about the kernels without a GPU: see docs/cuda-counts.md."""

@@ -1,0 +1,88 @@
+"""The jobs that are counted: one line for each, on a shape that is worth a GPU."""
+
+# ruff: noqa: E501
+
+import numpy as np
+
+import megarray as ma
+from tests.cuda.counts.jobs import Job, blank
+
+FRAMES, PLANES, MAPS = (16, 1080, 1920, 3), (8, 3, 1080, 1920), (64, 64, 112, 112)
+TURN = np.array([[0.956, -0.292, 200], [0.292, 0.956, -257]])
+ZIGZAG = [0, 1, 8, 16, 9, 2, 3, 10, 17, 24, 32, 25, 18, 11, 4, 5]
+MASK = [0, 16, 24, 32], ZIGZAG + ZIGZAG[:8] * 2
+
+
+def job(op, *operands, rereads=False, reads=None, **options):
+    """An operand that is a function is called to make it, on the emulated GPU."""
+    return Job(
+        lambda: op(*(x() if callable(x) else x for x in operands), **options), rereads, reads
+    )
+
+
+def windowed(op, *operands, **options):
+    return job(op, *operands, rereads=True, **options)
+
+
+def array(dtype):
+    return lambda *shape: lambda: blank(shape, dtype)
+
+
+def q8(*shape):
+    return lambda: ma.QuantizedArray(blank(shape, "int8"), ma.qint8(0.1))
+
+
+f32, f16, u8, i8 = map(array, ["float32", "float16", "uint8", "int8"])
+NHWC, Q8 = {"format": "NHWC"}, {"out_dtype": ma.qint8(0.5)}
+
+# fmt: off
+JOBS = {
+    "warp, 16 uint8 1080p frames": windowed(ma.warp_affine, u8(*FRAMES), TURN, (1080, 1920)),
+    "warp, float32 1080p planes": windowed(ma.warp_affine, f32(*PLANES), TURN, (1080, 1920), format="NCHW"),
+
+    "quantize": job(ma.quantize, f32(*MAPS), ma.qint8(0.1)),
+    "dequantize": job(ma.dequantize, q8(*MAPS)),
+
+    "im2col 3x3": windowed(ma.im2col, f32(32, 64, 56, 56), 3, padding=1),
+    "im2col 7x7, stride 2": windowed(ma.im2col, f32(64, 3, 224, 224), 7, padding=3, stride=2),
+    "im2col 16x16, stride 16": job(ma.im2col, f32(256, 3, 224, 224), 16, stride=16),
+    "im2col 5x5, uint8, odd sizes": windowed(ma.im2col, u8(2, 3, 1081, 1921), 5, padding=2),
+    "sliding_window 3x3": windowed(ma.sliding_window, f32(32, 64, 56, 56), 3, padding=1),
+    "col2im 3x3": job(ma.col2im, f32(32, 576, 3136), 56, 3, padding=1),
+    "col2im 4x4, stride 2": job(ma.col2im, f32(32, 1024, 784), 56, 4, padding=1, stride=2),
+    "col2im 16x16, stride 16": job(ma.col2im, f32(256, 768, 196), 224, 16, stride=16),
+
+    "max pool 3x3, stride 2": windowed(ma.max_pool2d, f32(*MAPS), 3, 2, 1),
+    "max pool 3x3, stride 2, int8 NHWC": windowed(ma.max_pool2d, i8(64, 112, 112, 64), 3, 2, 1, **NHWC),
+    "average pool 2x2": job(ma.avg_pool2d, f32(*MAPS), 2),
+    "average pool 8x8, uint8 frames": job(ma.avg_pool2d, u8(*FRAMES), 8, **NHWC),
+    "average pool 64x64, stride 32": windowed(ma.avg_pool2d, f32(*PLANES), 64, 32, 16),
+    "average pool, global 7x7": job(ma.avg_pool2d, f32(256, 2048, 7, 7), 7),
+
+    "sum of each channel, uint8 frames": job(ma.sum, u8(*FRAMES), (0, 1, 2)),
+    "sum of each plane": job(ma.sum, f32(*PLANES), (2, 3)),
+    "sum down 100,000 x 1,000": job(ma.sum, f32(100_000, 1000), 0),
+    "sum along 1,000,000 x 49": job(ma.sum, f32(1_000_000, 49), 1),
+    "mean of RGB, uint8 frames": job(ma.mean, u8(*FRAMES), 3),
+    "max of everything": job(ma.max, f32(100_000_001)),
+
+    "DCT 8x8, uint8": job(ma.dct_channel_select, u8(*PLANES)),
+    "DCT 8x8, float32": job(ma.dct_channel_select, f32(*PLANES)),
+    "DCT 8x8, masked, to int8 NCHW4": job(ma.dct_channel_select, u8(*PLANES), *MASK, format="NCHW4", **Q8),
+    "DCT 16x16, uint8": job(ma.dct_channel_select, u8(8, 3, 1088, 1920), block_size=16),
+    "DCT 32x32, float32": job(ma.dct_channel_select, f32(8, 3, 1088, 1920), block_size=32),
+    "inverse DCT 8x8": job(ma.idct_channel_select, f32(8, 192, 135, 240)),
+    "inverse DCT 16x16": job(ma.idct_channel_select, f32(8, 768, 68, 120), block_size=16),
+
+    "matmul, int8, 4096 cubed": job(ma.matmul, i8(4096, 4096), i8(4096, 4096)),
+    "matmul, qint8, depth 1000": job(ma.matmul, q8(16384, 1000), q8(1024, 1000), transpose_b=True, **Q8),
+    "matmul, float16": job(ma.matmul, f16(4096, 4096), f16(4096, 4096)),
+
+    "conv 3x3, with a bias": windowed(ma.conv2d, f32(32, 64, 56, 56), f32(64, 64, 3, 3), f32(64), padding=1),
+    "conv 3x3, float16 NHWC": windowed(ma.conv2d, f16(32, 56, 56, 64), f16(64, 3, 3, 64), padding=1, **NHWC),
+    "conv 3x3, qint8 NCHW": windowed(ma.conv2d, q8(64, 64, 56, 56), q8(64, 64, 3, 3), padding=1, **Q8),
+    "conv 7x7, stride 2, qint8 NHWC": windowed(ma.conv2d, q8(64, 224, 224, 3), q8(64, 7, 7, 3), stride=2, padding=3, **NHWC, **Q8),
+    "conv 3x3, depthwise": windowed(ma.conv2d, f32(*MAPS), f32(64, 1, 3, 3), padding=1, groups=64),
+    "conv 3x3, depthwise, qint8 NHWC": windowed(ma.conv2d, q8(64, 56, 56, 144), q8(144, 3, 3, 1), padding=1, groups=144, **NHWC, **Q8),
+}
+# fmt: on
