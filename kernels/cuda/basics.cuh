@@ -31,6 +31,22 @@ template <class A> constexpr bool is_same<A, A> = true;
 template <class T>
 constexpr bool is_float = is_same<T, float16> || is_same<T, float32> || is_same<T, float64>;
 
+// NaN stays NaN in these two.
+template <class T> DEVICE T smaller(T a, T b) { return a < b || a != a ? a : b; }
+template <class T> DEVICE T larger(T a, T b) { return a > b || a != a ? a : b; }
+
+// Python's // and %, for a positive divisor.
+template <class T> DEVICE T floor_quotient(T x, T divisor) {
+  const T quotient = x / divisor;
+  return quotient - (quotient * divisor > x);
+}
+template <class T> DEVICE T floor_remainder(T x, T divisor) {
+  T rest;
+  if constexpr (is_float<T>) rest = fmod(x, divisor);
+  else rest = x % divisor;
+  return rest < 0 ? rest + divisor : rest;
+}
+
 template <int BYTES, int ELEMENT>
 constexpr int vector_alignment = BYTES & (BYTES - 1) ? ELEMENT
                                  : BYTES < 16        ? BYTES

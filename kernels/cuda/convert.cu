@@ -50,5 +50,5 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
                const Level<float>* __restrict__ table, const Level<float> shared,
                const Conversion s) {
   convert<V>(in, out, table, shared, s,
-             [](float value, Level<float> level) { return (value - level.zero) * level.scale; });
+             [](float value, Level<float> level) { return decode(value, level.scale, level.zero); });
 }

@@ -65,7 +65,7 @@ struct Epilogue {
       value += cast<Real>(arrays.bias[full_bias ? place : number]);
     }
     if constexpr (JOINED && !EXACT_RESIDUAL) {
-      value += (cast<Real>(arrays.residual[place]) - residual_zero) * residual_scale;
+      value += decode(cast<Real>(arrays.residual[place]), residual_scale, residual_zero);
     }
     return LAST == ACTIVATION_STEP ? activate<ACTIVATION>(value, parameters) : value;
   }

@@ -1,9 +1,7 @@
-// The border, rounding and activation rules: megarray.formulas, step for step.
+// The border, rounding and activation rules. megarray.cuda.rendering defines each FORMULA.
 #include "basics.cuh"
 
-// NaN stays NaN in these three.
-template <class T> DEVICE T smaller(T a, T b) { return a < b || a != a ? a : b; }
-template <class T> DEVICE T larger(T a, T b) { return a > b || a != a ? a : b; }
+// NaN stays NaN.
 template <class T> DEVICE T clamp(T x, T low, T high) {
   return x < low ? low : x > high ? high : x;
 }
@@ -33,6 +31,10 @@ struct Guard {
 
 enum class Border { replicate, reflect, reflect_101, wrap, constant };
 
+FORMULA(borders.period) template <Border BORDER> int border_period(int size);
+FORMULA(borders) template <Border BORDER> int mirrored(int position, int size);
+FORMULA(borders.nearby) template <Border BORDER> double near_image(double position, double size);
+
 // Which pixel a position on one axis reads. The constant border gives the closest one.
 template <Border BORDER>
 struct BorderMap {
@@ -40,15 +42,13 @@ struct BorderMap {
   static constexpr int FAR = 1 << 30;  // This is twice the largest size.
   int size;
 
-  DEVICE int mirror() const { return 2 * size - (BORDER == Border::reflect_101 ? 2 : 1); }
-  DEVICE int period() const {
-    return BORDER == Border::wrap ? size : BORDER == Border::reflect ? 2 * size : max(mirror(), 1);
-  }
+  DEVICE int period() const { return border_period<BORDER>(size); }
 
   // A whole position that fits an int, and whose neighbours read the same pixels as those of a
   // whole, finite one. Out of line, as it is long and hardly ever runs.
   static __device__ __noinline__ double nearby(double position, int period) {
-    return PERIODIC ? fmod(position, double(period)) : clamp<double>(position, -FAR, FAR);
+    if constexpr (PERIODIC) return near_image<Border::wrap>(position, period);
+    else return near_image<BORDER>(position, FAR);
   }
 
   // The pixels of N positions in a row.
@@ -59,8 +59,7 @@ struct BorderMap {
     }
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if constexpr (!PERIODIC) found[i] = max(min(position, size - 1), 0);
-      else found[i] = BORDER == Border::wrap ? position : min(position, mirror() - position);
+      found[i] = mirrored<BORDER>(position, size);
       position = PERIODIC && position + 1 == period() ? 0 : position + 1;
     }
   }
@@ -68,21 +67,12 @@ struct BorderMap {
 
 enum class Rounding { away, even };
 
-// Adding a full half would carry the largest value below 0.5 up to 1.
-template <class Real> constexpr Real almost_half = 0.5 - (sizeof(Real) == 4 ? 0x1p-25 : 0x1p-54);
-
-template <Rounding ROUNDING, class Real> DEVICE Real round_nearest(Real x) {
-  if constexpr (ROUNDING == Rounding::even) return rint(x);
-  else return trunc(x + copysign(almost_half<Real>, x));
-}
-
-// total / count, rounded exactly, for count > 0.
-template <Rounding ROUNDING, class T> DEVICE T rounded_quotient(T total, T count) {
-  T quotient = total / count, rest = total - quotient * count;
-  if (rest < 0) quotient -= 1, rest += count;
-  const bool tie_goes_up = ROUNDING == Rounding::even ? quotient & 1 : total >= 0;
-  return quotient + (2 * rest > count || (2 * rest == count && tie_goes_up));
-}
+FORMULA(rounding) template <Rounding ROUNDING, class Real> Real round_nearest(Real x);
+FORMULA(rounding) template <Rounding ROUNDING, class Int> Int rounded_quotient(Int total, Int count);
+FORMULA(rounding) template <class Real> Real decode(Real stored, Real scale, Real zero_point);
+// LOW is the sign of the lowest level.
+FORMULA(rounding) template <Rounding ROUNDING, bool SCALED, int LOW in {-1, 0}, bool FINITE, class Real>
+Real before_saturation(Real value, Real scale, Real zero_point);
 
 // Stores a float: as a float, or as saturate(round(value / scale) + zero), with NaN counting as 0.
 template <class Stored_, class Real_, Rounding ROUNDING, bool SCALED>
@@ -94,48 +84,30 @@ struct Encoder {
   DEVICE Stored operator()(Real value) const {
     if constexpr (is_float<Stored>) {
       return cast<Stored>(value);
-    } else if constexpr (!SCALED && ROUNDING == Rounding::away && sizeof(Real) == 4 &&
-                         Stored(-1) > 0) {
+    } else if constexpr (!SCALED && sizeof(Real) == 4 && !is_signed<Stored>) {
       // The conversion truncates, saturates, and makes 0 of NaN.
-      return max(min(__float2int_rz(value + almost_half<Real>), int(high) & Stored(-1)), 0);
+      return max(min(__float2int_rz(level<true>(value)), int(high) & Stored(-1)), 0);
+    } else if constexpr (sizeof(Stored) == 8) {
+      return saturated<Stored>(level<false>(value));  // `high` is no float.
     } else {
-      value = value != value ? 0 : value;
-      if constexpr (SCALED) value = round_nearest<ROUNDING>(value / scale) + zero;
-      else value = round_nearest<ROUNDING>(value);
-      if constexpr (sizeof(Stored) == 8) return saturated<Stored>(value);  // `high` is no float
-      else return Stored(fmin(fmax(value, low), high));
+      return Stored(fmin(fmax(level<false>(value), low), high));
     }
   }
 
   // Whether `value` would saturate, for a zero point of 0.
   DEVICE bool is_beyond(Real value) const {
-    const Real level = round_nearest<ROUNDING>(value / scale);
-    return level < low || level > high;
+    const Real own = before_saturation<ROUNDING, true, -1, true>(value, scale, Real(0));
+    return own < low || own > high;
+  }
+
+  template <bool FINITE> DEVICE Real level(Real value) const {
+    return before_saturation<ROUNDING, SCALED, -is_signed<Stored>, FINITE>(value, scale, zero);
   }
 };
 
-// megarray.formulas.activations. The smooth ones use the GPU's own functions.
 enum class Activation {
   identity, relu, clip, leaky_relu, sigmoid, h_sigmoid, h_swish, silu, gelu, tanh
 };
 
-template <Activation ACTIVATION, class T> DEVICE T activate(T value, const T (&parameters)[2]) {
-  if constexpr (ACTIVATION == Activation::relu) return value < 0 ? 0 : value;
-  else if constexpr (ACTIVATION == Activation::sigmoid) return 1 / (1 + exp(-value));
-  else if constexpr (ACTIVATION == Activation::identity) return value;
-  else if constexpr (ACTIVATION == Activation::tanh) return tanh(value);
-  else if constexpr (ACTIVATION == Activation::clip) {
-    return value < parameters[0] ? parameters[0] : value > parameters[1] ? parameters[1] : value;
-  } else if constexpr (ACTIVATION == Activation::leaky_relu) {
-    return value < 0 ? value * parameters[0] : value;
-  } else if constexpr (ACTIVATION == Activation::h_sigmoid) {
-    return (value < -3 ? 0 : value > 3 ? 6 : value + 3) * T(1.0 / 6);
-  } else if constexpr (ACTIVATION == Activation::silu || ACTIVATION == Activation::gelu) {
-    const T a = fmin(fabs(value), T(1000)), relu = value < 0 ? 0 : value;
-    if constexpr (ACTIVATION == Activation::silu) return relu - a / (1 + exp(a));
-    else return relu - a * erfc(a * T(0.70710678118654752)) / 2;
-  } else {
-    static_assert(ACTIVATION == Activation::h_swish, "this activation has no formula");
-    return value * clamp<T>(value + 3, 0, 6) / 6;
-  }
-}
+FORMULA(adapters) template <Activation ACTIVATION, class Number>
+Number activate(Number value, const Number parameters[2]);

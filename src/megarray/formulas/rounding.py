@@ -45,15 +45,21 @@ def encode(
     """
     if encoding.dtype.kind == "f":
         return cast(xp, value, encoding.dtype)
+    level = before_saturation(xp, value, encoding, scale, zero_point, finite=finite)
+    return _truncated(xp, level, encoding)
+
+
+def before_saturation(
+    xp: Namespace, value: Array, encoding: Encoding, scale: Any, zero_point: Any, *, finite: bool
+) -> Array:
+    """A float whose whole part, saturated, is the integer that ``encode`` gives."""
     if not finite:
         value = xp.where(xp.isnan(value), 0.0, value)
     if encoding.scaled:
-        value = round_nearest(xp, value / scale, encoding.rounding) + zero_point
-    elif encoding.low == 0:  # The cast truncates, and negatives clamp to 0.
-        value = before_truncation(xp, value, encoding.rounding, signed=False)
-    else:
-        value = round_nearest(xp, value, encoding.rounding)
-    return _truncated(xp, value, encoding)
+        return round_nearest(xp, value / scale, encoding.rounding) + zero_point
+    if encoding.low == 0:  # The cast truncates, and negatives clamp to 0.
+        return before_truncation(xp, value, encoding.rounding, signed=False)
+    return round_nearest(xp, value, encoding.rounding)
 
 
 def _truncated(xp: Namespace, value: Array, encoding: Encoding) -> Array:
