@@ -14,6 +14,7 @@ OPTIONAL = {
         "array_api_compat",
         "array_api_strict",
         "llvmlite",
+        "ml_dtypes",
         "platformdirs",
         "hypothesis",
         "psutil",

@@ -172,7 +172,7 @@ def test_booleans_are_neither_an_axis_of_scales_nor_coefficient_numbers():
             megarray.idct_channel_select(IMAGE, [0, 2], wanted, 4)
 
 
-ODD_TYPES = ["float8_e5m2", "float8_e4m3fn", "bfloat16", "int4", "float4_e2m1fn"]
+ODD_TYPES = ["float8_e5m2", "float8_e4m3fn", "int4", "float4_e2m1fn"]
 NUMPY_ODD_TYPES = ["longdouble", "clongdouble", "m8[s]", "V4", "f4,f4", "U1"]
 INPUT_USES = [
     megarray.sum,

@@ -47,7 +47,7 @@ def test_numpy_arrays_in_any_memory_are_filled(name, path_kind):
 @pytest.mark.parametrize("name", QUICK)
 def test_tensors_are_filled(name):
     path = TorchPath()
-    check_out(path, case(name), path.torch.from_numpy, ["guard_after", "strided"])
+    check_out(path, case(name), path.shared, ["guard_after", "strided"])
 
 
 class StrictOnCpu(StrictPath):

@@ -4,6 +4,7 @@ Plans and formulas name every element type by its NumPy dtype.
 """
 
 from contextlib import suppress
+from functools import cache
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -16,10 +17,54 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 FLOAT32, FLOAT64, INT32, INT64, UINT64 = map(np.dtype, ("f4", "f8", "i4", "i8", "u8"))
-# Kernels compute on these. Kinds and sizes do not tell them apart: float8_e5m2 is of kind "f".
+# Kernels compute on these and on bfloat16. No kind tells them: float8_e5m2 is of kind "f" too.
 REAL_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
 # Operators that only move elements take complex numbers and long doubles too.
 MOVABLE_DTYPES = REAL_DTYPES | frozenset(map(np.dtype, "FDgG"))
+
+
+@cache
+def bfloat16() -> DType:
+    """NumPy and CuPy have this type from ml_dtypes, which only its first use imports."""
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.kind == "V" and dtype.type.__name__ == "bfloat16"
+
+
+def kind_of(dtype: DType) -> str:
+    """``dtype.kind``, but "f" for bfloat16, which NumPy takes for raw bytes."""
+    return "f" if is_bfloat16(dtype) else dtype.kind
+
+
+def is_float(dtype: DType) -> bool:
+    return kind_of(dtype) == "f"
+
+
+def is_half(dtype: DType) -> bool:
+    """Whether ``dtype`` is float16 or bfloat16, which are only stored, and computed in float32."""
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
+def is_real(dtype: DType) -> bool:
+    """Whether kernels compute on ``dtype`` as it is."""
+    return dtype in REAL_DTYPES or (is_bfloat16(dtype) and dtype.isnative)
+
+
+def promoted(a: DType, b: DType) -> DType:
+    """NumPy's promoted type. Like float16, bfloat16 absorbs only bytes."""
+    if not (is_bfloat16(a) or is_bfloat16(b)):
+        return np.promote_types(a, b)
+    other = b if is_bfloat16(a) else a
+    is_absorbed = is_bfloat16(other) or other.itemsize == 1
+    return bfloat16() if is_absorbed else np.promote_types(FLOAT32, other)
+
+
+def largest_float(dtype: DType) -> float:
+    return (2 - 2.0**-7) * 2.0**127 if is_bfloat16(dtype) else float(np.finfo(dtype).max)
 
 
 def namespace(x: Array) -> ModuleType:
@@ -35,6 +80,8 @@ def numpy_dtype(dtype: Any) -> DType:
         return dtype if dtype.isnative else dtype.newbyteorder("=")
     if not isinstance(dtype, (str, type)):
         dtype = str(dtype).rpartition(".")[2]  # "torch.float32", "array_api_strict.int8"
+    if dtype == "bfloat16":
+        return bfloat16()
     try:
         return numpy_dtype(np.dtype(dtype))
     except (SyntaxError, ValueError) as error:  # NumPy parses a string with commas as Python
@@ -44,7 +91,7 @@ def numpy_dtype(dtype: Any) -> DType:
 def supported_dtype(op: str, name: str, dtype: Any) -> DType:
     """The NumPy twin of an operand's dtype, if any operator takes it."""
     with suppress(TypeError):
-        if (twin := numpy_dtype(dtype)) in MOVABLE_DTYPES:
+        if (twin := numpy_dtype(dtype)) in MOVABLE_DTYPES or is_bfloat16(twin):
             return twin
     if isinstance(dtype, np.dtype) and dtype.kind in "OSUTMm":
         raise TypeError(f"{op}: {name} must be an array of numbers, got dtype {dtype}")
@@ -57,9 +104,25 @@ def check_unmasked(op: str, name: str, x: Any) -> None:
         raise TypeError(f"{op}: {name} is a masked array, whose mask would be lost; use .filled()")
 
 
+def library_dtype(xp: Namespace, dtype: DType) -> Any:
+    """``dtype`` as ``xp`` spells it. NumPy and CuPy take bfloat16, but have no name for it."""
+    return getattr(xp, dtype.name, dtype) if is_bfloat16(dtype) else getattr(xp, dtype.name)
+
+
+def rounded_to_odd(x: Array) -> Array:
+    """float64 cut to 14 bits, the last of which is set if any was lost.
+
+    Rounding that to a 16-bit float by way of float32 is the same as rounding ``x`` once.
+    """
+    bits, dropped = x.view(UINT64), 2**39 - 1
+    return ((bits | (bits & dropped) + dropped) >> 39 << 39).view(FLOAT64)
+
+
 def cast(xp: Namespace, x: Array, dtype: DType) -> Array:
     """``x`` as ``dtype``; not a copy if it has that type already."""
-    return xp.astype(x, getattr(xp, dtype.name), copy=False)
+    if is_bfloat16(dtype) and x.dtype == xp.float64:  # Some releases of ml_dtypes round twice.
+        x = xp.astype(rounded_to_odd(x), xp.float32)
+    return xp.astype(x, library_dtype(xp, dtype), copy=False)
 
 
 def reshaped_view(x: Array, shape: Shape) -> Array:
@@ -72,14 +135,14 @@ def reshaped_view(x: Array, shape: Shape) -> Array:
 def beside(like: Array, values: Any, dtype: DType | None = None) -> Array:
     """``values``, from the host or already there, on the device of ``like``."""
     xp = namespace(like)
-    wanted = None if dtype is None else getattr(xp, dtype.name)
+    wanted = None if dtype is None else library_dtype(xp, dtype)
     return xp.asarray(values, dtype=wanted, device=array_api_compat.device(like))
 
 
 def empty_beside(like: Array, shape: Shape, dtype: DType) -> Array:
     """A new array on the device of ``like``."""
     xp = namespace(like)
-    return xp.empty(shape, dtype=getattr(xp, dtype.name), device=array_api_compat.device(like))
+    return xp.empty(shape, dtype=library_dtype(xp, dtype), device=array_api_compat.device(like))
 
 
 def full_beside(like: Array, shape: Shape, value: complex) -> Array:

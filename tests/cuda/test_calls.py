@@ -62,7 +62,7 @@ def test_common_case(gpu, rehearse, name):
     rehearse(name)
     set_order(gpu, len(name) % 2)
     call = case(name)
-    gpu.check_kernel(call, "" if may_be_generic(call) else "cuda.")
+    gpu.check_kernel(call, "" if may_be_generic(call) or name.startswith("bfloat16") else "cuda.")
 
 
 @pytest.mark.parametrize("name", EDGES)

@@ -32,6 +32,7 @@ DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 # Only these parts may import each library that `import megarray` must not load.
 USERS = {
     "llvmlite": {"cpu"},
+    "ml_dtypes": {"arrays"},
     "dask": {"lazy", "interop"},
     "cupy": {"cuda", "devices", "interop", "report"},
     "torch": {},

@@ -15,7 +15,7 @@ class Narrow(Path):
     device = array_api_strict.Device("no_x64")
 
     def upload(self, array):
-        if array.dtype.name == "float16" or array.dtype.itemsize == 8:
+        if array.dtype.name.endswith("float16") or array.dtype.itemsize == 8:
             pytest.skip(f"this device has no {array.dtype}")
         return array_api_strict.asarray(native_copy(array), device=self.device)
 
@@ -41,7 +41,7 @@ def library(request):
 def test_a_call_gives_the_right_result_or_says_that_its_type_is_missing(library, name):
     expected = case(name).run(Path())
     dtype = getattr(expected, "values", expected).dtype
-    if dtype.itemsize < 8 and not (dtype == "float16" and isinstance(library, Narrow)):
+    if dtype.itemsize < 8 and not (dtype.name.endswith("float16") and isinstance(library, Narrow)):
         case(name).check(library)
     else:
         with pytest.raises(TypeError, match=f"the result is {dtype}"):

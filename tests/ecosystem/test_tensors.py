@@ -168,11 +168,11 @@ def test_forward_mode_and_function_transforms_are_refused():
 @pytest.mark.parametrize(
     ("tensor", "error", "message"),
     [
-        (torch.ones(3, dtype=torch.bfloat16), TypeError, "bfloat16; use float32"),
+        (torch.ones(3, dtype=torch.float8_e5m2), TypeError, "float8_e5m2; use float32"),
         (torch.eye(3).to_sparse(), TypeError, "dense"),
         (torch.ones(3, device="meta"), ValueError, "meta.*device='cpu'"),
     ],
-    ids=["bfloat16", "sparse", "another device"],
+    ids=["float8", "sparse", "another device"],
 )
 def test_a_tensor_that_no_kernel_can_read_is_a_clear_error(tensor, error, message):
     with pytest.raises(error, match=f"sum: inp .*{message}"):
@@ -243,3 +243,15 @@ def test_dataloader_workers_give_what_the_parent_does(start):
         crops, 2, num_workers=2 if start == "fork" else 1, multiprocessing_context=start, timeout=90
     )
     assert torch.equal(torch.cat(list(loader)), expected)
+
+
+def test_bfloat16_tensors_keep_their_type_and_their_checks():
+    x = torch.arange(6, dtype=torch.bfloat16).reshape(2, 3)
+    out = torch.empty(2, dtype=torch.bfloat16)
+    assert megarray.sum(x, 1, out=out) is out and out.tolist() == [3, 12]
+    assert megarray.reduce(x.float(), "sum", 1, out_dtype=torch.bfloat16).equal(out)
+    assert megarray.matmul(x, megarray.prepack(x.T)).equal(x @ x.T)
+    with pytest.raises(ValueError, match="sum: inp requires grad"):
+        megarray.sum(x.requires_grad_(), 1)
+    with torch.no_grad():
+        assert megarray.sum(x, 1).equal(out)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.reference.images import read_images
-from tests.reference.numbers import epsilon
+from tests.reference.numbers import epsilon, is_float
 
 PADDINGS = {"reflect_101": "reflect", "reflect": "symmetric", "replicate": "edge", "wrap": "wrap"}
 
@@ -40,11 +40,11 @@ def filter2d(inp, kernel, border_mode=None, border_val=None, format="NHWC", *, o
         sizes = window_sums(np.abs(x) + abs(zero), np.abs(kernel), images.shape)
         error = (4 + kernel.size**0.5) * epsilon(inputs.dtype) * np.nan_to_num(sizes, posinf=0)
     arrange = inputs.arranger(not inputs.batched, format, None)
-    if inputs.dtype.kind != "f":
+    if not is_float(inputs.dtype):
         # A level may be 0.75 off whatever the kernel, which is 0.25 before it is rounded.
         unit = inputs.quant.scale if inputs.quant and out_dtype is not None else 1
         if out_dtype is not None and hasattr(out_dtype, "scale"):
             error = 0.25 * out_dtype.scale / unit
-        elif out_dtype is None or np.dtype(out_dtype).kind != "f":
+        elif out_dtype is None or not is_float(np.dtype(out_dtype)):
             error = 0.25 / unit
     return inputs.finish(real, error, 0, arrange, None, None, out_dtype)

@@ -36,6 +36,16 @@ class Expected(NamedTuple):
         return Expected(*(rearrange(part) for part in self[:3]), self.quant)
 
 
+def is_float(dtype):
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def nearest_bfloat16(real):
+    """Round float64 to 8 bits or a multiple of 2^-133, ties to even. The cast is then exact."""
+    step = np.maximum(np.frexp(real)[1] - 8, -133)
+    return np.asarray(np.ldexp(np.rint(np.ldexp(real, -step)), step)).astype("bfloat16")
+
+
 def read_type(dtype, ndim):
     """Turn a dtype or one of megarray's quantized types into a NumPy dtype or a `Quant`."""
     if not hasattr(dtype, "zero_point"):
@@ -86,7 +96,7 @@ def to_levels(steps, quant):
 def saturate(numbers, dtype):
     """Python integers, or the whole part of floats, as the nearest of `dtype`. NaN gives 0."""
     numbers, limits = np.asarray(numbers), np.iinfo(dtype)
-    if numbers.dtype.kind == "f":
+    if is_float(numbers.dtype):
         numbers = np.where(np.isnan(numbers), 0, numbers)
     if limits.bits == 64:  # floats do not hold these limits
         numbers = numbers.astype(object)
@@ -114,6 +124,8 @@ def convert(real, target):
     if target.kind in "iu":
         return saturate(rnd(real), target)
     with np.errstate(over="ignore"):
+        if target.name == "bfloat16":
+            return nearest_bfloat16(np.asarray(real, "float64"))
         return np.asarray(real).astype(target)
 
 

@@ -18,6 +18,7 @@ from tests.reference.numbers import (
     exactly,
     fit,
     fit_qint32,
+    is_float,
     read_type,
     real_values,
     rnd,
@@ -65,7 +66,7 @@ def widen(a, b):
     Those are Python's wherever a sum of their products might pass int64.
     """
     operands = (x, _), (y, _) = unwrap(a), unwrap(b)
-    if "f" in (x.dtype.kind, y.dtype.kind):
+    if is_float(x.dtype) or is_float(y.dtype):
         return x.astype("float64"), y.astype("float64")
     if max(largest(x), 1) * max(largest(y), 1) * max(y.size, 1) >= 2**62:
         return x.astype(object), y.astype(object)
@@ -83,7 +84,7 @@ def integer_result(acc, a, b, out_dtype):
         narrow = unwrap(a)[0].itemsize == unwrap(b)[0].itemsize == 1
         return exactly(fit(acc, "int32" if narrow else "int64"))
     target = np.dtype(out_dtype)
-    if target.kind == "f":
+    if is_float(target):
         real = acc.astype("float64")
         return within(real, epsilon(target) * np.abs(real), target)
     return exactly(saturate(acc.astype(object), target))
@@ -102,7 +103,7 @@ def layer_result(acc, error, inp, weight, per_channel, bias, residual, activatio
     """The steps after sums that are off by `error`. `per_channel` lines a vector up with them."""
     activation = activation.lower() if isinstance(activation, str) else activation
     addends = [term for term in (bias, residual) if term is not None]
-    if acc.dtype.kind == "f":
+    if is_float(acc.dtype):
         promoted = np.result_type(unwrap(inp)[0], unwrap(weight)[0])
         terms = [acc, *(per_channel(real_values(term)) for term in addends)]
         target = np.dtype(promoted if out_dtype is None else out_dtype)
@@ -155,7 +156,7 @@ def matmul(
         return v.reshape(-1) if format == "DEFAULT" else v.reshape(-1, 1)
 
     acc, error = product(a, b), 0
-    if a.dtype.kind == "f":
+    if is_float(a.dtype):
         promoted = np.result_type(unwrap(inp1)[0], unwrap(inp2)[0])
         error = (4 + a.shape[-1] ** 0.5) * epsilon(promoted) * product(np.abs(a), np.abs(b))
         if bias is None and residual is None and nonlinear_mode == "identity":
@@ -214,7 +215,7 @@ def conv2d(
         return from_nchw(v.reshape(1, -1, 1, 1), format) if v.ndim == 1 else v
 
     acc, error = correlate(x, w), 0
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         eps = epsilon(np.result_type(unwrap(inp)[0], unwrap(weight)[0]))
         peak = np.nan_to_num(correlate(np.abs(x), np.abs(w)), posinf=0).max(initial=0)
         error = np.fmin(WINDOW_ERROR * eps / EPS32 * norm_products(), 64 * eps * peak)

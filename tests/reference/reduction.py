@@ -15,6 +15,7 @@ from tests.reference.numbers import (
     exactly,
     fit,
     fit_qint32,
+    is_float,
     read_type,
     real_values,
     saturate,
@@ -36,7 +37,7 @@ FOLDS = {
 
 def converted(real, error, target):
     """`within`, except that a plain integer takes the whole part."""
-    if isinstance(target, Quant) or target.kind == "f":
+    if isinstance(target, Quant) or is_float(target):
         return within(real, error, target)
     error = np.where(np.isfinite(error), error, 0)
     return Expected(*(saturate(v, target) for v in (real, real - error, real + error)))
@@ -63,8 +64,8 @@ def reduce(inp, mode, axis=None, keepdims=False, *, out_dtype=None):
         if mode == "sum":
             return fit_qint32(total, quant.scale)
         return exactly(to_levels(total / divisor, quant), quant)
-    to_integer = isinstance(target, np.dtype) and target.kind != "f"
-    if x.dtype.kind == "f" or (quant and not to_integer):
+    to_integer = isinstance(target, np.dtype) and not is_float(target)
+    if is_float(x.dtype) or (quant and not to_integer):
         real = real_values(inp)
         eps = EPS32 if quant else epsilon(x.dtype)
         if mode in ("min", "max"):
@@ -78,7 +79,7 @@ def reduce(inp, mode, axis=None, keepdims=False, *, out_dtype=None):
     if target is None and mode != "mean":
         return exactly(fit(total, "uint64" if x.dtype.kind == "u" else "int64"))
     target = np.dtype("float64") if target is None else target
-    if isinstance(target, Quant) or target.kind == "f":
+    if isinstance(target, Quant) or is_float(target):
         real = as_floats(total) / divisor
         eps = EPS32 if isinstance(target, Quant) else epsilon(target)
         each_factor = EPS64 * count * (mode == "product")  # these are multiplied as float64

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from tests.reference.images import read_images
-from tests.reference.numbers import EPS64, epsilon, exactly
+from tests.reference.numbers import EPS64, epsilon, exactly, is_float
 from tests.reference.windows import pair
 
 RADIUS = {"linear": 1, "cubic": 2, "lanczos3": 3, "lanczos4": 4}
@@ -123,7 +123,7 @@ def resize(
     is_exact = interp_mode == "nearest" and not (inputs.is_yuv or alpha)
     copies = is_exact and is_plain and out_dtype is None
     is_rounded = is_plain and not hasattr(out_dtype, "zero_point")
-    is_rounded = is_rounded and np.dtype(out_dtype or inputs.dtype).kind != "f"
+    is_rounded = is_rounded and not is_float(np.dtype(out_dtype or inputs.dtype))
     fill, eps = inputs.fill(border_val, copies), epsilon(inputs.dtype)
     is_fixed = inputs.dtype.kind in "iu" and (inputs.dtype.itemsize == 1 or is_rounded)
     allowed, least = FIXED_POINT * is_fixed, 0.5 * is_rounded

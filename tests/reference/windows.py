@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.reference.layouts import from_nchw, to_nchw
-from tests.reference.numbers import epsilon, exactly, fit, rnd, unwrap, within
+from tests.reference.numbers import epsilon, exactly, fit, is_float, rnd, unwrap, within
 
 
 def pair(size):
@@ -67,7 +67,7 @@ def col2im(cols, output_size, kernel_size, padding=0, stride=1, dilation=1):
     numbers = 1 + np.arange(np.prod(shape)).reshape(shape)  # padding is pixel number 0
     pixel = as_columns(windows(numbers, kernel_size, padding, stride, dilation)).ravel()
 
-    if cols.dtype.kind != "f":
+    if not is_float(cols.dtype):
         sums = np.zeros(numbers.size + 1, object)
         np.add.at(sums, pixel, cols.ravel().astype(object))
         return exactly(fit(sums[1:].reshape(shape), f"{cols.dtype.kind}8"))
@@ -95,7 +95,7 @@ def pooling_windows(x, kernel_size, stride, padding, ceil_mode, fill, beyond):
 
 def max_pool2d(inp, kernel_size, stride=None, padding=0, *, ceil_mode=False, format="NCHW"):
     x, quant = unwrap(inp)
-    lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+    lowest = -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
     patches = pooling_windows(
         to_nchw(x, format), kernel_size, stride, padding, ceil_mode, lowest, lowest
     )
@@ -123,6 +123,6 @@ def avg_pool2d(
 
     count = total(np.ones_like(wide), counts_padding)
     mean = total(wide, stored_zero(quant) * counts_padding) / count
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return within(mean, 8 * epsilon(x.dtype) * total(np.abs(wide), 0) / count, x.dtype)
     return exactly(rnd(mean, quant.rounding if quant else "away").astype(x.dtype), quant)

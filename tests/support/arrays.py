@@ -8,7 +8,7 @@ import tempfile
 import numpy as np
 
 import megarray
-from tests.reference.numbers import LEVELS
+from tests.reference.numbers import LEVELS, is_float
 from tests.support.compare import map_values
 
 PROT_NONE, PAGE_NOACCESS = 0, 1
@@ -31,7 +31,7 @@ def random(rng, shape, dtype):
         values = rng.integers(lowest, highest, shape, storage, endpoint=True)
         return megarray.QuantizedArray(values, dtype)
     dtype = np.dtype(dtype)
-    if dtype.kind == "f":
+    if is_float(dtype):
         return rng.uniform(-1, 1, shape).astype(dtype)
     if dtype.kind == "b":
         return rng.integers(0, 2, shape).astype(bool)

@@ -1,10 +1,12 @@
 """Assertions on results, and conversions between arrays of any library and NumPy's."""
 
+import sys
+
 import array_api_compat
 import numpy as np
 
 from megarray import QuantizedArray
-from tests.reference.numbers import Expected, exactly, unwrap, within
+from tests.reference.numbers import Expected, exactly, is_float, unwrap, within
 
 
 def stored(x):
@@ -25,6 +27,8 @@ def to_numpy(x):
         return x.get()
     if type(x).__module__.startswith("array_api_strict"):
         return x._array  # the library lets nothing out of its pretend devices
+    if str(getattr(x, "dtype", "")) == "torch.bfloat16":
+        return x.view(sys.modules["torch"].int16).numpy().view("bfloat16")
     return np.asarray(x)
 
 
@@ -46,7 +50,7 @@ def assert_same_qtype(quant, wanted, shape):
 
 
 def assert_between(actual, expected):
-    if actual.dtype.kind == "f":
+    if is_float(actual.dtype):
         np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected.values), "NaN places")
     wrong = (actual < expected.low) | (actual > expected.high)
     if wrong.any():

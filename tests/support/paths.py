@@ -125,8 +125,8 @@ class StrictPath(Path):
         )
 
     def dtype(self, dtype):
-        if dtype.name == "float16":
-            pytest.skip("the array API has no float16")
+        if dtype.name in ("float16", "bfloat16"):
+            pytest.skip(f"the array API has no {dtype.name}")
         return getattr(array_api_strict, dtype.name)
 
     @contextmanager
@@ -154,7 +154,13 @@ class TorchPath(Path):
         self.torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
     def upload(self, array):
-        return self.torch.from_numpy(native_copy(array))
+        return self.shared(native_copy(array))
+
+    def shared(self, array):
+        """A tensor on the memory of `array`."""
+        if array.dtype.name == "bfloat16":
+            return self.torch.from_numpy(array.view("int16")).view(self.torch.bfloat16)
+        return self.torch.from_numpy(array)
 
     def dtype(self, dtype):
         return getattr(self.torch, dtype.name)

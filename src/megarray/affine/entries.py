@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, Array, Namespace, Shape
+from megarray.arrays import FLOAT64, Array, Namespace, Shape, kind_of
 from megarray.interop import on_host
 
 Floats = np.ndarray[Any, np.dtype[np.float64]]
@@ -38,7 +38,7 @@ def checked(op: str, name: str, value: Array, *tail: int, finite: bool = True) -
     """``value`` as float64, with a shape that ends in ``tail``."""
     is_plain = type(value) is np.ndarray and value.dtype is FLOAT64
     array = value if is_plain else on_host(op, name, value)
-    if not is_plain and array.dtype.kind not in "fiu":
+    if not is_plain and kind_of(array.dtype) not in "fiu":
         raise TypeError(f"{op}: {name} must be real numbers, got {value!r}")
     batch = array.ndim - len(tail)
     if array.shape[batch:] != tail:
@@ -78,7 +78,9 @@ def number(op: str, name: str, value: Array) -> Entry:
 
 
 def vector(op: str, name: str, value: Array, size: int) -> Entries:
-    is_array = type(value) is np.ndarray and value.shape == (size,) and value.dtype.kind in "fiu"
+    is_array = (
+        type(value) is np.ndarray and value.shape == (size,) and kind_of(value.dtype) in "fiu"
+    )
     items = value.tolist() if is_array else value
     if type(items) in (tuple, list) and len(items) == size and (floats := _plain(items)):
         return floats
@@ -104,7 +106,7 @@ def rows(value: Array, width: int, most: int) -> list[float] | None:
             return None
         floats = value.ravel().tolist()
         if value.dtype is not FLOAT64:
-            return _plain(floats) if value.dtype.kind in "fiu" else None
+            return _plain(floats) if kind_of(value.dtype) in "fiu" else None
         return floats if math.isfinite(sum(floats)) else None
     if type(value) not in (list, tuple) or len(value) > most:
         return None

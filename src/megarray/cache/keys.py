@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from megarray.arrays import is_bfloat16, is_real
+
 
 class _NotOurs(Exception):
     """The digest of megarray's source does not cover this class or function."""
@@ -34,7 +36,7 @@ def _spelled(x: Any) -> str:
     if kind is tuple:
         return f"({','.join(map(_spelled, x))})"
     if isinstance(x, np.dtype) and x.kind in "biufV" and not x.names and not x.shape:
-        return f"dtype[{x.str}]"
+        return f"dtype[{x.name if is_bfloat16(x) else x.str}]"
     if isinstance(x, tuple) and hasattr(x, "_fields"):
         return _name(kind) + _spelled(tuple(x))
     if isinstance(x, Enum):
@@ -43,7 +45,7 @@ def _spelled(x: Any) -> str:
         return _name(x)
     if kind is float:
         return f"float[{struct.pack('>d', x).hex()}]"
-    if isinstance(x, np.generic) and x.dtype.kind in "biuf":
+    if isinstance(x, np.generic) and is_real(x.dtype):
         return f"scalar[{x.dtype.str} {x.tobytes().hex()}]"
     if dataclasses.is_dataclass(x) and kind.__dataclass_params__.frozen:
         return _name(kind) + _spelled(tuple(getattr(x, f.name) for f in dataclasses.fields(x)))

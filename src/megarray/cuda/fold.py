@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from megarray import generic
-from megarray.arrays import UINT64, Array
+from megarray.arrays import UINT64, Array, is_float
 from megarray.cuda.arguments import divisor, guard, narrow, struct
 from megarray.cuda.launch import Launch, where_it_fits
 from megarray.cuda.memory import Flag, dense
@@ -37,7 +37,7 @@ def _write(plan: FoldPlan, launch: Launch, out: Array, qparams: QParams, columns
 
 @where_it_fits
 def prepare(plan: FoldPlan) -> Kernel:
-    total = compute_dtype_of(plan.dtype) if plan.dtype.kind == "f" else UINT64
+    total = compute_dtype_of(plan.dtype) if is_float(plan.dtype) else UINT64
     may_wrap, threads = plan.may_wrap, math.prod(plan.out_shape)
     name = instance("col2im", plan.dtype, total, plan.out_dtype, may_wrap)
     limits = guard(plan.dtype, plan.safe_magnitude if may_wrap else 0)

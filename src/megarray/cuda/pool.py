@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT32, INT64, Array
+from megarray.arrays import FLOAT64, INT32, INT64, Array, is_float
 from megarray.cuda.arguments import (
     as_bits,
     divisor,
@@ -25,11 +25,11 @@ from megarray.plans.windows import PoolPlan
 def _identity(plan: PoolPlan) -> Array:
     """What each window's total starts from, in the type of that total."""
     dtype, area = plan.out_dtype, narrow(plan.rows.kernel * plan.cols.kernel, 2**30)
-    if plan.mode == "max" and dtype.kind == "f":
+    if plan.mode == "max" and is_float(dtype):
         return np.array(-np.inf, compute_dtype_of(dtype))
     if plan.mode == "max":
         return np.array(np.iinfo(dtype).min, dtype)
-    if dtype.kind == "f":
+    if is_float(dtype):
         return np.zeros((), FLOAT64)
     return np.zeros((), INT32 if area * 256**dtype.itemsize < 2**31 else INT64)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from megarray import config, devices, interop
-from megarray.arrays import REAL_DTYPES
+from megarray.arrays import is_real
 from megarray.devices import HOST
 from megarray.dispatch.cache import RECENT, Options, Validated, check_roles, prepare
 from megarray.dispatch.operands import Operand
@@ -73,7 +73,7 @@ def call(
     except TypeError:  # An option, such as a list, has no hash.
         prepared = None
     if prepared is None:
-        if not REAL_DTYPES.issuperset([entry[1] for entry in signature if entry]):
+        if not all(is_real(entry[1]) for entry in signature if entry):
             return _call_anywhere(operator, options, operands, out, device, settings)
         prepared = prepare(operator, options, signature, HOST, settings)
     if out is None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from megarray.arrays import kind_of
 from megarray.interop import on_host
 
 _FROZEN_TYPES = frozenset([int, str, bool, type(None), type])
@@ -26,6 +27,6 @@ def frozen(op: str, value: Any) -> Any:
     if isinstance(value, (type, np.dtype)) or not is_array:
         return value if type(value).__hash__ is not None else repr(value)
     if isinstance(value, np.generic):  # A NumPy scalar may be a string.
-        builtin = {"f": float, "c": complex}.get(value.dtype.kind, np.generic.item)
+        builtin = {"f": float, "c": complex}.get(kind_of(value.dtype), np.generic.item)
         return frozen(op, builtin(value))
     return frozen(op, on_host(op, "an option", value).tolist())

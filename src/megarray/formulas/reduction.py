@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT64, Array, DType, Namespace, cast
+from megarray.arrays import FLOAT64, INT64, Array, DType, Namespace, cast, is_float
 from megarray.formulas.rounding import (
     clamp,
     decode,
@@ -35,7 +35,7 @@ class Conversion(NamedTuple):
 
     @staticmethod
     def of(plan: ReducePlan) -> "Conversion":
-        kinds = plan.scheme is not None, plan.dtype.kind != "f", plan.same_scale
+        kinds = plan.scheme is not None, not is_float(plan.dtype), plan.same_scale
         return Conversion(plan.mode, plan.accumulator, *kinds, Encoding.of(plan.out_type))
 
     @property
@@ -43,7 +43,7 @@ class Conversion(NamedTuple):
         """Whether the result counts in the total's own units, so that no scale applies."""
         if self.encoding.scaled:
             return self.same_scale and self.mode not in ("sum_sqr", "product")
-        return self.encoding.dtype.kind != "f"
+        return not is_float(self.encoding.dtype)
 
 
 class ReduceScales(NamedTuple):
@@ -72,7 +72,7 @@ def identity(mode: str, dtype: DType) -> float:
     """The total of no elements, in a float or integer ``dtype``."""
     if mode not in EXTREMES:
         return int(mode == "product")
-    if dtype.kind == "f":
+    if is_float(dtype):
         return math.inf if mode == "min" else -math.inf
     return np.iinfo(dtype).max if mode == "min" else np.iinfo(dtype).min
 
@@ -117,7 +117,7 @@ def convert(
     encoding = conversion.encoding
     if conversion.quantized and conversion.mode in EXTREMES:
         total = cast(xp, total, INT64) - scales.zero_point
-    if conversion.keeps_units and conversion.accumulator.kind != "f":
+    if conversion.keeps_units and not is_float(conversion.accumulator):
         if conversion.mode == "mean":
             total = _quotient(xp, conversion, total, count)
         if not encoding.scaled:

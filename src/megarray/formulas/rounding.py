@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, Array, DType, Namespace, cast, numpy_dtype
+from megarray.arrays import FLOAT32, Array, DType, Namespace, cast, is_float, numpy_dtype
 from megarray.plans.encoding import Encoding
 
 
@@ -43,7 +43,7 @@ def encode(
     ``scale`` and ``zero_point`` have the type of ``value``, which must be float64 for encodings
     over 16 bits. NaN counts as 0; ``finite`` promises that there is none.
     """
-    if encoding.dtype.kind == "f":
+    if is_float(encoding.dtype):
         return cast(xp, value, encoding.dtype)
     level = before_saturation(xp, value, encoding, scale, zero_point, finite=finite)
     return _truncated(xp, level, encoding)
@@ -74,7 +74,7 @@ def _truncated(xp: Namespace, value: Array, encoding: Encoding) -> Array:
 def saturate(xp: Namespace, x: Array, dtype: DType) -> Array:
     """Integers, or the whole part of float64, as the nearest of an integer ``dtype``. NaN is 0."""
     source, target = numpy_dtype(x.dtype), Encoding.of(dtype)
-    if source.kind == "f":
+    if is_float(source):
         return _truncated(xp, xp.where(xp.isnan(x), 0.0, x), target)
     if source.kind != "b" and np.iinfo(source).min < target.low:
         x = xp.maximum(x, target.low)

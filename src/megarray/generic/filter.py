@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, Array, DType, beside, cast, namespace
+from megarray.arrays import FLOAT64, Array, DType, beside, cast, is_float, namespace
 from megarray.formulas.borders import border_index
 from megarray.generic.images import Reader, Store
 from megarray.generic.resize.passes import MAX_NARROW_TAPS, block
@@ -73,7 +73,7 @@ def _write(
     if plan.is_empty:
         return
     # Integers keep their bound in float64 under large weights too, so nobody need look at those.
-    is_wide = plan.dtype.kind != "f" or plan.terms > MAX_NARROW_TAPS
+    is_wide = not is_float(plan.dtype) or plan.terms > MAX_NARROW_TAPS
     xp, dtype = namespace(out), FLOAT64 if is_wide else plan.compute_dtype
     passes = [beside(out, kernel, dtype)]
     if plan.is_pair:

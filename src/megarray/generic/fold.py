@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from megarray.arrays import FLOAT64, INT64, Array, DType, cast, full_beside, namespace
+from megarray.arrays import FLOAT64, INT64, Array, DType, cast, full_beside, is_float, namespace
 from megarray.formulas.wide import Wide
 from megarray.generic.patches import along, lines, within
 from megarray.generic.tiling import Tile, extent, tiles_of
@@ -40,7 +40,7 @@ def _sums(plan: FoldPlan, columns: Array, tile: Tile, dtype: DType) -> Array:
 
 def _write(plan: FoldPlan, out: Array, _: QParams, columns: Array) -> None:
     xp, rows, cols = namespace(columns), plan.rows, plan.cols
-    wide = compute_dtype_of(plan.dtype) if plan.dtype.kind == "f" else plan.out_dtype
+    wide = compute_dtype_of(plan.dtype) if is_float(plan.dtype) else plan.out_dtype
     split = (plan.batch, plan.channels, rows.kernel, cols.kernel, rows.outputs, cols.outputs)
     columns = xp.reshape(columns, split)
     for tile in tiles_of(out, rows.kernel * cols.kernel * ceil_div(rows.span, rows.stride)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT64, Array, DType, cast, namespace
+from megarray.arrays import FLOAT64, INT64, Array, DType, cast, is_float, namespace
 from megarray.formulas.rounding import rounded_quotient
 from megarray.formulas.wide import Wide
 from megarray.generic.patches import cropped, spread
@@ -23,7 +23,7 @@ def _taps_counted(window: WindowAxis, with_padding: bool, end: int) -> Array:
 class Pooler:
     def __init__(self, plan: PoolPlan) -> None:
         self._plan, self._encoding = plan, Encoding.of(plan.out_type)
-        self._wide = FLOAT64 if plan.out_dtype.kind == "f" else INT64
+        self._wide = FLOAT64 if is_float(plan.out_dtype) else INT64
         axes = zip((plan.rows, plan.cols), plan.counted_ends, strict=True)
         counts = (_taps_counted(axis, plan.mode == "average", end) for axis, end in axes)
         self._row_counts, self._col_counts = (Constant(x, self._wide) for x in counts)

@@ -6,7 +6,7 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from megarray.arrays import Array, beside, namespace, numpy_dtype
+from megarray.arrays import Array, beside, is_bfloat16, namespace, numpy_dtype
 from megarray.devices import HOST, Place, move, place_of
 from megarray.interop.adapter import Adapter
 
@@ -43,7 +43,8 @@ class DLPackAdapter(Adapter):
 
     def borrow(self, op: str, name: str, x: Array, place: Place) -> Array:
         try:
-            view = np.from_dlpack(x)
+            # NumPy reads no bfloat16 through DLPack.
+            view = np.asarray(x) if is_bfloat16(numpy_dtype(x.dtype)) else np.from_dlpack(x)
         except (AttributeError, BufferError, RuntimeError, TypeError) as error:
             raise unreadable(op, name, x) from error
         return move(view, place)
@@ -52,10 +53,10 @@ class DLPackAdapter(Adapter):
         result = run()
         if place != HOST:
             return result
-        if result.dtype == np.float16 and not hasattr(namespace(like), "float16"):
+        if result.dtype.itemsize == 2 and not hasattr(namespace(like), result.dtype.name):
             raise TypeError(
-                f"{op}: the result is float16, which this {type(like).__name__}'s library does "
-                f"not offer; ask for a float32 out_dtype"
+                f"{op}: the result is {result.dtype}, which this {type(like).__name__}'s library "
+                f"does not offer; ask for a float32 out_dtype"
             )
         if result.dtype.itemsize < 8 or result.dtype == np.complex64 or _has_wide_types(like):
             return beside(like, result)

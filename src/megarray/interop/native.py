@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from megarray.arrays import MOVABLE_DTYPES, Array, check_unmasked, supported_dtype
+from megarray.arrays import MOVABLE_DTYPES, Array, check_unmasked, is_real, supported_dtype
 from megarray.devices import HOST, Place, place_of
 from megarray.interop.adapter import Adapter
 from megarray.interop.footprints import Footprint
@@ -23,7 +23,7 @@ class NumPyAdapter(Adapter):
                 raise TypeError(f"{op}: {name} must be an array of numbers: {error}") from None
             check_unmasked(op, name, x)
             x = np.asarray(x)
-        if x.dtype in MOVABLE_DTYPES:
+        if x.dtype in MOVABLE_DTYPES or is_real(x.dtype):
             return x
         return x.astype(supported_dtype(op, name, x.dtype))  # The array has the other byte order.
 

@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from operator import methodcaller
 from typing import Any
 from weakref import WeakValueDictionary
 
 from megarray import devices
-from megarray.arrays import Array, supported_dtype
+from megarray.arrays import Array, bfloat16, supported_dtype
 from megarray.devices import HOST, DeviceError, Place
 from megarray.interop.adapter import Adapter
 from megarray.interop.dlpack import unreadable
@@ -75,6 +76,18 @@ def _has_tangent(torch: Any, tensor: Array) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
+def _lent(torch: Any, tensor: Array, lend: Callable[[Array], Array]) -> Array:
+    """``lend(tensor)``, which need not know bfloat16: that travels as integers."""
+    if tensor.dtype is not torch.bfloat16:
+        return lend(tensor)
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise RuntimeError("a view as integers would lose the gradient")
+    return lend(tensor.view(torch.int16)).view(bfloat16())
+
+
+_as_numpy = methodcaller("numpy")  # DLPack costs three times as much.
+
+
 def host_view(x: Any) -> Array | None:
     """The memory of an ordinary CPU tensor as a NumPy array, or None for anything else.
 
@@ -91,14 +104,17 @@ def host_view(x: Any) -> Array | None:
     ):
         return None
     try:
-        return None if _has_tangent(torch, x) else x.numpy()  # DLPack costs three times as much.
+        return None if _has_tangent(torch, x) else _lent(torch, x, _as_numpy)
     except (TypeError, RuntimeError):
         return None
 
 
 def from_host(array: Array) -> Array:
     """A NumPy array as a tensor that shares its memory."""
-    return sys.modules["torch"].from_numpy(array)
+    torch = sys.modules["torch"]
+    if array.dtype.kind == "V":  # No other raw type than bfloat16 gets so far.
+        return torch.from_numpy(array.view("i2")).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def mark_changed(tensor: Array) -> None:
@@ -212,16 +228,18 @@ class TorchAdapter(Adapter):
                 yield
 
     def borrow(self, op: str, name: str, x: Array, place: Place) -> Array:
+        torch = sys.modules["torch"]
         if place.library == "cupy":
             import cupy
 
             # A capsule involves no stream. The caller orders those of different libraries.
-            to_capsule = sys.modules["torch"].utils.dlpack.to_dlpack
-            return cupy.from_dlpack(to_capsule(self.transfer(op, name, x, place)))
+            to_capsule = torch.utils.dlpack.to_dlpack
+            x = self.transfer(op, name, x, place)
+            return _lent(torch, x, lambda tensor: cupy.from_dlpack(to_capsule(tensor)))
         if place != HOST:
             raise ValueError(f"{op}: {name} is on {place}, where no kernel runs; pass device='cpu'")
         try:
-            return (x if x.is_cpu else x.to("cpu")).numpy()
+            return _lent(torch, x if x.is_cpu else x.to("cpu"), _as_numpy)
         except (RuntimeError, TypeError) as error:
             raise unreadable(op, name, x) from error
 

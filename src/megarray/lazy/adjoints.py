@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
-from megarray.arrays import Array
+from megarray.arrays import Array, DType, cast, namespace
 from megarray.lazy.batches import batch_cuts, by_batch, run_images
 from megarray.lazy.cuts import Cuts, bounded, chunked, is_lazy
 from megarray.lazy.graphs import Graph, Runner
@@ -24,6 +24,10 @@ def _run_partial(run: Runner, plan: WeightGradPlan, images: Array, grads: Array)
     return run(plan.of_images(images.shape[0]), images, grads)[None, ...]
 
 
+def _rounded(total: Array, dtype: DType) -> Array:
+    return cast(namespace(total), total, dtype)
+
+
 def weight_grad(plan: WeightGradPlan, graph: Graph, images: Array, grads: Array) -> Array:
     """Each run of images has its own gradient, and a tree adds those."""
     operands = images, grads
@@ -36,4 +40,5 @@ def weight_grad(plan: WeightGradPlan, graph: Graph, images: Array, grads: Array)
     sizes: dict[Hashable, Cuts] = {axis: (size,) for axis, size in enumerate(plan.out_shape)}
     wide = plan.stored_as(plan.accumulator)
     parts = graph.layer(_run_partial, wide, {"batch": (1,) * len(cuts), **sizes}, labelled)
-    return graph.squeezed(joined(graph, parts, "sum", (0,)), (0,)).astype(plan.out_dtype)
+    total, dtype = graph.squeezed(joined(graph, parts, "sum", (0,)), (0,)), plan.out_dtype
+    return total.map_blocks(_rounded, dtype, token="round", meta=_rounded(total._meta, dtype))

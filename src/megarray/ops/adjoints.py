@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from megarray.arrays import Array
+from megarray.arrays import Array, is_float
 from megarray.dispatch import Operator, Role, call
 from megarray.layouts import PLAIN
 from megarray.ops.conv import CONV, check_residual, is_full_bias
@@ -164,8 +164,8 @@ def _plan_grad(
     groups = checks.integer(op, "groups", groups, 1)
     checks.unquantized(op, "inp", inp)
     checks.unquantized(op, "grad", grad)
-    if grad.dtype.kind != "f":
-        raise TypeError(f"{op}: grad must be float16, float32 or float64, got {grad.dtype}")
+    if not is_float(grad.dtype):
+        raise TypeError(f"{op}: grad must be {checks.FLOAT_NAMES}, got {grad.dtype}")
     n, channels, *size = checks.image_sizes(op, "inp", inp, format)
     outputs = checks.image_sizes(op, "grad", grad, format)[1]
     _check_groups(op, "inp", channels, groups, format)

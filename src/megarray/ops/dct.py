@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Any
 
-from megarray.arrays import FLOAT32, FLOAT64, Array
+from megarray.arrays import FLOAT32, FLOAT64, Array, is_float
 from megarray.dispatch import Operator, call, checked_output, shape_of
 from megarray.layouts import relaid
 from megarray.ops.quantization import dequantize
@@ -71,8 +71,8 @@ def _plan(
 ) -> DctPlan:
     op = "dct_channel_select"
     n, channels, height, width = checks.image_sizes(op, "inp", inp, "NCHW")
-    if inp.scheme is not None or (inp.dtype.name not in ("uint8", "float16", "float32", "float64")):
-        raise TypeError(f"{op}: inp must be uint8, float16, float32 or float64, got {inp.element}")
+    if inp.scheme is not None or inp.dtype.name not in ("uint8", *checks.FLOATS):
+        raise TypeError(f"{op}: inp must be uint8, {checks.FLOAT_NAMES}, got {inp.element}")
     block, pack = _block(op, block_size), PACKS[checks.option(op, "format", format, PACKS)]
     if height % block or width % block:
         raise ValueError(
@@ -88,7 +88,7 @@ def _plan(
         )
     out = FLOAT64 if inp.dtype == FLOAT64 else FLOAT32
     out_type = out if out_dtype is None else checks.result_type(op, out_dtype)
-    if not isinstance(out_type, QScheme) and out_type.kind != "f":
+    if not isinstance(out_type, QScheme) and not is_float(out_type):
         raise TypeError(f"{op}: out_dtype must be a float or quantized type, got {out_type}")
     grid = (height // block, width // block)
     shape = (n, outputs // pack, *grid, *[pack] * (pack > 1))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from megarray.arrays import Array
+from megarray.arrays import Array, kind_of
 from megarray.dispatch import Operator, Role
 from megarray.ops.images import Images
 from megarray.plans.base import Spec
@@ -22,7 +22,7 @@ def _kernel_size(kernel: Spec, across: Spec | None) -> tuple[int, int]:
     parts = [kernel, across] if across else [kernel]
     for part in parts:
         checks.unquantized(OP, "kernel", part)
-        if part.dtype.kind not in "fiub":
+        if kind_of(part.dtype) not in "fiub":
             raise TypeError(f"{OP}: kernel must be real numbers, got {part.dtype}")
     shapes = " and ".join(str(part.shape) for part in parts)
     if across:

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from megarray.arrays import Array
+from megarray.arrays import Array, is_float
 from megarray.dispatch import Operator, call, checked_output, mapped, values_of
 from megarray.interop import adapter_of
 from megarray.layouts import LAYOUTS, PLAIN, layout_sizes, relaid, reshaped_result
@@ -28,7 +28,7 @@ def _plan(
     n, c, *size = checks.image_sizes(op, "inp", inp, format)
     checks.numeric(op, "inp", inp)
     checks.per_tensor(op, "inp", inp)
-    if mode != "max" and inp.dtype.kind != "f" and inp.dtype.itemsize == 8:
+    if mode != "max" and not is_float(inp.dtype) and inp.dtype.itemsize == 8:
         raise TypeError(f"{op}: inp must be float, or integers of up to 32 bits; got {inp.dtype}")
     stride = kernel_size if stride is None else stride
     rounds_up = checks.flag(op, "ceil_mode", ceil_mode)

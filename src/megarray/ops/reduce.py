@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from megarray.arrays import FLOAT64, INT64, UINT64, Array, DType
+from megarray.arrays import FLOAT64, INT64, UINT64, Array, DType, is_float
 from megarray.dispatch import Operator, call
 from megarray.plans.base import Requested, Spec
 from megarray.plans.encoding import Encoding, magnitude_of
@@ -28,7 +28,7 @@ def _axes(op: str, axis: Any, ndim: int) -> tuple[int, ...]:
 
 
 def _default_type(op: str, mode: str, inp: Spec) -> ElementType:
-    if mode in ("min", "max") or inp.dtype.kind == "f":
+    if mode in ("min", "max") or is_float(inp.dtype):
         return inp.element
     if inp.scheme is None:
         return FLOAT64 if mode == "mean" else UINT64 if inp.dtype.kind == "u" else INT64
@@ -42,7 +42,7 @@ def _default_type(op: str, mode: str, inp: Spec) -> ElementType:
 
 def _largest_total(mode: str, inp: Spec, count: int) -> int:
     """A bound on an integer total, or else some number past 64 bits."""
-    if inp.dtype.kind == "f" or mode in ("min", "max"):
+    if is_float(inp.dtype) or mode in ("min", "max"):
         return 0
     each = inp.scheme.magnitude if inp.scheme else magnitude_of(inp.dtype)
     if mode == "product":
@@ -54,12 +54,12 @@ def _arithmetic(mode: str, inp: Spec, out: ElementType, largest: int) -> tuple[D
     """A plan's ``accumulator`` and ``may_wrap``."""
     if mode in ("min", "max"):
         return inp.dtype, False
-    if inp.dtype.kind == "f" or (mode == "product" and inp.scheme is not None):
+    if is_float(inp.dtype) or (mode == "product" and inp.scheme is not None):
         return FLOAT64, False
     unsigned = inp.dtype.kind == "u" and inp.scheme is None
     exact = UINT64 if unsigned and (storage_dtype(out).kind == "u" or largest >= 2**63) else INT64
     may_wrap = largest > Encoding.of(exact).high
-    if mode in ("sum_sqr", "product") and (isinstance(out, QScheme) or out.kind == "f"):
+    if mode in ("sum_sqr", "product") and (isinstance(out, QScheme) or is_float(out)):
         # Nothing cancels, so floats are accurate enough.
         return FLOAT64 if may_wrap or mode == "product" else exact, False
     return FLOAT64 if may_wrap and mode == "product" else exact, may_wrap
@@ -79,11 +79,11 @@ def _plan(op: str, mode: Any, axis: Any, keepdims: Any, out_dtype: Any, inp: Spe
     checks.per_tensor(op, "inp", inp)
     axes, keepdims = _axes(op, axis, len(inp.shape)), _keepdims(op, keepdims)
     out = _default_type(op, mode, inp) if out_dtype is None else checks.result_type(op, out_dtype)
-    integer_result = not isinstance(out, QScheme) and out.kind != "f"
+    integer_result = not isinstance(out, QScheme) and not is_float(out)
     if inp.scheme is not None and integer_result and mode == "product":
         raise TypeError(f"{op}: out_dtype must be float or quantized for this product, got {out}")
     count = math.prod(inp.shape[a] for a in axes)
-    has_nan = not isinstance(out, QScheme) and out.kind == "f"
+    has_nan = not isinstance(out, QScheme) and is_float(out)
     if not count and (mode in ("min", "max") or (mode == "mean" and not has_nan)):
         raise ValueError(
             f"{op}: inp has shape {inp.shape}, and no elements have no {mode}; "

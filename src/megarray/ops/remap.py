@@ -1,11 +1,12 @@
 """``remap``."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from megarray import interop
-from megarray.arrays import FLOAT32, Array, DType, namespace, numpy_dtype
+from megarray.arrays import FLOAT32, Array, DType, namespace, numpy_dtype, promoted
 from megarray.dispatch import Operator, Role, as_operand, on_host, values_of
 from megarray.ops.images import Images
 from megarray.plans.base import Spec
@@ -21,7 +22,7 @@ OP = RemapPlan.op
 def _map_dtype(*maps: Spec) -> DType:
     for own in maps:
         checks.unquantized(OP, "map_xy", own)
-    return np.result_type(FLOAT32, *(own.dtype for own in maps))
+    return reduce(promoted, [own.dtype for own in maps], FLOAT32)
 
 
 def _plan(layout: Layout, *arguments: Any) -> WarpPlan:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT64, Array
+from megarray.arrays import FLOAT64, INT64, Array, kind_of
 from megarray.dispatch import Operator, Role, on_host
 from megarray.ops.images import Images
 from megarray.plans.base import Spec
@@ -94,7 +94,7 @@ RESIZE = Operator(
 def _checked_boxes(given: Any) -> Array:
     """(4,) or (K, 4) in float64, in memory that the caller does not hold."""
     boxes = on_host(OP, "boxes", given)
-    if boxes.dtype.kind not in "fiu":
+    if kind_of(boxes.dtype) not in "fiu":
         raise TypeError(f"{OP}: boxes must be real numbers, got {boxes.dtype}")
     if boxes.shape == (0,):
         return np.empty((0, 4))

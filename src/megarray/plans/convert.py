@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, DType, Shape
+from megarray.arrays import FLOAT32, FLOAT64, INT32, DType, Shape, is_float, largest_float
 from megarray.plans.base import Plan
 from megarray.plans.encoding import magnitude_of
 from megarray.plans.qparams import QParams
@@ -38,7 +38,7 @@ class ConvertPlan(Plan):
         if self.out_dtype != INT32:
             return False
         dtype = self.dtype
-        largest = float(np.finfo(dtype).max if dtype.kind == "f" else magnitude_of(dtype))
+        largest = largest_float(dtype) if is_float(dtype) else magnitude_of(dtype)
         return largest / float(np.min(qparams.out_scale, initial=np.inf)) > np.iinfo(INT32).max
 
     def overflow_error(self) -> OverflowError:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, DType
+from megarray.arrays import FLOAT32, FLOAT64, DType, is_float
 from megarray.quantized import STORAGE, ElementType, QScheme
 
 
@@ -33,5 +33,5 @@ def magnitude_of(dtype: DType) -> int:
 
 def compute_dtype_of(*dtypes: DType) -> DType:
     """The float type to compute in: float32, unless that cannot hold one of ``dtypes``."""
-    wide = any(dtype.itemsize > (4 if dtype.kind == "f" else 2) for dtype in dtypes)
+    wide = any(dtype.itemsize > (4 if is_float(dtype) else 2) for dtype in dtypes)
     return FLOAT64 if wide else FLOAT32

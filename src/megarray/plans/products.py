@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, INT64, Array, DType, Namespace, Shape
+from megarray.arrays import FLOAT32, FLOAT64, INT64, Array, DType, Namespace, Shape, is_float
 from megarray.plans.activations import IDENTITY, Activation
 from megarray.plans.base import Plan, QTypes
 from megarray.plans.encoding import Encoding, magnitude_of
@@ -35,7 +35,7 @@ class GemmOperand(NamedTuple):
     @staticmethod
     def of(element: ElementType) -> "GemmOperand":
         if not isinstance(element, QScheme):
-            return GemmOperand(element, 0 if element.kind == "f" else magnitude_of(element))
+            return GemmOperand(element, 0 if is_float(element) else magnitude_of(element))
         by_channel = element.zero_point is None and element.axis is not None
         return GemmOperand(element.dtype, element.magnitude, element.zero_point, by_channel)
 
@@ -69,7 +69,7 @@ class Epilogue(NamedTuple):
     @property
     def integer_addends(self) -> tuple[bool, bool]:
         """Whether the bias, and whether the residual, joins an integer sum as an integer."""
-        bias, residual = (x is not None and x.kind != "f" for x in (self.bias, self.residual))
+        bias, residual = (x is not None and not is_float(x) for x in (self.bias, self.residual))
         return bias, residual and not self.scaled_residual
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import ClassVar, Self
 
+from megarray.arrays import is_float
 from megarray.plans.resampling import ResamplingPlan
 
 FILTERS = ("nearest", "linear", "cubic", "lanczos3", "lanczos4", "area")
@@ -38,5 +39,5 @@ class ResizePlan(ResamplingPlan):
     @property
     def transparent_below(self) -> float:
         """Colours are 0 where the resampled opacity is less than this, or is not positive."""
-        is_rounded = self.encoding.dtype.kind != "f" and not self.encoding.scaled
+        is_rounded = not is_float(self.encoding.dtype) and not self.encoding.scaled
         return 0.5 if is_rounded and not self.normalises else 0.0

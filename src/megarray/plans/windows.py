@@ -4,7 +4,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import DType
+from megarray.arrays import DType, is_float
 from megarray.plans.base import Plan
 from megarray.plans.encoding import magnitude_of
 from megarray.sizes import ceil_div
@@ -104,7 +104,7 @@ class FoldPlan(SlidingPlan):
     def may_wrap(self) -> bool:
         """Whether ``dtype`` has integers past ``safe_magnitude``, and more than one is summed."""
         adds = self.rows.overlap * self.cols.overlap > 1
-        return adds and self.dtype.kind != "f" and magnitude_of(self.dtype) > self.safe_magnitude
+        return adds and not is_float(self.dtype) and magnitude_of(self.dtype) > self.safe_magnitude
 
     def overflow_error(self) -> OverflowError:
         return OverflowError(
@@ -133,7 +133,7 @@ class PoolPlan(SlidingPlan):
     @property
     def may_wrap(self) -> bool:
         """Whether a window may hold so many integers that their sum passes int64."""
-        if self.mode == "max" or self.out_dtype.kind == "f":
+        if self.mode == "max" or is_float(self.out_dtype):
             return False
         pixels = min(self.rows.kernel, self.rows.size) * min(self.cols.kernel, self.cols.size)
         return pixels * magnitude_of(self.out_dtype) > np.iinfo(np.int64).max

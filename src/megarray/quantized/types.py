@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from megarray import interop
-from megarray.arrays import FLOAT32, INT32, REAL_DTYPES, Array, DType, check_unmasked
+from megarray.arrays import FLOAT32, INT32, REAL_DTYPES, Array, DType, check_unmasked, kind_of
 from megarray.interop import pytorch
 from megarray.quantized.schemes import FREE_ZERO_POINTS, STORAGE, QScheme
 
@@ -138,7 +138,7 @@ def _bounds(numbers: Array) -> tuple[Any, Any]:
 def _checked_scales(name: str, scale: Any, axis: int | None) -> Array:
     """A private float32 copy."""
     scales = _numbers(name, "scale", scale)
-    if scales.dtype.kind not in "fiu" or scales.ndim != (axis is not None):
+    if kind_of(scales.dtype) not in "fiu" or scales.ndim != (axis is not None):
         raise ValueError(
             f"{name}: scale must be one number, or a vector together with axis=; "
             f"got scale={reprlib.repr(scale)} and axis={axis}"
@@ -158,7 +158,7 @@ def _checked_zero_points(name: str, zero_point: Any, shape: tuple[int, ...]) -> 
     """An integer if there is one scale or all channels share a free zero point, else a vector."""
     zeros = _numbers(name, "zero_point", zero_point)
     high = 0 if STORAGE[name].low else STORAGE[name].high  # Signed types have no zero point.
-    fits = zeros.dtype.kind in "fiu" and zeros.shape in ((), shape)
+    fits = kind_of(zeros.dtype) in "fiu" and zeros.shape in ((), shape)
     least, greatest = _bounds(zeros) if fits and zeros.size else (0, 0)
     fits = fits and 0 <= least <= greatest <= high
     if not fits or ((zeros.astype(INT32) != zeros).any() if zeros.ndim else least % 1):

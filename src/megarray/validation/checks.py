@@ -5,7 +5,7 @@ from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
-from megarray.arrays import REAL_DTYPES, DType, Shape, numpy_dtype
+from megarray.arrays import DType, Shape, is_real, numpy_dtype
 from megarray.plans.base import Requested, Spec
 from megarray.plans.products import not_per_tensor
 from megarray.plans.windows import WindowAxis
@@ -13,6 +13,8 @@ from megarray.quantized import ElementType, QScheme
 from megarray.sizes import ceil_div
 
 MAX_SIZE = 2**62
+FLOATS = ("bfloat16", "float16", "float32", "float64")
+FLOAT_NAMES = "bfloat16, float16, float32 or float64"
 
 
 def option(op: str, name: str, value: Any, choices: Collection[str]) -> str:
@@ -135,7 +137,7 @@ def element_type(op: str, name: str, value: Any) -> ElementType:
         dtype = None
     if dtype is None or not is_number(dtype):
         raise TypeError(
-            f"{op}: {name} must be an integer dtype, float16, float32, float64 or a quantized "
+            f"{op}: {name} must be an integer dtype, {', '.join(FLOATS)} or a quantized "
             f"type like qint8(0.1); got {value!r}"
         )
     return dtype
@@ -150,14 +152,14 @@ def result_type(op: str, out_dtype: Any) -> ElementType:
 
 
 def is_number(dtype: DType) -> bool:
-    return dtype in REAL_DTYPES and dtype.kind != "b"
+    return is_real(dtype) and dtype.kind != "b"
 
 
 def numeric(op: str, name: str, spec: Spec) -> None:
     """Require integers, floats or quantized values."""
     if not is_number(spec.dtype):
         raise TypeError(
-            f"{op}: {name} must hold integers, float16, float32, float64 or quantized values; "
+            f"{op}: {name} must hold integers, {', '.join(FLOATS)} or quantized values; "
             f"got {spec.dtype}"
         )
 

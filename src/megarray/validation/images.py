@@ -6,14 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, REAL_DTYPES, DType, numpy_dtype
+from megarray.arrays import (
+    FLOAT32,
+    FLOAT64,
+    DType,
+    cast,
+    is_bfloat16,
+    is_real,
+    kind_of,
+    numpy_dtype,
+)
 from megarray.formulas.rounding import encode
 from megarray.plans.base import Requested, Spec
 from megarray.plans.encoding import Encoding
 from megarray.plans.resampling import YUV, ResamplingPlan, Source, mixed_images
 from megarray.validation import checks
 
-INTERPOLATED = ("uint8", "int8", "uint16", "int16", "int32", "float16", "float32", "float64")
+INTERPOLATED = ("uint8", "int8", "uint16", "int16", "int32", *checks.FLOATS)
 
 # This option says whether ``inp`` is a list, and has its ``YUV``, ``format`` and ``out_format``.
 Layout = tuple[bool, Any, str, str | None]
@@ -97,7 +106,7 @@ class Inputs(NamedTuple):
         shift, gain = _normalisation(op, mean, std, channels)
         keeps_type = not has_statistics and _is_own_type(out_dtype, first)
         copies = interpolation == "nearest" and keeps_type and may_copy and not self.yuv
-        converts = interpolation == "nearest" and first.dtype in REAL_DTYPES and may_copy
+        converts = interpolation == "nearest" and is_real(first.dtype) and may_copy
         if not (copies or converts or first.dtype.name in INTERPOLATED):
             remedy = "; interp_mode='nearest' copies it if the type is kept" if may_copy else ""
             raise TypeError(
@@ -170,7 +179,7 @@ def _per_channel(
 def _border_value(op: str, border_val: Any, dtype: DType, channels: int) -> tuple[Any, ...]:
     given, kind = 0 if border_val is None else border_val, Number if dtype.kind == "c" else Real
     values = _per_channel(op, "border_val", given, channels, kind)
-    if dtype.kind not in "fc" and not all(map(math.isfinite, values)):
+    if kind_of(dtype) not in "fc" and not all(map(math.isfinite, values)):
         raise ValueError(f"{op}: border_val must be finite for {dtype}, got {border_val!r}")
     return values
 
@@ -179,7 +188,8 @@ def _as_element(value: Any, dtype: DType, encoding: Encoding) -> Any:
     """The element that stands for a border value in an image that is only copied."""
     if dtype.kind not in "iu":
         with np.errstate(over="ignore"):
-            return dtype.type(value).item()
+            near = cast(np, np.asarray(value, FLOAT64), dtype) if is_bfloat16(dtype) else value
+            return dtype.type(near).item()
     if value % 1 == 0:  # A whole number stays exact, even past 2^53.
         return min(max(int(value), encoding.low), encoding.high)
     return encode(np, np.asarray([value], FLOAT64), encoding).item()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT32, INT64, DType
+from megarray.arrays import FLOAT64, INT32, INT64, DType, is_float, kind_of, promoted
 from megarray.plans.activations import ACTIVATIONS, IDENTITY, PARAMETERS, Activation
 from megarray.plans.base import Requested, Spec
 from megarray.plans.encoding import Encoding, compute_dtype_of, magnitude_of
@@ -63,8 +63,8 @@ def _sum_type(left: Spec, right: Spec, channel_axis: int, channels: int) -> Elem
         return (
             QScheme("qint32", "away", channel_axis, channels) if by_channel else QScheme("qint32")
         )
-    if "f" in (left.dtype.kind, right.dtype.kind):
-        return np.promote_types(left.dtype, right.dtype)
+    if is_float(left.dtype) or is_float(right.dtype):
+        return promoted(left.dtype, right.dtype)
     return INT32 if left.dtype.itemsize == right.dtype.itemsize == 1 else INT64
 
 
@@ -77,9 +77,9 @@ def _check_addends(
             continue
         if not quantized:
             checks.unquantized(op, name, spec)
-        if not quantized and storage_dtype(sums).kind != "f" and spec.dtype.kind == "f":
+        if not quantized and not is_float(storage_dtype(sums)) and is_float(spec.dtype):
             raise TypeError(f"{op}: {name} must be integers, as the operands are; got {spec.dtype}")
-        if quantized and spec.scheme is None and spec.dtype.kind != "f":
+        if quantized and spec.scheme is None and not is_float(spec.dtype):
             raise TypeError(
                 f"{op}: {name} must be quantized or float, as the operands are quantized; "
                 f"got {spec.dtype}"
@@ -88,7 +88,7 @@ def _check_addends(
         checks.per_tensor(op, "residual", residual)
     if bias is not None and bias.scheme is not None and bias.scheme.name != "qint32":
         raise TypeError(f"{op}: bias must be qint32 or float, got {bias.scheme}")
-    if not quantized and storage_dtype(sums).kind != "f" and not activation.takes_integers:
+    if not quantized and not is_float(storage_dtype(sums)) and not activation.takes_integers:
         raise ValueError(
             f"{op}: nonlinear_mode must be 'identity' or 'relu' for plain integers; "
             f"for any other, use floats or quantized operands"
@@ -102,7 +102,7 @@ def _out_type(op: str, sums: ElementType, out_dtype: Any) -> ElementType:
     quantized, to_quantized = isinstance(sums, QScheme), isinstance(out, QScheme)
     if not (quantized and to_quantized and sums == out):
         checks.result_type(op, out_dtype)
-    kind, to_kind = storage_dtype(sums).kind, storage_dtype(out).kind
+    kind, to_kind = kind_of(storage_dtype(sums)), kind_of(storage_dtype(out))
     if to_kind != "f" and (kind == "f" or quantized != to_quantized):
         allowed = "a quantized or float" if quantized else "a float"
         allowed = allowed if quantized or kind == "f" else "an integer or float"
@@ -120,7 +120,7 @@ def _compute_dtype(
 ) -> DType | None:
     """The float type of an exact product's epilogue, or None if integers serve."""
     if not isinstance(sums, QScheme):
-        return FLOAT64 if storage_dtype(out).kind == "f" else None
+        return FLOAT64 if is_float(storage_dtype(out)) else None
     stays_exact = (
         same_scale
         and storage_dtype(out) == INT32
@@ -156,7 +156,7 @@ def product_fields(
         and (out_dtype.same_scale or out_dtype.scheme.axis is not None)
     )
 
-    if storage_dtype(sums).kind == "f":
+    if is_float(storage_dtype(sums)):
         accumulator = (
             FLOAT64 if wide_floats else compute_dtype_of(storage_dtype(sums), storage_dtype(out))
         )

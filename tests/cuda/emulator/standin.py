@@ -137,7 +137,7 @@ class ndarray(NDArrayOperatorsMixin):
 
     def __init__(self, shape, dtype=float, memptr=None, strides=None):
         shape, dtype = tuple(np.atleast_1d(shape).astype(int).tolist()), np.dtype(dtype)
-        assert dtype.isnative and dtype.kind in "biufc"
+        assert dtype.isnative and (dtype.kind in "biufc" or dtype.name == "bfloat16")
         memptr = memptr or alloc(math.prod(shape) * dtype.itemsize)
         shift = memptr.offset - machine.memory.offset(memptr.owner)
         self.host = np.ndarray(shape, dtype, memptr.owner, shift, strides)
@@ -151,6 +151,11 @@ class ndarray(NDArrayOperatorsMixin):
     @property
     def data(self):
         return MemoryPointer(self.host)
+
+    @property
+    def T(self):
+        with viewing(self.device.id):
+            return wrapped(self.host.T)
 
     def get(self):
         """On the current device's stream, even for an array of another."""

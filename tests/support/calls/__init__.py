@@ -10,6 +10,7 @@ import numpy as np
 
 from tests.support.calls import (  # noqa: F401
     adjoints,
+    bfloat16,
     conversions,
     deformations,
     filter,

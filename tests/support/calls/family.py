@@ -78,6 +78,8 @@ def family(**options):
 def pairwise(options):
     """Yield a few choices of `options`, in which each value meets each value of every other."""
     columns = [[(key, i) for i in range(len(values))] for key, values in options.items()]
+    if len(columns) == 1:
+        yield from ({key: options[key][i]} for key, i in columns[0])
     columns.sort(key=len, reverse=True)
     unmet = dict.fromkeys(
         pair for a, b in itertools.combinations(columns, 2) for pair in itertools.product(a, b)

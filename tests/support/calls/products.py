@@ -282,7 +282,7 @@ ADDENDS = ["bias", "residual", "bias_residual", "neither"]
     **TRANSPOSES,
 )
 def matmul_layer(make, dtype, addends, nonlinear_mode, **options):
-    is_float, is_wide = dtype.startswith("float"), dtype == "int64"
+    is_float, is_wide = "float" in dtype, dtype == "int64"
     mode = nonlinear_mode if is_float or nonlinear_mode == "identity" else "relu"
     call = product(make, (dtype, dtype), nonlinear_mode=mode, **options).map_operands(narrowed)
     call = as_layer(make, call, addends, *[dtype if is_float else "int16"] * 2)

@@ -2,6 +2,7 @@ import numpy as np
 
 from megarray import YUVImage
 from tests.reference.layouts import PACK, from_nchw
+from tests.reference.numbers import is_float
 from tests.support.calls.family import Call, family
 from tests.support.compare import map_values, stored
 
@@ -48,7 +49,7 @@ def yuv_image(make, batch, size, subsampling, coding):
 def typical_value(inp):
     """Half of the greatest value that such an image can hold."""
     values = stored(inp)
-    return 0.5 if values.dtype.kind == "f" else float(values.max()) / 2 + 1
+    return 0.5 if is_float(values.dtype) else float(values.max()) / 2 + 1
 
 
 @family(

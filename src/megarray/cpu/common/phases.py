@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from megarray.arrays import INT32, DType
+from megarray.arrays import INT32, DType, is_float
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import (
     concatenate,
@@ -112,11 +112,11 @@ def encoded_pieces(
     per_word, bits = WORD.itemsize // dtype.itemsize, 8 * dtype.itemsize
     if per_word < 2 or count == 1:
         return interleave([encode(xp, x, encoding, *levels, finite=finite) for x in phases])
-    wide = encoding if dtype.kind == "f" else encoding._replace(dtype=INT32)
+    wide = encoding if is_float(dtype) else encoding._replace(dtype=INT32)
     words = [xp.constant(0, INT32)] * len(range(0, count, per_word))
     for j, phase in enumerate(phases):
         x = encode(xp, phase, wide, *levels, finite=finite)
-        x = xp.astype(x.view(xp.uint16), INT32) if dtype.kind == "f" else x
+        x = xp.astype(x.view(xp.uint16), INT32) if is_float(dtype) else x
         x = x & (1 << bits) - 1 if dtype.kind == "i" else x
         words[j // per_word] |= x << j % per_word * bits
     if count % per_word == 0:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from megarray.arrays import INT64, DType
+from megarray.arrays import INT64, DType, is_float
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.phases import encoded_pieces, read_phases, write_pieces
 from megarray.cpu.common.runs import PREFETCH_BYTES, copiers, vectors
@@ -81,7 +81,9 @@ def _store(strip: Strip, variant: DctVariant, step: Pointer) -> None:
     with _each_pack(strip, variant, step) as (target, lines):
         for x, count in vectors(xp, strip.blocks.count, strip.lanes):
             found = [line.load(x, strip.lanes) for line in lines]
-            pieces = encoded_pieces(xp, found, variant.encoding, levels, variant.dtype.kind != "f")
+            pieces = encoded_pieces(
+                xp, found, variant.encoding, levels, not is_float(variant.dtype)
+            )
             write_pieces(target + x * pack, pieces, None if count is None else count * pack)
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from megarray.arrays import kind_of
 from megarray.plans.products import Epilogue, ProductPlan
 from megarray.quantized import QScheme
 
@@ -24,8 +25,8 @@ class EpilogueSpec(NamedTuple):
     def of(plan: ProductPlan) -> "EpilogueSpec":
         """The spec for scales within ``SAFE_SCALE``."""
         epilogue = plan.epilogue._replace(activation=plan.epilogue.activation.blank)
-        bias = None if epilogue.bias is None else epilogue.bias.kind
-        residual = None if epilogue.residual is None else epilogue.residual.kind
+        bias = None if epilogue.bias is None else kind_of(epilogue.bias)
+        residual = None if epilogue.residual is None else kind_of(epilogue.residual)
         integer_bias, integer_residual = epilogue.integer_addends
         wide = plan.is_exact and (
             not plan.sums_fit_int32 or (integer_bias and epilogue.full_bias) or integer_residual

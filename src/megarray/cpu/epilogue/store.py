@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, DType
+from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, DType, is_float
 from megarray.cpu.epilogue.requantize import Line, Requantizer
 from megarray.cpu.epilogue.spec import SAFE_SCALE, EpilogueSpec
 from megarray.cpu.jit import Lanes, Pointer, Value
@@ -48,7 +48,7 @@ class Store:
         self.out = call.array(OUT, epilogue.encoding.dtype)
         # A plain store is an instruction or two, so that many can be unrolled.
         plain = Epilogue(epilogue.encoding, epilogue.compute_dtype, must_fit=epilogue.must_fit)
-        is_cast = self.out.dtype.kind == "f" or epilogue.compute_dtype is None
+        is_cast = is_float(self.out.dtype) or epilogue.compute_dtype is None
         self.is_plain = epilogue == plain and is_cast and not epilogue.checks_range
         self._bias = array(BIAS, epilogue.bias)
         residual = array(RESIDUAL, epilogue.residual)
@@ -74,7 +74,7 @@ class Store:
     def _check_bias(self, bias: Pointer, count: Value, room: Value) -> None:
         xp, lanes = self._xp, self._xp.lanes(INT32)
         dtype = INT32 if np.can_cast(bias.dtype, INT32) else INT64
-        dtype = FLOAT32 if bias.dtype.kind == "f" else dtype
+        dtype = FLOAT32 if is_float(bias.dtype) else dtype
         limit = xp.constant(SAFE_SCALE**2, dtype) if dtype == FLOAT32 else xp.astype(room, dtype)
         with xp.loop(0, count, lanes) as first:
             values = xp.astype(bias.load(first, lanes, count=count - first), dtype)

@@ -14,7 +14,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, Array, DType
+from megarray.arrays import FLOAT32, FLOAT64, Array, DType, is_float
 from megarray.cpu.filter.arithmetic import FIXED, PAIRS
 from megarray.cpu.filter.launches import Way, bind, fills_of
 from megarray.cpu.filter.weights import Weighted, candidates, factored
@@ -33,7 +33,7 @@ MAX_KERNELS = 4  # One plan remembers the tables of so many.
 
 def _is_bounded(plan: FilterPlan) -> bool:
     """Whether both the image and the result are integers, so that the result has a bound."""
-    return plan.dtype.kind != "f" and plan.out_dtype.kind != "f"
+    return not is_float(plan.dtype) and not is_float(plan.out_dtype)
 
 
 def _sums(plan: FilterPlan, separable: bool) -> list[DType]:
@@ -108,7 +108,7 @@ class Filter:
         for way in ways:
             (first, *rest), spent = forms[way.separable]
             allowed = MAX_ERROR * scale - spent * gain
-            if not allowed > 0 or (way.sums.kind != "f" and not self._has_levels):
+            if not allowed > 0 or (not is_float(way.sums) and not self._has_levels):
                 continue
             levels = self._magnitude, self._has_levels, scale, qparams.out_zero_point
             wanted = Weighted([first * gain, *rest], offset, plan.dtype, *levels)

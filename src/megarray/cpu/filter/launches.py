@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT64, Array, DType
+from megarray.arrays import FLOAT64, INT64, Array, DType, is_float
 from megarray.cpu.common.buffers import CACHE_LINE, odd_lines
 from megarray.cpu.filter.across import AcrossVariant, filter_across
 from megarray.cpu.filter.arithmetic import FIXED, PAIRS, staged
@@ -41,7 +41,7 @@ def _staged_dtype(plan: FilterPlan, sums: DType) -> DType:
 def fills_of(plan: FilterPlan, sums: DType) -> Array:
     """The border value of each channel, staged. Only whole levels are right in integers."""
     with np.errstate(all="ignore"):
-        fills = np.array(plan.border_value).astype(sums if sums.kind == "f" else plan.dtype)
+        fills = np.array(plan.border_value).astype(sums if is_float(sums) else plan.dtype)
     return staged(np, fills, _staged_dtype(plan, sums))
 
 
@@ -114,13 +114,13 @@ def bind(plan: FilterPlan, way: Way, is_usual: bool, threads: int) -> Launch | N
             sums, width if way.separable and is_usual and width <= unrolled else 0, source
         )
         across = Across(filter_across.address(variant), (columns - 1) * paired * step)
-    is_plain = plan.encoding == Encoding.of(plan.out_dtype) and plan.out_dtype.kind != "f"
+    is_plain = plan.encoding == Encoding.of(plan.out_dtype) and not is_float(plan.out_dtype)
     down = DownVariant(
         sums,
         height if height <= unrolled else 0,
         columns if columns == 1 or (is_usual and max(height, columns) <= 3) else 0,
         plan.encoding,
-        bounded=is_plain and plan.dtype.kind != "f" and sums != FLOAT64,
+        bounded=is_plain and not is_float(plan.dtype) and sums != FLOAT64,
         unpacked=source != sums,
         source_bytes=plan.dtype.itemsize,
     )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, INT32, Array, DType
+from megarray.arrays import FLOAT32, INT32, Array, DType, is_float
 from megarray.cpu.filter.arithmetic import FIXED, PAIRS, centre_of
 
 ONE = 2**15  # This is a weight of 1 in ``FIXED``.
@@ -129,7 +129,7 @@ def _fixed(wanted: Weighted) -> Candidates:
 
 
 def candidates(wanted: Weighted, sums: DType) -> Candidates:
-    if sums.kind == "f":
+    if is_float(sums):
         return _floats(wanted, sums)
     if not math.isfinite(sum(map(_norm, wanted.passes)) + wanted.offset):
         return iter(())

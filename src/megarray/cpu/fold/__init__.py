@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from megarray.arrays import INT64, Array, DType
+from megarray.arrays import INT64, Array, DType, is_float, kind_of
 from megarray.cpu.common.buffers import CACHE_LINE, odd_lines
 from megarray.cpu.common.guard import redo_with, safe_bits
 from megarray.cpu.common.phases import SHUFFLED_STEP, phase_lanes, phases_at_once
@@ -94,13 +94,13 @@ def _run(launch: Launch, out: Array, _: QParams, columns: Array) -> int:
 
 def prepare(plan: FoldPlan, threads: int) -> Kernel | None:
     rows, cols, out_dtype = plan.rows, plan.cols, plan.out_dtype
-    if out_dtype.kind not in "fiu" or out_dtype.itemsize > 8 or max(*rows, *cols) > MAX_INDEX:
+    if kind_of(out_dtype) not in "fiu" or out_dtype.itemsize > 8 or max(*rows, *cols) > MAX_INDEX:
         return None
     if rows.is_tiling and cols.is_tiling and plan.dtype == out_dtype:  # There is nothing to add.
         split = plan.batch, plan.channels, rows.kernel, cols.kernel, rows.outputs, cols.outputs
         tiles = PermutePlan(plan.out_shape, plan.out_type, split, (0, 1, 4, 2, 5, 3))
         return Kernel("cpu.fold.tiles", Permutation(tiles, threads).write)
-    sum_dtype = compute_dtype_of(out_dtype) if out_dtype.kind == "f" else out_dtype
+    sum_dtype = compute_dtype_of(out_dtype) if is_float(out_dtype) else out_dtype
     sparse = rows.kernel * cols.kernel <= SCATTERED_SHARE * rows.stride * cols.stride
     scatters = sparse and sum_dtype == out_dtype
     if max(rows.kernel, cols.kernel) > MAX_TAPS or (cols.stride > MAX_STRIDE and not scatters):

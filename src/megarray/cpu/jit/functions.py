@@ -6,19 +6,22 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
+from megarray.arrays import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT64,
+    DType,
+    is_bfloat16,
+    is_float,
+    is_half,
+    rounded_to_odd,
+)
 from megarray.cpu.jit.values import BOOL, Emitter, Value, ir_type, mangled
 
 # ln 2 in two parts, the first of so few bits that its products with exponents are exact.
 LN2_HEAD, LN2_TAIL = 0.693359375, -2.1219444005469058e-4
-
-
-def _rounded_to_odd(x: Value) -> Value:
-    """A float64 with float32's precision, whose last bit keeps a second rounding right."""
-    if x.dtype != FLOAT64:
-        return x
-    bits, dropped = x.view(UINT64), 2**29 - 1
-    return ((bits | (bits & dropped) + dropped) >> 29 << 29).view(FLOAT64)
 
 
 class Functions(Emitter):
@@ -33,18 +36,22 @@ class Functions(Emitter):
             return x
         if source == self.float16:
             return self.astype(self._from_float16(x), dtype)
-        if dtype == self.float16:
-            return self._to_float16(self.astype(_rounded_to_odd(x), FLOAT32))
+        if is_bfloat16(source):
+            bits = self.astype(x.view(self.uint16), self.uint32) << 16
+            return self.astype(bits.view(FLOAT32), dtype)
+        if is_half(dtype):
+            x = self.astype(rounded_to_odd(x) if source == FLOAT64 else x, FLOAT32)
+            return self._to_bfloat16(x).view(dtype) if is_bfloat16(dtype) else self._to_float16(x)
         if dtype == BOOL:
             return x != 0
-        if source.kind == "f" and dtype.kind != "f" and dtype.itemsize < 4:
+        if is_float(source) and not is_float(dtype) and dtype.itemsize < 4:
             return self.astype(self.astype(x, INT32), dtype)
-        if dtype.kind == "f" and source.kind != "f" and source.itemsize < 4:
+        if is_float(dtype) and not is_float(source) and source.itemsize < 4:
             return self.astype(self.astype(x, INT32), dtype)
         widens = dtype.itemsize > source.itemsize or source == BOOL
-        if source.kind == "f":
+        if is_float(source):
             name = {"i": "fptosi", "u": "fptoui"}.get(dtype.kind, "fpext" if widens else "fptrunc")
-        elif dtype.kind == "f":
+        elif is_float(dtype):
             name = "sitofp" if source.kind == "i" else "uitofp"
         else:
             name = ("sext" if source.kind == "i" else "zext") if widens else "trunc"
@@ -80,6 +87,14 @@ class Functions(Emitter):
         signed = magnitude | x.view(self.uint32) >> 16 & 0x8000
         return self.astype(signed, self.uint16).view(self.float16)
 
+    def _to_bfloat16(self, x: Value) -> Value:
+        """The bits of the nearest. x86 has an instruction for this, but it flushes subnormals."""
+        bits = x.view(self.uint32)
+        near = self.where(
+            self.isnan(x), bits & 1 << 31 | 0x7FC00000, bits + 0x7FFF + (bits >> 16 & 1)
+        )
+        return near.view(self.uint16)[slice(1, None, 2) if x.size else 1]
+
     def where(self, condition: Value, a: Any, b: Any) -> Value:
         """``a`` or ``b``. If both are Python integers the result is int64."""
         if not isinstance(a, Value) and not isinstance(b, Value):
@@ -91,7 +106,7 @@ class Functions(Emitter):
         a, b = (a, b) if isinstance(a, Value) else (b, a)
         if a.dtype == BOOL:
             return a | b if name == "max" else a & b
-        if a.dtype.kind != "f":
+        if not is_float(a.dtype):
             return self.intrinsic(("s" if a.dtype.kind == "i" else "u") + name, a, b)
         if self.target.extremes_keep_nan:
             return self.intrinsic(name + "imum", a, b)
@@ -111,7 +126,7 @@ class Functions(Emitter):
 
     def remainder(self, x: Value, divisor: Any) -> Value:
         """For a positive divisor. It is exact for floats of any size, and slow for them."""
-        if x.dtype.kind != "f":
+        if not is_float(x.dtype):
             return x % divisor
         x, divisor = self.unify(x, divisor)
         rest = x.like(self.builder.frem(x.ir, divisor.ir))
@@ -124,7 +139,7 @@ class Functions(Emitter):
         return self.abs(x) < math.inf
 
     def abs(self, x: Value) -> Value:
-        return self.intrinsic("fabs", x) if x.dtype.kind == "f" else self.maximum(x, -x)
+        return self.intrinsic("fabs", x) if is_float(x.dtype) else self.maximum(x, -x)
 
     def copysign(self, magnitude: Any, sign: Value) -> Value:
         return self.intrinsic("copysign", magnitude, sign)
@@ -156,7 +171,7 @@ class Functions(Emitter):
     def fma(self, a: Any, b: Any, c: Any) -> Value:
         """``a * b + c``, fused where the target can."""
         a, b, c = self.unify(a, b, c)
-        return self.intrinsic("fmuladd", a, b, c) if a.dtype.kind == "f" else a * b + c
+        return self.intrinsic("fmuladd", a, b, c) if is_float(a.dtype) else a * b + c
 
     def _across(self, name: str, x: Value) -> Value:
         if not x.size:

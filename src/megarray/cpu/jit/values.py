@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from megarray.arrays import INT32, DType
+from megarray.arrays import FLOAT64, INT32, DType, cast, is_float, is_half
 from megarray.cpu.targets import Target
 
 BOOL = np.dtype(bool)
@@ -16,8 +16,8 @@ ADDRESS = ir.PointerType()
 
 @cache
 def ir_type(dtype: DType, size: int | None = None) -> ir.Type:
-    """LLVM's type for a scalar or a vector. float16 is only ever moved, so it is held as bits."""
-    if dtype.kind == "f" and dtype.itemsize > 2:
+    """LLVM's type for a scalar or a vector. 16-bit floats are only moved, so they are bits."""
+    if is_float(dtype) and dtype.itemsize > 2:
         element = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
     else:
         element = ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)
@@ -72,9 +72,9 @@ class Emitter:
             lanes = ", ".join(str(self.constant(number, dtype).ir) for number in numbers)
             text, size = f"<{lanes}>", len(numbers)
         else:
-            if dtype == np.float16:
-                numbers = np.float16(numbers).view("u2")
-            number = float(numbers) if dtype.kind == "f" and dtype.itemsize > 2 else int(numbers)
+            if is_half(dtype):
+                numbers = cast(np, np.asarray(numbers, FLOAT64), dtype).view("u2")
+            number = float(numbers) if is_float(dtype) and dtype.itemsize > 2 else int(numbers)
             scalar = ir_type(dtype)(number)
             if not size:
                 return Value(self, scalar, dtype)
@@ -96,7 +96,7 @@ class Emitter:
         values = [x for x in operands if isinstance(x, Value)]
         dtype, size = values[0].dtype, max(value.size for value in values)
         if any(v.dtype != dtype or v.size not in (0, size) for v in values) or (
-            dtype.kind != "f" and any(isinstance(x, float) for x in operands)
+            not is_float(dtype) and any(isinstance(x, float) for x in operands)
         ):
             raise TypeError(f"cannot combine {operands}: convert with astype")
         return [
@@ -128,7 +128,7 @@ def _arithmetic(
     def method(self: "Value", other: Any) -> "Value":
         xp = self.xp
         a, b = xp.unify(other, self) if reflected else xp.unify(self, other)
-        if a.dtype.kind == "f":
+        if is_float(a.dtype):
             return a.like(getattr(xp.builder, floating)(a.ir, b.ir, flags=xp.float_flags))
         return a.like(getattr(xp.builder, signed if a.dtype.kind == "i" else unsigned)(a.ir, b.ir))
 
@@ -182,7 +182,7 @@ class Value:
     _truncated_quotient = _arithmetic("sdiv", "udiv")
 
     def __neg__(self) -> "Value":
-        return self.like(self.xp.builder.fneg(self.ir)) if self.dtype.kind == "f" else 0 - self
+        return self.like(self.xp.builder.fneg(self.ir)) if is_float(self.dtype) else 0 - self
 
     def __invert__(self) -> "Value":
         return self ^ (1 if self.dtype == BOOL else -1)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array, DType
+from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, Array, DType, is_float
 from megarray.cpu import reduce
 from megarray.cpu.common import sliding
 from megarray.cpu.common.contiguous import contiguous
@@ -37,7 +37,7 @@ def _as_reduction(plan: PoolPlan) -> ReducePlan | None:
     )
     if plan.mode == "max":
         return whole
-    if dtype.kind == "f":
+    if is_float(dtype):
         return replace(whole, mode="mean", accumulator=FLOAT64)
     if dtype.itemsize > 1:
         return None
@@ -50,7 +50,7 @@ def _as_reduction(plan: PoolPlan) -> ReducePlan | None:
 def _number_types(plan: PoolPlan) -> tuple[DType, DType] | None:
     """The types of a window's total and of its mean, or None if none would be exact."""
     dtype, area = plan.out_dtype, plan.rows.kernel * plan.cols.kernel
-    if dtype.kind == "f":
+    if is_float(dtype):
         drifts = plan.mode != "max" and max(plan.rows.kernel, plan.cols.kernel) > MAX_FLOAT32_TAPS
         return (FLOAT64, FLOAT64) if dtype == FLOAT64 or drifts else (FLOAT32, FLOAT32)
     if plan.mode == "max":

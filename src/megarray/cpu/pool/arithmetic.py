@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, Array, DType
+from megarray.arrays import FLOAT32, FLOAT64, Array, DType, is_bfloat16, is_float
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.reduce.combining import combined
 from megarray.cpu.runtime import Call
@@ -38,8 +38,9 @@ class PoolTypes(NamedTuple):
 
     @property
     def sums_own_floats(self) -> bool:
-        """Whether sums have no more range and precision than the pixels."""
-        return self.mode == "sum" and self.encoding.dtype == self.total and self.total.kind == "f"
+        """Whether sums have no more range than the pixels."""
+        own = FLOAT32 if is_bfloat16(self.encoding.dtype) else self.encoding.dtype
+        return self.mode == "sum" and own == self.total and is_float(own)
 
 
 class Totals:
@@ -48,7 +49,7 @@ class Totals:
     def __init__(self, xp: Lanes, call: Call, types: PoolTypes) -> None:
         self.xp, self.types, dtype = xp, types, types.encoding.dtype
         numbers = call.array(NUMBERS, FLOAT64)
-        self.fill = xp.constant(-math.inf if dtype.kind == "f" else types.encoding.low, dtype)
+        self.fill = xp.constant(-math.inf if is_float(dtype) else types.encoding.low, dtype)
         if types.mode == "sum":
             self.fill = xp.astype(numbers.load(FILL), dtype)
         # Float sums are scaled by a power of two, so that they overflow only if the mean does.
@@ -60,16 +61,15 @@ class Totals:
 
     def without_overhang(self, total: Value, count: Value) -> Value:
         """The sum of ``count`` pixels, from one whose overhang was filled like the padding."""
-        if not self.types.overhangs or self.types.encoding.dtype.kind == "f":
+        if not self.types.overhangs or is_float(self.types.encoding.dtype):
             return total
         xp, dtype = self.xp, self.types.total
         return total - self.lifted(self.fill) * xp.astype(self.area - count, dtype)
 
     def lifted(self, pixels: Value) -> Value:
-        if not self.types.sums_own_floats:
-            return self.xp.astype(pixels, self.types.total)
+        terms = self.xp.astype(pixels, self.types.total)
         with self.xp.contracting():
-            return pixels * self._shrink
+            return terms * self._shrink if self.types.sums_own_floats else terms
 
     def merged(self, values: Sequence[Value]) -> Value:
         return combined(self.xp, self.types.mode, values)
@@ -77,7 +77,7 @@ class Totals:
     def divisor(self, count: Value) -> Value:
         """What ``finished`` takes for ``count`` pixels. Integers need a true division for ties."""
         count = self.xp.astype(count, self.types.compute_dtype)
-        return 1 / (count * self._shrink) if self.types.encoding.dtype.kind == "f" else count
+        return 1 / (count * self._shrink) if is_float(self.types.encoding.dtype) else count
 
     def finished(self, total: Value, divisor: Value) -> Value:
         """The stored result for a window's total."""
@@ -85,5 +85,5 @@ class Totals:
         if self.types.mode == "max":
             return xp.astype(total, encoding.dtype)
         total = xp.astype(total, self.types.compute_dtype)
-        mean = total * divisor if encoding.dtype.kind == "f" else total / divisor
+        mean = total * divisor if is_float(encoding.dtype) else total / divisor
         return encode(xp, mean, encoding, finite=True)

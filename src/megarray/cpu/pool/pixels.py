@@ -80,7 +80,7 @@ def by_pixels(plan: PoolPlan, pixel: int, types: PoolTypes, threads: int) -> Lau
     # Here a pixel is read once for each window that holds it. Strips read it about twice, but
     # jump about in memory the more, the wider it is.
     most_reads = 9 if is_wide else 2.25 if pixel >= 2 * lanes else 1 if pixel >= lanes else 0
-    drifts = types.sums_own_floats and taps > MAX_FLOAT_TAPS
+    drifts = types.sums_own_floats and types.encoding.dtype.itemsize > 2 and taps > MAX_FLOAT_TAPS
     if drifts or taps > min(MAX_TAPS, most_reads * rows.stride * cols.stride):
         return None
     grid, nanoseconds = (plan.batch, rows.outputs, cols.outputs), 2 + 0.3 * taps * pixel / lanes

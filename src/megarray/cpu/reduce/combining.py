@@ -6,6 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from megarray.arrays import is_float
 from megarray.cpu.jit import Lanes, Value
 from megarray.formulas.reduction import EXTREMES, combine
 
@@ -13,7 +14,7 @@ from megarray.formulas.reduction import EXTREMES, combine
 def combined(xp: Lanes, mode: str, values: Sequence[Value]) -> Value:
     """``combine`` over all ``values``."""
     first, *others = values
-    loses_nan = mode in EXTREMES and first.dtype.kind == "f" and not xp.target.extremes_keep_nan
+    loses_nan = mode in EXTREMES and is_float(first.dtype) and not xp.target.extremes_keep_nan
     if loses_nan and len(others) > 1:
         # One instruction keeps a NaN of its first operand, and one finds those of two more.
         beats = operator.gt if mode == "max" else operator.lt

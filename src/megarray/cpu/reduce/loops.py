@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Generic, NamedTuple
 
-from megarray.arrays import FLOAT64
+from megarray.arrays import FLOAT64, is_float
 from megarray.cpu.common.strided import AHEAD_BYTES, Spaced
 from megarray.cpu.jit import Int, Value
 from megarray.cpu.jit.shuffles import concatenate, folded_to
@@ -170,7 +170,7 @@ class Runs(TileLoop):
 
     def _piece(self, run: Spaced, start: Value, stop: Value) -> Value:
         xp, totals, lanes, variant = self.xp, self.totals, self.lanes, self.totals.variant
-        pairs = variant.dtype.kind == "f" and variant.mode in EXTREMES
+        pairs = is_float(variant.dtype) and variant.mode in EXTREMES
         wide, plus = (1 + pairs) * UNROLL * lanes, self._plus_pair if pairs else totals.plus
         partial = xp.variable(totals.nothing(lanes))
         with xp.when(start < stop & -wide):

@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64
+from megarray.arrays import FLOAT32, FLOAT64, is_bfloat16, is_float
 from megarray.cpu.common.guard import OVERFLOW, Guard
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import concatenate, folded_to
@@ -77,7 +77,8 @@ class Totals:
     def watch(self, total: Value, *partials: Value) -> None:
         """Report if ``total``, the sum of ``partials``, may have overflowed. A NaN is no cause."""
         xp, variant = self.xp, self.variant
-        if variant.dtype == variant.partial == FLOAT32 and variant.mode in SUMS:
+        has_no_room = variant.dtype == FLOAT32 or is_bfloat16(variant.dtype)
+        if has_no_room and variant.partial == FLOAT32 and variant.mode in SUMS:
             probe = folded_to(total, self.combine, xp.lanes(FLOAT32))
             with xp.when(~xp.all(xp.isfinite(probe)), likely=False):
                 self._report(REDO, xp.abs(concatenate(partials)) > NEAR_OVERFLOW)
@@ -119,7 +120,7 @@ class Totals:
         xp, variant, conversion = self.xp, self.variant, self.variant.conversion
         if variant.must_fit and conversion.quantized:
             self._report(OVERFLOW, outside(xp, total, conversion.encoding.dtype), count)
-        has_fractions = variant.dtype.kind == "f" or conversion.quantized
+        has_fractions = is_float(variant.dtype) or conversion.quantized
         if variant.mode == "product" and variant.may_wrap:  # A larger product may be rounded.
             self._report(REDO, xp.abs(total) >= 2 << np.finfo(variant.partial).nmant, count)
         elif variant.mode == "product" and has_fractions and not variant.careful:

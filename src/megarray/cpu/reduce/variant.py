@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, INT32, DType
+from megarray.arrays import FLOAT32, INT32, DType, is_float, is_half, kind_of
 from megarray.formulas.reduction import EXTREMES, SUMS, Conversion
 from megarray.plans.reduce import ReducePlan
 
 UNROLL = 4  # So many registers of partial totals advance together.
-UINT8, INT16, FLOAT16 = map(np.dtype, ("u1", "i2", "f2"))
+UINT8, INT16 = map(np.dtype, ("u1", "i2"))
 
 
 def stored(dtype: DType) -> DType:
@@ -22,8 +22,9 @@ def _partial_type(plan: ReducePlan, total: DType, careful: bool) -> DType:
         return FLOAT32
     if plan.mode not in SUMS or careful:
         return total
-    if plan.dtype.kind == "f":
-        return FLOAT32 if {plan.dtype, plan.out_dtype} <= {FLOAT16, FLOAT32} else total
+    if is_float(plan.dtype):
+        is_narrow = all(is_float(x) and x.itemsize <= 4 for x in (plan.dtype, plan.out_dtype))
+        return FLOAT32 if is_narrow else total
     term_bytes = plan.dtype.itemsize * (2 if plan.mode == "sum_sqr" else 1)
     return {1: INT16, 2: INT32}.get(term_bytes, total)
 
@@ -49,7 +50,7 @@ class ReduceVariant(NamedTuple):
 
     @staticmethod
     def of(plan: ReducePlan, careful: bool) -> "ReduceVariant":
-        total = FLOAT32 if plan.accumulator == FLOAT16 else stored(plan.accumulator)
+        total = FLOAT32 if is_half(plan.accumulator) else stored(plan.accumulator)
         types = plan.dtype, _partial_type(plan, total, careful), total
         keeps_type = plan.mode in EXTREMES and plan.same_type
         flags = keeps_type, plan.must_fit, plan.may_wrap, careful
@@ -71,10 +72,10 @@ class ReduceVariant(NamedTuple):
 
         So few floats are as accurate as pairwise summation, and ``UNROLL`` lanes fit an int16.
         """
-        return 16 if self.partial.kind == "f" else 32
+        return 16 if is_float(self.partial) else 32
 
     @property
     def divides_integers(self) -> bool:
         """Whether a result takes a division that no target has for vectors."""
-        kinds = self.total.kind, self.conversion.encoding.dtype.kind
+        kinds = kind_of(self.total), kind_of(self.conversion.encoding.dtype)
         return self.mode == "mean" and "f" not in kinds

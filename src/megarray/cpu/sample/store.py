@@ -8,7 +8,7 @@ from typing import Generic, Literal, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, INT32, Array, DType
+from megarray.arrays import FLOAT32, INT32, Array, DType, is_float
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.phases import WORD, compacted, encoded_pieces, write_pieces
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
@@ -52,7 +52,7 @@ class StoreVariant(NamedTuple):
             writes="planes" if planar else "pixels" if bundle == plan.channels else "parts",
             copies=plan.copies,
             normalises=normalises,
-            finite=not (plan.copies or normalises or plan.dtype.kind == "f"),
+            finite=not (plan.copies or normalises or is_float(plan.dtype)),
             narrow=plan.out_size[1] < lanes,
         )
 

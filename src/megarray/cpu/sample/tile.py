@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
+from megarray.arrays import is_float
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.values import BOOL
@@ -163,7 +164,7 @@ class OutputTile:
     def watch(self, gathered: Sequence[Value]) -> None:
         """Have a NaN in these values flag the tile."""
         gather = self.variant.gather
-        checks = gather.dtype.kind == "f" and gather.taps > 1 and not gather.careful
+        checks = is_float(gather.dtype) and gather.taps > 1 and not gather.careful
         if checks:  # Infinity becomes NaN too. Bits are joined sooner than floats are added.
             zero = reduce(operator.add, gathered) * 0.0
             self._poison.value |= zero.view(self._poison.value.dtype)

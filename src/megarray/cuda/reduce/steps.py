@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT32, INT64, UINT64, DType
+from megarray.arrays import FLOAT64, INT32, INT64, UINT64, DType, is_float
 from megarray.cuda.arguments import Policy, encoder, guard, rounding, struct
 from megarray.cuda.sources import instance
 from megarray.formulas.reduction import EXTREMES, Conversion, ReduceScales, identity
@@ -13,7 +13,7 @@ from megarray.plans.reduce import ReducePlan
 def total_type(plan: ReducePlan) -> DType:
     """The type of running totals. Integer sums and products are unsigned, so that they may wrap."""
     dtype = plan.accumulator
-    if dtype.kind == "f":
+    if is_float(dtype):
         return compute_dtype_of(dtype)
     if plan.mode not in EXTREMES:
         return UINT64
@@ -24,7 +24,7 @@ def _part_type(plan: ReducePlan) -> DType:
     """The narrowest type that serves for a total of up to 64 elements."""
     if plan.mode in (*EXTREMES, "product"):
         return total_type(plan)
-    if plan.dtype.kind == "f":
+    if is_float(plan.dtype):
         return compute_dtype_of(plan.dtype, plan.out_dtype)
     small = plan.dtype.itemsize <= (1 if plan.mode == "sum_sqr" else 2)
     return INT32 if small else total_type(plan)
@@ -41,7 +41,7 @@ def steps(plan: ReducePlan, scales: ReduceScales, first: bool) -> Policy:
         struct(
             identity=total.type(identity(mode, total)),
             zero=part.type(scales.zero_point),
-            scale=part.type(scales.scale if part.kind == "f" else 1),
+            scale=part.type(scales.scale if is_float(part) else 1),
             guard=guard(plan.dtype, plan.safe_magnitude if guarded else 0),
         ),
     )

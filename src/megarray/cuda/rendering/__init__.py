@@ -28,7 +28,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64
+from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, is_float
 from megarray.cuda.rendering.namespace import (
     Namespace,
     NeedsFloats,
@@ -107,7 +107,7 @@ class Function(NamedTuple):
         try:
             results = _called(self.formula, self._arguments(chosen))
         except NeedsFloats:
-            if chosen.get("Number", FLOAT32).kind == "f":
+            if is_float(chosen.get("Number", FLOAT32)):
                 raise
             return ['static_assert(is_float<Number>, "this formula takes floats");']
         if isinstance(results, Value):

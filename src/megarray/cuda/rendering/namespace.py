@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
+from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, is_float
 
 
 class Type(NamedTuple):
@@ -72,7 +72,7 @@ class Value:
 
 def constant(number: Any, kind: Type) -> Value:
     """A Python number takes the type of the value that it meets, so float32 stays float32."""
-    if kind.dtype.kind != "f":
+    if not is_float(kind.dtype):
         if isinstance(number, float):
             raise NeedsFloats(f"cannot combine {number} with {kind.dtype}")
         digits = str(int(number)) if abs(number) < 2**31 else f"{int(number) % 2**64:#x}ull"
@@ -96,7 +96,7 @@ def _apply(text: str, *operands: Any) -> Value:
 
 
 def _on_floats(text: str, *operands: Any) -> Value:
-    if (value := _apply(text, *operands)).dtype.kind != "f":
+    if not is_float((value := _apply(text, *operands)).dtype):
         raise NeedsFloats(f"{text} takes floats, not {value.dtype}")
     return value
 
@@ -138,7 +138,7 @@ class Namespace:
         return _extreme("smaller", "<", a, b)
 
     def abs(self, x: Value) -> Value:
-        return _apply("fabs({0})", x) if x.dtype.kind == "f" else self.maximum(x, -x)
+        return _apply("fabs({0})", x) if is_float(x.dtype) else self.maximum(x, -x)
 
     def remainder(self, x: Value, divisor: Any) -> Value:
         return x % divisor
@@ -152,7 +152,7 @@ class Namespace:
 
 def _contracted(value: Value) -> Value:
     """A sum or difference of floats as a fused multiply-add, if one of its terms is a product."""
-    if value.dtype.kind == "f" and value.text in (SUM, DIFFERENCE):
+    if is_float(value.dtype) and value.text in (SUM, DIFFERENCE):
         (a, b), sign = value.operands, "" if value.text == SUM else "-"
         if b.text == PRODUCT:
             return Value(value.type, f"fma({sign}{{0}}, {{1}}, {{2}})", *b.operands, a)

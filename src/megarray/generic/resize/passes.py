@@ -6,7 +6,7 @@ from operator import add
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, Array, DType, beside, cast, namespace
+from megarray.arrays import FLOAT64, Array, DType, beside, cast, is_float, namespace
 from megarray.generic.images import Reader, counting
 from megarray.generic.resize.axes import Axis, Table
 
@@ -44,7 +44,7 @@ def filtered(
     """The resampled values of a tile. No table has more than its axis's ``entries``."""
     (first, second), plan = order, axes[0].plan
     dtype = FLOAT64 if max(axis.taps for axis in axes) > MAX_NARROW_TAPS else plan.compute_dtype
-    finite = plan.dtype.kind != "f"
+    finite = not is_float(plan.dtype)
 
     def summed(axis: int, values: Callable[[Table], Array]) -> Array:
         tables = axes[axis].tables(outputs[axis], entries[axis])

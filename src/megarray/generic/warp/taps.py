@@ -9,7 +9,7 @@ from typing import Any, Self
 import array_api_compat
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT64, Array, cast, namespace
+from megarray.arrays import FLOAT64, INT64, Array, cast, is_float, namespace
 from megarray.formulas import borders, interpolation, resampling
 from megarray.generic.images import counting
 from megarray.generic.tiling import budget
@@ -57,7 +57,7 @@ class FixedTaps:
     def _blended(self, values: Iterator[Array]) -> Array:
         if not self._weights:
             return next(values)
-        finite = self._plan.dtype.kind != "f"
+        finite = not is_float(self._plan.dtype)
         return interpolation.blend(self._xp, self._weights, values, finite=finite)
 
     def touches(self) -> Array:
@@ -107,7 +107,7 @@ class WideTaps:
     def _blended(self, values: Array, taps: slice = slice(None)) -> Array:
         xp, weights = self._xp, self._weights[taps, ...]
         terms = weights * values
-        if self._plan.dtype.kind == "f":  # A NaN or infinity under a zero weight is kept out.
+        if is_float(self._plan.dtype):  # A NaN or infinity under a zero weight is kept out.
             terms = xp.where(weights != 0, terms, 0.0)
         return xp.sum(terms, axis=-5)
 

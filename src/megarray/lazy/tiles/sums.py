@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, Array, beside, cast, namespace
+from megarray.arrays import FLOAT64, Array, beside, cast, is_float, namespace
 from megarray.generic.images import Reader
 from megarray.lazy.tiles.images import Image
 from megarray.plans.resampling import ResamplingPlan
@@ -37,7 +37,7 @@ def weighted(weights: Array, x: Array, widen: Callable[[Array], Array] = widened
         if not (used := np.flatnonzero(own.any(1))).size:
             continue
         strip, outputs = widen(x[start : start + rows, ...]), slice(used[0], used[-1] + 1)
-        if x.dtype.kind != "f" or xp.all(xp.isfinite(strip)):
+        if not is_float(x.dtype) or xp.all(xp.isfinite(strip)):
             total[outputs, ...] += xp.tensordot(beside(x, own[outputs]), strip, axes=1)
             continue
         for output in used.tolist():

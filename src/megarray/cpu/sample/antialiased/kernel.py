@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Generic, NamedTuple
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32
+from megarray.arrays import FLOAT32, FLOAT64, INT32, is_float
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.sample.antialiased.source import Box, prefetch_part, stage
@@ -116,7 +116,7 @@ def antialiased(
     with call.boxes(3) as (output, rows, columns):
         pixels = PlainPixels(xp, call, variant.pixels, INDICES, output.start)
         matrix = call.array(MATRICES, FLOAT64) + output.start * p.matrix_step
-        finite = variant.pixels.dtype.kind != "f"
+        finite = not is_float(variant.pixels.dtype)
         axes = [Axis(xp, variant.interpolation, finite, matrix + 3 * i) for i in range(2)]
         with xp.loop(0, rows.count) as row, xp.loop(0, lanes // bundle) as tap:
             weights = Record(xp, call.buffer(p.scratch.records), axes, row).across

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64
+from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, is_float
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.jit.shuffles import transposed
@@ -98,7 +98,7 @@ def filtered(
     xp: Lanes, source: Pointer, pitch: Value, record: Record, axes: Sequence[Axis], bundle: int
 ) -> list[Value]:
     """Each channel's sums. A register's worth of elements after each window's row may be read."""
-    (across, down), lanes, finite = axes, xp.lanes(FLOAT32), source.dtype.kind != "f"
+    (across, down), lanes, finite = axes, xp.lanes(FLOAT32), not is_float(source.dtype)
     results = [xp.variable(xp.constant(0, FLOAT32, lanes)) for _ in range(bundle)]
     with xp.loop(0, across.taps, lanes // bundle) as column:
 

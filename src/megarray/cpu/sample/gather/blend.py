@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from megarray.arrays import INT32
+from megarray.arrays import INT32, is_float
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.jit.shuffles import deinterleave
 from megarray.cpu.sample.gather.records import Record, load_vectors
@@ -18,7 +18,7 @@ def element(xp: Lanes, variant: GatherVariant, words: Sequence[Value], number: i
     word, place = divmod(number * bits, max(bits, 32))
     if bits >= 32:
         x = words[word].view(dtype)
-    elif dtype.kind == "f":
+    elif is_float(dtype):
         x = xp.astype(words[word] >> place, xp.uint16).view(dtype)
     elif dtype.kind == "i":
         x = (words[word] << 32 - bits - place).view(INT32) >> 32 - bits

@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from megarray import generic
-from megarray.arrays import FLOAT32, INT64, Array
+from megarray.arrays import FLOAT32, INT64, Array, is_float
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Launch, Work, lay_out
 from megarray.cpu.sample.separable.horizontal import group_pixels
 from megarray.cpu.sample.separable.kernel import (
@@ -96,7 +96,7 @@ class Resizer:
         vertical = VerticalVariant.of(
             target, plan.dtype, plan.channels * plan.alpha, filters[0][0].overlap
         )
-        bounded = plan.dtype.kind != "f" and not plan.normalises and not plan.alpha
+        bounded = not is_float(plan.dtype) and not plan.normalises and not plan.alpha
         below = plan.transparent_below if plan.alpha else None
         output = OutputVariant(plan.encoding, plan.normalises, bounded, plan.yuv, below)
         kernel = KernelVariant(plan.channels, group, planes > 1, plan.dtype, vertical.pairs, output)

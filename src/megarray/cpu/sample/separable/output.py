@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, INT32, DType
+from megarray.arrays import FLOAT32, INT32, DType, is_float
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.jit.routines import Routine
 from megarray.cpu.jit.shuffles import transposed
@@ -40,7 +40,7 @@ def finished(
         sums = [normalised(x, at.load(1), at.load(2)) for x, at in zip(sums, rows, strict=True)]
     if encoding.dtype == FLOAT32:
         return [x.view(INT32) for x in sums]
-    if encoding.dtype.kind == "f":
+    if is_float(encoding.dtype):
         return [xp.astype(xp.astype(x, encoding.dtype).view(xp.uint16), INT32) for x in sums]
     if variant.bounded and encoding == Encoding.of(encoding.dtype):  # Packing will saturate.
         signed = encoding.low < 0
@@ -51,7 +51,7 @@ def finished(
 
 def word_type(dtype: DType) -> DType:
     """The integers that ``write_columns`` moves a result's elements as."""
-    return np.dtype(f"u{dtype.itemsize}") if dtype.kind == "f" else dtype
+    return np.dtype(f"u{dtype.itemsize}") if is_float(dtype) else dtype
 
 
 @Routine

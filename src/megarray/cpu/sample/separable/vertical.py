@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-from megarray.arrays import FLOAT32, INT32, INT64, DType
+from megarray.arrays import FLOAT32, INT32, INT64, DType, is_float
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.params import record_at
 from megarray.cpu.jit.routines import Routine
@@ -69,7 +69,7 @@ def _float_adder(
         at = source.skip(xp.index(taps.pixels(tap).load(row)) * pitch)
         prefetch_chunks(at, chunks)
         weight = taps.weights(tap).load(row)
-        if variant.dtype.kind == "f":  # A NaN or an infinity must not meet a weight of 0.
+        if is_float(variant.dtype):  # A NaN or an infinity must not meet a weight of 0.
             at = at.where(weight != 0, zeros)
         values = [xp.astype(at.load(x, lanes), FLOAT32) for x in range(0, chunk, lanes)]
         if pixel:
@@ -103,7 +103,7 @@ def _sum_rows(
     """Sum one output row after another, in a chunk for each of ``places``."""
     chunks, count = len(places), taps.count
     zeros = xp.stack(variant.dtype, width := chunks * chunk_elements(xp.target))
-    if variant.dtype.kind == "f":
+    if is_float(variant.dtype):
         zeros.store(0, xp.constant(0, variant.dtype, width))
     with xp.loop(0, rows) as row:
         if variant.pairs:
