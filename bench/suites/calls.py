@@ -1,7 +1,13 @@
 """What a repeated call costs apart from its work."""
 
+import json
+import subprocess
+import sys
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
+from bench import idle_cupy
 from bench.case import Case, Contest, Setup, Suite, Target, Work
 from bench.suites.conv import conv
 from bench.suites.convert import quantize, relayout
@@ -34,6 +40,24 @@ def _repeated(case: Case) -> Case:
     return Case(f"repeated {case.name}", build)
 
 
+@cache
+def _against_idle_cupy() -> dict[str, tuple[int, float]]:
+    command, root = [sys.executable, "-m", idle_cupy.__name__], Path(__file__).parents[2]
+    return json.loads(subprocess.check_output(command, cwd=root))
+
+
+def _on_gpu(name: str) -> Case:
+    """The check is that the call launches something."""
+
+    def build(setup: Setup) -> Contest:
+        launches, seconds = _against_idle_cupy()[name]
+        return Contest(
+            lambda: launches > 0, expected=lambda: True, allowed=8e-6, time_once=lambda: seconds
+        )
+
+    return Case(f"repeated {name} on an idle GPU", build)
+
+
 SUITES = {
     "small": Suite(
         [
@@ -44,4 +68,5 @@ SUITES = {
         targets=[Target(0.7, 0.3)],
     ),
     "overhead": Suite([*map(_repeated, TINY)], targets=[Target(worst=1)]),
+    "gpu-overhead": Suite([*map(_on_gpu, idle_cupy.CALLS)], targets=[Target(worst=1)]),
 }

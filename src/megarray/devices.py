@@ -1,6 +1,5 @@
 """Where arrays are, which GPUs work, and moving data between the two."""
 
-import ctypes
 import os
 import threading
 from collections.abc import Hashable, Iterator, Sequence
@@ -18,10 +17,13 @@ INSTALL_HINT = "in megarray's folder run: pip install '.[cuda13]' (or '.[cuda12]
 # CuPy, the runtime, the driver and PyTorch's allocator each have their own exception types for
 # these conditions, but share the words.
 PASSING_ERRORS = ("out of memory", "busy or unavailable")
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # These are the handles of CUDA's default streams.
+# A graph may be replayed at any time, so the memory that only it uses is never freed.
+KEPT_FOR_GRAPHS: dict[int, Any] = {}
 
 
 class DeviceError(RuntimeError):
-    """A GPU was asked for and cannot be used."""
+    """A GPU was asked for and cannot be used, or not while its stream is capturing a graph."""
 
 
 class Place(NamedTuple):
@@ -48,6 +50,10 @@ def place_of(x: Array) -> Place:
     return Place(namespace(x).__name__, array_api_compat.device(x))
 
 
+def _is_passing(error: Exception) -> bool:
+    return any(words in str(error).lower() for words in PASSING_ERRORS)
+
+
 @cache
 def _probe(index: int | None) -> str | None:
     """Why GPU ``index`` can never be used, or None. Raises, and so forgets, a passing error."""
@@ -63,9 +69,11 @@ def _probe(index: int | None) -> str | None:
             if index >= count:
                 return f"this machine has {count} GPU(s), numbered from 0"
             with _on_gpu(index):
-                cupy.arange(1)  # This needs memory and a working compiler.
+                probe = cupy.arange(1)  # This needs memory and a working compiler.
+                if is_capturing(cupy.cuda.get_current_stream()):
+                    KEPT_FOR_GRAPHS[id(probe)] = probe
     except Exception as error:
-        if any(words in str(error).lower() for words in PASSING_ERRORS):
+        if _is_passing(error):
             raise DeviceError(f"it is full or busy for now ({error})") from error
         return f"CuPy cannot reach it ({error})"
     return None
@@ -115,24 +123,11 @@ def resolve(op: str, device: str) -> Place:
     raise DeviceError(f"{op}: device={device!r} is not usable: {problem}")
 
 
-@cache
-def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-
-
-def _has_context(index: int) -> bool:
-    """Whether this process has opened GPU ``index``. CuPy has no call that tells."""
-    flags, active = ctypes.c_uint(), ctypes.c_int(True)
-    _driver().cuDevicePrimaryCtxGetState(index, ctypes.pointer(flags), ctypes.pointer(active))
-    return bool(active.value)
-
-
 @contextmanager
 def _on_gpu(index: int) -> Iterator[None]:
-    """Like ``cupy.cuda.Device``, but it goes back only to a GPU that the process has opened.
+    """Like ``cupy.cuda.Device``, but an idle GPU that cannot be opened does not fail the work.
 
-    Since CUDA 12, making a GPU current opens a context there, which takes hundreds of megabytes.
-    PyTorch's guards follow the same rule.
+    Going back opens a context on the previous GPU, as CUDA has no other way to make it current.
     """
     import cupy
 
@@ -143,8 +138,12 @@ def _on_gpu(index: int) -> Iterator[None]:
     try:
         yield
     finally:
-        if runtime.getDevice() != previous and _has_context(previous):
-            runtime.setDevice(previous)
+        try:
+            if runtime.getDevice() != previous:
+                runtime.setDevice(previous)
+        except RuntimeError as error:
+            if not _is_passing(error):
+                raise
 
 
 def activated(place: Place) -> AbstractContextManager[Any]:
@@ -181,8 +180,8 @@ def ordered_with(streams: Sequence[Any]) -> AbstractContextManager[Any]:
 def _ordered_with(streams: Sequence[Any]) -> Iterator[None]:
     import cupy
 
-    own, legacy = cupy.cuda.get_current_stream(), cupy.cuda.runtime.streamLegacy
-    others = [stream for stream in streams if (stream.ptr or legacy) != (own.ptr or legacy)]
+    own = cupy.cuda.get_current_stream()
+    others = [x for x in streams if (x.ptr or LEGACY_STREAM) != (own.ptr or LEGACY_STREAM)]
     for stream in others:
         own.wait_event(stream.record())
     try:
@@ -192,18 +191,61 @@ def _ordered_with(streams: Sequence[Any]) -> Iterator[None]:
             stream.wait_event(own.record())
 
 
+def is_capturing(stream: Any) -> bool:
+    """Whether work on a CuPy stream is now recorded in a graph. The legacy stream's never is."""
+    return stream.ptr > LEGACY_STREAM and stream.is_capturing()
+
+
+def capturable(op: str, place: Place) -> AbstractContextManager[Any]:
+    """The context of a call at ``place``, whose stream may be capturing a graph."""
+    if place.library == "cupy" and is_capturing(current_stream(place)):
+        return _captured(op)
+    return nullcontext()
+
+
+@contextmanager
+def _captured(op: str) -> Iterator[None]:
+    """CuPy's shared pool would hand scratch memory out again, and a replay would overwrite it."""
+    import cupy
+
+    def allocate(size: int) -> Any:
+        memory = allocator(size)
+        if allocator == cupy.get_default_memory_pool().malloc:
+            KEPT_FOR_GRAPHS[id(memory)] = memory
+        return memory
+
+    allocator = cupy.cuda.get_allocator()
+    try:
+        with cupy.cuda.using_allocator(allocate):
+            yield
+    except RuntimeError as error:
+        if "captur" not in str(error):  # CuPy's refusals share this word, and no type.
+            raise
+        raise DeviceError(
+            f"{op}: this call cannot be captured in a CUDA graph ({error}); capture takes calls "
+            f"that have run once before, have their large operands on the GPU, and need neither "
+            f"cuBLAS nor a check for overflow"
+        ) from error
+
+
+class Capture:
+    """The queue of a graph that is being captured. No two are equal, so nothing is shared."""
+
+
+def queue_of(gpu: int, stream: Any) -> Hashable:
+    """``stream_key`` for a stream of ``gpu``: a ``Capture``, or a tuple that starts with it."""
+    handle = stream.ptr
+    if handle > LEGACY_STREAM and stream.is_capturing():
+        return Capture()
+    return gpu, handle, threading.get_ident() if handle == PER_THREAD_STREAM else None
+
+
 def stream_key(place: Place) -> Hashable:
     """Names the queue that work at ``place`` now goes to.
 
     Arrays that outlive a call are kept under it, as no other stream waits for their making.
     """
-    if place.library != "cupy":
-        return place
-    import cupy
-
-    stream = current_stream(place).ptr
-    per_thread = stream == cupy.cuda.runtime.streamPerThread  # All such streams share it.
-    return place, stream, threading.get_ident() if per_thread else None
+    return queue_of(place.device, current_stream(place)) if place.library == "cupy" else place
 
 
 def to_host(x: Array) -> Array:

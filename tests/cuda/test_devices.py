@@ -104,16 +104,30 @@ def test_a_strided_array_moves_between_gpus_in_stream_order(cupy, machine):
 
 
 @pytest.mark.parametrize("kernels", [True, False])
-def test_work_on_one_gpu_opens_no_context_on_another(cupy, fresh, kernels):
+def test_the_first_work_on_another_gpu_leaves_the_current_one(cupy, fresh, kernels):
     with config_context(kernels=kernels):
-        x = to_device(X, "cuda:1")
-        assert to_device(megarray.sum(X, device="cuda:1"), "cpu") == 15
-        fresh.current.device = 0  # as in a new thread
-        assert megarray.sum(x[::2], device="cpu") == 6
-        fresh.current.device = 0
-        QuantizedArray(to_device(np.ones(3, "int8"), "cuda:1"), megarray.qint4(1))
-        prepack(x)
+        assert megarray.sum(X, device="cuda:1").device.id == 1
+    assert cupy.cuda.runtime.getDevice() == megarray.sum(X, device="cuda").device.id == 0
+
+
+def test_work_on_the_current_gpu_opens_no_context_on_another(cupy, fresh):
+    cupy.cuda.runtime.setDevice(1)
+    x = to_device(X, "cuda:1")
+    assert to_device(megarray.sum(X, device="cuda"), "cpu") == 15
+    assert megarray.sum(x[::2], device="cpu") == 6
+    QuantizedArray(to_device(np.ones(3, "int8"), "cuda:1"), megarray.qint4(1))
+    prepack(x)
     assert fresh.contexts == {1}
+
+
+def test_a_busy_current_gpu_does_not_fail_work_on_another(cupy, fresh, monkeypatch):
+    def set_device(index):
+        if index == 0:
+            raise RuntimeError("CUDA-capable device(s) is/are busy or unavailable")
+        fresh.set_device(index)
+
+    monkeypatch.setattr(cupy.cuda.runtime, "setDevice", set_device)
+    assert megarray.sum(X, device="cuda:1").get() == 15
 
 
 def test_a_gpu_that_is_in_use_stays_the_current_one(cupy, fresh):

@@ -1,11 +1,14 @@
 """The stand-in has no name or parameter that the installed CuPy lacks."""
 
+import ctypes
 import inspect
 import re
 
 import numpy as np
 import pytest
 
+from megarray import devices
+from megarray.cuda.arguments import by_value, struct
 from megarray.interop.pytorch import StreamHandle
 from tests.cuda.emulator import cublas, standin
 from tests.cuda.tools import need_cupy
@@ -52,7 +55,16 @@ def test_the_runtime_constants_are_cupys():
     runtime = need_cupy().cuda.runtime
     for name in ("memoryTypeHost", "streamLegacy", "streamPerThread"):
         assert getattr(standin.cupy.cuda.runtime, name) == getattr(runtime, name)
+    assert runtime.streamLegacy == devices.LEGACY_STREAM
+    assert runtime.streamPerThread == devices.PER_THREAD_STREAM
 
 
 def test_cupy_takes_pytorchs_stream_as_it_is_described():
     assert need_cupy().cuda.Stream.from_external(StreamHandle(0x5EED)).ptr == 0x5EED
+
+
+@pytest.mark.parametrize("size", [1, 5, 400])
+def test_cupy_passes_a_struct_on_unchanged(size):
+    value = struct(numbers=np.arange(size, dtype="int32"), last=np.float64(0.5))
+    argument = need_cupy()._core._scalar.CScalar(by_value(value))
+    assert ctypes.string_at(argument.ptr, value.nbytes) == value.tobytes()

@@ -67,12 +67,22 @@ def test_tensors_work_with_per_thread_default_streams(torch):
     assert run_python(code, CUPY_CUDA_PER_THREAD_DEFAULT_STREAM="1") == str(SIZE)
 
 
-def test_a_second_gpu_is_used_without_opening_the_first(cupy):
+def test_the_first_work_on_a_second_gpu_leaves_the_first_current(cupy):
     if cupy.cuda.runtime.getDeviceCount() < 2:
         pytest.skip("needs two GPUs")
     code = """
-        import megarray
+        import cupy, megarray
         print(megarray.to_device(megarray.sum([1.0, 2.0], device="cuda:1"), "cpu"))
-        print([megarray.devices._has_context(index) for index in range(2)])
+        print(cupy.ones(1).device.id)
     """
-    assert run_python(code).splitlines() == ["3.0", "[False, True]"]
+    assert run_python(code).splitlines() == ["3.0", "0"]
+
+
+def test_a_pytorch_graph_replays_a_warp(torch):
+    image = torch.zeros((8, 8, 3), device="cuda")
+    megarray.warp_affine(image, [[1, 0, 0], [0, 1, 0]], 8)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        warped = megarray.warp_affine(image, [[1, 0, 0], [0, 1, 0]], 8)
+    image += 5
+    graph.replay()
+    assert torch.equal(warped, image)

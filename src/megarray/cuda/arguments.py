@@ -38,9 +38,12 @@ def argument(value: Any) -> Array:
     return np.asarray(np.int32(narrow(value)) if isinstance(value, int) else value)
 
 
-def by_value(x: Array) -> Array:
-    """An array or struct as one opaque element. CuPy would describe its fields at every launch."""
-    return x.reshape(-1).view(f"V{x.nbytes}") if x.ndim or x.dtype.kind == "V" else x
+def by_value(x: Array, nbytes: int = 0) -> Array:
+    """A NumPy value as a scalar, which CuPy passes on ten times as fast as an array.
+
+    An array or struct becomes one opaque element, padded with zeros to ``nbytes``.
+    """
+    return np.void(x.tobytes().ljust(nbytes, b"\0")) if x.ndim or x.dtype.kind == "V" else x[()]
 
 
 def struct(**fields: Any) -> Array:

@@ -49,8 +49,11 @@ class OnePass(NamedTuple):
     numbers: Callable[[QParams], Array] | None = None
 
     def write(self, out: Array, qparams: QParams, x: Array) -> None:
-        numbers = [qparams.derived(self.numbers)] if self.numbers else []
-        self.launch(dense(x), out, *[table and table() for table in self.tables], *numbers)
+        launch, tables, numbers = self
+        arguments = [table and table() for table in tables] if tables else []
+        if numbers:
+            arguments.append(qparams.derived(numbers))
+        launch(dense(x), out, *arguments)
 
 
 def where_it_fits(prepare: Callable[[P], Kernel | None]) -> Callable[[P, int], Kernel | None]:

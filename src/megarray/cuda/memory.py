@@ -9,7 +9,7 @@ import numpy as np
 
 from megarray.arrays import INT32, Array, DType, Shape
 from megarray.cuda.arguments import VECTOR_BYTES, struct
-from megarray.devices import Place, stream_key
+from megarray.devices import KEPT_FOR_GRAPHS, Capture, queue_of
 
 MAX_REMEMBERED_BYTES = 1 << 16
 MAX_STREAMS = 16
@@ -21,15 +21,18 @@ def empty(shape: int | Shape, dtype: DType) -> Array:
 
 def dense(x: Array, dtype: DType | None = None) -> Array:
     """``x`` in C order and starting on a vector boundary; a copy only if it has to be."""
-    if x.flags.c_contiguous and x.data.ptr % VECTOR_BYTES:
-        moved = empty(x.shape, x.dtype)  # Unlike a kernel, a memcpy needs no alignment.
-        moved.data.copy_from_device_async(x.data, x.nbytes)
-        x = moved
+    if x.flags.c_contiguous:
+        if x.data.ptr % VECTOR_BYTES:
+            moved = empty(x.shape, x.dtype)  # Unlike a kernel, a memcpy needs no alignment.
+            moved.data.copy_from_device_async(x.data, x.nbytes)
+            x = moved
+        if dtype is None or x.dtype == dtype:
+            return x
     return x.astype(x.dtype if dtype is None else dtype, order="C", copy=False)
 
 
 def current_stream() -> Hashable:
-    return stream_key(Place("cupy", cupy.cuda.runtime.getDevice()))
+    return queue_of(gpu := cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream(gpu))
 
 
 class Table:
@@ -37,12 +40,23 @@ class Table:
 
     def __init__(self, host: Array) -> None:
         flat = np.ascontiguousarray(host).reshape(-1)
-        plain = flat.view(np.uint8) if flat.dtype.kind == "V" else flat
+        self._host = flat.view(np.uint8) if flat.dtype.kind == "V" else flat
+        self._uploaded: dict[Any, Array] = {}
         self.nbytes = flat.nbytes
-        self._uploaded = lru_cache(MAX_STREAMS)(lambda key: cupy.array(plain))
 
     def __call__(self) -> Array:
-        return self._uploaded(current_stream())
+        array = self._uploaded.get(queue := current_stream())
+        return self._upload(queue) if array is None else array
+
+    def _upload(self, queue: Hashable) -> Array:
+        if isinstance(queue, Capture):  # A graph cannot upload, so it takes any stream's copy.
+            for (gpu, *_), array in list(self._uploaded.items()):
+                if gpu == cupy.cuda.runtime.getDevice():
+                    return KEPT_FOR_GRAPHS.setdefault(id(array), array)
+        if len(self._uploaded) >= MAX_STREAMS:
+            self._uploaded.clear()
+        array = self._uploaded[queue] = cupy.array(self._host)
+        return array
 
 
 def records(**columns: Array) -> Array:
@@ -75,8 +89,10 @@ def _remembered(data: bytes, dtype: DType) -> Table:
 
 def on_device(x: Array) -> Array:
     """A small operand as a dense device array. Host values seen lately are not uploaded again."""
+    if x is None:
+        return None
     if not isinstance(x, np.ndarray):
-        return None if x is None else dense(x)
+        return dense(x)
     if x.nbytes > MAX_REMEMBERED_BYTES:
         return Table(x)()
     return _remembered(x.tobytes(), x.dtype)()
@@ -84,6 +100,8 @@ def on_device(x: Array) -> Array:
 
 class Flag:
     """An ``int*`` through which kernels report an overflow; null unless it is ``needed``."""
+
+    __slots__ = ("array",)
 
     def __init__(self, needed: bool) -> None:
         self.array: Any = cupy.zeros(1, INT32) if needed else None

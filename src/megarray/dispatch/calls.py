@@ -9,6 +9,7 @@ import numpy as np
 from megarray import config, devices, interop
 from megarray.arrays import is_real
 from megarray.devices import HOST
+from megarray.dispatch import gpu
 from megarray.dispatch.cache import RECENT, Options, Validated, check_roles, prepare
 from megarray.dispatch.operands import Operand
 from megarray.dispatch.operators import Operator
@@ -31,17 +32,15 @@ def call(
 ) -> Any:
     """Run ``operator``.
 
-    This is the whole cost of a small call on the CPU, so it is a flat shortcut for NumPy arrays,
-    lists and ordinary CPU tensors. It leaves all else to ``_call_anywhere``.
+    This is the whole cost of a small call, so it is a flat shortcut for NumPy arrays, lists,
+    ordinary tensors and CuPy arrays. It leaves all else to ``_call_anywhere``.
     """
     settings = config.current()
     if device is None:
         device = settings.device
-    if device is not None and device != "cpu":
-        return _call_anywhere(operator, options, operands, out, device, settings)
     arrays: list[Any] = []
     entries: list[Any] = []
-    gives_tensor = False
+    gives_tensor = on_gpu = False
     for operand in operands:
         kind = type(operand)
         if kind is np.ndarray:
@@ -55,7 +54,9 @@ def call(
                 values, qtype = operand.stored, operand.qtype
             elif kind is QuantizedArray:
                 values, qtype = operand.values, operand.qtype
-            if type(values) is not np.ndarray:
+            if type(values) is gpu.array_type:
+                on_gpu = True
+            elif type(values) is not np.ndarray:
                 roles, index = operator.roles, len(arrays)
                 role = roles[index if index < len(roles) else -1]
                 if kind is list:
@@ -68,6 +69,12 @@ def call(
             operand = operand if packed else values
         arrays.append(operand)
     signature = tuple(operator.without_sizes(options, entries) if operator.height_axes else entries)
+    if on_gpu or (device is not None and device != "cpu"):
+        if on_gpu and not gives_tensor:
+            result = gpu.repeated_call(operator, options, signature, arrays, out, device, settings)
+            if result is not None:
+                return result
+        return _call_anywhere(operator, options, operands, out, device, settings)
     try:
         prepared = RECENT.get((operator, options, signature, HOST, settings))
     except TypeError:  # An option, such as a list, has no hash.
@@ -121,7 +128,7 @@ def _call_anywhere(
     leader = leading_operand(operands)
     place = resolve_place(op, operands, leader.adapter, device)
     streams = foreign_streams(operands, leader.adapter, place)
-    with leader.adapter.context(op, place):
+    with leader.adapter.context(op, place), gpu.context(op, place):
         arrays = [move_operand(op, x, place) for x in operands]
         try:
             prepared = RECENT.get((operator, options, signature, place, settings))

@@ -14,11 +14,13 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 import megarray
 from megarray import devices
+from megarray.dispatch import gpu
 from megarray.dispatch.cache import forget_calls
 from tests.cuda.emulator.cublas import HANDLE, Cublas
 from tests.cuda.emulator.machine import LEGACY, PER_THREAD, Current
 
 machine = None  # set by `install`
+capturing = {}  # for each stream that is capturing a graph, its launches so far
 PINNED = 1  # cudaMemoryTypeHost
 
 
@@ -65,6 +67,17 @@ class Stream:
         assert entered.pop() is self
         machine.current.streams[machine.current.device] = entered[-1]
 
+    def is_capturing(self):
+        assert self._handle, "asking the legacy stream ends another stream's capture"
+        return self.ptr in capturing
+
+    def begin_capture(self):
+        capturing[self.ptr] = []
+
+    def end_capture(self):
+        launches = capturing.pop(self.ptr)
+        return SimpleNamespace(launch=lambda: [machine.launch(*own()) for own in launches])
+
     def record(self):
         return machine.current.device, self._handle
 
@@ -79,6 +92,33 @@ class Stream:
 def get_current_stream(device_id=-1):
     stream = machine.current.streams[machine.current.device if device_id < 0 else device_id]
     return stream or Stream(null=not machine.per_thread, ptds=machine.per_thread)
+
+
+def refuse_in_capture(what):
+    if machine.stream in capturing:
+        raise RuntimeError(f"the current stream is capturing, so {what} are disallowed")
+
+
+def captured(code, name, grid, block, args):
+    """A launch for later. A graph holds addresses, and keeps no array alive."""
+    args = [(x.data.offset, x.shape, x.dtype) if isinstance(x, ndarray) else x for x in args]
+
+    def argument(x):
+        if type(x) is not tuple:
+            return x
+        offset, shape, dtype = x
+        alive = any(0 <= offset - start < size for start, size in machine.memory.sizes.items())
+        assert alive, "a graph uses memory that has been freed"
+        return wrapped(machine.memory.view(offset, shape, dtype))
+
+    return lambda: (code, name, grid, block, tuple(map(argument, args)))
+
+
+def get_cublas_handle():
+    """CuPy refuses a little later, when a function of cuBLAS sets the handle's stream."""
+    if machine.stream in capturing:
+        raise NotImplementedError("calling cuBLAS API during stream capture is unsupported")
+    return HANDLE
 
 
 class UnownedMemory:
@@ -106,13 +146,16 @@ def using_allocator(allocator):
         machine.current.allocator = before
 
 
-def alloc(size):
-    allocator = machine.current.allocator
-    return allocator(size) if allocator else MemoryPointer(machine.allocate(size))
+POOL = SimpleNamespace(malloc=lambda size: MemoryPointer(machine.allocate(size)))
+
+
+def get_allocator():
+    return machine.current.allocator or POOL.malloc
 
 
 class MemoryPointer:
-    def __init__(self, mem, offset=0):
+    def __init__(self, mem, offset=0, *, device_id=None):
+        self.device_id = machine.current.device if device_id is None else device_id
         self.owner = mem._as_array() if isinstance(mem, UnownedMemory) else mem
         self.offset = machine.memory.offset(self.owner) + offset
 
@@ -138,7 +181,7 @@ class ndarray(NDArrayOperatorsMixin):
     def __init__(self, shape, dtype=float, memptr=None, strides=None):
         shape, dtype = tuple(np.atleast_1d(shape).astype(int).tolist()), np.dtype(dtype)
         assert dtype.isnative and (dtype.kind in "biufc" or dtype.name == "bfloat16")
-        memptr = memptr or alloc(math.prod(shape) * dtype.itemsize)
+        memptr = memptr or get_allocator()(math.prod(shape) * dtype.itemsize)
         shift = memptr.offset - machine.memory.offset(memptr.owner)
         self.host = np.ndarray(shape, dtype, memptr.owner, shift, strides)
         self.device = Device(machine.current.device)
@@ -150,7 +193,7 @@ class ndarray(NDArrayOperatorsMixin):
 
     @property
     def data(self):
-        return MemoryPointer(self.host)
+        return MemoryPointer(self.host, device_id=self.device.id)
 
     @property
     def T(self):
@@ -159,6 +202,7 @@ class ndarray(NDArrayOperatorsMixin):
 
     def get(self):
         """On the current device's stream, even for an array of another."""
+        refuse_in_capture("D2H transfers")
         stream = get_current_stream()
         with self.device:
             assert stream.device_id in (-1, self.device.id), "the stream is another device's"
@@ -274,6 +318,7 @@ def pointer_attributes(address):
 
 def asarray(x, dtype=None, *, device=None, copy=None, blocking=False):
     if not isinstance(x, ndarray):
+        refuse_in_capture("H2D transfers")
         machine.log("upload")
         if blocking:
             machine.log("sync")
@@ -304,7 +349,10 @@ class RawModule:
 
         def launch(grid, block, args):
             assert all(type(x) is tuple for x in (grid, block, args))
-            machine.launch(self.code, name, grid, block, args)
+            if machine.stream in capturing:
+                capturing[machine.stream].append(captured(self.code, name, grid, block, args))
+            else:
+                machine.launch(self.code, name, grid, block, args)
 
         return launch
 
@@ -326,6 +374,7 @@ vars(cupy).update(
     arange=lambda stop: asarray(np.arange(stop)),
     asarray=asarray,
     from_dlpack=from_dlpack,
+    get_default_memory_pool=lambda: POOL,
     array=lambda x: asarray(x, copy=True),
     cuda=SimpleNamespace(
         Device=Device,
@@ -334,7 +383,8 @@ vars(cupy).update(
         UnownedMemory=UnownedMemory,
         using_allocator=using_allocator,
         get_current_stream=get_current_stream,
-        get_cublas_handle=lambda: HANDLE,
+        get_cublas_handle=get_cublas_handle,
+        get_allocator=get_allocator,
         runtime=SimpleNamespace(
             getDevice=lambda: machine.current.device,
             setDevice=lambda device: machine.set_device(device),
@@ -349,18 +399,12 @@ vars(cupy).update(
 )
 
 
-def primary_context_state(device, flags, active):
-    active.contents.value = device in machine.contexts
-    return 0
-
-
-driver = SimpleNamespace(cuDevicePrimaryCtxGetState=primary_context_state)
-
-
 def forget_cupy():
     """Drop everything in megarray that may hold on to CuPy, real or not."""
     forget_calls()
     devices.forget_gpus()
+    devices.KEPT_FOR_GRAPHS.clear()
+    gpu.array_type = None
     for name in [name for name in sys.modules if name.startswith("megarray.cuda.")]:
         del sys.modules[name]
     sys.modules.pop("megarray.cuda", None)
@@ -390,7 +434,6 @@ def install(own_machine):
         patch.setitem(sys.modules, "cupy", cupy)
         patch.setitem(sys.modules, namespace.__name__, namespace)
         patch.setattr(array_api_compat, "cupy", namespace, raising=False)
-        patch.setattr(devices, "_driver", lambda: driver)
         forget_cupy()
         try:
             yield cupy

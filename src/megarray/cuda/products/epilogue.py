@@ -1,8 +1,7 @@
 """A plan's epilogue as the ``Epilogue`` of ``epilogue.cuh``, and the arrays that it reads."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
@@ -14,15 +13,9 @@ from megarray.formulas.epilogue import Scales
 from megarray.plans.products import Epilogue, ProductPlan
 from megarray.plans.qparams import QParams
 
-
-class EpilogueArguments(NamedTuple):
-    """What a kernel takes after its result. Any of the arrays may be None."""
-
-    bias: Array
-    residual: Array
-    channels: Array
-    overflowed: Array
-    policy: Array
+# A kernel takes these after its result: the bias, the residual, the table of channels and the
+# overflow flag, any of which may be None, and the policy.
+EpilogueArguments = tuple[Array, ...]
 
 
 def _encoder(epilogue: Epilogue, zero_point: int) -> Policy:
@@ -41,6 +34,7 @@ class EpiloguePolicy:
         steps = epilogue.integer_addends[1], f"Activation::{epilogue.activation.name}"
         encode = _encoder(epilogue, 0).name
         self.name = instance("Epilogue", *addends, *steps, epilogue.checks_range, encode)
+        self._checks_range = epilogue.checks_range
         self.only_converts = epilogue.is_bare and not (epilogue.checks_range or epilogue.scaled)
 
     def _numbers(self, qparams: QParams) -> tuple[Table | None, Array]:
@@ -63,14 +57,19 @@ class EpiloguePolicy:
         )
         return table, by_value(value)
 
-    @contextmanager
     def arguments(
         self, qparams: QParams, bias: Array = None, residual: Array = None
-    ) -> Iterator[EpilogueArguments]:
+    ) -> AbstractContextManager[EpilogueArguments]:
         """The arguments for one call's launches. Raises afterwards if one of them overflowed."""
         table, value = qparams.derived(self._numbers)
-        overflowed = Flag(self._plan.epilogue.checks_range)
-        arrays = on_device(bias), on_device(residual), table and table(), overflowed.array
-        yield EpilogueArguments(*arrays, value)
+        arrays = on_device(bias), on_device(residual), table and table()
+        if self._checks_range:
+            return self._checked(arrays, value)
+        return nullcontext((*arrays, None, value))
+
+    @contextmanager
+    def _checked(self, arrays: tuple[Array, ...], value: Array) -> Iterator[EpilogueArguments]:
+        overflowed = Flag(True)
+        yield (*arrays, overflowed.array, value)
         if overflowed.is_set():
             raise self._plan.overflow_error(overflowed.array.get().tobytes().index(1))

@@ -1,0 +1,112 @@
+"""Times GPU calls against a CuPy that does nothing, which leaves only megarray's own Python.
+
+It replaces CuPy for good, so it runs as a process of its own. For each call it prints, as JSON,
+how many kernels and products it launches, and its seconds.
+"""
+
+import json
+import math
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+import megarray
+from bench.timing import best_time, wall_timer
+
+BUDGET = 0.03  # seconds for each call
+launches: list[None] = []
+
+
+class Array:
+    """It has a shape and a type, but no memory."""
+
+    device, flags = SimpleNamespace(id=0), SimpleNamespace(c_contiguous=True)
+    made = 0
+
+    def __init__(self, shape: Any, dtype: Any = "float32") -> None:
+        self.shape, self.dtype = tuple(np.atleast_1d(shape).tolist()), np.dtype(dtype)
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+        self.nbytes = self.size * self.dtype.itemsize
+        self.strides = np.empty(self.shape, self.dtype).strides
+        Array.made += 1
+        self.data = SimpleNamespace(ptr=Array.made << 32, device_id=0)
+
+    def __getitem__(self, key: Any) -> "Array":
+        return self
+
+    def astype(self, dtype: Any, order: str, copy: bool) -> "Array":
+        return empty(self.shape, dtype)
+
+    def reshape(self, shape: Any) -> "Array":
+        return empty(shape, self.dtype)
+
+
+empty = cache(Array)
+
+
+def _launch(*arguments: Any) -> None:
+    launches.append(None)
+
+
+def install() -> None:
+    stream, cupy = SimpleNamespace(ptr=0), ModuleType("cupy")
+    vars(cupy).update(
+        ndarray=Array,
+        empty=empty,
+        arange=Array,
+        array=lambda x: Array(x.shape, x.dtype),
+        RawModule=lambda **_: SimpleNamespace(get_function=lambda name: _launch),
+        cuda=SimpleNamespace(
+            get_current_stream=lambda device=-1: stream,
+            get_cublas_handle=int,
+            cublas=SimpleNamespace(gemmEx=_launch, gemmStridedBatchedEx=_launch),
+            runtime=SimpleNamespace(getDevice=int, getDeviceCount=lambda: 1),
+        ),
+    )
+    sys.modules["cupy"] = cupy
+
+
+def _levels(*shape: int) -> Any:
+    return megarray.QuantizedArray(Array(shape, "int8"), megarray.qint8(0.5))
+
+
+def _call(op: str, *arguments: Any, **options: Any) -> Callable[[], Any]:
+    return partial(getattr(megarray, op), *arguments, **options)
+
+
+CALLS: dict[str, Callable[[], Callable[[], Any]]] = {
+    "warp_affine": lambda: _call("warp_affine", Array((1, 8, 8, 3), "uint8"), np.eye(2, 3), (8, 8)),
+    "im2col": lambda: _call("im2col", Array((1, 1, 8, 8)), 3),
+    "conv2d depthwise": lambda: _call(
+        "conv2d", Array((1, 8, 8, 8)), Array((8, 1, 3, 3)), Array(8), groups=8
+    ),
+    "conv2d float32": lambda: _call(
+        "conv2d", Array((1, 16, 8, 8)), Array((16, 16, 3, 3)), Array(16)
+    ),
+    "conv2d int8": lambda: _call(
+        "conv2d", _levels(1, 16, 8, 8), _levels(16, 16, 3, 3), out_dtype=megarray.qint8(1.0)
+    ),
+    "max_pool2d": lambda: _call("max_pool2d", Array((1, 4, 8, 8)), 2),
+    "matmul int8": lambda: _call("matmul", Array((16, 16), "int8"), Array((16, 16), "int8")),
+    "matmul float16": lambda: _call("matmul", *[Array((16, 16), "float16")] * 2),
+    "sum": lambda: _call("sum", Array((16, 16)), 1),
+    "sum into out": lambda: _call("sum", Array((16, 16)), 1, out=Array(16)),
+    "dct": lambda: _call("dct_channel_select", Array((1, 1, 8, 8), "uint8")),
+    "quantize": lambda: _call("quantize", Array((16, 16)), megarray.qint8(0.5)),
+}
+
+
+def measure(call: Callable[[], Any]) -> tuple[int, float]:
+    call()
+    launches.clear()
+    call()
+    return len(launches), best_time(call, wall_timer, BUDGET)
+
+
+if __name__ == "__main__":
+    install()
+    print(json.dumps({name: measure(make()) for name, make in CALLS.items()}))

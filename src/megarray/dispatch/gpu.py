@@ -1,0 +1,102 @@
+"""The flat road of a repeated call whose large operands are on the current GPU."""
+
+import sys
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+from megarray import devices
+from megarray.arrays import Array
+from megarray.config import Settings
+from megarray.devices import LEGACY_STREAM, Place
+from megarray.dispatch.cache import RECENT, Options, PreparedCall
+from megarray.dispatch.operators import Operator
+from megarray.dispatch.options import frozen
+from megarray.dispatch.outputs import GPU_ALIGNMENT
+from megarray.prepacked import Prepacked
+from megarray.quantized import QuantizedArray, typed
+
+array_type: Any = None  # This is CuPy's, once a call has run on a GPU.
+
+
+def context(op: str, place: Place) -> AbstractContextManager[Any]:
+    """The context of a call that takes the long road. One on a GPU opens this road."""
+    global array_type
+    if place.library == "cupy":
+        array_type = sys.modules["cupy"].ndarray
+    return devices.capturable(op, place)
+
+
+@cache
+def _gpu(number: int) -> tuple[Place, tuple[str | None, ...]]:
+    """The place of the current GPU, and the values of ``device`` that stand for it."""
+    return Place("cupy", number), (None, "cuda", "auto", f"cuda:{number}")
+
+
+def repeated_call(
+    operator: Operator,
+    options: Options,
+    signature: tuple[Any, ...],
+    arrays: list[Any],
+    out: Any,
+    device: Any,
+    settings: Settings,
+) -> Any:
+    """Run a call that has been prepared. Any doubt gives None, and nothing has been done."""
+    cuda = sys.modules["cupy"].cuda
+    number = cuda.runtime.getDevice()
+    place, names = _gpu(number)
+    stream = cuda.get_current_stream(number)
+    if device not in names or (stream.ptr > LEGACY_STREAM and stream.is_capturing()):
+        return None
+    try:
+        prepared = RECENT.get((operator, options, signature, place, settings))
+    except TypeError:  # An option, such as a list, has no hash.
+        prepared = None
+    if prepared is None:
+        key = operator, frozen(operator.name, options), signature, place, settings
+        if (prepared := RECENT.get(key)) is None:
+            return None
+    for i, x in enumerate(arrays):
+        if x is None:
+            continue
+        values = x.stored if type(x) is Prepacked else x
+        if type(values) is array_type:
+            if values.data.device_id != number:
+                return None
+        elif values is not x:  # This prepacked weight is on the host.
+            arrays[i] = x.forms.get(devices.queue_of(number, stream))
+            if device is None or arrays[i] is None:
+                return None
+        elif operator.roles[min(i, len(operator.roles) - 1)].small:
+            arrays[i] = x.copy()  # The caller may change pinned memory before a stream reads it.
+        else:
+            return None
+    write, qparams, empty, qtype, _, _ = prepared
+    if out is None:
+        write(result := empty(), qparams, *arrays)
+        return result if qtype is None else typed(result, qtype)
+    if (values := _plain_output(prepared, out, arrays, number)) is None:
+        return None
+    write(values, qparams, *arrays)
+    return out
+
+
+def _plain_output(prepared: PreparedCall, out: Any, arrays: list[Any], number: int) -> Array:
+    """The values of ``out``, if a kernel can write them and they plainly overlap no operand."""
+    if prepared.qtype is not None:
+        if type(out) is not QuantizedArray or out.qtype != prepared.qtype:
+            return None
+        out = out.values
+    if type(out) is not array_type or out.shape != prepared.shape or out.dtype != prepared.dtype:
+        return None
+    memory = out.data
+    start, stop = memory.ptr, memory.ptr + out.nbytes
+    if memory.device_id != number or start % GPU_ALIGNMENT or not out.flags.c_contiguous:
+        return None
+    for x in arrays:
+        if type(x) is array_type and (
+            not x.flags.c_contiguous or start - x.nbytes < x.data.ptr < stop
+        ):
+            return None
+    return out
