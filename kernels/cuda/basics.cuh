@@ -19,6 +19,9 @@ using uint64 = unsigned long long;
 using float16 = __half;
 using float32 = float;
 using float64 = double;
+struct bfloat16 {
+  uint16 bits;  // These are the upper half of a float32's.
+};
 
 // Kernels that are hungry for registers give a second launch bound of 1. Without it, ptxas spills
 // a few of them to fit more blocks on a multiprocessor.
@@ -29,7 +32,8 @@ constexpr uint32 ALL_LANES = 0xFFFFFFFF;
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
 template <class T>
-constexpr bool is_float = is_same<T, float16> || is_same<T, float32> || is_same<T, float64>;
+constexpr bool is_float =
+    is_same<T, float16> || is_same<T, bfloat16> || is_same<T, float32> || is_same<T, float64>;
 
 // NaN stays NaN in these two.
 template <class T> DEVICE T smaller(T a, T b) { return a < b || a != a ? a : b; }
@@ -74,6 +78,24 @@ template <int N, class T> DEVICE void store(T* at, const Vec<T, N>& values) {
 constexpr int UNIT_FLOAT_BITS = 0x4B400000;
 constexpr float UNIT_FLOAT = 0x1.8p23f;
 
+template <class To, class From> DEVICE To bits_as(From x) {
+  union { From from; To to; } both{x};
+  return both.to;
+}
+
+// Ties go to even. Integer steps need no header, and serve GPUs that lack the instruction.
+DEVICE bfloat16 to_bfloat16(float x) {
+  const uint32 bits = bits_as<uint32>(x);
+  return {uint16(x != x ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)};
+}
+
+// The last bit that is kept tells whether any was lost, so that rounding twice does no harm.
+DEVICE bfloat16 to_bfloat16(double x) {
+  constexpr uint64 DROPPED = (1ull << 39) - 1;
+  const uint64 bits = bits_as<uint64>(x);
+  return to_bfloat16(float(bits_as<double>((bits | ((bits & DROPPED) + DROPPED)) & ~DROPPED)));
+}
+
 template <class To, class From> DEVICE To cast(const From& x) {
   if constexpr (is_same<From, bool>) {
     // Any byte but 0 is true in an array, but C++ takes a bool to be 0 or 1.
@@ -81,7 +103,12 @@ template <class To, class From> DEVICE To cast(const From& x) {
   } else if constexpr (is_same<To, From>) {
     return x;
   } else if constexpr (is_same<From, float16>) {
-    return To(__half2float(x));
+    return cast<To>(__half2float(x));
+  } else if constexpr (is_same<From, bfloat16>) {
+    return cast<To>(bits_as<float>(uint32(x.bits) << 16));
+  } else if constexpr (is_same<To, bfloat16>) {
+    if constexpr (is_same<From, float32> || sizeof(From) <= 2) return to_bfloat16(cast<float>(x));
+    else return to_bfloat16(double(x));
   } else if constexpr (is_same<To, float16> && is_same<From, float64>) {
     return __double2half(x);
   } else if constexpr (is_same<To, float16>) {

@@ -27,6 +27,7 @@ def test_every_name_is_cupys():
         (standin.ndarray, cupy.ndarray),
         (standin.RawModule, cupy.RawModule),
         (standin.MemoryPointer, cupy.cuda.MemoryPointer),
+        (standin.Device, cupy.cuda.Device),
         (standin.Stream, cupy.cuda.Stream),
     ]
     for own, real in pairs:
@@ -46,9 +47,9 @@ def test_the_emulated_cublas_has_the_parameters_of_cupys(function):
 
 def test_the_type_codes_are_cupys():
     runtime = need_cupy().cuda.runtime
-    codes = {code: np.dtype(name) for code, name in cublas.DATA_TYPES.items() if name != "int32"}
-    for code, dtype in codes.items():
-        assert getattr(runtime, f"CUDA_R_{8 * dtype.itemsize}{dtype.kind.upper()}") == code
+    names = {"float16": "16F", "bfloat16": "16BF", "float32": "32F", "float64": "64F", "int8": "8I"}
+    for code, name in cublas.DATA_TYPES.items():
+        assert name == "int32" or getattr(runtime, f"CUDA_R_{names[name]}") == code
 
 
 def test_the_runtime_constants_are_cupys():

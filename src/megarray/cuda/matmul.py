@@ -1,4 +1,4 @@
-"""``matmul`` on tensor cores: 8-bit integers and float16.
+"""``matmul`` on tensor cores: 8-bit integers and 16-bit floats.
 
 Bare float32 and float64 products are left to the array API path, which is one call of cuBLAS.
 """
@@ -13,7 +13,6 @@ from megarray.cuda.products.finish import OutputPart
 from megarray.cuda.products.layouts import Layout, Sizes
 from megarray.cuda.products.packing import Form, dense_form, int8_form
 from megarray.cuda.products.sums import (
-    FLOAT16,
     Product,
     float_operand_type,
     float_product,
@@ -77,8 +76,8 @@ def _write(
 def _on_tensor_cores(plan: MatmulPlan) -> Kernel | None:
     if suits_int8(plan):
         name, parts = "cuda.matmul.int8", _int8_parts
-    elif float_operand_type(plan) == FLOAT16:
-        name, parts = "cuda.matmul.float16", _float_parts
+    elif (dtype := float_operand_type(plan)).itemsize == 2:
+        name, parts = f"cuda.matmul.{dtype}", _float_parts
     elif not (plan.is_exact or plan.epilogue.is_bare):
         name, parts = "cuda.matmul.float", _float_parts
     else:

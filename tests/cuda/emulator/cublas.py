@@ -9,10 +9,11 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 HANDLE = 0xCB1A5
-DATA_TYPES = {0: "float32", 1: "float64", 2: "float16", 3: "int8", 10: "int32"}
+DATA_TYPES = {0: "float32", 1: "float64", 2: "float16", 3: "int8", 10: "int32", 14: "bfloat16"}
 # (compute type, type of A and B, type of C), from the manual's table of supported types.
 SUPPORTED = {
     (68, "float16", "float32"),
+    (68, "bfloat16", "float32"),
     (68, "float32", "float32"),
     (70, "float64", "float64"),
     (72, "int8", "int32"),

@@ -12,7 +12,7 @@ from megarray.cuda.products.layouts import Layout, Loop, Sizes, loop, merged
 from megarray.sizes import even_part
 
 # The values of cudaDataType and cublasComputeType_t. No compute type here allows TF32.
-DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "int8": 3, "int32": 10}
+DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "int8": 3, "int32": 10, "bfloat16": 14}
 COMPUTE_TYPES = {"float32": 68, "float64": 70, "int32": 72}
 AS_IS, TRANSPOSED = 0, 1
 DEFAULT_ALGORITHM = -1

@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
+import cupy
 import numpy as np
 
-from megarray.arrays import FLOAT32, INT32, Array, DType
+from megarray.arrays import FLOAT32, INT32, Array, DType, is_bfloat16
 from megarray.cuda.arguments import VECTOR_BYTES
 from megarray.cuda.launch import Launch
 from megarray.cuda.memory import empty
@@ -18,6 +19,7 @@ from megarray.plans.products import MAX_FLOAT_TERMS, ConvPlan, GemmOperand, Prod
 from megarray.sizes import round_up
 
 FLOAT16 = np.dtype("float16")
+BFLOAT16_CAPABILITY = 80  # Older GPUs have no bfloat16 products.
 MAX_INT8_DEPTH = 2**17  # From here on, a sum of products of int8 may pass 32 bits.
 INT8_ROWS = 4  # Integer tensor cores take multiples of so many rows.
 
@@ -35,9 +37,13 @@ class Product(NamedTuple):
 
 
 def float_operand_type(plan: ProductPlan) -> DType:
-    """What cuBLAS is given. float16 stays as it is, for the tensor cores."""
-    halves = plan.left.dtype == plan.right.dtype == FLOAT16 and plan.accumulator == FLOAT32
-    return FLOAT16 if halves else plan.accumulator
+    """What cuBLAS is given. 16-bit floats stay as they are, for the tensor cores."""
+    dtype = plan.left.dtype
+    if dtype != plan.right.dtype or plan.accumulator != FLOAT32:
+        return plan.accumulator
+    if is_bfloat16(dtype) and int(cupy.cuda.Device().compute_capability) >= BFLOAT16_CAPABILITY:
+        return dtype
+    return FLOAT16 if dtype == FLOAT16 else FLOAT32
 
 
 def float_product(
