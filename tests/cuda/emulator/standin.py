@@ -5,6 +5,7 @@ import math
 import sys
 from contextlib import contextmanager, nullcontext
 from types import ModuleType, SimpleNamespace
+from typing import NamedTuple
 
 import array_api_compat
 import numpy as np
@@ -21,10 +22,13 @@ from tests.cuda.emulator.machine import LEGACY, PER_THREAD, Current
 
 machine = None  # set by `install`
 capturing = {}  # for each stream that is capturing a graph, its launches so far
+DLPACK_CUDA = 2
 PINNED = 1  # cudaMemoryTypeHost
 
 
 class Device:
+    compute_capability = "90"
+
     def __init__(self, id=None):
         self.id, self.before = machine.current.device if id is None else id, []
 
@@ -38,6 +42,14 @@ class Device:
 
     def __exit__(self, *error):
         machine.set_device(self.before.pop())
+
+
+class Event(NamedTuple):
+    device: int
+    stream: int
+
+    def synchronize(self):
+        machine.log("sync")
 
 
 class Stream:
@@ -79,7 +91,7 @@ class Stream:
         return SimpleNamespace(launch=lambda: [machine.launch(*own()) for own in launches])
 
     def record(self):
-        return machine.current.device, self._handle
+        return Event(machine.current.device, self._handle)
 
     def wait_event(self, event):
         machine.log("wait", f"{self._handle} for {event[1]} of device {event[0]}")
@@ -213,6 +225,14 @@ class ndarray(NDArrayOperatorsMixin):
     def copy(self):
         """On the current device, wherever this is."""
         return wrapped(self.host.copy())
+
+    def __dlpack_device__(self):
+        return DLPACK_CUDA, self.device.id
+
+    def __dlpack__(self, *, stream):
+        """The reader's stream waits for the current one."""
+        machine.log("wait", f"{stream} for {machine.stream} of device {machine.current.device}")
+        return SimpleNamespace(host=self.host, device=self.device.id)
 
     def __bool__(self):
         return bool(self.get())
