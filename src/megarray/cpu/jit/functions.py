@@ -18,6 +18,7 @@ from megarray.arrays import (
     is_half,
     rounded_to_odd,
 )
+from megarray.cpu.jit.bfloat16 import nearest_bfloat16, upper_halves
 from megarray.cpu.jit.values import BOOL, Emitter, Value, ir_type, mangled
 
 # ln 2 in two parts, the first of so few bits that its products with exponents are exact.
@@ -41,7 +42,7 @@ class Functions(Emitter):
             return self.astype(bits.view(FLOAT32), dtype)
         if is_half(dtype):
             x = self.astype(rounded_to_odd(x) if source == FLOAT64 else x, FLOAT32)
-            return self._to_bfloat16(x).view(dtype) if is_bfloat16(dtype) else self._to_float16(x)
+            return nearest_bfloat16(x).view(dtype) if is_bfloat16(dtype) else self._to_float16(x)
         if dtype == BOOL:
             return x != 0
         if is_float(source) and not is_float(dtype) and dtype.itemsize < 4:
@@ -87,13 +88,11 @@ class Functions(Emitter):
         signed = magnitude | x.view(self.uint32) >> 16 & 0x8000
         return self.astype(signed, self.uint16).view(self.float16)
 
-    def _to_bfloat16(self, x: Value) -> Value:
-        """The bits of the nearest. x86 has an instruction for this, but it flushes subnormals."""
-        bits = x.view(self.uint32)
-        near = self.where(
-            self.isnan(x), bits & 1 << 31 | 0x7FC00000, bits + 0x7FFF + (bits >> 16 & 1)
-        )
-        return near.view(self.uint16)[slice(1, None, 2) if x.size else 1]
+    def restored(self, x: Value, dtype: DType) -> Value:
+        """``astype`` for values that ``dtype`` holds exactly, which need no rounding."""
+        if is_bfloat16(dtype) and x.dtype == FLOAT32:
+            return upper_halves(x).view(dtype)
+        return self.astype(x, dtype)
 
     def where(self, condition: Value, a: Any, b: Any) -> Value:
         """``a`` or ``b``. If both are Python integers the result is int64."""

@@ -83,7 +83,7 @@ class Totals:
         """The stored result for a window's total."""
         xp, encoding = self.xp, self.types.encoding
         if self.types.mode == "max":
-            return xp.astype(total, encoding.dtype)
+            return xp.restored(total, encoding.dtype)
         total = xp.astype(total, self.types.compute_dtype)
         mean = total * divisor if is_float(encoding.dtype) else total / divisor
         return encode(xp, mean, encoding, finite=True)

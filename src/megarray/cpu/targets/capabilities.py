@@ -99,6 +99,17 @@ class Target(NamedTuple):
         return np.dtype(np.int8) if "dotprod" in self.features else None
 
     @property
+    def has_bfloat16_dot(self) -> bool:
+        """Whether ``dot_bfloat16`` exists. Arm's BFDOT does not count: it rounds sums to odd."""
+        return self.vector_bytes == 64 and "avx512bf16" in self.features
+
+    @property
+    def bfloat16_roundings(self) -> list[str]:
+        """The intrinsics, if any, that round one register of 16 float32 to bfloat16, and two."""
+        names = ("ne", "ne2") if self.has_bfloat16_dot else ()
+        return [f"llvm.x86.avx512bf16.cvt{name}ps2bf16.512" for name in names]
+
+    @property
     def blas_is_tuned_for_small(self) -> bool:
         """Whether OpenBLAS has kernels here that multiply small matrices without packing them."""
         return self.vector_bytes == 64
