@@ -2,11 +2,14 @@
 
 from contextlib import contextmanager
 from functools import partial
+from unittest import mock
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 import megarray
 from megarray.cpu import algorithms
+from megarray.cpu.runtime import Retry
 from tests import reference
 from tests.support.arrays import guarded, make_type, random
 from tests.support.compare import assert_matches, stored
@@ -54,3 +57,33 @@ def layer(rng, format, shape, outputs, kernel, types=("float32", "float32"), gro
     if format == "NHWC":
         shapes = [(n, h, w, c) for n, c, h, w in shapes]
     return [random(rng, size, kind) for size, kind in zip(shapes, types, strict=True)]
+
+
+def worst_error(algorithm, inp, weight):
+    """The largest error of an NHWC layer, as a share of its filter's norm times its window's."""
+    inp, weight = np.float32(inp), np.float32(weight)
+    with forced("conv2d", algorithm):
+        out = megarray.conv2d(inp, weight, format="NHWC")
+    windows = np.moveaxis(sliding_window_view(np.float64(inp), weight.shape[1:3], (1, 2)), 3, -1)
+    windows, filters = (
+        windows.reshape(*out.shape[:3], -1),
+        np.float64(weight).reshape(len(weight), -1),
+    )
+    norms = np.linalg.norm(windows, axis=-1)[..., None] * np.linalg.norm(filters, axis=-1)
+    return (np.abs(out - windows @ filters.T) / norms).max()
+
+
+@contextmanager
+def redone_blocks():
+    """Yield a list that collects how many blocks each call flags."""
+    counts, run = [], Retry.run
+
+    def counting(self, *arrays):
+        if not self.flags:
+            return run(self, *arrays)
+        self.fast(*arrays, flags := np.zeros(self.flags, "u1"))
+        counts.append(int(flags.sum()))
+        return run(self, *arrays)
+
+    with mock.patch.object(Retry, "run", counting):
+        yield counts

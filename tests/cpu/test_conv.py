@@ -1,9 +1,12 @@
 """Convolution as a blocked product, and the choice of algorithm."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import megarray
+from megarray.cpu.conv import implicit_gemm
 from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.products import check, forced, layer, per_channel
 from tests.support.arrays import make_type, narrowed, random
@@ -61,6 +64,18 @@ def test_any_window_on_any_type(rng, format, types):
 def test_each_way_to_cut_the_work(rng, format, types, shape, kernel, padding):
     operands = layer(rng, format, shape, 70, kernel, types)
     check("conv2d", "gemm", *operands, padding=padding, format=format)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("outputs", "spread"), [(3, 4), (8, 2), (12, 4), (24, 2), (70, 2)])
+def test_outputs_that_are_spread_over_lanes(rng, dtype, outputs, spread):
+    for inputs, groups, kernel, mode in (8, 5, 3, "convolution"), (800, 1, 2, "cross_correlation"):
+        shape, channels = (2, inputs * groups, 5, 7), outputs * groups
+        operands = layer(rng, "NHWC", shape, channels, (kernel, kernel), [dtype] * 2, groups)
+        options = random(rng, channels, dtype), 1, 1, 1, groups, mode
+        with mock.patch.object(implicit_gemm, "best_spread", return_value=spread) as asked:
+            check("conv2d", "gemm", *operands, *options, format="NHWC")
+        assert asked.called
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -164,10 +179,10 @@ def test_a_wide_dilation_needs_little_scratch(rng):
     [
         ((1, 64, 28, 28), 64, 3, "float32", {}, "winograd4"),
         ((1, 128, 6, 6), 128, 3, "float32", {"padding": 1}, "winograd2"),
-        ((1, 64, 28, 28), 64, 3, "float32", {"stride": 2}, "gemm"),
+        ((1, 64, 9, 9), 64, 3, "float32", {"stride": 2}, "gemm"),
         ((1, 64, 28, 28), 64, 3, "int8", {}, "gemm"),
         ((1, 3, 28, 28), 64, 7, "float32", {}, "gemm"),
-        ((1, 64, 28, 28), 64, 1, "float32", {}, "gemm"),
+        ((1, 32, 28, 28), 64, 1, "float32", {}, "gemm"),
         ((1, 64, 28, 28), 64, 3, "float32", {"groups": 64}, "direct"),
     ],
 )

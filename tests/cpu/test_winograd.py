@@ -1,15 +1,11 @@
-from contextlib import contextmanager
-from unittest import mock
-
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import megarray
-from megarray.cpu.runtime import Retry
 from megarray.formulas import winograd
 from tests.cpu.guards import guarded_writes  # noqa: F401
-from tests.cpu.products import check, forced, layer
+from tests.cpu.products import check, forced, layer, redone_blocks, worst_error
 from tests.support.arrays import random
 
 pytestmark = pytest.mark.usefixtures("guarded_writes")
@@ -49,36 +45,6 @@ def test_chunks_and_blocks_with_a_whole_epilogue(rng, algorithm, format, shape):
 
 def in_format(format, *arrays):
     return [np.float32(x if format == "NCHW" else x.transpose(0, 2, 3, 1)) for x in arrays]
-
-
-def worst_error(algorithm, inp, weight):
-    """The largest error of an NHWC layer, as a share of its filter's norm times its window's."""
-    inp, weight = np.float32(inp), np.float32(weight)
-    with forced("conv2d", algorithm):
-        out = megarray.conv2d(inp, weight, format="NHWC")
-    windows = np.moveaxis(sliding_window_view(np.float64(inp), (3, 3), (1, 2)), 3, -1)
-    windows, filters = (
-        windows.reshape(*out.shape[:3], -1),
-        np.float64(weight).reshape(len(weight), -1),
-    )
-    norms = np.linalg.norm(windows, axis=-1)[..., None] * np.linalg.norm(filters, axis=-1)
-    return (np.abs(out - windows @ filters.T) / norms).max()
-
-
-@contextmanager
-def redone_blocks():
-    """Yield a list that collects how many blocks each call flags."""
-    counts, run = [], Retry.run
-
-    def counting(self, *arrays):
-        if not self.flags:
-            return run(self, *arrays)
-        self.fast(*arrays, flags := np.zeros(self.flags, "u1"))
-        counts.append(int(flags.sum()))
-        return run(self, *arrays)
-
-    with mock.patch.object(Retry, "run", counting):
-        yield counts
 
 
 @every_tile

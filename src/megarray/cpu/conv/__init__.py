@@ -6,7 +6,16 @@ from functools import partial
 from megarray.arrays import FLOAT32
 from megarray.cpu.algorithms import Algorithm, always, choose
 from megarray.cpu.common.magnitudes import measurer
-from megarray.cpu.conv import depthwise, direct, dots, implicit_gemm, pointwise, rewrites, winograd
+from megarray.cpu.conv import (
+    depthwise,
+    direct,
+    dots,
+    fip,
+    implicit_gemm,
+    pointwise,
+    rewrites,
+    winograd,
+)
 from megarray.cpu.targets import current_target
 from megarray.generic.magnitudes import by_magnitudes
 from megarray.plans.base import Kernel
@@ -68,6 +77,7 @@ ALGORITHMS: tuple[Algorithm[ConvPlan], ...] = (
     Algorithm("dots", dots.supports, _prefers_dots, partial(rewrites.in_nhwc, dots.prepare)),
     _winograd(2),
     _winograd(4),
+    Algorithm("fip", fip.supports, fip.preferred, fip.prepare),
     Algorithm("gemm", always, always, implicit_gemm.prepare),
     # This one takes the windows that are too large for the product's scratch.
     Algorithm("direct", direct.supports, always, direct.prepare),

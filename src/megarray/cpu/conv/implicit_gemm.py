@@ -4,10 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from megarray.arrays import Array
+from megarray.arrays import FLOAT32, Array
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.gemm.arithmetic import arithmetic_of
+from megarray.cpu.gemm.arithmetic import SINGLES, arithmetic_of
 from megarray.cpu.gemm.driver import Gemm, as_stored
+from megarray.cpu.gemm.fused import can_fuse
 from megarray.cpu.gemm.panels import Matrices
 from megarray.cpu.gemm.patches import Images
 from megarray.cpu.targets import current_target, current_tuning
@@ -15,7 +16,11 @@ from megarray.plans.base import Write
 from megarray.plans.products import ConvPlan
 from megarray.plans.qparams import QParams
 from megarray.plans.windows import WindowAxis
-from megarray.sizes import ceil_div, round_up
+from megarray.sizes import ceil_div, even_part, round_up
+
+# These are times, in multiply-adds of a register.
+LONE_REGISTER = 1.6  # A panel of one register waits so long for each word's load.
+GATHER = 3  # Adding neighbouring lanes takes so long for each register that it makes.
 
 
 def images_of(plan: ConvPlan) -> Images:
@@ -37,6 +42,31 @@ def in_whole_words(plan: ConvPlan, run: int, word: int, weight: Array, qparams: 
     return padded
 
 
+def _spread_cost(plan: ConvPlan, spread: int) -> float:
+    """The time for one group of one pixel, if each output has ``spread`` lanes."""
+    target = current_target()
+    registers = ceil_div(plan.out_channels // plan.groups * spread, target.lanes(FLOAT32))
+    nr = even_part(registers, target.register_tile[1])
+    widths = [min(nr, registers - first) for first in range(0, registers, nr)]
+    each_word = sum(max(width + 0.1, LONE_REGISTER) for width in widths)
+    gathers = sum(ceil_div(n, 2 << i) for n in widths for i in range(spread.bit_length() - 1))
+    return plan.depth / spread * each_word + GATHER * gathers
+
+
+def best_spread(plan: ConvPlan) -> int:
+    """How many lanes each output should have, so that few outputs fill several registers."""
+    images, lanes = images_of(plan), current_target().lanes(FLOAT32)
+    if images.planar or not can_fuse(plan) or arithmetic_of(plan) != SINGLES[FLOAT32]:
+        return 1
+    spreads = [n for n in (1, 2, 4) if images.run() % n == 0 and n < lanes]
+    return min(spreads, key=lambda n: _spread_cost(plan, n) * (1.05 if n > 1 else 1))
+
+
+def float_cost(plan: ConvPlan) -> float:
+    """The time for one pixel's products in float32."""
+    return plan.groups * _spread_cost(plan, best_spread(plan))
+
+
 def cost(plan: ConvPlan) -> float:
     """The time for one output pixel, in multiply-adds of a register."""
     arithmetic, size = arithmetic_of(plan), current_target().vector_bytes
@@ -45,6 +75,8 @@ def cost(plan: ConvPlan) -> float:
     each_word = 0.85 * registers + costs.load  # A lone register waits for its loads.
     staged = plan.in_channels * arithmetic.left.itemsize / size * (plan.format == "NCHW")
     each_group = plan.depth / arithmetic.word * each_word + costs.store * registers
+    if (spread := best_spread(plan)) > 1:
+        each_group = 0.85 * _spread_cost(plan, spread) + costs.store * registers
     return plan.groups * each_group + 3 * staged
 
 
@@ -55,7 +87,14 @@ def product(plan: ConvPlan, threads: int, redone_block: tuple[int, int, int] | N
     filters = Matrices(groups, groups, depth, plan.out_channels // groups, transposed=True)
     arrange = as_stored if word == 1 else partial(in_whole_words, plan, run, word)
     operands = arithmetic, images, filters, arrange
-    return Gemm(plan, *operands, threads, planar_out=images.planar, redone_block=redone_block)
+    return Gemm(
+        plan,
+        *operands,
+        threads,
+        planar_out=images.planar,
+        redone_block=redone_block,
+        spread=best_spread(plan),
+    )
 
 
 def prepare(plan: ConvPlan, threads: int) -> Write | None:

@@ -11,6 +11,7 @@ from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.epilogue import ProductLaunch
 from megarray.cpu.epilogue.launch import weight_zeros
 from megarray.cpu.gemm.arithmetic import INT8, Arithmetic, shift
+from megarray.cpu.gemm.fused import can_fuse, fused_panels
 from megarray.cpu.gemm.microkernel import (
     MAX_MR,
     WHOLE_TILES,
@@ -20,15 +21,17 @@ from megarray.cpu.gemm.microkernel import (
 )
 from megarray.cpu.gemm.nest import Correction, GemmBuffers, GemmParams, gemm
 from megarray.cpu.gemm.pairing import ONE_PAIR, Pairing
-from megarray.cpu.gemm.panels import Matrices, Packer
+from megarray.cpu.gemm.panels import Matrices, Packer, cut_panels
 from megarray.cpu.gemm.patches import Images, Patches
 from megarray.cpu.gemm.writing import TRANSPOSED_PIXELS, write_params
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Work, lay_out
+from megarray.cpu.runtime.work import TASK_NANOSECONDS
 from megarray.cpu.targets import current_target
 from megarray.locks import setup_property
 from megarray.plans.products import ProductPlan
 from megarray.plans.qparams import QParams
 from megarray.prepacked import Prepacked, derived
+from megarray.sizes import ceil_div, even_part
 
 TASKS_PER_THREAD = 6
 MAX_PACKED_AHEAD = 24 << 20  # A plain right operand of more bytes is packed within the tasks.
@@ -51,10 +54,23 @@ def as_stored(weight: Array, _: QParams) -> Array:
     return contiguous(weight)
 
 
+def _spread_out(
+    arrange: Callable[[Array, QParams], Array],
+    matrices: Matrices,
+    spread: int,
+    weight: Array,
+    qparams: QParams,
+) -> Array:
+    """Transposed ``matrices``, with each ``spread`` floats of a column's depth side by side."""
+    runs = arrange(weight, qparams).reshape(matrices.stacked, matrices.columns, -1)
+    return np.ascontiguousarray(runs.view(f"V{spread * runs.itemsize}").mT)
+
+
 class Gemm:
     """Patches of ``images`` times ``matrices``, which ``arrange`` makes of a weight's values.
 
     With a ``redone_block`` of (images, rows, columns), only flagged blocks of that size are made.
+    A ``spread`` gives each column so many lanes; it must divide the ``run`` of NHWC floats.
     """
 
     def __init__(
@@ -69,16 +85,28 @@ class Gemm:
         planar_out: bool = False,
         pairing: Pairing = ONE_PAIR,
         redone_block: tuple[int, int, int] | None = None,
+        spread: int = 1,
     ) -> None:
         self._plan, self._arrange, self._threads = plan, arrange, threads
-        self._program = partial(gemm, total=arithmetic.total, planar=planar_out)
-        self._packer = packer = Packer(plan, arithmetic, matrices, threads)
+        is_fused, channels = can_fuse(plan) and not planar_out, images.groups * matrices.columns
+        self._program = lambda spec: gemm(None if is_fused else spec, arithmetic.total, planar_out)
+        if spread > 1:
+            self._arrange = partial(_spread_out, arrange, matrices, spread)
+            depth, columns = matrices.depth // spread, matrices.columns * spread
+            matrices = matrices._replace(depth=depth, columns=columns, transposed=False)
+        cut = partial(fused_panels, plan, spread=spread) if is_fused else cut_panels
+        panel_params = cut(arithmetic, matrices.columns)
+        self._packer = packer = Packer(plan, arithmetic, matrices, panel_params, threads)
         right, out_pixels = packer.params, images.rows.outputs * images.cols.outputs
         pixels, panels = pairing.pairs * images.batch * out_pixels, right.panels.panels
-        block_tasks = images.groups * panels
-        share = pixels * block_tasks // (TASKS_PER_THREAD * threads) if threads > 1 else pixels
-        left = Patches(images, plan.left.dtype, arithmetic, share, redone_block)
+        all_panels = images.groups * panels
+        share = pixels * all_panels // (TASKS_PER_THREAD * threads) if threads > 1 else pixels
+        left = Patches(images, plan.left.dtype, arithmetic, share, redone_block, spread=spread)
         correction, self._ones = _correction(plan, arithmetic)
+        each_pixel = arithmetic.nanoseconds(right.panels.nr * (matrices.depth + 16))
+        together = max(1, int(TASK_NANOSECONDS / (each_pixel * math.prod(left.block))))
+        stack = even_part(images.groups, together // panels), even_part(panels, together)
+        block_tasks = ceil_div(images.groups, stack[0]) * ceil_div(panels, stack[1])
         block_rows = math.prod(left.block) + MAX_MR
         sizes = GemmBuffers(
             blocks=left.buffer_sizes(right.words, block_rows),
@@ -87,7 +115,6 @@ class Gemm:
             panel=right.chunk_bytes,
         )
         buffers, self.scratch = lay_out(sizes)
-        channels = images.groups * matrices.columns
         self.params = GemmParams(
             pairing=pairing,
             left=left.params,
@@ -99,15 +126,15 @@ class Gemm:
             strip=TRANSPOSED_PIXELS if planar_out else WHOLE_TILES,
             is_packed=0,
             left_shift=arithmetic.left_shift(plan.left.dtype),
+            spread_bits=spread.bit_length() - 1,
         )
         grid = (pairing.outer.size, pairing.inner.size, *left.grid, images.groups, panels)
-        products = pixels * block_tasks * right.panels.nr * (matrices.depth + 16)
-        work = Work.in_boxes(grid, (1, 1, *left.block, 1, 1), arithmetic.nanoseconds(products))
+        work = Work.in_boxes(grid, (1, 1, *left.block, *stack), pixels * all_panels * each_pixel)
         self.work = work.where_flagged(block_tasks) if redone_block else work
-        repacks = work.tasks // (matrices.stacked * panels)
+        repacks = work.tasks // block_tasks * images.groups // matrices.stacked
         repays = (repacks - 2) * packer.nbytes > LAUNCH_BYTES
         self._packs_ahead = repays and packer.nbytes <= MAX_PACKED_AHEAD
-        self._key = packer.key + repr((images.run(), images.planar))
+        self._key = packer.key + repr((images.run(), images.planar, spread))
 
     @property
     def fits(self) -> bool:

@@ -1,10 +1,11 @@
 """The register tile: a few rows of the left operand times one panel of the right."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import NamedTuple
 
-from megarray.arrays import INT32, INT64, DType
+from megarray.arrays import FLOAT64, INT32, INT64, DType
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.gemm.arithmetic import INT8, Arithmetic, shift
 from megarray.cpu.jit import Lanes, Pointer, Value
@@ -38,6 +39,99 @@ class MicrokernelVariant(NamedTuple):
     registers: int  # A panel is so many wide.
     spacing: int = 1  # The rows of sums are so many apart, so that several products can interleave.
     depthwise: bool = False  # Each column has its own left operand, and those lie side by side.
+    spread: int = 1  # Each column has so many lanes, which take neighbouring floats of the depth.
+
+
+class Tiles:
+    """The tiles of one call of a microkernel, whose arguments these are."""
+
+    def __init__(
+        self,
+        xp: Lanes,
+        variant: MicrokernelVariant,
+        left: Pointer,
+        row_offsets: Pointer,
+        rows: Value,
+        word_offsets: Pointer,
+        panel: Pointer,
+        left_zero: Value,
+        ahead: Pointer,
+        ahead_rows: Value,
+    ) -> None:
+        self._xp, self._variant, self._left, self._rows = xp, variant, left, rows
+        self._row_offsets, self._word_offsets = row_offsets.view(INT64), word_offsets.view(INT64)
+        self._lane, self._lanes = variant.arithmetic.lane, xp.lanes(variant.arithmetic.lane)
+        self._panel, self._pitch = panel, variant.registers * xp.target.vector_bytes
+        self.heights = tile_heights(xp.target, variant.registers)
+        prefetches = -(-self._pitch // (2 * CACHE_LINE))
+        step = self._pitch * self.heights[0] // prefetches // ahead_rows
+        self._ahead, self._ahead_step = xp.variable(ahead), xp.minimum(step, CACHE_LINE)
+        self._prefetches = prefetches if variant.registers > 1 else 0  # One register lacks loads.
+        self._first_row = None
+        if variant.arithmetic.keeps_zero_points:
+            self._first_row = opaque(xp.stack(xp.uint8, self._pitch))  # No register is free.
+            for j, column_sums in enumerate(self._panel_row(panel)):
+                scaled = column_sums * xp.astype(-left_zero, INT32)
+                self._first_row.view(INT32).store(j * self._lanes, scaled)
+            self._panel += self._pitch
+
+    def _panel_row(self, row: Pointer) -> list[Value]:
+        lanes, words = self._lanes, row.view(self._lane)
+        return [words.load(j * lanes, lanes) for j in range(self._variant.registers)]
+
+    def _left_row(self, at: Pointer) -> list[Value]:
+        xp, lanes, spread = self._xp, self._lanes, self._variant.spread
+        if self._variant.depthwise:
+            return self._panel_row(at)
+        if spread == 1:
+            words = xp.splat(at.view(self._lane).load(), lanes)
+        elif spread == 2:
+            words = xp.splat(at.view(FLOAT64).load(), lanes // 2).view(self._lane)
+        else:
+            words = at.view(self._lane).load(0, spread)[[i % spread for i in range(lanes)]]
+        return [words] * self._variant.registers
+
+    def numbers(self, first: Value, height: int) -> list[Value]:
+        """The rows of a tile. The last one stands in for those past the end."""
+        return [self._xp.minimum(first + i, self._rows - 1) for i in range(height)]
+
+    def sums(
+        self, first: Value, height: int, words: AbstractContextManager[Value]
+    ) -> list[list[Value]]:
+        """A tile's rows of sums, over the loop ``words``."""
+        xp, arithmetic = self._xp, self._variant.arithmetic
+        starts = [self._left + self._row_offsets.load(i) for i in self.numbers(first, height)]
+        initial = [xp.constant(0, self._lane, self._lanes)] * self._variant.registers
+        initial = self._panel_row(self._first_row) if self._first_row else initial
+        totals = [[xp.variable(value) for value in initial] for _ in starts]
+        with words as k:
+            offset = self._word_offsets.load(k)
+            rights = self._panel_row(self._panel + k * self._pitch)
+            for _ in range(self._prefetches):
+                self._ahead.value.prefetch(level=2)
+                self._ahead.value += self._ahead_step
+            for start, row in zip(starts, totals, strict=True):
+                lefts = self._left_row(start + offset)
+                for total, word, right in zip(row, lefts, rights, strict=True):
+                    total.value = arithmetic.multiply_add(xp, total.value, word, right)
+        return [_joined(xp, arithmetic, [total.value for total in row]) for row in totals]
+
+
+def add_earlier(
+    xp: Lanes, sums: Pointer, first: Value, tile: list[list[Value]], adds: Value, spacing: int = 1
+) -> list[tuple[Pointer, Value]]:
+    """Each register's place among rows of ``sums``, and its value, with the old one if ``adds``."""
+    width, lanes, dtype = len(tile[0]), tile[0][0].size, tile[0][0].dtype
+    start = opaque(sums.view(dtype) + first * (spacing * width * lanes))
+    totals = [
+        (start + (i * spacing * width + j) * lanes, xp.variable(value))
+        for i, row in enumerate(tile)
+        for j, value in enumerate(row)
+    ]
+    with xp.when(adds != 0):
+        for place, total in totals:
+            total.value += place.load(0, lanes)
+    return [(place, total.value) for place, total in totals]
 
 
 @Routine
@@ -65,57 +159,12 @@ def microkernel(
     cancels ``left_zero``. The panel at ``ahead`` is prefetched at the rate that covers it in
     ``ahead_rows`` rows.
     """
-    arithmetic, registers, spacing, depthwise = variant
-    lanes, pitch = xp.lanes(arithmetic.lane), registers * xp.target.vector_bytes
-    heights = tile_heights(xp.target, registers)
-    prefetches = -(-pitch // (2 * CACHE_LINE))
-    ahead_step = xp.minimum(pitch * heights[0] // prefetches // ahead_rows, CACHE_LINE)
-    prefetched = xp.variable(ahead)
-
-    def panel_row(row: Pointer) -> list[Value]:
-        return [row.view(arithmetic.lane).load(j * lanes, lanes) for j in range(registers)]
-
-    def left_row(at: Pointer) -> list[Value]:
-        if depthwise:
-            return panel_row(at)
-        return [xp.splat(at.view(arithmetic.lane).load(), lanes)] * registers
-
-    if arithmetic.keeps_zero_points:
-        first_row = opaque(xp.stack(xp.uint8, pitch))  # All registers are needed for the sums.
-        for j, column_sums in enumerate(panel_row(panel)):
-            first_row.view(INT32).store(j * lanes, column_sums * xp.astype(-left_zero, INT32))
-
-    def tile(first: Value, height: int) -> list[list[Value]]:
-        numbers = (xp.minimum(first + i, rows - 1) for i in range(height))
-        starts = [left + row_offsets.view(INT64).load(number) for number in numbers]
-        initial, body = [xp.constant(0, arithmetic.lane, lanes)] * registers, panel
-        if arithmetic.keeps_zero_points:
-            initial, body = panel_row(first_row), panel + pitch
-        totals = [[xp.variable(value) for value in initial] for _ in starts]
-        with xp.loop(0, words) as k:
-            offset, rights = word_offsets.view(INT64).load(k), panel_row(body + k * pitch)
-            for _ in range(prefetches if registers > 1 else 0):  # One register lacks loads.
-                prefetched.value.prefetch(level=2)
-                prefetched.value += ahead_step
-            for start, row in zip(starts, totals, strict=True):
-                for total, word, right in zip(row, left_row(start + offset), rights, strict=True):
-                    total.value = arithmetic.multiply_add(xp, total.value, word, right)
-        return [_joined(xp, arithmetic, [total.value for total in row]) for row in totals]
-
-    for first, height in each_tile(xp, rows, heights):
-        values = [value for row in tile(first, height) for value in row]
-        start = (sums + first * (spacing * pitch)).view(arithmetic.total)
-        width = len(values) // height
-        places = [
-            start + (i * spacing * width + j) * lanes for i in range(height) for j in range(width)
-        ]
-        with xp.branch(adds != 0) as (add, overwrite):
-            with add:
-                for place, value in zip(places, values, strict=True):
-                    place.store(0, place.load(0, lanes) + value)
-            with overwrite:
-                for place, value in zip(places, values, strict=True):
-                    place.store(0, value)
+    operands = left, row_offsets, rows, word_offsets, panel, left_zero
+    tiles = Tiles(xp, variant, *operands, ahead, ahead_rows)
+    for first, height in each_tile(xp, rows, tiles.heights):
+        tile = tiles.sums(first, height, xp.loop(0, words))
+        for place, value in add_earlier(xp, sums, first, tile, adds, variant.spacing):
+            place.store(0, value)
 
 
 def _joined(xp: Lanes, arithmetic: Arithmetic, totals: list[Value]) -> list[Value]:

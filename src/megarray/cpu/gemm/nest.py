@@ -1,10 +1,12 @@
 """The loops of the blocked product, in the names that BLIS gave them::
 
-task: one block of MC pixels, times one panel of NR output channels
+task: one block of MC pixels, times one panel of NR output channels, or a few short ones
   for each chunk of KC words of depth      pack the panel, unless that was done ahead
     for each strip of the block's pixels
       for each MR pixels of the strip      the microkernel: MR x NR sums in registers
       after the last chunk, write the strip through the epilogue
+
+Floats in NHWC have no strips: a fused microkernel writes each tile.
 """
 
 from typing import Generic, NamedTuple
@@ -13,6 +15,7 @@ from megarray.arrays import INT32, DType
 from megarray.cpu.epilogue import FIRST_ARRAY, WEIGHT_ZEROS, EpilogueSpec, Store, left_zero_point
 from megarray.cpu.gemm.arithmetic import UINT8
 from megarray.cpu.gemm.blocks import BlockBuffers, Blocks, PatchParams
+from megarray.cpu.gemm.fused import fused_microkernel
 from megarray.cpu.gemm.microkernel import microkernel, remove_right_zeros
 from megarray.cpu.gemm.pairing import BatchLoops, paired
 from megarray.cpu.gemm.panels import PackParams, Panel, pack_chunk
@@ -50,13 +53,14 @@ class GemmParams(NamedTuple, Generic[Int]):
     strip: Int
     is_packed: Int
     left_shift: Int
+    spread_bits: Int
 
 
 class Nest:
     """The steps of one thread's tasks."""
 
     def __init__(
-        self, xp: Lanes, call: Call, p: GemmParams[Value], writer: Writer, total: DType
+        self, xp: Lanes, call: Call, p: GemmParams[Value], writer: Writer | None, total: DType
     ) -> None:
         self.xp, self.call, self.p, self.writer, self.total = xp, call, p, writer, total
         self.blocks = Blocks(xp, call, p.left, p.buffers.blocks)
@@ -64,22 +68,26 @@ class Nest:
 
     def run(self, task: Value) -> None:
         xp, p = self.xp, self.p
-        outer, inner, *block, group, number = self.call.box(task, GRID_AXES)
+        outer, inner, *block, groups, panels = self.call.box(task, GRID_AXES)
         left_matrix, right_matrix, pair = paired(p.pairing, outer.start, inner.start)
         images, rows, cols = block
-        count = images.count * rows.count * cols.count
+        count, number = images.count * rows.count * cols.count, task // p.block_tasks
         source = self.call.array(LEFT, UINT8) + left_matrix * p.left.image_bytes
-        left = self.blocks.open(task // p.block_tasks, source, block)
-        left += group.start * p.left.group_step
-        if self.total == INT32:
-            is_new = self.summed_group.value != task - number.start
-            with xp.when((p.correction.remove_zeros != 0) & is_new):
-                self.sum_rows(left, count)
-            self.summed_group.value = task - number.start
-        panel = Panel(xp, p.right.panels, right_matrix + group.start, group.start, number.start)
-        pixel = self.blocks.first_pixel(block, pair)
-        with xp.loop(0, p.right.chunks) as chunk:
-            self.run_chunk(left, panel, chunk, pixel, count)
+        patches, pixel = (
+            self.blocks.open(number, source, block),
+            self.blocks.first_pixel(block, pair),
+        )
+        with xp.loop(groups.start, groups.start + groups.count) as group:
+            left = patches + group * p.left.group_step
+            if self.total == INT32:
+                key = number * p.right.groups + group
+                with xp.when((p.correction.remove_zeros != 0) & (self.summed_group.value != key)):
+                    self.sum_rows(left, count)
+                self.summed_group.value = key
+            with xp.loop(panels.start, panels.start + panels.count) as index:
+                panel = Panel(xp, p.right.panels, right_matrix + group, group, index)
+                with xp.loop(0, p.right.chunks) as chunk:
+                    self.run_chunk(left, panel, chunk, pixel, count)
 
     def kept_zero(self) -> Value:
         """The zero point that the left operand has in words of bytes."""
@@ -125,6 +133,29 @@ class Nest:
             pack_chunk(xp, right, packed.value, source, zeros, panel, chunk, self.kept_zero())
         next_chunk = p.is_packed * right.chunk_bytes
         ahead_per_row, (word_offsets, words) = next_chunk // count, self.chunk_words(chunk)
+        if self.writer is None:
+            channel = panel.channel >> p.spread_bits
+            fused_microkernel.call(
+                xp,
+                panel.microkernel,
+                sums=call.buffer(p.buffers.sums),
+                adds=chunk,
+                ends=xp.index(chunk == right.chunks - 1),
+                left=left,
+                row_offsets=self.blocks.patch_offsets,
+                rows=count,
+                word_offsets=word_offsets,
+                words=words,
+                panel=packed.value,
+                ahead=packed.value + next_chunk,
+                ahead_rows=xp.where(p.is_packed != 0, count, NEVER),
+                arrays=call.arrays,
+                at=pixel * p.out.channels + channel,
+                step=p.out.channels,
+                channel=channel,
+                columns=panel.columns >> p.spread_bits,
+            )
+            return
         with xp.loop(0, count, p.strip) as first:
             rows = xp.minimum(p.strip, count - first)
             sums = call.buffer(p.buffers.sums) + xp.where(right.chunks > 1, first * panel.pitch, 0)
@@ -165,8 +196,15 @@ class Nest:
 
 @program(GemmParams[int], quick=True)
 def gemm(
-    xp: Lanes, call: Call, p: GemmParams[Value], spec: EpilogueSpec, total: DType, planar: bool
+    xp: Lanes,
+    call: Call,
+    p: GemmParams[Value],
+    spec: EpilogueSpec | None,
+    total: DType,
+    planar: bool,
 ) -> None:
-    nest = Nest(xp, call, p, Writer(xp, p.out, Store(xp, call, spec), planar), total)
+    """Without a ``spec``, the microkernels are fused ones."""
+    writer = spec and Writer(xp, p.out, Store(xp, call, spec), planar)
+    nest = Nest(xp, call, p, writer, total)
     with call.tasks() as task, xp.when(call.is_wanted(task), likely=True):
         nest.run(task)

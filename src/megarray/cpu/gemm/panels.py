@@ -1,5 +1,6 @@
 """The right operand as panels: how it is cut, and packing it, ahead of a product or within it."""
 
+from collections.abc import Callable
 from typing import Generic, NamedTuple
 
 from megarray.arrays import Array
@@ -15,6 +16,9 @@ from megarray.plans.products import ProductPlan
 from megarray.sizes import ceil_div, even_part
 
 PACKED_BYTES_PER_NANOSECOND = 30
+
+# This gives the address of a microkernel for a panel of so many registers and columns.
+Kernels = Callable[[int, int], int]
 
 
 class Matrices(NamedTuple):
@@ -39,25 +43,33 @@ class PanelParams(NamedTuple, Generic[Int]):
     last_microkernel: Int
 
 
-def cut_panels(
-    arithmetic: Arithmetic, columns: int, spacing: int = 1, depthwise: bool = False
-) -> PanelParams[int]:
-    """Cut ``columns`` into panels of about equal width, and compile their microkernels."""
+def panels_for(arithmetic: Arithmetic, columns: int, kernel: Kernels) -> PanelParams[int]:
+    """Cut ``columns`` into panels of about equal width."""
     target = current_target()
     lanes, (_, widest) = target.lanes(arithmetic.lane), target.register_tile
     nr = even_part(columns, widest // arithmetic.limbs * lanes, lanes)
-    usual, last = (ceil_div(n, lanes) * arithmetic.limbs for n in (nr, (columns - 1) % nr + 1))
+    widths = min(nr, columns), (columns - 1) % nr + 1
+    usual, last = (ceil_div(n, lanes) * arithmetic.limbs for n in widths)
     return PanelParams(
         columns=columns,
         panels=ceil_div(columns, nr),
         nr=nr,
         pitch=usual * target.vector_bytes,
         last_pitch=last * target.vector_bytes,
-        microkernel=microkernel.address(MicrokernelVariant(arithmetic, usual, spacing, depthwise)),
-        last_microkernel=microkernel.address(
-            MicrokernelVariant(arithmetic, last, spacing, depthwise)
-        ),
+        microkernel=kernel(usual, widths[0]),
+        last_microkernel=kernel(last, widths[1]),
     )
+
+
+def cut_panels(
+    arithmetic: Arithmetic, columns: int, spacing: int = 1, depthwise: bool = False
+) -> PanelParams[int]:
+    """The panels of ``columns``, with microkernels that leave their sums in a buffer."""
+
+    def kernel(registers: int, _: int) -> int:
+        return microkernel.address(MicrokernelVariant(arithmetic, registers, spacing, depthwise))
+
+    return panels_for(arithmetic, columns, kernel)
 
 
 class Panel:
@@ -136,10 +148,15 @@ class Packer:
     """Packs ``matrices`` as (matrix, panel, chunk of depth, word, column)."""
 
     def __init__(
-        self, plan: ProductPlan, arithmetic: Arithmetic, matrices: Matrices, threads: int
+        self,
+        plan: ProductPlan,
+        arithmetic: Arithmetic,
+        matrices: Matrices,
+        panels: PanelParams[int],
+        threads: int,
     ) -> None:
         count, groups, depth, columns, transposed = matrices
-        dtype, panels = plan.right.dtype, cut_panels(arithmetic, columns)
+        dtype = plan.right.dtype
         words = ceil_div(depth, arithmetic.word)
         kc = even_part(words, arithmetic.max_kc, current_target().lanes(arithmetic.lane))
         pack = pack_columns if transposed else pack_rows

@@ -42,11 +42,13 @@ def _reach(window: WindowAxis, outputs: int) -> int:
     return (outputs - 1) * window.stride + window.span
 
 
-def cut_pixels(grid: tuple[int, int, int], pixels: int) -> tuple[int, int, int]:
+def cut_pixels(
+    grid: tuple[int, int, int], pixels: int, tile: int = WHOLE_TILES
+) -> tuple[int, int, int]:
     """Whole images, whole rows, or part of a row: about so many ``pixels``."""
     batch, height, width = grid
     if width > pixels:
-        return 1, 1, even_part(width, pixels, WHOLE_TILES if pixels >= WHOLE_TILES else 1)
+        return 1, 1, even_part(width, pixels, tile if pixels >= tile else 1)
     if height * width > pixels:
         return 1, even_part(height, pixels // width), width
     return even_part(batch, pixels // (height * width)), height, width
@@ -98,6 +100,7 @@ class Patches:
         block: tuple[int, int, int] | None = None,
         *,
         staged: bool = False,
+        spread: int = 1,
     ) -> None:
         self._images, self._arithmetic = images, arithmetic
         rows, cols = images.rows, images.cols
@@ -133,7 +136,7 @@ class Patches:
             band_bytes=strides.band,
         )
         filter_row = strides.band if apart else rows.dilation * strides.row
-        first_word, word_loops = self._word_loops(strides, filter_row)
+        first_word, word_loops = self._word_loops(strides, filter_row, spread)
         self.params = PatchParams(
             first_word=first_word,
             word_loops=word_loops,
@@ -152,7 +155,7 @@ class Patches:
         return BlockBuffers(8 * words, 8 * patches, self._staged_bytes)
 
     def _word_loops(
-        self, strides: Strides, filter_row: int
+        self, strides: Strides, filter_row: int, spread: int
     ) -> tuple[int, tuple[Steps[int], Steps[int], Steps[int]]]:
         """Where a patch starts, and three loops over it.
 
@@ -166,7 +169,7 @@ class Patches:
             first = sum((size - 1) * step for size, step in (down, across))
             down, across = Steps(down.size, -down.step), Steps(across.size, -across.step)
         step = strides.plane if images.planar else self._arithmetic.lane.itemsize
-        along = Steps(ceil_div(run, word), step)
+        along = Steps(ceil_div(run, word * spread), step * spread)
         return first, (along, down, across) if images.planar and word == 1 else (
             down,
             across,

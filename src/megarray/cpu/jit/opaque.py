@@ -24,3 +24,19 @@ def opaque(x: Held) -> Held:
         return x
     held = xp.builder.asm(ir.FunctionType(kind, [kind]), "", f"={register},0", [x.ir], True)
     return x.like(held)
+
+
+def accumulate(total: Value, a: Value, b: Value) -> Value:
+    """``total + a * b`` on full vectors, here and in the register of ``total``.
+
+    x86 overwrites one operand. LLVM prefers a factor that is not needed again, and a loop with few
+    registers to spare then copies and spills its sums. So both factors seem to be needed again.
+    """
+    xp, kind, register = total.xp, total.ir.type, total.xp.target.vector_constraint
+    operands, constraints = (
+        [xp.fma(a, b, total).ir, a.ir, b.ir],
+        f"={register},0,{register},{register}",
+    )
+    return total.like(
+        xp.builder.asm(ir.FunctionType(kind, [kind] * 3), "", constraints, operands, True)
+    )

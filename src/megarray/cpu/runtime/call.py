@@ -50,7 +50,7 @@ class Call:
 
     def __init__(self, xp: Lanes, kind: Any, *arguments: ir.Value) -> None:
         self._xp = xp
-        words, self._arrays, self._scratch, self._counters = (
+        words, self.arrays, self._scratch, self._counters = (
             Pointer(xp, address, INT64) for address in arguments[:4]
         )
         self.thread = Value(xp, arguments[4], INT64)
@@ -62,8 +62,13 @@ class Call:
         ]
         self.params = build(kind, parameters.__next__)
 
+    @staticmethod
+    def in_routine(xp: Lanes, arrays: Pointer) -> "Call":
+        """A routine's view of its caller's ``arrays``. It has a status too, but nothing else."""
+        return Call(xp, tuple[()], *[arrays.ir] * 4, xp.index(0).ir)
+
     def _fields(self, position: Value | int) -> Pointer:
-        items = self._arrays.skip(tuple.__basicsize__)
+        items = self.arrays.skip(tuple.__basicsize__)
         return items.follow(position, INT64).skip(object.__basicsize__)
 
     def array(self, position: Value | int, dtype: DType) -> Pointer:
@@ -96,7 +101,7 @@ class Call:
         self.status.value |= bits
 
     def _flags(self) -> Pointer:
-        count = self._arrays.skip(object.__basicsize__).load()  # This is the tuple's length.
+        count = self.arrays.skip(object.__basicsize__).load()  # This is the tuple's length.
         return self.array(count - 1, self._xp.uint8)
 
     def flag(self, number: Value) -> None:

@@ -37,6 +37,7 @@ class Tuning(NamedTuple):
     caches: Caches  # The system's own sizes replace these, where it tells them.
     speed: float  # This is the rate of work on a register, relative to the reference core's.
     costs: Costs
+    has_spare_adders: bool = False  # It starts two float adds beside every two multiply-adds.
 
 
 INTEL_AVX512 = r"skylake-avx512|(cascade|cooper|ice|tiger|rocket)lake.*|.*rapids.*"
@@ -44,7 +45,7 @@ INTEL_AVX512 = r"skylake-avx512|(cascade|cooper|ice|tiger|rocket)lake.*|.*rapids
 # fmt: off
 TABLE = (
     Tuning("Zen", r"znver\d+", True,
-           Caches(48 * KIB, 1 * MIB, 32 * MIB), 1.0, Costs(0.2, 4, 6, 12, 12)),
+           Caches(48 * KIB, 1 * MIB, 32 * MIB), 1.0, Costs(0.2, 4, 6, 12, 12), True),
     Tuning("Intel AVX-512", INTEL_AVX512, False,
            Caches(32 * KIB, 1 * MIB, 16 * MIB), 0.7, Costs(0.2, 8, 8, 24, 12)),
     Tuning("Apple", r"apple-.*", False,

@@ -70,7 +70,7 @@ def _threes(values: list[Value]) -> list[Value]:
     return [a + b + c for a, b, c in zip(values, values[1:], values[2:], strict=False)]
 
 
-def _is_blank(xp: Lanes, corner: Pointer, rows: int, stride: Value, nbytes: Value) -> Value:
+def is_blank(xp: Lanes, corner: Pointer, rows: int, stride: Value, nbytes: Value) -> Value:
     """Whether the first ``nbytes`` of so many rows hold only zeros."""
     lanes = xp.lanes(INT32)
     bits = xp.variable(xp.constant(0, INT32, lanes))
@@ -122,7 +122,7 @@ def measure_tiles(
         is_sound = xp.variable(spare >= 0)
         with xp.when(energy < LEAST_ENERGY, likely=False):
             corner, nbytes = pixels + x * pixel_stride, (tile + 2) * pixel_stride
-            is_sound.value = _is_blank(xp, corner, tile + 2, row_stride, nbytes)
+            is_sound.value = is_blank(xp, corner, tile + 2, row_stride, nbytes)
         out.value.store(0, xp.where(is_sound.value, spare, math.nan))
         out.value += 1
 

@@ -1,0 +1,130 @@
+"""A microkernel for floats in NHWC, which finishes each tile in its registers.
+
+The result's cache misses then overlap with the next tile's multiply-adds. Through a buffer, they
+come in bursts that nothing hides.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from megarray.arrays import DType
+from megarray.cpu.common.sums import in_rows
+from megarray.cpu.epilogue import EpilogueSpec, Store
+from megarray.cpu.gemm.arithmetic import Arithmetic
+from megarray.cpu.gemm.microkernel import MicrokernelVariant, Tiles, add_earlier, each_tile
+from megarray.cpu.gemm.panels import PanelParams, panels_for
+from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.opaque import opaque
+from megarray.cpu.jit.routines import Routine
+from megarray.cpu.jit.shuffles import deinterleave
+from megarray.cpu.runtime import Call
+from megarray.cpu.targets import current_target
+from megarray.plans.products import ProductPlan
+from megarray.sizes import ceil_div
+
+
+class Ending(NamedTuple):
+    """How a panel's rows are stored."""
+
+    spec: EpilogueSpec
+    is_ragged: bool  # Its columns do not fill their last register.
+
+
+class Destination(NamedTuple):
+    """So many ``columns`` from ``channel`` on, of a result whose rows are ``step`` apart."""
+
+    arrays: Pointer
+    first: Value  # The first row starts at this element.
+    step: Value
+    channel: Value
+    columns: Value
+
+
+class TileStore:
+    """Sends tiles through an epilogue."""
+
+    def __init__(self, xp: Lanes, ending: Ending, to: Destination, dtype: DType) -> None:
+        self._store, self._to = Store(xp, Call.in_routine(xp, to.arrays), ending.spec), to
+        self._is_ragged, self._lanes = ending.is_ragged, xp.lanes(dtype)
+
+    def write(self, rows: list[Value], tile: Iterable[list[Value]], registers: int) -> None:
+        """Store a ``tile`` that is so many ``registers`` wide."""
+        lanes, to = self._lanes, self._to
+        columns = range(0, registers * lanes, lanes)
+        counts = [to.columns - x if self._is_ragged and x == columns[-1] else None for x in columns]
+        channels = [
+            self._store.channels(to.channel + x, lanes, count)
+            for x, count in zip(columns, counts, strict=True)
+        ]
+        for row, totals in zip(rows, tile, strict=True):
+            start = to.first + row * to.step
+            for x, total, own, count in zip(columns, totals, channels, counts, strict=True):
+                self._store(start + x, total, own, count)
+
+
+def can_fuse(plan: ProductPlan) -> bool:
+    """Whether the epilogue is short, and has nothing to report."""
+    return not (plan.is_exact or plan.epilogue.checks_range)
+
+
+def fused_panels(
+    plan: ProductPlan, arithmetic: Arithmetic, columns: int, spread: int
+) -> PanelParams[int]:
+    """The panels of ``columns``, which count each lane of a ``spread`` one."""
+    spec, lanes = EpilogueSpec.of(plan), current_target().lanes(arithmetic.lane)
+
+    def kernel(registers: int, width: int) -> int:
+        product = MicrokernelVariant(arithmetic, registers, spread=spread)
+        return fused_microkernel.address((product, Ending(spec, width % (lanes * spread) != 0)))
+
+    return panels_for(arithmetic, columns, kernel)
+
+
+def _gathered(totals: list[Value], spread: int) -> list[Value]:
+    """A row of sums with one lane for each column."""
+    for _ in range(spread.bit_length() - 1):
+        pairs = (deinterleave((pair * 2)[:2]) for pair in in_rows(totals, 2))
+        totals = [even + odd for even, odd in pairs]
+    return totals
+
+
+@Routine
+def fused_microkernel(
+    xp: Lanes,
+    variant: tuple[MicrokernelVariant, Ending],
+    *,
+    sums: Pointer,
+    adds: Value,
+    ends: Value,
+    left: Pointer,
+    row_offsets: Pointer,
+    rows: Value,
+    word_offsets: Pointer,
+    words: Value,
+    panel: Pointer,
+    ahead: Pointer,
+    ahead_rows: Value,
+    arrays: Pointer,
+    at: Value,
+    step: Value,
+    channel: Value,
+    columns: Value,
+) -> None:
+    """``microkernel``, whose sums go to a ``Destination`` instead if this chunk ``ends`` them."""
+    product, ending = variant
+    operands = left, row_offsets, rows, word_offsets, panel, xp.index(0)
+    tiles = Tiles(xp, product, *operands, ahead, ahead_rows)
+    store = TileStore(
+        xp, ending, Destination(arrays, at, step, channel, columns), product.arithmetic.total
+    )
+    for first, height in each_tile(xp, rows, [tiles.heights[0], tiles.heights[-1]]):
+        totals = add_earlier(xp, sums, first, tiles.sums(first, height, xp.loop(0, words)), adds)
+        with xp.branch(ends != 0) as (finish, keep):
+            with finish:
+                tile = in_rows([value for _, value in totals], product.registers)
+                numbers = tiles.numbers(opaque(first), height)
+                gathered = (_gathered(row, product.spread) for row in tile)
+                store.write(numbers, gathered, ceil_div(product.registers, product.spread))
+            with keep:
+                for place, value in totals:
+                    place.store(0, value)
