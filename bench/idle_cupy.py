@@ -9,6 +9,7 @@ import math
 import sys
 from collections.abc import Callable
 from functools import cache, partial
+from operator import attrgetter
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -52,17 +53,62 @@ def _launch(*arguments: Any) -> None:
     launches.append(None)
 
 
+class Tensor:
+    """A CUDA tensor of a PyTorch that does nothing either."""
+
+    is_cpu, is_cuda, requires_grad, __torch_dispatch__ = False, True, False, None
+    is_neg = is_conj = bool
+
+    def __init__(self, shape: Any, dtype: Any = "float32", device: Any = None) -> None:
+        self.array = Array(shape, dtype)
+        self.shape, self.dtype = self.array.shape, self.array.dtype
+
+    def data_ptr(self) -> int:
+        return self.array.data.ptr
+
+
+class Stream:
+    ptr, use, __enter__, __exit__ = 0, bool, bool, staticmethod(lambda *error: None)
+
+
+def install_torch() -> None:
+    """Its tests are builtins, which cost least: ``bool()`` and ``callable(x)`` are False."""
+    core = SimpleNamespace(
+        _len_torch_dispatch_stack=int,
+        _len_torch_function_stack=int,
+        _is_tracing=bool,
+        _functorch=SimpleNamespace(is_functorch_wrapped_tensor=callable),
+    )
+    current, torch = SimpleNamespace(cuda_stream=0), ModuleType("torch")
+    vars(torch).update(
+        {name: name for name in ("uint8", "int8", "int32", "float16", "bfloat16", "float32")},
+        Tensor=Tensor,
+        empty=cache(Tensor),
+        device=lambda *name: name,
+        _C=core,
+        _is_functional_tensor=callable,
+        compiler=SimpleNamespace(is_dynamo_compiling=bool),
+        autograd=SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1)),
+        cuda=SimpleNamespace(current_stream=lambda gpu: current),
+        utils=SimpleNamespace(dlpack=SimpleNamespace(to_dlpack=attrgetter("array"))),
+    )
+    sys.modules["torch"] = torch
+
+
 def install() -> None:
-    stream, cupy = SimpleNamespace(ptr=0), ModuleType("cupy")
+    stream, cupy = Stream(), ModuleType("cupy")
     vars(cupy).update(
         ndarray=Array,
         empty=empty,
         arange=Array,
+        from_dlpack=lambda array: array,
         array=lambda x: Array(x.shape, x.dtype),
         RawModule=lambda **_: SimpleNamespace(get_function=lambda name: _launch),
         cuda=SimpleNamespace(
             get_current_stream=lambda device=-1: stream,
             get_cublas_handle=int,
+            Stream=type("Stream", (), {"from_external": lambda handle: stream}),
+            using_allocator=lambda allocator: stream,
             cublas=SimpleNamespace(gemmEx=_launch, gemmStridedBatchedEx=_launch),
             runtime=SimpleNamespace(getDevice=int, getDeviceCount=lambda: 1),
         ),
@@ -78,6 +124,7 @@ def _call(op: str, *arguments: Any, **options: Any) -> Callable[[], Any]:
     return partial(getattr(megarray, op), *arguments, **options)
 
 
+# A call on tensors follows its twin on arrays, since only a repeated one works on this PyTorch.
 CALLS: dict[str, Callable[[], Callable[[], Any]]] = {
     "warp_affine": lambda: _call("warp_affine", Array((1, 8, 8, 3), "uint8"), np.eye(2, 3), (8, 8)),
     "im2col": lambda: _call("im2col", Array((1, 1, 8, 8)), 3),
@@ -90,10 +137,14 @@ CALLS: dict[str, Callable[[], Callable[[], Any]]] = {
     "conv2d int8": lambda: _call(
         "conv2d", _levels(1, 16, 8, 8), _levels(16, 16, 3, 3), out_dtype=megarray.qint8(1.0)
     ),
+    "conv2d depthwise of tensors": lambda: _call(
+        "conv2d", Tensor((1, 8, 8, 8)), Tensor((8, 1, 3, 3)), Tensor(8), groups=8
+    ),
+    "sum": lambda: _call("sum", Array((16, 16)), 1),
+    "sum of a tensor": lambda: _call("sum", Tensor((16, 16)), 1),
     "max_pool2d": lambda: _call("max_pool2d", Array((1, 4, 8, 8)), 2),
     "matmul int8": lambda: _call("matmul", Array((16, 16), "int8"), Array((16, 16), "int8")),
     "matmul float16": lambda: _call("matmul", *[Array((16, 16), "float16")] * 2),
-    "sum": lambda: _call("sum", Array((16, 16)), 1),
     "sum into out": lambda: _call("sum", Array((16, 16)), 1, out=Array(16)),
     "dct": lambda: _call("dct_channel_select", Array((1, 1, 8, 8), "uint8")),
     "quantize": lambda: _call("quantize", Array((16, 16)), megarray.qint8(0.5)),
@@ -109,4 +160,5 @@ def measure(call: Callable[[], Any]) -> tuple[int, float]:
 
 if __name__ == "__main__":
     install()
+    install_torch()
     print(json.dumps({name: measure(make()) for name, make in CALLS.items()}))

@@ -9,7 +9,7 @@ import pytest
 
 from megarray import devices
 from megarray.cuda.arguments import by_value, struct
-from megarray.interop.pytorch import StreamHandle
+from megarray.interop.cuda_tensors import StreamHandle
 from tests.cuda.emulator import cublas, standin
 from tests.cuda.tools import need_cupy
 

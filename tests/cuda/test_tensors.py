@@ -10,7 +10,7 @@ import pytest
 
 import megarray
 from megarray import devices
-from megarray.dispatch import backends
+from megarray.dispatch import backends, calls
 from megarray.dispatch.cache import forget_calls
 from megarray.plans.base import Kernel
 from tests.cuda.emulator import standin
@@ -200,6 +200,57 @@ def test_a_gpu_that_cannot_be_used_is_a_device_error(cuda, monkeypatch):
             megarray.sum(torch.ones(3), device="cuda")
         assert megarray.sum(torch.ones(3), device="auto").is_cpu
     monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr(calls.gpu, "array_type", None)
     devices.forget_gpus()
     with pytest.raises(megarray.DeviceError, match=r"CuPy cannot be imported.*pip install"):
         megarray.sum(ones(3))
+
+
+@pytest.fixture
+def long_road(cuda, machine):
+    """GPU 1 is current, and has run a call."""
+    machine.set_device(1)
+    megarray.sum(ones(2))
+    with mock.patch.object(calls, "_call_anywhere", wraps=calls._call_anywhere) as spy:
+        yield spy
+
+
+def test_a_repeated_call_is_flat_and_keeps_torchs_stream_and_memory(cuda, cupy, machine, long_road):
+    inp, weight = ones(1, 16, 4, 4), megarray.prepack(ones(16, 16, 3, 3))
+    megarray.conv2d(inp, weight, [1.0] * 16)
+    own, tensors = cupy.cuda.Stream().use(), len(cuda.storages)
+    long_road.reset_mock()
+    machine.events.clear()
+    result = megarray.conv2d(inp, weight, [1.0] * 16)
+    assert not long_road.called and (pytorch.on_host(result) == 145).all()
+    assert {event.stream for event in machine.events} == {STREAM}
+    assert cupy.cuda.get_current_stream() is own and machine.current.allocator is None
+    result.record_stream(None)
+    assert cuda.recorded == [True] and len(cuda.storages) == tensors + 2  # with the patches
+
+
+def test_a_repeated_call_writes_a_tensor_in_place(long_road):
+    x, out = on_gpu(X.reshape(2, 3)), ones(2)
+    megarray.sum(x, 1)
+    long_road.reset_mock()
+    version = out._version
+    assert megarray.sum(x, 1, out=out) is out and not long_road.called
+    assert out.tolist() == [3, 12] and out._version > version
+    with pytest.raises(ValueError, match="out overlaps inp"):
+        megarray.sum(x, 1, out=x[0, :2])
+    with pytest.raises(TypeError, match="out must be the kind of array"):
+        megarray.sum(x, 1, out=megarray.to_device(X[:2], "cuda:1"))
+
+
+def test_a_repeated_call_leaves_unusual_tensors_to_the_long_road(long_road, machine):
+    assert megarray.interop.pytorch.gpu_view(torch._neg_view(ones(2))) is None
+    assert megarray.interop.pytorch.gpu_view(ones(2).requires_grad_()) is None
+    assert megarray.sum(on_gpu(X[:2], 0)).device.index == 0
+    assert long_road.call_count == 1
+
+
+def test_a_repeated_call_is_still_refused_in_a_trace(long_road, monkeypatch):
+    x = ones(2)
+    monkeypatch.setattr(torch._C, "_is_tracing", lambda: True)
+    with pytest.raises(TypeError, match="being traced"):
+        megarray.sum(x)

@@ -40,7 +40,7 @@ def call(
         device = settings.device
     arrays: list[Any] = []
     entries: list[Any] = []
-    gives_tensor = on_gpu = False
+    gives_tensor, on_gpu = False, 0
     for operand in operands:
         kind = type(operand)
         if kind is np.ndarray:
@@ -55,23 +55,27 @@ def call(
             elif kind is QuantizedArray:
                 values, qtype = operand.values, operand.qtype
             if type(values) is gpu.array_type:
-                on_gpu = True
+                on_gpu |= gpu.WEIGHTS if packed else gpu.ARRAYS
             elif type(values) is not np.ndarray:
                 roles, index = operator.roles, len(arrays)
                 role = roles[index if index < len(roles) else -1]
                 if kind is list:
                     values = interop.from_sequence(operator.name, role.name, values)
-                elif packed or (values := pytorch.host_view(values)) is None:
+                elif not packed and (view := pytorch.host_view(values)) is not None:
+                    values, gives_tensor = view, gives_tensor or not role.small
+                elif gpu.array_type and (values := pytorch.gpu_view(values)) is not None:
+                    on_gpu |= gpu.TENSORS
+                else:
                     return _call_anywhere(operator, options, operands, out, device, settings)
-                elif not role.small:
-                    gives_tensor = True
             entries.append((values.shape, values.dtype, qtype, packed))
             operand = operand if packed else values
         arrays.append(operand)
     signature = tuple(operator.without_sizes(options, entries) if operator.height_axes else entries)
     if on_gpu or (device is not None and device != "cpu"):
         if on_gpu and not gives_tensor:
-            result = gpu.repeated_call(operator, options, signature, arrays, out, device, settings)
+            result = gpu.repeated_call(
+                operator, options, signature, arrays, out, device, settings, on_gpu
+            )
             if result is not None:
                 return result
         return _call_anywhere(operator, options, operands, out, device, settings)

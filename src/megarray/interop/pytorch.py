@@ -8,9 +8,11 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from megarray import devices
-from megarray.arrays import Array, bfloat16, supported_dtype
+from megarray.arrays import Array, DType, Shape, bfloat16, supported_dtype
 from megarray.devices import HOST, DeviceError, Place
+from megarray.interop import cuda_tensors
 from megarray.interop.adapter import Adapter
+from megarray.interop.cuda_tensors import as_cupy
 from megarray.interop.dlpack import unreadable
 from megarray.interop.footprints import Footprint
 
@@ -109,6 +111,39 @@ def host_view(x: Any) -> Array | None:
         return None
 
 
+def gpu_view(x: Any) -> Array | None:
+    """``host_view`` for a CUDA tensor, once CuPy is known to work. See ``is_recording`` too."""
+    torch = sys.modules.get("torch")
+    if (
+        torch is None
+        or not isinstance(x, torch.Tensor)
+        or torch.compiler.is_dynamo_compiling()
+        or not x.is_cuda
+        or torch._is_functional_tensor(x)
+        or torch._C._functorch.is_functorch_wrapped_tensor(x)
+        or type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        or (x.requires_grad and torch.is_grad_enabled())
+        or x.is_neg()
+        or x.is_conj()
+    ):
+        return None
+    try:  # A sparse or nested tensor has no memory to lend.
+        return None if _has_tangent(torch, x) else _lent(torch, x, as_cupy)
+    except (BufferError, TypeError, RuntimeError):
+        return None
+
+
+def is_recording() -> bool:
+    """Whether a tracer would miss what a call does to the memory of ``gpu_view``."""
+    return _is_recording(sys.modules["torch"]._C)
+
+
+def new_on_gpu(shape: Shape, dtype: DType, gpu: int) -> tuple[Array, Array]:
+    """An empty CUDA tensor, and its memory as a CuPy array."""
+    tensor = cuda_tensors.empty(shape, dtype, gpu)
+    return tensor, _lent(sys.modules["torch"], tensor, as_cupy)
+
+
 def from_host(array: Array) -> Array:
     """A NumPy array as a tensor that shares its memory."""
     torch = sys.modules["torch"]
@@ -125,29 +160,9 @@ def mark_changed(tensor: Array) -> None:
 @contextmanager
 def _allocating(place: Place) -> Iterator[Mapping[int, Array]]:
     """Have CuPy take its memory on a GPU from PyTorch. Yields the live buffers by address."""
-    import cupy
-
-    torch, device = sys.modules["torch"], str(place)
     buffers: WeakValueDictionary[int, Array] = WeakValueDictionary()
-
-    def allocate(size: int) -> Any:
-        buffer = torch.empty(size, dtype=torch.uint8, device=device)
-        buffers[address := buffer.data_ptr()] = buffer
-        memory = cupy.cuda.UnownedMemory(address, size, buffer, place.device)
-        return cupy.cuda.MemoryPointer(memory, 0)
-
-    with cupy.cuda.using_allocator(allocate):
+    with sys.modules["cupy"].cuda.using_allocator(cuda_tensors.allocator(place.device, buffers)):
         yield buffers
-
-
-class StreamHandle:
-    """A stream in the CUDA stream protocol, which only recent releases of PyTorch speak."""
-
-    def __init__(self, address: int) -> None:
-        self.address = address
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.address
 
 
 class TorchAdapter(Adapter):
@@ -209,12 +224,7 @@ class TorchAdapter(Adapter):
             return devices.resolve(op, device)
 
     def stream(self, place: Place) -> Any:
-        import cupy
-
-        # To CuPy, 0 may mean the thread's own default stream. To PyTorch it is the legacy one.
-        address = sys.modules["torch"].cuda.current_stream(place.device).cuda_stream
-        handle = StreamHandle(address or cupy.cuda.runtime.streamLegacy)
-        return cupy.cuda.Stream.from_external(handle)
+        return cuda_tensors.current_stream(place.device)
 
     def context(self, op: str, place: Place) -> AbstractContextManager[Any]:
         return self._on_gpu(op, place) if place.library == "cupy" else nullcontext()
@@ -230,12 +240,7 @@ class TorchAdapter(Adapter):
     def borrow(self, op: str, name: str, x: Array, place: Place) -> Array:
         torch = sys.modules["torch"]
         if place.library == "cupy":
-            import cupy
-
-            # A capsule involves no stream. The caller orders those of different libraries.
-            to_capsule = torch.utils.dlpack.to_dlpack
-            x = self.transfer(op, name, x, place)
-            return _lent(torch, x, lambda tensor: cupy.from_dlpack(to_capsule(tensor)))
+            return _lent(torch, self.transfer(op, name, x, place), as_cupy)
         if place != HOST:
             raise ValueError(f"{op}: {name} is on {place}, where no kernel runs; pass device='cpu'")
         try:
@@ -253,13 +258,11 @@ class TorchAdapter(Adapter):
             return from_host(run())
         with _allocating(place) as buffers:
             result = run()
-        torch, device = sys.modules["torch"], str(place)
-        dtype = getattr(torch, result.dtype.name)
         if not result.size:
-            return torch.empty(result.shape, dtype=dtype, device=device)
+            return cuda_tensors.empty(result.shape, result.dtype, place.device)
         start = result.data.mem.ptr
         offset = (result.data.ptr - start) // result.dtype.itemsize
-        tensor = torch.empty(0, dtype=dtype, device=device)
+        tensor = cuda_tensors.empty(0, result.dtype, place.device)
         return tensor.set_(buffers[start].untyped_storage(), offset, result.shape)
 
     def makes(self, other: Adapter, x: Array, place: Place, like: Array) -> bool:
