@@ -52,7 +52,9 @@ def test_transposes_around_every_edge_of_a_block(rng, dtype):
         ("transpose", (37, 19, 4), (1, 0, 2), "float32"),
         ("transpose", (37, 19, 8), (1, 0, 2), "float32"),
         ("transpose", (5, 6, 3, 3), (0, 1, 3, 2), "float32"),
-        ("copy_rows", (37, 19, 3), (1, 0, 2), "uint8"),
+        ("copy_pixels", (137, 419, 3), (1, 0, 2), "uint8"),
+        ("copy_pixels", (2, 37, 19, 3), (0, 2, 1, 3), "float32"),
+        ("copy_rows", (37, 19, 5), (1, 0, 2), "uint8"),
         ("copy_rows", (3, 5, 4099), (1, 0, 2), "float32"),
         ("copy_rows", (1, 1, 1), (2, 0, 1), "float64"),
     ],
@@ -82,6 +84,34 @@ def test_rows_with_a_small_step_are_picked_from_vectors(rng, dtype, step):
         with mock.patch.object(kernels, "pick_rows", wraps=kernels.pick_rows) as chosen:
             check(x, (1, 0, 2))
         assert chosen.called
+
+
+PICKED = {
+    "mirrored": np.s_[:, ::-1],
+    "every other": np.s_[:, ::2],
+    "every third, backwards": np.s_[:, ::-3],
+    "reversed channels": np.s_[..., ::-1],
+    "without the last channel": np.s_[..., :-1],
+}
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("uint8", 3), ("int16", 4), ("float32", 2)])
+@pytest.mark.parametrize("view", PICKED)
+def test_pixels_with_a_small_step_are_picked_from_vectors(rng, view, dtype, channels):
+    for width, guard in itertools.product([193, 6001], GUARDS):
+        x = awkward(random(rng, (3, width, channels), dtype), guard)[PICKED[view]]
+        with mock.patch.object(kernels, "pick_rows", wraps=kernels.pick_rows) as chosen:
+            check(x, (0, 1, 2))
+        assert chosen.called
+
+
+@pytest.mark.slow
+def test_random_slices_of_pixels(rng):
+    for _ in range(150):
+        shape, dtype = (3, rng.integers(1, 90), rng.integers(1, 7)), rng.choice(["u1", "u2", "f4"])
+        steps = rng.choice([-5, -2, -1, -1, 1, 1, 2, 3], 3).tolist()
+        x = awkward(random(rng, shape, np.dtype(dtype).name), rng.choice(GUARDS))
+        check(x[:: steps[0], :: steps[1], :: steps[2]], rng.choice([(0, 1, 2), (1, 0, 2)]).tolist())
 
 
 def test_windows_that_overlap_in_memory(rng):

@@ -1,7 +1,7 @@
 """Arrays of any strides: loop nests as tables, and vectors of evenly spaced elements."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -94,6 +94,21 @@ def step_of(stride: int, itemsize: int) -> int:
     return step if 1 <= step <= MAX_STEP and not rest else ANY_STEP
 
 
+def _picked_from(load: Callable[[int], Value], places: Sequence[int]) -> Value:
+    """The elements at distinct ``places``, out of the vectors that ``load`` finds at others."""
+    lanes, low, stop = len(places), min(places), max(places) + 1
+    # The last vector ends with the last element, for the array may do so too.
+    starts = [min(start, stop - lanes) for start in range(low, stop, lanes)]
+    numbers = ((place - low) // lanes for place in places)
+    order = [k * lanes + place - starts[k] for k, place in zip(numbers, places, strict=True)]
+    return picked([*map(load, starts)], order)
+
+
+def load_picked(at: Pointer, places: Sequence[int]) -> Value:
+    """The elements at distinct ``places``. Nothing below or above all of them is read."""
+    return _picked_from(lambda start: at.load(start, len(places)), places)
+
+
 class Spaced(NamedTuple):
     """Elements that are ``stride`` bytes apart. ``step`` is ``step_of`` that.
 
@@ -117,15 +132,12 @@ class Spaced(NamedTuple):
             return self._gathered(index, lanes, count)
         if lanes > (most := xp.lanes(self.start.dtype)) and count is None:
             return concatenate([self.load(index + k, most) for k in range(0, lanes, most)])
-        # The last vector ends with the last element, for the array may do so too.
-        at, reach = self.start + index * step, (lanes - 1) * step + 1
-        starts = [min(k * lanes, reach - lanes) for k in range(step)]
-        limit = None if count is None else (count - 1) * step + 1
-        vectors = [
-            self._adjacent(at + k, lanes, None if limit is None else limit - k) for k in starts
-        ]
-        order = [i // lanes * lanes + i - starts[i // lanes] for i in range(0, reach, step)]
-        return picked(vectors, order)
+        at, limit = self.start + index * step, None if count is None else (count - 1) * step + 1
+
+        def load(k: int) -> Value:
+            return self._adjacent(at + k, lanes, None if limit is None else limit - k)
+
+        return _picked_from(load, range(0, lanes * step, step))
 
     def prefetch(self, index: Value, lanes: int, ahead: Value | int = AHEAD_BYTES) -> None:
         """Ask for what lies ``ahead`` of a load, where the processor would not see it coming."""

@@ -14,7 +14,7 @@ from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.phases import UNIT
 from megarray.cpu.common.strided import NO_AXIS, Axis, is_crowded
 from megarray.cpu.permute import kernels
-from megarray.cpu.permute.kernels import TileParams, TransposeVariant
+from megarray.cpu.permute.kernels import Picks, TileParams, TransposeVariant
 from megarray.cpu.runtime import Program
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.base import Kernel
@@ -24,6 +24,7 @@ from megarray.sizes import even_part, floor_power
 
 WORD_SIZES, VECTOR_SIZES = (1, 2, 4, 8), (16, 32)  # These are the bytes of an element.
 MAX_PLANES, FEWEST_ROWS, FEWEST_PICKED = 8, 64, 8
+MAX_CHANNELS = 4  # An innermost axis up to so long is moved as one pixel.
 LONG_BYTES, SHORT_BYTES = 1 << 10, 256  # A tile's sides are about so long.
 NANOSECONDS_PER_BYTE, NANOSECONDS_PER_LONE_ELEMENT = 0.025, 0.4
 
@@ -33,7 +34,8 @@ def _element_size(axes: list[Axis], itemsize: int) -> int:
     if len(axes) < 2 or axes[0].source != itemsize:
         return itemsize
     size = axes[0].size * itemsize
-    if size in WORD_SIZES or (size in VECTOR_SIZES and any(axis.source == size for axis in axes)):
+    is_vector = size in VECTOR_SIZES and any(axis.source == size for axis in axes)
+    if size in WORD_SIZES or is_vector or (axes[0].size == 3 and axes[1].result == size):
         del axes[0]
         return size
     return itemsize
@@ -54,17 +56,30 @@ def _transpose_variant(rows: Axis, columns: Axis, size: int, nbytes: int) -> Tra
     return TransposeVariant(side, height, width, by_rows, prefetches)
 
 
-def _is_picked(rows: Axis, columns: Axis, size: int) -> bool:
-    """Whether the source's rows are the result's, but for a small step."""
-    step = strided.step_of(columns.source, size)
-    return rows.source != size and step > 1 and columns.size >= FEWEST_PICKED
+def _picks(axes: list[Axis], size: int) -> Picks | None:
+    """The pattern of a row whose pixels lie a small step apart. Their channels leave ``axes``."""
+    has_channels = len(axes) > 1 and axes[0].size <= MAX_CHANNELS
+    channels, columns, *others = axes if has_channels else (NO_AXIS, *axes, NO_AXIS)
+    count, (step, rest) = channels.size, divmod(columns.source, size)
+    places = tuple(k * channels.source // size for k in range(count))
+    is_whole = not rest and not channels.source % size
+    is_near = count - 1 <= abs(places[-1]) < abs(step) <= strided.MAX_STEP * count and step != 1
+    is_row = columns.size >= FEWEST_PICKED and columns.result == count * size
+    if not (is_whole and is_near and is_row) or any(x.source == count * size for x in others):
+        return None
+    del axes[:has_channels]
+    return Picks(size, places, step)
 
 
-def _program(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program[TileParams[int]]:
+def _program(
+    rows: Axis, columns: Axis, size: int, nbytes: int, picks: Picks | None
+) -> Program[TileParams[int]]:
+    if picks:
+        lanes = current_target().vector_bytes // picks.size
+        return kernels.pick_rows(picks, floor_power(min(columns.size, lanes)))
+    if size % 3 == 0:
+        return kernels.copy_pixels(size)
     lanes = current_target().vector_bytes // size
-    if _is_picked(rows, columns, size):
-        step = columns.source // size
-        return kernels.pick_rows(size, step, floor_power(min(columns.size, lanes)))
     if columns.source == size or rows.source != size:
         return kernels.copy_rows(size)
     for kernel, planes, along, dense in (
@@ -77,7 +92,7 @@ def _program(rows: Axis, columns: Axis, size: int, nbytes: int) -> Program[TileP
     return kernels.transpose(size, _transpose_variant(rows, columns, size, nbytes))
 
 
-def _tile_size(rows: Axis, columns: Axis, size: int) -> tuple[int, int]:
+def _tile_size(rows: Axis, columns: Axis, size: int, is_picked: bool) -> tuple[int, int]:
     """A tile is long in the array where its lines lie further apart."""
     tile_bytes = current_tuning().caches.l1 // 3
     area, line = tile_bytes // size, CACHE_LINE // size
@@ -86,7 +101,7 @@ def _tile_size(rows: Axis, columns: Axis, size: int) -> tuple[int, int]:
         across = min(short.size, even_part(short.size, short_bytes // size, line))
         return even_part(long.size, max(long_bytes // size, area // across), line), across
 
-    if columns.source == size or _is_picked(rows, columns, size):
+    if columns.source == size or is_picked:
         width = min(columns.size, area)
         # Other tiles read what lies between these rows, while it is still cached.
         return min(area // width, max(tile_bytes // max(abs(rows.source), 1), FEWEST_ROWS)), width
@@ -107,22 +122,25 @@ def copier(
     """``copy(source, out)`` for arrays of these strides. The rows of ``out`` must be dense."""
     itemsize = dtype.itemsize
     axes = strided.merged(reversed([*map(Axis, shape, strides, out_strides)]))
-    size, nbytes = _element_size(axes, itemsize), math.prod(shape) * itemsize
+    picks, nbytes = _picks(axes, itemsize), math.prod(shape) * itemsize
+    size = itemsize * len(picks.channels) if picks else _element_size(axes, itemsize)
     columns = axes.pop(0) if axes else NO_AXIS
     if columns.source != size:
         axes.sort(key=lambda axis: (axis.source != size, strided.distance(axis)))
     rows = axes.pop(0) if axes else NO_AXIS
-    height, width = _tile_size(rows, columns, size)
+    height, width = _tile_size(rows, columns, size, bool(picks))
     loops = [(*rows._replace(other=1).pieces(height), 0), (*columns.pieces(width), width)]
     loops += [(*axis, 0) for axis in axes]
     table = strided.nest_table(sorted(loops, key=lambda loop: min(abs(loop[1]), loop[2])))
-    vectors = size in (rows.source, columns.source) or _is_picked(rows, columns, size)
+    vectors = picks or (size in (rows.source, columns.source) and size % 3)
     each = NANOSECONDS_PER_BYTE if vectors else NANOSECONDS_PER_LONE_ELEMENT / size
     params = TileParams(
         rows.size, columns.size, height, width, rows.source, columns.source, rows.result
     )
     work = strided.nest_work(table, nbytes * each)
-    return partial(_program(rows, columns, size, nbytes).bind(params, work, threads).run, table)
+    return partial(
+        _program(rows, columns, size, nbytes, picks).bind(params, work, threads).run, table
+    )
 
 
 def _view_copier(plan: PermutePlan, threads: int, strides: Shape) -> Callable[[Array, Array], int]:

@@ -9,7 +9,7 @@ import numpy as np
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.phases import write_pieces
 from megarray.cpu.common.runs import copiers
-from megarray.cpu.common.strided import Spaced, walk_units
+from megarray.cpu.common.strided import load_picked, walk_units
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.shuffles import concatenate, deinterleave, interleave, transposed_squares
 from megarray.cpu.runtime import Call, program
@@ -62,15 +62,40 @@ def copy_rows(xp: Lanes, call: Call, p: TileParams[Value], size: int) -> None:
 
 
 @program(TileParams[int], quick=True)
-def pick_rows(
-    xp: Lanes, call: Call, p: TileParams[Value], size: int, step: int, lanes: int
-) -> None:
-    """Copy rows that take one of every ``step`` elements of the source's."""
+def copy_pixels(xp: Lanes, call: Call, p: TileParams[Value], size: int) -> None:
+    """Copy elements one at a time, if their size is no power of two."""
+    for source, result, tile in _tiles(xp, call, p, 1):
+        with xp.loop(0, tile.height) as row:
+            line, out = source + row * tile.row_stride, result + row * tile.result_stride
+            with xp.loop(0, tile.width & -4, 4) as x:
+                for k, at in enumerate(
+                    _lines(line + x * tile.column_stride, tile.column_stride, 4)
+                ):
+                    (out + x * size + k * size).copy_from(at, size)
+            with xp.loop(tile.width & -4, tile.width) as x:
+                (out + x * size).copy_from(line + x * tile.column_stride, size)
+
+
+class Picks(NamedTuple):
+    """A row of pixels that are ``step`` elements apart, with elements at ``channels``."""
+
+    size: int
+    channels: tuple[int, ...]
+    step: int
+
+
+@program(TileParams[int], quick=True)
+def pick_rows(xp: Lanes, call: Call, p: TileParams[Value], picks: Picks, lanes: int) -> None:
+    """Copy rows that skip or reverse elements of the source's, ``lanes`` pixels at a time."""
+    size, channels, step = picks
+    places = [x * step + channel for x in range(lanes) for channel in channels]
     for source, result, tile in _tiles(xp, call, p, size):
         with xp.loop(0, tile.height) as row:
-            line = Spaced(source.skip(row * tile.row_stride), tile.column_stride, step)
-            for at in _steps(xp, tile.width, lanes):
-                result.skip(row * tile.result_stride).store(at, line.load(at, lanes))
+            line, out = source.skip(row * tile.row_stride), result.skip(row * tile.result_stride)
+            for x in _steps(xp, tile.width, lanes):
+                parts = (places[k : k + lanes] for k in range(0, len(places), lanes))
+                vectors = [load_picked(line + x * step, part) for part in parts]
+                write_pieces(out + x * len(channels), vectors)
 
 
 @program(TileParams[int], quick=True)
