@@ -126,7 +126,7 @@ def nv12_letterbox(setup: Setup, size: Size, side: int) -> Contest:
     """A frame that is wider than high, as a letterboxed tensor."""
     frame, image = nv12_frame(setup, size)
     shown = round(size[0] * side / size[1])
-    rows = slice((side - shown) // 2, (side - shown) // 2 + shown // 2 * 2)
+    rows = slice((side - shown) // 2, (side + shown) // 2)
     ours = partial(megarray.resize, image, side, letterbox=True, border_val=BAR, **TO_TENSOR)
     peers = partial(_opencv_chains, setup, frame, [[0, 0, *size[::-1]]], side, rows)
     return Contest(ours, peers, Work(frame.nbytes, 12 * side**2), 5 * TOLERANCE)

@@ -123,7 +123,7 @@ def draw_case(draw: Draw) -> Case:
     channels, side = draw.pick(1, 3, 3, 4), draw.between(32, 640)
     dtype, count = draw.pick("uint8", "uint8", "float32"), draw.between(1, 1 + 4e6 / side**2 / 3)
     frame = shape[0] // 2 * 2, max(shape) // 2 * 2
-    halved = shape[0] // 2, shape[1] // 2
+    halved, unit = (shape[0] // 2, shape[1] // 2), max(shape) // 32 * 2
     filters = ["linear"] * 4 + ["nearest", "cubic", "lanczos4"] + ["area"] * (size < shape)
     return draw.pick(
         interpolated((*shape, channels), size, dtype, draw.pick(*filters)),
@@ -134,7 +134,7 @@ def draw_case(draw: Draw) -> Case:
         letterbox(shape, side),
         boxes(shape, min(count, 100), side, antialias=draw.one_in(2)),
         resize.photo_crops(min(count, 32), max(shape) // 2, side),
-        resize.nv12_letterbox(frame, max(side // 32 * 32, 128)),
+        resize.nv12_letterbox((9 * unit, 16 * unit), 64 * draw.between(2, 16)),
         resize.nv12_crops(frame, min(count, 100), min(side, frame[0] // 2) // 2 * 2),
     )
 

@@ -61,7 +61,8 @@ def test_sizes_below_at_and_above_each_tile(rng, size):
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 @pytest.mark.parametrize("view", VIEWS)
-def test_views_give_the_same_bits_as_their_copies(rng, mode, view):
+def test_views_give_the_same_bits_as_their_copies(rng, monkeypatch, mode, view):
+    monkeypatch.setattr(driver, "MAX_COPIED_BYTES", 0)
     for side, dtype in itertools.product(SIDES, ["uint8", "float32"]):
         image = VIEWS[view](guarded(random(rng, (40, 150, 3), dtype), side))
         assert_array_equal(check(image, (19, 50), mode), check(image.copy(), (19, 50), mode))
@@ -106,11 +107,14 @@ def test_chroma_planes_may_lie_in_any_way(rng):
 
 @pytest.mark.parametrize("channels", [2, 4])
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
-def test_opacity_weights_the_colours(rng, channels, dtype):
+@pytest.mark.parametrize("most_copied", [0, 1 << 20])
+def test_opacity_weights_the_colours(rng, monkeypatch, channels, dtype, most_copied):
+    monkeypatch.setattr(driver, "MAX_COPIED_BYTES", most_copied)
     image = guarded(np.abs(random(rng, (30, 100, channels), dtype)), "after")
     image[:9, :, -1] = 0
     for view in image, image[:, ::-1], image[..., ::-1]:
         check(view, (21, 45), alpha=True)
+    check(image.transpose(2, 0, 1).copy(), (21, 45), alpha=True, format="NCHW")
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -173,7 +177,8 @@ def test_long_rows_in_every_direction(rng, channels, dtype):
 @pytest.mark.parametrize(
     ("mode", "dtype"), [("linear", "uint8"), ("cubic", "int8"), ("area", "uint8")]
 )
-def test_a_sweep_gives_the_bits_of_separate_sums(rng, mode, dtype):
+def test_a_sweep_gives_the_bits_of_separate_sums(rng, monkeypatch, mode, dtype):
+    monkeypatch.setattr(driver, "MAX_COPIED_BYTES", 0)
     image = guarded(random(rng, (420, 150, 3), dtype), "after")
     gathered = np.asfortranarray(image)  # Such rows are never swept.
     boxes = [[0, 0, 150, 420], [3, -40.5, 150, 470], [0, 17.3, 140, 401]]
@@ -190,6 +195,30 @@ def test_only_strong_shrinks_are_swept(monkeypatch):
     image = np.full((420, 600), 9, "uint8")
     with ran():
         assert [(megarray.resize(image, n) == 9).all() for n in (60, 200)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels"), [("float32", 1), ("float32", 3), ("uint16", 2), ("uint8", 4)]
+)
+def test_whole_images_without_antialiasing_take_the_warps_sampler(
+    rng, monkeypatch, dtype, channels
+):
+    monkeypatch.setattr(driver.Resizer, "write", None)
+    for side, width in zip(SIDES * 2, [1, 2, 75, 901], strict=True):
+        image = guarded(random(rng, (29, width, channels), dtype), side)
+        check(image, (11, 37), antialias=False)
+        check(image[..., ::-1], (11, 37), antialias=False)
+    images = [image, image[3:9, 5:40], image[:, ::-1]]
+    listed = check(images, (11, 37), antialias=False, box_idx=[2, 0, 1, 0])
+    assert_array_equal(listed[2], megarray.resize(images[1], (11, 37), antialias=False))
+
+
+@pytest.mark.parametrize(("boxes", "is_copied"), [(None, True), ([5, 5, 25, 20], False)])
+def test_a_transposed_image_is_copied_if_much_of_it_is_read(rng, monkeypatch, boxes, is_copied):
+    image = guarded(random(rng, (150, 90, 3), "uint8"), "after").transpose(1, 0, 2)
+    monkeypatch.setattr(driver, "contiguous", spy := mock.Mock(wraps=driver.contiguous))
+    assert_array_equal(check(image, 17, boxes=boxes), check(image.copy(), 17, boxes=boxes))
+    assert spy.called == is_copied
 
 
 def test_bands_that_read_very_many_rows(rng):

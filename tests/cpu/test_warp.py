@@ -103,10 +103,23 @@ VIEWS = {
 @KERNELS
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 @pytest.mark.parametrize("view", VIEWS)
-def test_views_are_read_in_place_or_gathered(rng, matrices, mode, view):
+def test_views_are_read_in_place_or_gathered(rng, monkeypatch, matrices, mode, view):
+    monkeypatch.setattr("megarray.cpu.sample.pixels.MAX_COPIED_BYTES", 0)
     for side, size in ("before", (33, 50)), ("after", (33, 50)), ("after", (9, 40)):
         image = VIEWS[view](guarded(random(rng, (40, 90, 3), "uint8"), side))
         check(image, np.array(matrices), size, "constant", [1, 2, 3], "NHWC", mode)
+
+
+@pytest.mark.parametrize(("size", "is_copied"), [((33, 50), True), ((5, 16), False)])
+@pytest.mark.parametrize("view", [np.s_[:, ::-1], np.s_[:, ::2]], ids=["mirrored", "every other"])
+def test_a_scattered_view_is_copied_if_much_of_it_is_read(rng, monkeypatch, view, size, is_copied):
+    image, mat = guarded(random(rng, (40, 90, 3), "uint8"), "after")[view], np.eye(2, 3) + 0.1
+    copies = []
+    monkeypatch.setattr(
+        "megarray.cpu.sample.driver.contiguous", lambda x: copies.append(x) or x.copy()
+    )
+    np.testing.assert_array_equal(check(image, mat, size), check(image.copy(), mat, size))
+    assert bool(copies) == is_copied
 
 
 @KERNELS

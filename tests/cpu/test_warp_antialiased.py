@@ -70,7 +70,9 @@ def test_outputs_below_at_and_above_each_tile_width(rng, width):
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_views_give_the_same_bits_as_their_copies(rng, view):
+@pytest.mark.parametrize("most_copied", [0, 1 << 20])
+def test_views_give_the_same_bits_as_their_copies(rng, monkeypatch, view, most_copied):
+    monkeypatch.setattr("megarray.cpu.sample.pixels.MAX_COPIED_BYTES", most_copied)
     image = VIEWS[view](guarded(random(rng, (150, 170, 3), "uint8"), "after"))
     assert_array_equal(check(image, MATRICES, 20), check(image.copy(), MATRICES, 20))
 

@@ -1,7 +1,7 @@
 """Preparing a resampling: its variant for the strides at hand, its tiles and its launches."""
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from megarray.cpu.sample.axis_aligned import axis_aligned
 from megarray.cpu.sample.coordinates import MAX_ROWS, Coordinates
 from megarray.cpu.sample.flat import flat, flat_record_bytes, flat_scratch_bytes
 from megarray.cpu.sample.gather.records import record_bytes, scratch_bytes
-from megarray.cpu.sample.gather.segments import segment_sizes
+from megarray.cpu.sample.gather.segments import has_readers
 from megarray.cpu.sample.gather.variant import GatherVariant
 from megarray.cpu.sample.general import careful, general
 from megarray.cpu.sample.store import StoreParams, StoreVariant, store_constants
@@ -73,18 +73,20 @@ def _linear(plan: WarpPlan, gather: GatherVariant, store: StoreVariant) -> Gathe
     if not gather.axis_aligned:
         return gather if plan.border == "wrap" else fixed._replace(fused=True)
     is_flat = fixed.fixed_point or (store.is_flat and not store.normalises)
-    return (
-        fixed._replace(flat=True) if is_flat and segment_sizes(current_target(), fixed) else gather
-    )
+    return fixed._replace(flat=True) if is_flat and has_readers(current_target(), fixed) else gather
 
 
 class Sampler:
-    """A prepared plan. It binds its kernels when it first meets each kind of strides."""
+    """A prepared plan. It binds its kernels when it first meets each kind of strides.
+
+    It takes the images' sizes from the images, and not from the plan.
+    """
 
     def __init__(self, plan: WarpPlan, coordinates: type[Coordinates], threads: int) -> None:
         self._plan, self._coordinates, self._threads = plan, coordinates, threads
         self._constants = partial(store_constants, plan)
         self._launches: dict[Any, tuple[Retry, Array]] = {}
+        self._retry = lru_cache(MAX_LAUNCHES)(self._prepare)
 
     def _bound(self, variant: SampleVariant, work: Work, step: int, flags: int) -> Step:
         plan, gather, caches = self._plan, variant.gather, current_tuning().caches
@@ -102,9 +104,8 @@ class Sampler:
         scratch = (flat_scratch_bytes if gather.flat else scratch_bytes)(gather, records)
         return kernel(variant).bind(params, work, self._threads, scratch).run
 
-    def _prepare(self, operand: Array, aligned: bool, *images: Array) -> tuple[Retry, Array]:
+    def _prepare(self, source: pixels.PixelVariant, aligned: bool, operand_bytes: int) -> Retry:
         plan, lanes = self._plan, current_target().lanes(FLOAT32)
-        source, table = pixels.describe(plan, images)
         store = StoreVariant.of(plan, source.bundle, lanes)
         gather = GatherVariant(
             *(source.dtype, source.bundle, source.offset_dtype, store.compute_dtype, lanes),
@@ -115,10 +116,10 @@ class Sampler:
             gather = _linear(plan, gather, store)
         fast, work = SampleVariant(self._coordinates, source, gather, store), tiles(plan, gather)
         slow = fast._replace(gather=slow_gather)
-        step = 0 if plan.shared_matrix else operand.nbytes // plan.count
+        step = 0 if plan.shared_matrix else operand_bytes // plan.count
         flags = work.tasks if work.nanoseconds > FLAGGED_NANOSECONDS else 0
         redo = partial(self._bound, slow, work.where_flagged() if flags else work, step, flags)
-        return Retry(self._bound(fast, work, step, flags), redo, flags), table
+        return Retry(self._bound(fast, work, step, flags), redo, flags)
 
     def write(
         self,
@@ -131,15 +132,16 @@ class Sampler:
     ) -> None:
         """``more`` are the further operands of the coordinates, already prepared."""
         operand, aligned = self._coordinates.prepare(operand)
-        key = aligned, images[0].strides if len(images) == 1 else tuple(x.strides for x in images)
+        key = aligned, *[(x.shape, x.strides) for x in images]
         if (found := self._launches.get(key)) is None:
-            if pixels.is_scattered(self._plan, images):
+            if pixels.is_scattered(self._plan, images, self._plan.taps**2):
                 return self.write(
                     out, qparams, operand, indices, *map(contiguous, images), more=more
                 )
             if len(self._launches) >= MAX_LAUNCHES:
                 self._launches.clear()
-            found = self._launches[key] = self._prepare(operand, aligned, *images)
+            source, table = pixels.describe(self._plan, images)
+            found = self._launches[key] = self._retry(source, aligned, operand.nbytes), table
         retry, table = found
         indices = NO_INDICES if indices is None else indices
         retry.run(out, qparams.derived(self._constants), operand, *more, indices, table, *images)
@@ -149,7 +151,7 @@ class Sampler:
     ) -> None:
         """``write`` for one source. It spares a small call the packing of arguments."""
         operand, aligned = self._coordinates.prepare(operand)
-        found = self._launches.get((aligned, image.strides))
+        found = self._launches.get((aligned, (image.shape, image.strides)))
         if found is None or indices is not None:
             return self.write(out, qparams, operand, indices, image)
         retry, table = found

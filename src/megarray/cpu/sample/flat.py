@@ -20,6 +20,7 @@ from megarray.cpu.sample.gather.locate import joint_share
 from megarray.cpu.sample.gather.records import Access, Record, load_vectors, scratch_bytes
 from megarray.cpu.sample.gather.segments import (
     HALF_WORD,
+    PixelReader,
     SegmentReader,
     as_weights,
     lane_dtype,
@@ -81,10 +82,13 @@ class FlatTile(AlignedRows):
         self.count = self._element(xp.minimum(tile.left + self.shown.stop * self.lanes, tile.right))
         self.count = xp.where(self.shown.first < self.shown.stop, self.count, 0)
         self._spread_records()
-        self._readers = [
+        self._readers: list[SegmentReader | PixelReader] = [
             SegmentReader(xp, variant, own, self._picks, self._starts)
             for own in segment_sizes(xp.target, variant)
         ]
+        if PixelReader.suits(variant):
+            reverses = tile.variant.pixels.reverses
+            self._readers.append(PixelReader(xp, variant, self._offsets, reverses))
         self._choice = self._chosen_reader()
 
     def _element(self, x: Value) -> Value:
@@ -113,7 +117,7 @@ class FlatTile(AlignedRows):
             if variant.has_background:
                 write_pieces(self._shares + at, self._spread(record.border_share()))
         with xp.when(self.count > 0):
-            last = self._offsets.load(self.count - 1)
+            last = xp.minimum(*(self._offsets.load(self.count - k) for k in (1, variant.bundle)))
             self._offsets.store(self.count, xp.splat(last, SPARE_ELEMENTS))
             for array in self._weights:
                 array.store(self.count, xp.constant(0, array.dtype, SPARE_ELEMENTS))
@@ -133,9 +137,9 @@ class FlatTile(AlignedRows):
         xp, blended = self.xp, self._blended + slot * self._slot
         row, later = opaque(row), opaque(row + self.to_later_row)
         for number, reader in enumerate(self._readers):
-            with xp.when(self._choice == number), xp.loop(0, self.count, reader.lanes) as at:
-                for line in range(0, min(reader.size.nbytes, 2 * CACHE_LINE), CACHE_LINE):
-                    (later + line).prefetch(reader.start(at))
+            with xp.when(self._choice == number), xp.loop(0, self.count, reader.step) as at:
+                for line in range(reader.lines):
+                    (later + line * CACHE_LINE).prefetch(reader.start(at))
                 weights = [array.load(at, reader.lanes) for array in self._weights]
                 blended.store(at, weighted(xp, weights, reader.taps(row, at)))
         with xp.when(self._choice < 0):

@@ -11,6 +11,7 @@ from megarray.cpu.common.contiguous import MAX_COPIED_BYTES
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.permute import WORD_SIZES
 from megarray.cpu.runtime import Call
+from megarray.plans.resampling import ResamplingPlan
 from megarray.plans.warp import WarpPlan
 
 MAX_BUNDLE = 4
@@ -35,13 +36,29 @@ class PixelVariant(NamedTuple):
     reverses: bool  # A bundle's channels lie in reverse order, as in ``image[..., ::-1]``.
 
 
-def is_scattered(plan: WarpPlan, images: Sequence[Array]) -> bool:
-    """Whether channels lie apart, and copying them together beats a pass for each."""
+def is_scattered(plan: WarpPlan, images: Sequence[Array], taps: float) -> bool:
+    """Whether an output's ``taps`` lie apart in memory, and a dense copy is the quicker way."""
     size, read = plan.dtype.itemsize, sum(image.size for image in images)
-    if plan.channels == 1 or {plan.format, plan.out_format} != {"NHWC"} or size not in WORD_SIZES:
+    is_cheap = read <= 2 * taps * math.prod(plan.out_shape) and read * size <= MAX_COPIED_BYTES
+    if not is_cheap or size not in WORD_SIZES:
         return False
-    is_cheap = read <= 2 * math.prod(plan.out_shape) and read * size <= MAX_COPIED_BYTES
-    return is_cheap and any(abs(image.strides[-1]) != size for image in images)
+    pixel = plan.channels if plan.format == "NHWC" else 1
+
+    def needs_copy(image: Array) -> bool:
+        _, across, _, between = _strides(plan, image)
+        if plan.channels > 1 and abs(between) == size:  # One pass reads a pixel's channels.
+            return taps > 1 and across not in (0, plan.channels * size)
+        if pixel > 1 and plan.out_format == "NHWC":  # Each pass would store parts of pixels.
+            return True
+        return taps > 1 and across not in (0, size)
+
+    return any(map(needs_copy, images))
+
+
+def size_of(plan: ResamplingPlan, image: Array) -> tuple[int, int]:
+    """An image's height and width."""
+    rows = image.ndim // 4 if plan.format == "NHWC" else image.ndim - 2
+    return image.shape[rows], image.shape[rows + 1]
 
 
 def _strides(plan: WarpPlan, image: Array) -> list[int]:
@@ -54,8 +71,8 @@ def _strides(plan: WarpPlan, image: Array) -> list[int]:
 
 def describe(plan: WarpPlan, images: Sequence[Array]) -> tuple[PixelVariant, Array]:
     """How ``images`` are read, and a table with each one's height, width and ``_strides``."""
-    pairs, size = zip(plan.sources, images, strict=True), plan.dtype.itemsize
-    table = [(source.height, source.width, *_strides(plan, image)) for source, image in pairs]
+    size = plan.dtype.itemsize
+    table = [(*size_of(plan, image), *_strides(plan, image)) for image in images]
     steps = {row[-1] for row in table}
     span = max(h * abs(down) + w * abs(across) for h, w, down, across, *_ in table)
     if plan.copies:

@@ -8,6 +8,7 @@ import numpy as np
 
 from megarray import generic
 from megarray.arrays import FLOAT32, FLOAT64, INT64, Array
+from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Launch, Work, lay_out
 from megarray.cpu.sample import pixels
 from megarray.cpu.sample.antialiased.kernel import (
@@ -80,6 +81,9 @@ class AntialiasedSampler:
     ) -> None:
         matrices, launch, table = np.ascontiguousarray(matrices, FLOAT64), None, None
         if step := self._widest_step(matrices):
+            is_dense = all(image.flags.c_contiguous for image in images)
+            if not is_dense and pixels.is_scattered(self._plan, images, 2 * step**2):
+                images = tuple(map(contiguous, images))
             key = step, *[image.strides for image in images]
             if (found := self._launches.get(key)) is None:
                 if len(self._launches) >= MAX_LAUNCHES:

@@ -1,7 +1,8 @@
 """Blending a source row across, with a lane for each channel of each pixel.
 
 A register's taps lie in one or a few short segments of the row, where they are looked up. Bytes
-are blended in lanes of 16 bits, by the high halves of products.
+are blended in lanes of 16 bits, by the high halves of products. Where no segment holds them, each
+pixel of wider elements takes loads of its own.
 """
 
 from collections.abc import Sequence
@@ -10,12 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, INT32, INT64, DType
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.phases import UNIT, WORD
 from megarray.cpu.jit import Lanes, Pointer, Value
+from megarray.cpu.jit.shuffles import concatenate
 from megarray.cpu.sample.gather.blend import element, high_product
 from megarray.cpu.sample.gather.loads import LaneLoader
 from megarray.cpu.sample.gather.variant import GatherVariant
 from megarray.cpu.sample.gather.window import EACH_BYTE, IN_ORDER
+from megarray.cpu.sample.pixels import MAX_BUNDLE
 from megarray.cpu.targets import Target
 from megarray.cpu.targets.permutes import (
     can_pick_bytes,
@@ -24,6 +28,7 @@ from megarray.cpu.targets.permutes import (
     picked_in_units,
 )
 from megarray.formulas import interpolation
+from megarray.sizes import ceil_div, power_of_two
 
 HALF_WORD = np.dtype("u2")
 
@@ -47,6 +52,10 @@ def segment_sizes(target: Target, variant: GatherVariant) -> list[SegmentSize]:
     return []
 
 
+def has_readers(target: Target, variant: GatherVariant) -> bool:
+    return PixelReader.suits(variant) or bool(segment_sizes(target, variant))
+
+
 def as_weights(xp: Lanes, variant: GatherVariant, weights: Value) -> Value:
     """Weights for ``weighted``. In fixed point each sum is half as large as its terms."""
     return xp.astype(xp.fma(weights, 1 << 15, 0.5), HALF_WORD) if variant.fixed_point else weights
@@ -67,6 +76,7 @@ class SegmentReader:
     ) -> None:
         self.xp, self.variant, self.size = xp, variant, size
         self.lanes, self._loader = xp.lanes(lane_dtype(variant)), LaneLoader(xp)
+        self.step, self.lines = self.lanes, ceil_div(min(size.nbytes, 2 * CACHE_LINE), CACHE_LINE)
         self._picks, self._starts = picks.view(HALF_WORD if variant.fixed_point else INT32), starts
 
     def may_fit(self, step: Value, row_bytes: Value) -> Value:
@@ -127,3 +137,45 @@ class SegmentReader:
         orders = picks, picks + variant.pixel_bytes * EACH_BYTE
         words = (looked_up(table, order.view(xp.uint8)).view(WORD) for order in orders)
         return [element(xp, variant, [word], 0) for word in words]
+
+
+class PixelReader:
+    """It reads as a ``SegmentReader`` does, at any scale. A register holds only whole pixels."""
+
+    lines = 1
+
+    def __init__(self, xp: Lanes, variant: GatherVariant, offsets: Pointer, reverses: bool) -> None:
+        self.xp, self._dtype, self._count, self.lanes = (
+            xp,
+            variant.dtype,
+            variant.bundle,
+            variant.lanes,
+        )
+        self.step = self.lanes // power_of_two(self._count) * self._count
+        self._channels = range(self._count)[:: -1 if reverses else 1]
+        self._offsets = offsets + self._channels.index(0)
+
+    @staticmethod
+    def suits(variant: GatherVariant) -> bool:
+        return variant.dtype.itemsize > 1
+
+    def may_fit(self, step: Value, row_bytes: Value) -> Value:
+        return row_bytes > 0
+
+    def locate(self, offsets: Pointer, count: Value, row_bytes: Value) -> Value:
+        return row_bytes > 0
+
+    def start(self, at: Value) -> Value:
+        return self.xp.index(self._offsets.load(at))
+
+    def taps(self, row: Pointer, at: Value) -> list[Value]:
+        count, width = self._count, min(2 * self._count, MAX_BUNDLE)
+        runs = [(row + self.start(at + k)).view(self._dtype) for k in range(0, self.step, count)]
+        # The second load ends with the right tap, for the image may do so too.
+        left, right = (
+            concatenate([run.load(k, width) for run in runs]) for k in (0, 2 * count - width)
+        )
+        order = [k * width + channel for k in range(len(runs)) for channel in self._channels]
+        order += order[: self.lanes - self.step]
+        taps = left[order], right[[i + width - count for i in order]]
+        return [self.xp.astype(tap, FLOAT32) for tap in taps]

@@ -6,6 +6,7 @@ import numpy as np
 
 from megarray import generic
 from megarray.arrays import FLOAT32, INT64, Array, is_float
+from megarray.cpu.common.contiguous import MAX_COPIED_BYTES, contiguous
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Launch, Work, lay_out
 from megarray.cpu.sample.separable.horizontal import group_pixels
 from megarray.cpu.sample.separable.kernel import (
@@ -19,6 +20,7 @@ from megarray.cpu.sample.separable.nearest import NearestParams, copy_nearest
 from megarray.cpu.sample.separable.output import OutputVariant, Result, word_type, write_columns
 from megarray.cpu.sample.separable.planes import chunk_elements
 from megarray.cpu.sample.separable.survey import (
+    COPIES_SHIFT,
     Needs,
     SurveyParams,
     SurveyVariant,
@@ -154,12 +156,24 @@ class Resizer:
         all_params = KernelParams(self._result, places, *self._routines)
         return self._resample.bind(all_params, work, self._threads, scratch)
 
+    def _may_copy(self, images: tuple[Array, ...]) -> bool:
+        return not self._plan.copies and sum(x.nbytes for x in images) <= MAX_COPIED_BYTES
+
+    def _dense(self, image: Array) -> Array:
+        """Opacity must lie beside the colours that it weights."""
+        if self._plan.alpha and self._plan.format == "NCHW":
+            return np.moveaxis(contiguous(np.moveaxis(image, -3, -1)), -1, -3)
+        return contiguous(image)
+
     def write(
         self, out: Array, qparams: QParams, boxes: Array, indices: Array, *images: Array
     ) -> None:
         records = np.empty(self._record_words, INT64)
         small = NONE if boxes is None else boxes, NONE if indices is None else indices
         status = self._survey(records, *small, *images)
+        if status >> COPIES_SHIFT and self._may_copy(images):
+            images = tuple(map(self._dense, images))
+            status = self._survey(records, *small, *images)
         if launch := self._launch(status):
             launch.run(out, *qparams.derived(self._constants), records)
         elif needs_of(status).chroma_layouts > 1:

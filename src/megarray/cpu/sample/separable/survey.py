@@ -39,6 +39,10 @@ class Needs(NamedTuple, Generic[Int]):
     ring_vectors: Int
     staged_rows: Int
     chroma_layouts: Int  # It is 2 if some image's u and v differ in their strides.
+    copies: Int  # It is 2 if much of an image is read, and its rows would be gathered.
+
+
+COPIES_SHIFT = FIELD_BITS * Needs._fields.index("copies")  # It is the last field.
 
 
 def needs_of(status: int) -> Needs[int]:
@@ -173,6 +177,8 @@ def survey(xp: Lanes, call: Call, p: SurveyParams[Value], variant: SurveyVariant
             depth = xp.astype(_window(xp, down, y, image.height, y.stop - y.first), FLOAT64)
             area = xp.minimum(depth, height * taps[0]) * xp.minimum(read, width * taps[1])
             needs["values"].value += (area + height * width) * xp.astype(image.channels, FLOAT64)
+            is_much = 8.0 * area > xp.astype(image.height * image.width, FLOAT64)
+            need("copies", xp.where(is_much & (runs.gathered != 0), 2, 1))
             read += float(lanes)
             row = read * (0.03 + 0.005 * variant.dtype.itemsize * taps[0])
             row += width * (0.03 + 0.01 * taps[1])

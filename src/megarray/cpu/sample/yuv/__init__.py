@@ -22,7 +22,6 @@ from megarray.cpu.sample.tile import SampleParams, SampleVariant
 from megarray.cpu.sample.yuv.kernel import PlaneVariant, YUVVariant, warp_yuv
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.qparams import QParams
-from megarray.plans.resampling import Source
 from megarray.plans.warp import WarpPlan
 
 
@@ -40,8 +39,7 @@ def _described(
     """``pixels.describe`` for one plane of each source, with any that lies ``distance`` after."""
     channels = 2 if distance else 1
     views = [as_strided(x, (*x.shape, channels), (*x.strides, distance)) for x in planes]
-    sources = tuple(Source(math.prod(x.shape[:-2]), *x.shape[-2:]) for x in planes)
-    return pixels.describe(replace(plan, channels=channels, format="NHWC", sources=sources), views)
+    return pixels.describe(replace(plan, channels=channels, format="NHWC"), views)
 
 
 class YUVSampler:
