@@ -34,8 +34,8 @@ def ramp(*shape, dtype="float32"):
 def test_every_operator_takes_out():
     functions = [getattr(megarray, name) for name in megarray.__all__]
     parameters = [inspect.signature(f).parameters for f in functions if inspect.isfunction(f)]
-    operators = [p for p in parameters if {"inp", "inp1", "cols", "coefficients"} & {*p}]
-    assert len(operators) == 26 and all(p["out"].default is None for p in operators)
+    operators = [p for p in parameters if {"inp", "inp1", "a", "cols", "coefficients"} & {*p}]
+    assert len(operators) == 27 and all(p["out"].default is None for p in operators)
 
 
 @pytest.mark.parametrize("path_kind", [Path, GenericPath])

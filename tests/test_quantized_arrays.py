@@ -221,7 +221,7 @@ FIELDS = {
     "change",
     [
         {"name": "qint16"},
-        {"name": "qint8"},
+        {"name": "qint32"},
         {"scale": 1.0},
         {"scale": (1.0, 0.0)},
         {"scale": (1.0, float("nan"))},

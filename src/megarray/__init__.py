@@ -3,6 +3,7 @@
 from megarray import affine
 from megarray.config import config_context, set_config
 from megarray.devices import DeviceError
+from megarray.ops.add import add
 from megarray.ops.adjoints import conv2d_weight_grad, conv_transpose2d
 from megarray.ops.conv import conv2d
 from megarray.ops.conv1d import conv1d
@@ -29,6 +30,7 @@ __all__ = [
     "QuantizedArray",
     "QuantizedType",
     "YUVImage",
+    "add",
     "affine",
     "avg_pool2d",
     "choose_qtype",

@@ -16,6 +16,7 @@ from tests.support.strategies import SETTINGS, awkward_calls
 from tests.test_same_bits import QUANTIZED
 
 PRODUCTS = ("conv1d", "conv2d", "matmul")
+DECLINED = ("bfloat16", "add", "runtime")  # These families run on the array API path.
 # For these families, drawing each call twice costs less than building each variant alone.
 MANY_VARIANTS = ("warp", "crops", "conv", "dct", "pool", "reduce")
 
@@ -62,7 +63,7 @@ def test_common_case(gpu, rehearse, name):
     rehearse(name)
     set_order(gpu, len(name) % 2)
     call = case(name)
-    gpu.check_kernel(call, "" if may_be_generic(call) or name.startswith("bfloat16") else "cuda.")
+    gpu.check_kernel(call, "" if may_be_generic(call) or name.startswith(DECLINED) else "cuda.")
 
 
 @pytest.mark.parametrize("name", EDGES)

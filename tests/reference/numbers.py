@@ -79,7 +79,7 @@ def epsilon(dtype):
 
 
 def rnd(x, rounding="away"):
-    if rounding == "even":
+    if rounding in ("even", "onnxruntime"):
         return np.rint(x)
     whole = np.trunc(x)
     with np.errstate(invalid="ignore"):
@@ -153,9 +153,12 @@ def fit_qint32(exact, scale):
 def quantize(x, qtype):
     x, _ = unwrap(x)
     quant = read_type(qtype, x.ndim)
-    dtype = "float64" if x.dtype == "float64" or quant.name == "qint32" else "float32"
+    is_wide = x.dtype == "float64" or quant.name == "qint32"
+    dtype = "float64" if is_wide and quant.rounding in ("away", "even") else "float32"
     with np.errstate(over="ignore"):
         steps = x.astype(dtype) / quant.scale.astype(dtype)
+    if quant.rounding == "onnxruntime":
+        steps = np.where(np.isnan(steps), -np.inf, steps)
     if quant.name == "qint32":
         fit(rnd(np.where(np.isfinite(x), steps, 0), quant.rounding), "int32")
     return exactly(to_levels(steps.astype("float64"), quant), quant)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tests.reference import runtimes
 from tests.reference.layouts import (
     from_nchw,
     pack_product,
@@ -99,7 +100,9 @@ def real_result(terms, error, eps, activation, target):
     return within(result, error, target)
 
 
-def layer_result(acc, error, inp, weight, per_channel, bias, residual, activation, out_dtype):
+def layer_result(
+    acc, error, inp, weight, per_channel, bias, residual, activation, out_dtype, kernel="conv"
+):
     """The steps after sums that are off by `error`. `per_channel` lines a vector up with them."""
     activation = activation.lower() if isinstance(activation, str) else activation
     addends = [term for term in (bias, residual) if term is not None]
@@ -116,6 +119,9 @@ def layer_result(acc, error, inp, weight, per_channel, bias, residual, activatio
     scale = per_channel(scale_product(inp, weight))
     if hasattr(bias, "qtype"):
         acc = acc + per_channel(unwrap(addends.pop(0))[0])
+    if runtimes.is_runtime(out_dtype):
+        scales = unwrap(inp)[1].scale.item(), per_channel(unwrap(weight)[1].scale.ravel())
+        return runtimes.product(acc, *scales, read_type(out_dtype, acc.ndim), activation, kernel)
     if out_dtype is None and not addends and activation in ("identity", "relu"):
         return fit_qint32(activated(acc, activation), scale)
     target = Quant("qint32", scale) if out_dtype is None else read_type(out_dtype, acc.ndim)
@@ -162,7 +168,8 @@ def matmul(
         if bias is None and residual is None and nonlinear_mode == "identity":
             return within(acc, error, np.dtype(promoted if out_dtype is None else out_dtype))
     ending = bias, residual, nonlinear_mode, out_dtype
-    return layer_result(acc, error, inp1, inp2, per_channel, *ending)
+    kernel = "batch_matmul" if b.ndim > 2 else "fully_connected"
+    return layer_result(acc, error, inp1, inp2, per_channel, *ending, kernel)
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -238,3 +245,11 @@ def conv1d(inp, weight, bias=None, stride=1, padding=0, dilation=1, *, format="N
         scale, zero = (x.squeeze(axis) if np.ndim(x) == 4 else x for x in quant[1:3])
         result = result._replace(quant=quant._replace(scale=scale, zero_point=zero))
     return result.map(lambda x: x.squeeze(axis))
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def add(a, b, *, nonlinear_mode="identity", out_dtype):
+    target = read_type(out_dtype, a.ndim)
+    if runtimes.is_runtime(target):
+        return runtimes.add(*unwrap(a), *unwrap(b), target, nonlinear_mode)
+    return real_result([real_values(a), real_values(b)], 0, EPS32, nonlinear_mode, target)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tests.reference import runtimes
 from tests.reference.numbers import (
     EPS32,
     EPS64,
@@ -58,6 +59,9 @@ def reduce(inp, mode, axis=None, keepdims=False, *, out_dtype=None):
 
     if target is None and mode in ("min", "max"):
         return exactly(fold(x), without_axes(quant))
+    if mode == "mean" and runtimes.is_runtime(own := quant if target is None else target):
+        total = fold(x.astype("int64") - quant.zero_point)
+        return runtimes.mean(total, count, quant.scale, without_axes(own))
     if target is None and quant:
         quant = without_axes(quant)
         total = fold(x.astype("int64") - quant.zero_point)
@@ -87,3 +91,7 @@ def reduce(inp, mode, axis=None, keepdims=False, *, out_dtype=None):
     if mode == "mean":
         total = np.where(total < 0, -1, 1).astype(object) * (abs(total) // count)
     return exactly(saturate(np.asarray(total, object), target))
+
+
+def mean(inp, axis=None, keepdims=False, *, out_dtype=None):
+    return reduce(inp, "mean", axis, keepdims, out_dtype=out_dtype)

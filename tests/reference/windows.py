@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.reference import runtimes
 from tests.reference.layouts import from_nchw, to_nchw
 from tests.reference.numbers import epsilon, exactly, fit, is_float, rnd, unwrap, within
 
@@ -122,6 +123,18 @@ def avg_pool2d(
             return from_nchw(patches.sum(axis=(4, 5)), format)
 
     count = total(np.ones_like(wide), counts_padding)
+    if quant and quant.rounding == "onnxruntime":
+        own, size = without_axes(quant), wide.shape[2:]
+        steps = pooling_windows(
+            wide - own.zero_point, kernel_size, stride, padding, ceil_mode, 0, 0
+        )
+        is_padded = np.any(sides(size, kernel_size, padding, stride or kernel_size))
+        if pair(kernel_size) == size and not is_padded:
+            found = runtimes.mean(steps.sum(axis=(4, 5)), np.prod(size), own.scale, own)
+        else:
+            count = np.prod(steps.shape[4:]) if counts_padding else to_nchw(count, format)
+            found = runtimes.window_means(steps, count, own)
+        return found.map(lambda x: from_nchw(x, format))
     mean = total(wide, stored_zero(quant) * counts_padding) / count
     if is_float(x.dtype):
         return within(mean, 8 * epsilon(x.dtype) * total(np.abs(wide), 0) / count, x.dtype)

@@ -1,6 +1,7 @@
 """The same call under other scales and zero points."""
 
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
 from unittest import mock
 
@@ -42,6 +43,27 @@ def quantized_cases(count):
             families.setdefault(name.split("-")[0], []).append(name)
     picked = (names[:: -(-len(names) // count)] for names in families.values())
     return [name for names in picked for name in names if is_quantized(case(name))]
+
+
+def signed(call):
+    """The same real values in signed types, which then have zero points."""
+
+    def visit(x):
+        if isinstance(x, list):
+            return [*map(visit, x)]
+        qtype = getattr(x, "qtype", x)
+        if not isinstance(qtype, QuantizedType) or qtype.low:
+            return x
+        middle = (qtype.high + 1) // 2
+        zeros = np.subtract(qtype.zero_point, middle)
+        own = replace(qtype, name=qtype.name.replace("u", ""), zero_point=zeros)
+        if x is qtype:
+            return own
+        return QuantizedArray((x.values.astype("int16") - middle).astype("int8"), own)
+
+    return call._replace(
+        args=visit(call.args), kwargs={k: visit(v) for k, v in call.kwargs.items()}
+    )
 
 
 def each(function, numbers):

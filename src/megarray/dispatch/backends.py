@@ -31,7 +31,9 @@ def select(plan: Plan, place: Place, threads: int, kernels: bool) -> Kernel:
             plan, inner, place
         )
         return kernel
-    is_declined = plan.is_empty or (place.library == "cupy" and _has_bfloat16(plan))
+    is_declined = plan.is_empty or (
+        place.library == "cupy" and (_has_bfloat16(plan) or plan.runtime)
+    )
     if kernels and place.library in TUNED and not is_declined:
         name = f"megarray.{TUNED[place.library]}.{plan.family}"
         tuned = import_module(name).prepare(plan, threads) if find_spec(name) else None

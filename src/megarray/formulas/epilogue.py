@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from megarray.arrays import Array, Namespace, cast
 from megarray.formulas.activations import activate
-from megarray.formulas.rounding import beyond_levels, decode, encode, outside, saturate
+from megarray.formulas.rounding import beyond_levels, clamp, decode, encode, outside, saturate
+from megarray.formulas.runtimes import rescaled
 from megarray.formulas.wide import Wide
 from megarray.plans.activations import IDENTITY, RELU
 from megarray.plans.products import Epilogue
@@ -24,6 +25,9 @@ class Scales(NamedTuple):
     residual_zero: Any = 0.0
     out: Any = 1.0
     out_zero: Any = 0.0
+    shift: Any = 0  # Only a runtime's result has these three: see ``QParams``.
+    low: Any = 0
+    high: Any = 0
 
     @staticmethod
     def of(qparams: QParams) -> "Scales":
@@ -32,7 +36,8 @@ class Scales(NamedTuple):
         So is ``out`` if the result is the default qint32, and then the two are equal.
         """
         residual = qparams.residual_scale, qparams.residual_zero_point
-        return Scales(qparams.scale, *residual, qparams.out_scale, qparams.out_zero_point)
+        out = qparams.out_scale, qparams.out_zero_point
+        return Scales(qparams.scale, *residual, *out, qparams.shift, qparams.low, qparams.high)
 
 
 def _plus(xp: Namespace, total: Array, addend: Array) -> Array:
@@ -59,6 +64,9 @@ def finish(
         return total.relu(xp) if epilogue.activation == RELU else total
     if compute_dtype is None:
         return activate(xp, total, epilogue.activation)
+    if epilogue.encoding.runtime:  # The value then counts steps, and its limits activate it.
+        steps = rescaled(xp, total, compute_dtype, scales.product, scales.shift)
+        return clamp(xp, steps, scales.low, scales.high)
     value = cast(xp, total.as_float(xp) if is_wide else total, compute_dtype)
     if epilogue.scaled:
         value = value * scales.product
@@ -98,6 +106,8 @@ def store(
 ) -> Array:
     """Convert what ``finish`` gave."""
     encoding = epilogue.encoding
+    if encoding.runtime:
+        return cast(xp, value + scales.out_zero, encoding.dtype)
     if epilogue.compute_dtype is not None:
         return encode(xp, value, encoding, scales.out, scales.out_zero, finite=finite)
     if isinstance(value, Wide):

@@ -14,10 +14,12 @@ from megarray.formulas.rounding import (
     saturate,
     truncated_quotient,
 )
+from megarray.formulas.runtimes import rescaled
 from megarray.formulas.wide import Wide
 from megarray.plans.encoding import Encoding
 from megarray.plans.qparams import QParams
 from megarray.plans.reduce import ReducePlan
+from megarray.plans.runtimes import ARITHMETIC
 from megarray.quantized import QScheme
 
 SUMS, EXTREMES = ("sum", "sum_sqr", "mean"), ("min", "max")
@@ -47,16 +49,23 @@ class Conversion(NamedTuple):
 
 
 class ReduceScales(NamedTuple):
-    """The scales, as float64, and the integer zero points of the input and the result."""
+    """The scales, as float64, and the integer zero points of the input and the result.
+
+    For a runtime's mean, ``scale`` and ``shift`` are its ``plans.runtimes.Factor``.
+    """
 
     scale: Any
     zero_point: Any
     out_scale: Any
     out_zero_point: Any
+    shift: Any = 0
 
     @staticmethod
     def of(plan: ReducePlan, qparams: QParams) -> "ReduceScales":
         """A plan that is one step of a call may have use for only some of the call's numbers."""
+        if plan.runtime:
+            scale, shift = plan.factor(qparams)
+            return ReduceScales(scale, qparams.zero_point, 1.0, qparams.out_zero_point, shift)
         inp = (
             (1.0 if plan.unscaled else qparams.scale, qparams.zero_point)
             if plan.scheme
@@ -110,11 +119,21 @@ def _quotient(xp: Namespace, conversion: Conversion, total: Array, count: Any) -
     return truncated_quotient(xp, total, _like(xp, count, total))
 
 
+def _runtime_mean(xp: Namespace, encoding: Encoding, total: Array, scales: ReduceScales) -> Array:
+    arithmetic = ARITHMETIC[str(encoding.runtime)]
+    like, numbers = cast(xp, total, arithmetic), (scales.scale, scales.shift, scales.out_zero_point)
+    scale, shift, zero = (_like(xp, x, like) for x in numbers)
+    level = rescaled(xp, total, arithmetic, scale, shift) + zero
+    return cast(xp, clamp(xp, level, encoding.low, encoding.high), encoding.dtype)
+
+
 def convert(
     xp: Namespace, conversion: Conversion, total: Array, count: Any, scales: ReduceScales
 ) -> Array:
     """The stored result for a total of ``count`` elements, in the conversion's accumulator."""
     encoding = conversion.encoding
+    if encoding.runtime and conversion.mode == "mean":
+        return _runtime_mean(xp, encoding, total, scales)
     if conversion.quantized and conversion.mode in EXTREMES:
         total = cast(xp, total, INT64) - scales.zero_point
     if conversion.keeps_units and not is_float(conversion.accumulator):

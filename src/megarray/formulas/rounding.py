@@ -41,7 +41,8 @@ def encode(
     """Store floats: ``saturate(round(value / scale) + zero_point)`` for an integer encoding.
 
     ``scale`` and ``zero_point`` have the type of ``value``, which must be float64 for encodings
-    over 16 bits. NaN counts as 0; ``finite`` promises that there is none.
+    over 16 bits. NaN counts as 0, or for ONNX Runtime as the lowest level; ``finite`` promises
+    that there is none.
     """
     if is_float(encoding.dtype):
         return cast(xp, value, encoding.dtype)
@@ -54,7 +55,8 @@ def before_saturation(
 ) -> Array:
     """A float whose whole part, saturated, is the integer that ``encode`` gives."""
     if not finite:
-        value = xp.where(xp.isnan(value), 0.0, value)
+        nan = -math.inf if encoding.runtime == "onnxruntime" else 0.0
+        value = xp.where(xp.isnan(value), nan, value)
     if encoding.scaled:
         return round_nearest(xp, value / scale, encoding.rounding) + zero_point
     if encoding.low == 0:  # The cast truncates, and negatives clamp to 0.

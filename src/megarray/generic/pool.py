@@ -13,7 +13,7 @@ from megarray.plans.qparams import QParams
 from megarray.plans.windows import PoolPlan, WindowAxis
 
 
-def _taps_counted(window: WindowAxis, with_padding: bool, end: int) -> Array:
+def taps_counted(window: WindowAxis, with_padding: bool, end: int) -> Array:
     starts = np.arange(window.outputs) * window.stride - window.before
     if with_padding:
         return np.minimum(end - starts, window.kernel)
@@ -25,7 +25,7 @@ class Pooler:
         self._plan, self._encoding = plan, Encoding.of(plan.out_type)
         self._wide = FLOAT64 if is_float(plan.out_dtype) else INT64
         axes = zip((plan.rows, plan.cols), plan.counted_ends, strict=True)
-        counts = (_taps_counted(axis, plan.mode == "average", end) for axis, end in axes)
+        counts = (taps_counted(axis, plan.mode == "average", end) for axis, end in axes)
         self._row_counts, self._col_counts = (Constant(x, self._wide) for x in counts)
         self._row_axis = plan.format.index("H")
 

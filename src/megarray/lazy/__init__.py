@@ -5,6 +5,7 @@ from typing import Any
 
 from megarray.arrays import Array
 from megarray.lazy import (
+    add,
     adjoints,
     batches,
     composite,
@@ -23,12 +24,14 @@ from megarray.plans.base import Plan
 __all__ = ["Graph", "build"]
 
 BUILDERS: dict[str, Callable[..., Array]] = {
+    "add": add.build,
     "bordered": composite.bordered,
     "conv": sliding.conv,
     "conv_transpose": adjoints.conv_transpose,
     "convert": convert.build,
     "dct": batches.images,
     "filter": filter.build,
+    "float_pool": sliding.pool,
     "fold": batches.images,
     "idct": batches.images,
     "matmul": matmul.build,

@@ -10,7 +10,7 @@ from megarray.ops.quantization import dequantize
 from megarray.plans.base import Spec
 from megarray.plans.dct import DctPlan, InverseDctPlan
 from megarray.quantized import QScheme, QuantizedArray
-from megarray.validation import checks
+from megarray.validation import checks, runtimes
 
 PACKS = {"NCHW": 1, "NCHW4": 4}
 MAX_BLOCK = 4096
@@ -90,6 +90,7 @@ def _plan(
     out_type = out if out_dtype is None else checks.result_type(op, out_dtype)
     if not isinstance(out_type, QScheme) and not is_float(out_type):
         raise TypeError(f"{op}: out_dtype must be a float or quantized type, got {out_type}")
+    runtimes.refuse(op, out_type)
     grid = (height // block, width // block)
     shape = (n, outputs // pack, *grid, *[pack] * (pack > 1))
     return DctPlan(shape, out_type, inp.dtype, n, channels, *grid, block, selection, pack)

@@ -7,12 +7,28 @@ from megarray.arrays import Array, is_float
 from megarray.dispatch import Operator, call, checked_output, mapped, values_of
 from megarray.interop import adapter_of
 from megarray.layouts import LAYOUTS, PLAIN, layout_sizes, relaid, reshaped_result
+from megarray.ops.reduce import plan_reduce
 from megarray.ops.windows import Padding, Pair
-from megarray.plans.base import Spec
-from megarray.plans.windows import PoolPlan
-from megarray.validation import checks
+from megarray.plans.base import Plan, Spec
+from megarray.plans.windows import FloatPoolPlan, PoolPlan
+from megarray.quantized import QScheme
+from megarray.validation import checks, runtimes
 
 AVERAGES = ("average_count_exclude_padding", "average")
+
+
+def _for_runtime(op: str, plan: PoolPlan, inp: Spec, scheme: QScheme) -> Plan:
+    """The average as the runtime of ``scheme`` computes it."""
+    runtimes.check_kinds(op, scheme, inp=inp)
+    axes = plan.rows, plan.cols
+    if scheme.runtime == "litert":
+        if plan.mode == "average" and any(axis.is_padded for axis in axes):
+            remedy = "leave mode out, or pad inp with its zero point first"
+            raise runtimes.lacking(op, scheme, "average that counts padding", remedy)
+        return plan
+    if any(axis.is_padded or axis.kernel != axis.size for axis in axes):
+        return FloatPoolPlan(**vars(plan))
+    return plan_reduce(op, "mean", tuple(map(plan.format.index, "HW")), True, None, inp)
 
 
 def _plan(
@@ -24,7 +40,7 @@ def _plan(
     mode: str,
     format: str,
     inp: Spec,
-) -> PoolPlan:
+) -> Plan:
     n, c, *size = checks.image_sizes(op, "inp", inp, format)
     checks.numeric(op, "inp", inp)
     checks.per_tensor(op, "inp", inp)
@@ -46,12 +62,15 @@ def _plan(
         raise ValueError(f"{op}: inp must have at least one pixel, got shape {inp.shape}")
     sizes = {"N": n, "C": c, "H": rows.outputs, "W": cols.outputs}
     shape, counted_after = tuple(map(sizes.__getitem__, format)), None
-    if mode == "average" and (rows, cols) != given:
+    runtime = inp.scheme.runtime if inp.scheme and mode != "max" else None
+    # ONNX Runtime counts an overhang as padding.
+    if mode == "average" and (rows, cols) != given and runtime != "onnxruntime":
         if any(axis.is_padded for axis in given):
             counted_after = given[0].after, given[1].after
         else:
             mode = "average_count_exclude_padding"
-    return PoolPlan(shape, inp.element, n, c, rows, cols, format, mode, counted_after)
+    plan = PoolPlan(shape, inp.element, n, c, rows, cols, format, mode, counted_after)
+    return _for_runtime(op, plan, inp, inp.scheme) if runtime and inp.scheme else plan
 
 
 MAX_POOL = Operator("max_pool2d", ("inp",), partial(_plan, "max_pool2d"))

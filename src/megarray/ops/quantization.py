@@ -13,7 +13,7 @@ from megarray.plans.base import Requested, Spec
 from megarray.plans.convert import ConvertPlan
 from megarray.plans.reduce import ExtremesPlan
 from megarray.quantized import STORAGE, QuantizedArray, QuantizedType
-from megarray.validation import checks
+from megarray.validation import checks, runtimes
 
 
 def _plan_quantize(qtype: Any, inp: Spec) -> ConvertPlan:
@@ -21,6 +21,8 @@ def _plan_quantize(qtype: Any, inp: Spec) -> ConvertPlan:
         raise TypeError(f"quantize: qtype must be a type like qint8(0.1), got {qtype!r}")
     checks.unquantized("quantize", "inp", inp)
     qtype.scheme.check_fits("quantize", inp.shape)
+    if qtype.scheme.runtime and qtype.scheme.name == "qint32":
+        raise runtimes.lacking("quantize", qtype.scheme, "such step to qint32")
     return ConvertPlan(inp.shape, qtype.scheme, inp.dtype, qtype.scheme)
 
 
@@ -89,8 +91,8 @@ def choose_qtype(
     """The finest type of this ``kind`` whose levels cover ``data`` and hold zero exactly.
 
     ``kind`` is "qint8", "quint8", "qint4", "quint4" or "qint32". With ``axis``, each index along
-    it gets its own scale. A ``symmetric`` type has zero in the middle of its levels: signed kinds
-    always do, and unsigned ones by default put the zero point wherever it wastes the fewest.
+    it gets its own scale. A ``symmetric`` type has zero in the middle of its levels, and any other
+    wherever that wastes the fewest. By default signed kinds are symmetric, and unsigned are not.
 
     >>> choose_qtype(np.array([-1.0, 50.0]), "quint8")
     quint8(0.2, 5)
@@ -100,14 +102,15 @@ def choose_qtype(
     _, lowest, highest = STORAGE[kind]
     if symmetric is not None:
         symmetric = checks.flag(op, "symmetric", symmetric)
-    if lowest < 0 and symmetric is False:
-        raise ValueError(f"{op}: symmetric=False needs a zero point; use kind 'quint8' or 'quint4'")
+    if kind == "qint32" and symmetric is False:
+        raise ValueError(f"{op}: symmetric=False needs a zero point; use an 8-bit or 4-bit kind")
     low, high = _range(op, data, axis)
     middle = (lowest + highest + 1) // 2
-    symmetric = symmetric or lowest < 0
-    scale = np.maximum(-low, high) / (highest - middle) if symmetric else (high - low) / highest
+    symmetric = lowest < 0 if symmetric is None else symmetric
+    span = np.maximum(-low, high) if symmetric else high - low
+    scale = span / (highest - (middle if symmetric else lowest))
     if kind == "qint32":  # Rounding the scale down to a float32 would leave data uncovered.
         scale = scale * (1 + 2.0**-23)
     scale = np.where(scale > 0, np.maximum(scale, np.finfo(FLOAT32).tiny), 1.0)
-    zero = middle if symmetric else round_nearest(np, np.asarray(-low / scale), "away")
+    zero = middle if symmetric else lowest + round_nearest(np, np.asarray(-low / scale), "away")
     return QuantizedType(kind, scale, zero, axis, rounding)

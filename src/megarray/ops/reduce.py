@@ -9,7 +9,7 @@ from megarray.plans.base import Requested, Spec
 from megarray.plans.encoding import Encoding, magnitude_of
 from megarray.plans.reduce import MODES, ExtremesPlan, ReducePlan
 from megarray.quantized import ElementType, QScheme, storage_dtype
-from megarray.validation import checks
+from megarray.validation import checks, runtimes
 
 Axis = int | tuple[int, ...] | None
 
@@ -72,7 +72,9 @@ def _keepdims(op: str, keepdims: Any) -> bool:
         raise TypeError(f"{error}; to choose the result's type, give reduce() out_dtype=") from None
 
 
-def _plan(op: str, mode: Any, axis: Any, keepdims: Any, out_dtype: Any, inp: Spec) -> ReducePlan:
+def plan_reduce(
+    op: str, mode: Any, axis: Any, keepdims: Any, out_dtype: Any, inp: Spec
+) -> ReducePlan:
     mode = checks.option(op, "mode", mode, MODES)
     if inp.dtype.kind != "b":
         checks.numeric(op, "inp", inp)
@@ -97,6 +99,10 @@ def _plan(op: str, mode: Any, axis: Any, keepdims: Any, out_dtype: Any, inp: Spe
     else:
         same_scale = isinstance(out, QScheme)
         same_type = out == inp.scheme if same_scale else not inp.scheme and out == inp.dtype
+    if isinstance(out, QScheme) and out.runtime and mode == "mean":
+        runtimes.check_kinds(op, out, inp=inp)
+    elif not (mode in ("min", "max") and same_type):
+        runtimes.refuse(op, out, f"this {mode}")
     return ReducePlan(
         out_shape=tuple(shape),
         out_type=out,
@@ -116,12 +122,12 @@ def _plan(op: str, mode: Any, axis: Any, keepdims: Any, out_dtype: Any, inp: Spe
 
 def plan_extremes(op: str, axes: Axis, inp: Spec) -> ExtremesPlan:
     """The minimum and the maximum along ``axes``, as float64."""
-    low = _plan(op, "min", axes, False, FLOAT64, inp)
+    low = plan_reduce(op, "min", axes, False, FLOAT64, inp)
     return ExtremesPlan(**{**vars(low), "out_shape": (2, *low.out_shape)})
 
 
 REDUCE, SUM, MEAN, PROD, MIN, MAX = (
-    Operator(op, ("inp",), _plan) for op in ("reduce", "sum", "mean", "prod", "min", "max")
+    Operator(op, ("inp",), plan_reduce) for op in ("reduce", "sum", "mean", "prod", "min", "max")
 )
 
 
@@ -165,11 +171,12 @@ def mean(
     axis: Axis = None,
     keepdims: bool = False,
     *,
+    out_dtype: Any = None,
     out: Array = None,
     device: str | None = None,
 ) -> Array:
-    """The mean along ``axis``: ``reduce(inp, "mean", axis, keepdims)``."""
-    return call(MEAN, ("mean", "mean", axis, keepdims, None), (inp,), out, device)
+    """The mean along ``axis``: ``reduce(inp, "mean", axis, keepdims, out_dtype=out_dtype)``."""
+    return call(MEAN, ("mean", "mean", axis, keepdims, out_dtype), (inp,), out, device)
 
 
 def prod(

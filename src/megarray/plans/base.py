@@ -66,6 +66,11 @@ class Plan(Record):
         """Whether there is nothing to read or to write. Tuned kernels never see such a plan."""
         return 0 in self.out_shape
 
+    @property
+    def runtime(self) -> str | None:
+        """The runtime whose own steps this plan takes, if they differ from the usual ones."""
+        return None
+
     def quantization(
         self, qtypes: QTypes, requested: QuantizedType | None
     ) -> tuple[QParams, QuantizedType | None]:

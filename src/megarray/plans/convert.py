@@ -23,9 +23,13 @@ class ConvertPlan(Plan):
         return isinstance(self.out_type, QScheme)
 
     @property
+    def runtime(self) -> str | None:
+        return self.scheme.runtime if self.quantizes else None
+
+    @property
     def compute_dtype(self) -> DType:
         wide = self.quantizes and (self.dtype == FLOAT64 or self.out_dtype == INT32)
-        return FLOAT64 if wide else FLOAT32
+        return FLOAT64 if wide and not self.runtime else FLOAT32
 
     def levels(self, qparams: QParams) -> tuple[Any, Any]:
         """The scale and the zero point of the side that is quantized."""

@@ -14,13 +14,14 @@ class Encoding(NamedTuple):
     dtype: DType
     low: int = 0
     high: int = 0
-    rounding: str = "away"
+    rounding: str = "away"  # Ties go "away" from zero, or to the "even" level.
     scaled: bool = False  # A value is divided by a scale before rounding, and shifted after.
+    runtime: str | None = None  # Results have the bits of this one: see ``formulas.runtimes``.
 
     @staticmethod
     def of(element: ElementType) -> "Encoding":
         if isinstance(element, QScheme):
-            return Encoding(*STORAGE[element.name], element.rounding, True)
+            return Encoding(*STORAGE[element.name], element.ties, True, element.runtime)
         if element.kind in "iu":
             return Encoding(element, np.iinfo(element).min, np.iinfo(element).max)
         return Encoding(element)

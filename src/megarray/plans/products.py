@@ -12,6 +12,7 @@ from megarray.plans.activations import IDENTITY, Activation
 from megarray.plans.base import Plan, QTypes
 from megarray.plans.encoding import Encoding, magnitude_of
 from megarray.plans.qparams import QParams, scale_and_zero
+from megarray.plans.runtimes import level_limits, product_factor
 from megarray.plans.windows import WindowAxis
 from megarray.quantized import ElementType, QScheme, QuantizedType
 
@@ -47,7 +48,8 @@ class Epilogue(NamedTuple):
     """
 
     encoding: Encoding
-    compute_dtype: DType | None  # It is None if all steps are on exact integers.
+    # It is None if all steps are on exact integers, and int64 for a runtime's fixed point.
+    compute_dtype: DType | None
     scaled: bool = False  # The sum is multiplied by its scale.
     bias: DType | None = None  # An integer bias joins an integer sum before anything else.
     full_bias: bool = False  # The bias has the output's shape, not one value a channel.
@@ -131,7 +133,26 @@ class ProductPlan(Plan):
             raise not_per_tensor(op, out)
         zeros = self._per_output(right.zero_points)
         numbers = scale, left.zero_points, *scale_and_zero(out), zeros, *scale_and_zero(residual)
+        if out and self.runtime:
+            return self._for_runtime(QParams(*numbers), left, right, out), out
         return QParams(*numbers), out
+
+    @property
+    def runtime(self) -> str | None:
+        return self.epilogue.encoding.runtime
+
+    def _for_runtime(
+        self, qparams: QParams, left: QuantizedType, right: QuantizedType, out: QuantizedType
+    ) -> QParams:
+        scale, arithmetic = qparams.scale, self.epilogue.compute_dtype
+        assert arithmetic is not None
+        # LiteRT's older kernels round the product of the scales to float32, and its newer do not.
+        is_older = left.low == 0 or self.operator == "matmul"
+        if arithmetic == FLOAT64 or (arithmetic == INT64 and not is_older):
+            scale = np.multiply(left.scales, self._per_output(right.scales), dtype=FLOAT64)
+        scale, shift = product_factor(self.operator, arithmetic, scale, out.scales)
+        low, high = level_limits(self.epilogue.activation, out)
+        return replace(qparams, scale=scale, shift=shift, out_scale=1, low=low, high=high)
 
     def _per_output(self, numbers: Any) -> Any:
         """A weight's scales or zero points, as one for all output channels or one for each."""

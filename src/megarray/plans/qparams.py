@@ -16,7 +16,8 @@ MAX_FORMS = 32
 class QParams:
     """Each is a Python number, or a vector with an entry for each channel. None is ever changed.
 
-    For a product, ``scale`` is that of the sums and ``zero_point`` that of the left operand.
+    For a product, ``scale`` is that of the sums and ``zero_point`` that of the left operand. If
+    the result is a runtime's, ``scale`` and ``shift`` are its ``plans.runtimes.Factor``.
     """
 
     scale: Any = 1.0
@@ -26,6 +27,9 @@ class QParams:
     weight_zero_point: Any = 0
     residual_scale: Any = 1.0
     residual_zero_point: Any = 0
+    shift: Any = 0
+    low: Any = 0  # A runtime's result lies within these two, counted from its zero point.
+    high: Any = 0
 
     def __post_init__(self) -> None:
         self._forms: dict[Any, Any] = {}

@@ -7,8 +7,10 @@ from typing import ClassVar
 import numpy as np
 
 from megarray.arrays import FLOAT64, INT64, UINT64, DType, Shape
-from megarray.plans.base import Plan
-from megarray.quantized import QScheme
+from megarray.plans.base import Plan, QTypes
+from megarray.plans.qparams import QParams
+from megarray.plans.runtimes import Factor, mean_factor
+from megarray.quantized import QScheme, QuantizedType
 
 MODES = ("sum", "sum_sqr", "product", "mean", "min", "max")
 
@@ -47,6 +49,25 @@ class ReducePlan(Plan):
     @property
     def is_empty(self) -> bool:
         return 0 in self.shape
+
+    @property
+    def runtime(self) -> str | None:
+        is_rounded = self.mode == "mean" and isinstance(self.out_type, QScheme)
+        return getattr(self.out_type, "runtime", None) if is_rounded else None
+
+    def factor(self, qparams: QParams) -> Factor:
+        """What takes the sums of a runtime's mean to its levels."""
+        assert self.runtime is not None
+        scales = qparams.scale, qparams.out_scale
+        return mean_factor(self.operator, self.runtime, *scales, self.count)
+
+    def quantization(
+        self, qtypes: QTypes, requested: QuantizedType | None
+    ) -> tuple[QParams, QuantizedType | None]:
+        qparams, out = super().quantization(qtypes, requested)
+        if self.runtime:
+            self.factor(qparams)  # This raises if there is none.
+        return qparams, out
 
     @property
     def safe_magnitude(self) -> int:

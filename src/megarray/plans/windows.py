@@ -137,3 +137,9 @@ class PoolPlan(SlidingPlan):
             return False
         pixels = min(self.rows.kernel, self.rows.size) * min(self.cols.kernel, self.cols.size)
         return pixels * magnitude_of(self.out_dtype) > np.iinfo(np.int64).max
+
+
+class FloatPoolPlan(PoolPlan):
+    """ONNX Runtime's average, which adds real values in float32: round-off decides its ties."""
+
+    family: ClassVar[str] = "float_pool"

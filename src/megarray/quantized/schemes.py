@@ -22,6 +22,8 @@ STORAGE = {
 }
 # Kernels that multiply unsigned or signed bytes have nothing to correct for these zero points.
 FREE_ZERO_POINTS = 0, 128
+# Each ``rounding`` sends ties one of two ways. The last two also follow a runtime's other steps.
+TIES = {"away": "away", "even": "even", "onnxruntime": "even", "litert": "away"}
 
 
 class QScheme(NamedTuple):
@@ -39,6 +41,16 @@ class QScheme(NamedTuple):
     @property
     def dtype(self) -> DType:
         return STORAGE[self.name].dtype
+
+    @property
+    def ties(self) -> str:
+        """Where a tie goes: "away" from zero, or to the "even" level."""
+        return TIES[self.rounding]
+
+    @property
+    def runtime(self) -> str | None:
+        """The runtime whose bits a result of this type has, if any."""
+        return None if self.rounding == self.ties else self.rounding
 
     @property
     def magnitude(self) -> int:

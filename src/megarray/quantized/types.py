@@ -11,7 +11,7 @@ import numpy as np
 from megarray import interop
 from megarray.arrays import FLOAT32, INT32, REAL_DTYPES, Array, DType, check_unmasked, kind_of
 from megarray.interop import pytorch
-from megarray.quantized.schemes import FREE_ZERO_POINTS, STORAGE, QScheme
+from megarray.quantized.schemes import FREE_ZERO_POINTS, STORAGE, TIES, QScheme
 
 
 class _Internals:
@@ -44,8 +44,9 @@ class QuantizedType(_Internals):
         if not isinstance(name, str) or name not in STORAGE:
             names = ", ".join(STORAGE)
             raise ValueError(f"QuantizedType: name must be one of {names}; got {name!r}")
-        if not isinstance(rounding, str) or rounding.lower() not in ("away", "even"):
-            raise ValueError(f"{name}: rounding must be 'away' or 'even', got {rounding!r}")
+        if not isinstance(rounding, str) or rounding.lower() not in TIES:
+            names = ", ".join(map(repr, TIES))
+            raise ValueError(f"{name}: rounding must be one of {names}; got {rounding!r}")
         if axis is not None and (isinstance(axis, bool) or not isinstance(axis, int | np.integer)):
             raise ValueError(f"{name}: axis must be an integer or None, got {axis!r}")
         axis = axis if axis is None else int(axis)
@@ -76,7 +77,8 @@ class QuantizedType(_Internals):
         return self._key == other._key if isinstance(other, QuantizedType) else NotImplemented
 
     def __repr__(self) -> str:
-        numbers = [self.scale, self.zero_point] if self.low == 0 else [self.scale]
+        has_zero = self.low == 0 or self.scheme.zero_point != 0
+        numbers = [self.scale, self.zero_point] if has_zero else [self.scale]
         parts = [_abridged(number) for number in numbers]
         if self.axis is not None:
             parts.append(f"axis={self.axis}")
@@ -157,13 +159,13 @@ def _checked_scales(name: str, scale: Any, axis: int | None) -> Array:
 def _checked_zero_points(name: str, zero_point: Any, shape: tuple[int, ...]) -> Any:
     """An integer if there is one scale or all channels share a free zero point, else a vector."""
     zeros = _numbers(name, "zero_point", zero_point)
-    high = 0 if STORAGE[name].low else STORAGE[name].high  # Signed types have no zero point.
+    low, high = (0, 0) if name == "qint32" else STORAGE[name][1:]
     fits = kind_of(zeros.dtype) in "fiu" and zeros.shape in ((), shape)
     least, greatest = _bounds(zeros) if fits and zeros.size else (0, 0)
-    fits = fits and 0 <= least <= greatest <= high
+    fits = fits and low <= least <= greatest <= high
     if not fits or ((zeros.astype(INT32) != zeros).any() if zeros.ndim else least % 1):
         raise ValueError(
-            f"{name}: zero_point must be an integer from 0 to {high}, "
+            f"{name}: zero_point must be an integer from {low} to {high}, "
             f"or one for each scale; got {reprlib.repr(zero_point)}"
         )
     if shape == (0,):
@@ -175,16 +177,20 @@ def _checked_zero_points(name: str, zero_point: Any, shape: tuple[int, ...]) -> 
     return levels
 
 
-def qint8(scale: Any, *, axis: int | None = None, rounding: str = "away") -> QuantizedType:
-    """Signed 8-bit levels, -128 to 127, that are ``scale`` apart.
+def qint8(
+    scale: Any, zero_point: Any = 0, *, axis: int | None = None, rounding: str = "away"
+) -> QuantizedType:
+    """Signed 8-bit levels, -128 to 127, that are ``scale`` apart, with real zero at ``zero_point``.
 
-    With ``axis``, ``scale`` is a vector along that axis. ``rounding`` says where a tie goes when
-    a value is rounded to this type: ``"away"`` from zero, or to the ``"even"`` level.
+    With ``axis``, ``scale`` is a vector along that axis, as ``zero_point`` may be. ``rounding``
+    says where a tie goes when a value is rounded to this type: ``"away"`` from zero, or to the
+    ``"even"`` level. With ``"onnxruntime"`` or ``"litert"``, every result of this type has the
+    bits that that runtime gives, and a step that it lacks is a ``ValueError``.
 
     >>> qint8(0.5)
     qint8(0.5)
     """
-    return QuantizedType("qint8", scale, 0, axis, rounding)
+    return QuantizedType("qint8", scale, zero_point, axis, rounding)
 
 
 def quint8(
@@ -194,9 +200,11 @@ def quint8(
     return QuantizedType("quint8", scale, zero_point, axis, rounding)
 
 
-def qint4(scale: Any, *, axis: int | None = None, rounding: str = "away") -> QuantizedType:
+def qint4(
+    scale: Any, zero_point: Any = 0, *, axis: int | None = None, rounding: str = "away"
+) -> QuantizedType:
     """Signed 4-bit levels, -8 to 7, stored one to an int8. See ``qint8``."""
-    return QuantizedType("qint4", scale, 0, axis, rounding)
+    return QuantizedType("qint4", scale, zero_point, axis, rounding)
 
 
 def quint4(

@@ -20,7 +20,7 @@ from megarray.formulas.rounding import encode
 from megarray.plans.base import Requested, Spec
 from megarray.plans.encoding import Encoding
 from megarray.plans.resampling import YUV, ResamplingPlan, Source, mixed_images
-from megarray.validation import checks
+from megarray.validation import checks, runtimes
 
 INTERPOLATED = ("uint8", "int8", "uint16", "int16", "int32", *checks.FLOATS)
 
@@ -113,6 +113,8 @@ class Inputs(NamedTuple):
                 f"{op}: inp must be {', '.join(INTERPOLATED)} or quantized, "
                 f"got {first.dtype}{remedy}"
             )
+        if not copies:
+            runtimes.refuse(op, out_type)
         encoding = Encoding.of(out_type)
         encoding = encoding._replace(scaled=False) if keeps_type else encoding
         border_value = _border_value(op, border_val, first.dtype, channels)

@@ -12,7 +12,7 @@ from megarray.plans.base import Requested, Spec
 from megarray.plans.encoding import Encoding, compute_dtype_of, magnitude_of
 from megarray.plans.products import Epilogue, GemmOperand
 from megarray.quantized import ElementType, QScheme, storage_dtype
-from megarray.validation import checks
+from megarray.validation import checks, runtimes
 
 COMPUTE_MODES = ("default", "float32")
 
@@ -38,7 +38,7 @@ def activation_of(op: str, mode: Any) -> Activation:
 
 
 @np.errstate(over="ignore", under="ignore")
-def _rounded(activation: Activation, dtype: DType | None) -> Activation:
+def rounded(activation: Activation, dtype: DType | None) -> Activation:
     """``activation`` with parameters that ``dtype`` holds, so that all paths see the same."""
     return activation._replace(parameters=tuple(np.array(activation.parameters, dtype).tolist()))
 
@@ -166,6 +166,10 @@ def product_fields(
             INT64,
             _compute_dtype(sums, out, same_scale, bias, residual, activation),
         )
+    activation = rounded(activation, compute_dtype)
+    if isinstance(out, QScheme) and out.runtime:
+        addend_specs = bias, full_bias, residual
+        compute_dtype = runtimes.product_arithmetic(op, out, left, right, *addend_specs, activation)
     epilogue = Epilogue(
         encoding=Encoding.of(out),
         compute_dtype=compute_dtype,
@@ -174,7 +178,7 @@ def product_fields(
         full_bias=full_bias,
         residual=residual.dtype if residual else None,
         scaled_residual=residual is not None and residual.scheme is not None,
-        activation=_rounded(activation, compute_dtype),
+        activation=activation,
     )
     joining = zip((bias, residual), epilogue.integer_addends, strict=True)
     addends = tuple(

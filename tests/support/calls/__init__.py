@@ -17,6 +17,7 @@ from tests.support.calls import (  # noqa: F401
     products,
     reduction,
     resize,
+    runtimes,
     warp,
     windows,
 )

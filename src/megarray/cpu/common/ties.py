@@ -13,18 +13,24 @@ import numpy as np
 from megarray.cpu.jit import Value
 
 BASE, FRACTION_BITS, TIE_MARGIN = 768, 14, 2
+_BASE_LEVEL = int(np.float32(BASE).view(np.int32)) >> FRACTION_BITS
 
 
-def offset(zero_point: Any, trusted: Any = True) -> Any:
+def offset(zero_point: Any, trusted: Any = True, margin: int = TIE_MARGIN) -> Any:
     """What to add to the quotient. Unless ``trusted``, a quotient of 0 falls on a tie."""
-    return zero_point + (BASE + TIE_MARGIN / 2**FRACTION_BITS + 0.5 * trusted)
+    return zero_point + (BASE + margin / 2**FRACTION_BITS + 0.5 * trusted)
 
 
 def levels(bits: Value) -> Value:
     """The levels of an estimate's bits. Beyond its range they are still on the right side."""
-    return (bits >> FRACTION_BITS) - (int(np.float32(BASE).view(np.int32)) >> FRACTION_BITS)
+    return (bits >> FRACTION_BITS) - _BASE_LEVEL
 
 
-def clearance(bits: Value) -> Value:
-    """A number that is 0 within ``TIE_MARGIN`` of a tie, and positive elsewhere."""
-    return bits & 2**FRACTION_BITS - 2 * TIE_MARGIN
+def bits_of(level: Value) -> Value:
+    """The bits of an estimate that is as far from a tie as one of this ``level`` can be."""
+    return (level + _BASE_LEVEL << FRACTION_BITS) + 2 ** (FRACTION_BITS - 1)
+
+
+def clearance(bits: Value, margin: Value | int = TIE_MARGIN) -> Value:
+    """A number that is 0 within ``margin`` of a tie, a power of two, and positive elsewhere."""
+    return bits & 2**FRACTION_BITS - 2 * margin

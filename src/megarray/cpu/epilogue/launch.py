@@ -9,12 +9,14 @@ import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, Array
 from megarray.cpu.common.contiguous import contiguous
+from megarray.cpu.epilogue.runtimes import factor_table
 from megarray.cpu.epilogue.spec import SAFE_SCALE, EpilogueSpec
 from megarray.cpu.epilogue.store import FIRST_CAUSE
 from megarray.cpu.runtime import REDO, Program, Retry, Work
 from megarray.cpu.runtime.launch import Params
 from megarray.cpu.runtime.retry import Step
 from megarray.formulas.epilogue import Scales
+from megarray.plans.activations import Activation
 from megarray.plans.products import ProductPlan
 from megarray.plans.qparams import QParams
 
@@ -32,6 +34,38 @@ def weight_zeros(plan: ProductPlan, qparams: QParams) -> Array:
 
 def _greatest(scales: Array) -> float:
     return scales.max() if isinstance(scales, np.ndarray) else scales
+
+
+def has_safe_scales(qparams: QParams, activation: Activation) -> bool:
+    """Whether a store may take its values to be finite."""
+    out = qparams.out_scale
+    slopes = map(abs, activation.parameters if activation.name == "leaky_relu" else ())
+    largest = max(map(_greatest, (qparams.scale, qparams.residual_scale, out, *slopes)))
+    least_out = out.min() if isinstance(out, np.ndarray) else out
+    return largest < SAFE_SCALE and least_out > 1 / SAFE_SCALE
+
+
+def store_numbers(sizes: tuple[int, int, int], qparams: QParams, activation: Activation) -> Array:
+    """The NUMBERS of a store, which start with these ``sizes``."""
+    shared = [1.0 if isinstance(x, np.ndarray) else x for x in Scales.of(qparams)]
+    return np.array([*sizes, qparams.zero_point, *shared, *activation.parameters], FLOAT64)
+
+
+class _ByBias:
+    """Runs a retry until it meets a large bias, and from then on only its careful step.
+
+    A layer keeps its bias, and each set of scales has one of these.
+    """
+
+    def __init__(self, retry: Retry) -> None:
+        self._retry, self._step = retry, retry.fast
+
+    def run(self, *arrays: Array) -> int:
+        status = self._step(*arrays)
+        if not status & REDO:
+            return status
+        self._step = self._retry.careful
+        return self._step(*arrays)
 
 
 class ProductLaunch(Generic[Params]):
@@ -56,6 +90,8 @@ class ProductLaunch(Generic[Params]):
 
         self._plan, self._spec, self._channels = plan, EpilogueSpec.of(plan), channels
         self._retry = Retry(bind(self._spec), partial(bind, self._spec.careful))
+        split = self._spec.splitting(plan.largest_sum)
+        self._splitting = split and Retry(self._retry.fast, partial(bind, split))
         room = max(0, np.iinfo(INT32).max - plan.largest_sum)
         self._sizes = math.prod(plan.out_shape), getattr(plan, "out_channels", 0), room
         self._bias_channels = None if plan.epilogue.full_bias else channels
@@ -63,25 +99,19 @@ class ProductLaunch(Generic[Params]):
 
     def _for_numbers(self, qparams: QParams) -> tuple[Step, Array, Array, Array]:
         """The step that is right for these numbers, and its NUMBERS, SCALES and WEIGHT_ZEROS."""
-        spec, scales, vector = self._spec, Scales.of(qparams), None
-        activation = self._plan.epilogue.activation
+        spec, vector, epilogue = self._spec, None, self._plan.epilogue
+        compute_dtype = FLOAT32 if epilogue.compute_dtype is None else epilogue.compute_dtype
         step = self._retry.run if spec.checks_bias else self._retry.fast
-        if spec.finite and spec.epilogue.scaled:
-            least_out = scales.out.min() if spec.channel_out_scales else scales.out
-            slopes = map(abs, activation.parameters if activation.name == "leaky_relu" else ())
-            largest = map(_greatest, (scales.product, scales.residual, scales.out, *slopes))
-            if max(largest) >= SAFE_SCALE or least_out <= 1 / SAFE_SCALE:
-                step = self._retry.careful
-        if spec.channel_scales:
-            compute_dtype = (
-                FLOAT32 if spec.epilogue.compute_dtype is None else spec.epilogue.compute_dtype
-            )
-            vector = np.ascontiguousarray(scales.product, compute_dtype)
+        step = _ByBias(self._splitting).run if self._splitting else step
+        if epilogue.encoding.runtime:
+            channels = self._channels if spec.channel_scales else None
+            vector = factor_table(compute_dtype, Scales.of(qparams), channels)
+        elif spec.finite and epilogue.scaled and not has_safe_scales(qparams, epilogue.activation):
+            step = self._retry.careful
+        if spec.channel_scales and vector is None:
+            vector = np.ascontiguousarray(qparams.scale, compute_dtype)
             vector = vector if self._channels is None else vector.take(self._channels)
-        shared = [1.0 if isinstance(x, np.ndarray) else x for x in scales]
-        numbers = np.array(
-            [*self._sizes, qparams.zero_point, *shared, *activation.parameters], FLOAT64
-        )
+        numbers = store_numbers(self._sizes, qparams, epilogue.activation)
         return step, numbers, vector, weight_zeros(self._plan, qparams)
 
     def run(

@@ -1,13 +1,11 @@
 """The levels that ``formulas.epilogue`` gives for finite float32 values, in fewer instructions."""
 
-from functools import reduce
 from typing import NamedTuple
 
 from megarray.arrays import FLOAT32, INT32
 from megarray.cpu.common import ties
+from megarray.cpu.epilogue.levels import Narrower
 from megarray.cpu.jit import Lanes, Value
-from megarray.cpu.jit.opaque import opaque
-from megarray.cpu.targets.packs import can_pack, narrowed
 from megarray.formulas import epilogue as steps
 from megarray.formulas.epilogue import Scales
 from megarray.formulas.rounding import before_truncation, clamp, round_nearest
@@ -20,8 +18,6 @@ class Line(NamedTuple):
 
     gain: Value
     offset: Value
-    low: Value  # The limits are the bits of the estimates for the least and the greatest level.
-    high: Value
 
 
 def _quotient(xp: Lanes, value: Value, divisor: Value) -> Value:
@@ -55,7 +51,9 @@ class Requantizer:
         is_linear = self._epilogue.activation == IDENTITY and epilogue.residual is None
         self._from_sum = is_linear and (epilogue.bias is None or epilogue.integer_addends[0])
         self._zero = xp.astype(zero_point, INT32)
-        self._level_limits = [xp.astype(x + zero_point, encoding.dtype) for x in self._limits]
+        low, high = (x + zero_point for x in self._limits)
+        is_full = not only_limits and encoding.high - encoding.low == 255
+        self._narrow = Narrower(xp, encoding.dtype, low, high, is_full)
 
     def line(self, scales: Scales, lanes: int | None) -> Line | None:
         """The estimate's numbers, if results are bytes. Loops should not redo them."""
@@ -63,9 +61,7 @@ class Requantizer:
         if not (epilogue.scaled and dtype.itemsize == 1):
             return None
         gain = scales.product * (1 / scales.out) if self._from_sum else 1 / scales.out
-        offset = ties.offset(scales.out_zero)
-        low, high = ((offset + limit).view(INT32) for limit in self._limits)
-        return Line(*(self._xp.splat(x, lanes) for x in (gain, offset, low, high)))
+        return Line(*(self._xp.splat(x, lanes) for x in (gain, ties.offset(scales.out_zero))))
 
     def __call__(
         self,
@@ -84,25 +80,10 @@ class Requantizer:
             return self._exactly(finished(self._epilogue), scales)
         exact_steps = self._epilogue._replace(compute_dtype=None)
         start = finished(exact_steps if self._from_sum else self._epilogue)
-        bits = xp.fma(xp.astype(start, FLOAT32), line.gain, line.offset).view(INT32)
-        levels, is_near_tie = self._estimated(bits, line)
-        result = xp.variable(levels)
-        with xp.when(is_near_tie, likely=False):
-            value = finished(self._epilogue) if self._from_sum else start
-            result.value = self._exactly(value, scales)
-        return result.value
-
-    def _estimated(self, bits: Value, line: Line) -> tuple[Value, Value]:
-        """The levels in an estimate's ``bits``, and whether any of them is in doubt."""
-        xp, dtype, lanes = self._xp, self._epilogue.encoding.dtype, self._xp.lanes(INT32)
-        if can_pack(xp.target) and bits.size in (2 * lanes, 4 * lanes):
-            parts = [bits[first : first + lanes] for first in range(0, bits.size, lanes)]
-            levels = narrowed(xp, [ties.levels(part) for part in parts], dtype)
-            # Held as it is, each mask guards the next test, which then needs no joining.
-            clear = reduce(lambda a, b: opaque(a & b), (ties.clearance(x) != 0 for x in parts))
-            return clamp(xp, levels, *self._level_limits), ~xp.all(clear)
-        bits = xp.minimum(xp.maximum(bits, line.low), line.high)
-        return xp.astype(ties.levels(bits), dtype), xp.any(ties.clearance(bits) == 0)
+        return self._narrow.estimated(
+            xp.fma(xp.astype(start, FLOAT32), line.gain, line.offset),
+            lambda: self._exactly(finished(self._epilogue) if self._from_sum else start, scales),
+        )
 
     def _exactly(self, value: Value, scales: Scales) -> Value:
         xp, encoding, (low, high) = self._xp, self._epilogue.encoding, self._limits

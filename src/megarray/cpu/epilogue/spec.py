@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from megarray.arrays import kind_of
+from megarray.arrays import FLOAT32, INT32, kind_of
+from megarray.cpu.epilogue import biases
 from megarray.plans.products import Epilogue, ProductPlan
 from megarray.quantized import QScheme
 
@@ -20,6 +21,8 @@ class EpilogueSpec(NamedTuple):
     exact: bool  # The sums are integers, whatever type holds them.
     wide: bool  # Integers are added to a sum in 64 bits.
     checks_bias: bool  # ``finite`` or a narrow sum relies on a small bias, so others ask for REDO.
+    splits_bias: bool = False  # A narrow sum takes any bias: see ``biases``.
+    long_sums: bool = False  # A sum that joins a split bias may be no float32.
 
     @staticmethod
     def of(plan: ProductPlan) -> "EpilogueSpec":
@@ -35,9 +38,19 @@ class EpilogueSpec(NamedTuple):
         finite = plan.is_exact and "f" not in unchecked
         out_scales_vary = isinstance(plan.out_type, QScheme) and plan.out_type.axis is not None
         checks_bias = finite if bias == "f" else plan.is_exact and integer_bias and not wide
+        checks_bias = checks_bias and plan.runtime != "litert"  # Its totals wrap.
         return EpilogueSpec(
             epilogue, plan.channel_scales, out_scales_vary, finite, plan.is_exact, wide, checks_bias
         )
+
+    def splitting(self, largest_sum: int) -> "EpilogueSpec | None":
+        """The spec for any int32 bias that is nearly as fast as this one, if there is one."""
+        epilogue = self.epilogue
+        if not (self.checks_bias and (epilogue.bias, epilogue.compute_dtype) == (INT32, FLOAT32)):
+            return None
+        long_sums = largest_sum > biases.EXACT_SUM
+        split = self._replace(checks_bias=False, splits_bias=True, long_sums=long_sums)
+        return split if largest_sum <= biases.MAX_SUM else None
 
     @property
     def careful(self) -> "EpilogueSpec":

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, DType, is_float
+from megarray.cpu.epilogue.biases import Excess
 from megarray.cpu.epilogue.requantize import Line, Requantizer
+from megarray.cpu.epilogue.runtimes import Factors, Rescaler
 from megarray.cpu.epilogue.spec import SAFE_SCALE, EpilogueSpec
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.runtime import REDO, Call
@@ -28,7 +30,9 @@ class Channels(NamedTuple):
 
     bias: Value | None
     scales: Scales
-    line: Line | None
+    line: Line | None = None
+    factors: Factors | None = None  # A runtime's result has these in place of a line.
+    excess: Excess | None = None  # A split bias has this part too.
 
 
 class Store:
@@ -53,7 +57,9 @@ class Store:
         self._bias = array(BIAS, epilogue.bias)
         residual = array(RESIDUAL, epilogue.residual)
         self._residual = residual and residual.readable(xp.index(numbers.load(OUT_SIZE)))
-        self._channel_scales = array(SCALES, compute_dtype if spec.channel_scales else None)
+        runtime = epilogue.encoding.runtime
+        has_vector = spec.channel_scales and not runtime
+        self._channel_scales = array(SCALES, compute_dtype if has_vector else None)
         self._scales = Scales._make(
             xp.astype(numbers.load(FIRST_SCALE + i), compute_dtype)
             for i in range(len(Scales._fields))
@@ -65,7 +71,13 @@ class Store:
         activation = epilogue.activation._replace(parameters=parameters)
         self._epilogue = epilogue = epilogue._replace(activation=activation)
         requantizes = spec.finite and epilogue.encoding.scaled and epilogue.compute_dtype == FLOAT32
-        self._requantize = Requantizer(xp, epilogue, self._scales) if requantizes else None
+        self._requantize, self._rescale = None, None
+        if runtime:
+            columns = call.extent(SCALES, 1) if spec.channel_scales else None
+            table = call.array(SCALES, FLOAT32)
+            self._rescale = Rescaler(xp, epilogue, self._scales, table, columns)
+        elif requantizes:
+            self._requantize = Requantizer(xp, epilogue, self._scales)
         if spec.checks_bias and self._bias is not None:
             self._check_bias(
                 self._bias, *(xp.index(numbers.load(i)) for i in (BIAS_COUNT, BIAS_ROOM))
@@ -92,15 +104,18 @@ class Store:
         self, first: Value | int, lanes: int | None = None, count: Value | int | None = None
     ) -> Channels:
         """The numbers of ``lanes`` channels, of which ``count`` exist; or of one, for all lanes."""
-        bias, scales = None, self._scales
+        bias, excess, scales = None, None, self._scales
         if self._bias is not None and not self._spec.epilogue.full_bias:
             bias = self._bias.load(first, lanes, count=count)
+            if self._spec.splits_bias:
+                bias, excess = Excess.split(self._xp, bias, self._spec.long_sums)
         if self._channel_scales is not None:
             product = self._channel_scales.load(first, lanes, count=count, fill=1)
             out = product if self._spec.channel_out_scales else scales.out
             scales = scales._replace(product=product, out=out)
         line = self._requantize.line(scales, lanes) if self._requantize else None
-        return Channels(bias, scales, line)
+        factors = self._rescale.factors(first, lanes, count) if self._rescale else None
+        return Channels(bias, scales, line, factors, excess)
 
     def __call__(
         self, at: Value | int, total: Value, channels: Channels, count: Value | int | None = None
@@ -116,13 +131,19 @@ class Store:
         self, at: Value | int, total: Value, channels: Channels, count: Value | int | None = None
     ) -> Value:
         xp, spec, lanes = self._xp, self._spec, total.size or None
-        epilogue, (bias, scales, line), residual = self._epilogue, channels, None
+        epilogue, (bias, scales, line, factors, excess), residual = self._epilogue, channels, None
         if self._bias is not None and epilogue.full_bias:
             bias = self._bias.load(at, lanes, count=count)
         if self._residual is not None:
             residual = self._residual.load(at, lanes, count=count)
         if spec.exact:
             total = xp.astype(total, INT64 if spec.wide else INT32)
+        if bias is not None and (factors or excess):
+            total, bias = total + xp.astype(bias, total.dtype), None
+        if excess:
+            total = excess.rounded(xp, total)
+        if self._rescale and factors:
+            return self._rescale(total, factors)
         if self._requantize:
             return self._requantize(total, bias, residual, scales, line)
         value = steps.finish(xp, epilogue, total, bias, residual, scales)

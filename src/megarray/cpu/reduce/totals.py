@@ -38,8 +38,8 @@ class Totals:
         self.combine = partial(combine, xp, variant.mode)
         self.values = call.scratch(variant.total) + 2 * side * p.capacity
         self._errors = self.values + p.capacity if sums and variant.partial == FLOAT64 else None
-        scale, zero, out_scale, out_zero = map(call.array(SCALES, FLOAT64).load, range(4))
-        self._scales = ReduceScales(scale, xp.index(zero), out_scale, xp.index(out_zero))
+        scale, zero, out_scale, out_zero, shift = map(call.array(SCALES, FLOAT64).load, range(5))
+        self._scales = ReduceScales(scale, xp.index(zero), out_scale, xp.index(out_zero), shift)
         self.guard = None
         if sums and variant.may_wrap:
             self.guard = Guard(xp, p.safe_bits, variant.dtype, xp.lanes(variant.partial))
