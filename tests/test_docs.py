@@ -3,6 +3,8 @@
 import doctest
 import inspect
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +38,7 @@ def test_sessions_print_what_is_shown(page):
 
 
 @PAGES
-def test_programs_run_and_signatures_are_the_real_ones(page):
+def test_programs_run_and_signatures_are_the_real_ones(page, tmp_path):
     for block in blocks(page, "python"):
         signatures = re.findall(r"^(\w+)(\(.*?\))$", block, re.M | re.S)
         if re.match(r"\w+\(", block):
@@ -44,9 +46,14 @@ def test_programs_run_and_signatures_are_the_real_ones(page):
                 shown = eval(f"lambda {parameters[1:-1]}: None".replace("\n", " "))
                 assert inspect.signature(shown) == without_types(getattr(megarray, name))
             continue
-        if "import torch" in block:
-            pytest.importorskip("torch")
-        exec(block, {})
+        for package in re.findall(r"^(?:import|from) (\w+)", block, re.M):
+            if package in {"torch", "skimage", "dask", "onnx", "onnxruntime"}:
+                pytest.importorskip(package)
+        if "__main__" in block:  # Its workers may have to import it.
+            (script := tmp_path / "program.py").write_text(block, "utf-8")
+            subprocess.run([sys.executable, script], check=True)
+        else:
+            exec(block, {})
 
 
 @PAGES
