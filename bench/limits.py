@@ -9,7 +9,7 @@ import numpy as np
 
 from bench.case import Array, Work
 from bench.timing import best_time, settle, wall_timer
-from megarray.arrays import FLOAT32, FLOAT64, INT32
+from megarray.arrays import FLOAT32, FLOAT64, INT32, bfloat16
 from megarray.cpu.common.buffers import aligned_empty
 from megarray.cpu.gemm.arithmetic import INT8, PAIRS, SINGLES, Arithmetic
 from megarray.cpu.jit import Int, Lanes, Value, preload
@@ -20,7 +20,7 @@ from megarray.cpu.targets import current_target
 
 STREAMS = 4  # a memory loop advances in so many places at once
 CHAINS = 12  # independent sums: enough to hide latency, and few enough for 16 registers
-ARITHMETICS = ("float32", "float64", "int8", "int16")
+ARITHMETICS = ("float32", "float64", "bfloat16", "int8", "int16")
 
 
 class LoopParams(NamedTuple, Generic[Int]):
@@ -60,7 +60,9 @@ def _instruction(arithmetic: str) -> Arithmetic:
     """The target's quickest exact multiply-add for one of ``ARITHMETICS``."""
     if arithmetic == "int8" and (left := current_target().byte_dot_left):
         return Arithmetic(left, INT8, INT32)
-    return {"float32": SINGLES[FLOAT32], "float64": SINGLES[FLOAT64]}.get(arithmetic, PAIRS)
+    if arithmetic == "bfloat16" and current_target().has_bfloat16_dot:
+        return Arithmetic(bfloat16(), bfloat16(), FLOAT32)
+    return PAIRS if "int" in arithmetic else SINGLES[FLOAT64 if "64" in arithmetic else FLOAT32]
 
 
 @cache

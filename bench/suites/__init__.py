@@ -4,6 +4,7 @@ from bench.case import Platform
 from bench.limits import least_time
 from bench.suites import (
     adjoints,
+    bfloat16,
     calls,
     conv,
     convert,
@@ -42,6 +43,7 @@ _MODULES = (
     pool,
     layers,
     matmul,
+    bfloat16,
     resnet,
     reduce,
     dct,

@@ -6,7 +6,7 @@ import numpy as np
 
 from megarray.arrays import FLOAT32, Array
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.gemm.arithmetic import SINGLES, arithmetic_of
+from megarray.cpu.gemm.arithmetic import Arithmetic, arithmetic_of, bfloat16_pairs
 from megarray.cpu.gemm.driver import Gemm, as_stored
 from megarray.cpu.gemm.fused import can_fuse
 from megarray.cpu.gemm.panels import Matrices
@@ -21,6 +21,10 @@ from megarray.sizes import ceil_div, even_part, round_up
 # These are times, in multiply-adds of a register.
 LONE_REGISTER = 1.6  # A panel of one register waits so long for each word's load.
 GATHER = 3  # Adding neighbouring lanes takes so long for each register that it makes.
+
+
+def arithmetic_for(plan: ConvPlan) -> Arithmetic:
+    return bfloat16_pairs(plan, plan.in_channels // plan.groups) or arithmetic_of(plan)
 
 
 def images_of(plan: ConvPlan) -> Images:
@@ -50,15 +54,17 @@ def _spread_cost(plan: ConvPlan, spread: int) -> float:
     widths = [min(nr, registers - first) for first in range(0, registers, nr)]
     each_word = sum(max(width + 0.1, LONE_REGISTER) for width in widths)
     gathers = sum(ceil_div(n, 2 << i) for n in widths for i in range(spread.bit_length() - 1))
-    return plan.depth / spread * each_word + GATHER * gathers
+    return plan.depth / arithmetic_for(plan).word / spread * each_word + GATHER * gathers
 
 
 def best_spread(plan: ConvPlan) -> int:
     """How many lanes each output should have, so that few outputs fill several registers."""
     images, lanes = images_of(plan), current_target().lanes(FLOAT32)
-    if images.planar or not can_fuse(plan) or arithmetic_of(plan) != SINGLES[FLOAT32]:
+    arithmetic = arithmetic_for(plan)
+    if images.planar or not can_fuse(plan) or arithmetic.total != FLOAT32:
         return 1
-    spreads = [n for n in (1, 2, 4) if images.run() % n == 0 and n < lanes]
+    words = images.as_staged(arithmetic).run() // arithmetic.word
+    spreads = [n for n in (1, 2, 4) if words % n == 0 and n < lanes]
     return min(spreads, key=lambda n: _spread_cost(plan, n) * (1.05 if n > 1 else 1))
 
 
@@ -69,7 +75,7 @@ def float_cost(plan: ConvPlan) -> float:
 
 def cost(plan: ConvPlan) -> float:
     """The time for one output pixel, in multiply-adds of a register."""
-    arithmetic, size = arithmetic_of(plan), current_target().vector_bytes
+    arithmetic, size = arithmetic_for(plan), current_target().vector_bytes
     registers = ceil_div(plan.out_channels // plan.groups * arithmetic.total.itemsize, size)
     costs = current_tuning().costs
     each_word = 0.85 * registers + costs.load  # A lone register waits for its loads.
@@ -81,8 +87,9 @@ def cost(plan: ConvPlan) -> float:
 
 
 def product(plan: ConvPlan, threads: int, redone_block: tuple[int, int, int] | None = None) -> Gemm:
-    arithmetic, images = arithmetic_of(plan), images_of(plan)
-    run, word, groups = images.run(), arithmetic.word, plan.groups
+    arithmetic, images = arithmetic_for(plan), images_of(plan)
+    word, groups = arithmetic.word, plan.groups
+    run = images.run() if images.as_staged(arithmetic) == images else plan.in_channels // groups
     depth = plan.depth // run * round_up(run, word)
     filters = Matrices(groups, groups, depth, plan.out_channels // groups, transposed=True)
     arrange = as_stored if word == 1 else partial(in_whole_words, plan, run, word)

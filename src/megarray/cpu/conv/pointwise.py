@@ -105,7 +105,8 @@ def prefers_planes(plan: ConvPlan) -> bool:
     pixels, depth = plan.rows.size * plan.cols.size, plan.depth
     outputs = plan.out_channels // plan.groups
     moves = 3 * current_tuning().costs.transpose * (depth + outputs)
-    usual = pixels * (round_up(outputs, lanes) * depth + moves)
+    words = depth / implicit_gemm.arithmetic_for(plan).word
+    usual = pixels * (round_up(outputs, lanes) * words + moves)
     is_depthwise = plan.in_channels == plan.groups > 1
     return not is_depthwise and round_up(pixels, lanes) * outputs * depth < usual
 

@@ -20,6 +20,7 @@ from megarray.cpu.gemm.arithmetic import (
     UINT8,
     Arithmetic,
     arithmetic_of,
+    bfloat16_pairs,
     single_arithmetic,
 )
 from megarray.cpu.gemm.packing import PackVariant, pack_rows
@@ -47,7 +48,8 @@ def arithmetic_for(plan: ConvTransposePlan) -> Arithmetic:
     if is_depthwise(plan):
         return lane_arithmetic(plan)
     is_centred = (plan.right.dtype, plan.right.zero_point) == (INT8, 0)
-    return arithmetic_of(plan, bytes=is_centred, limbs=False)
+    pairs = bfloat16_pairs(plan, plan.in_channels // plan.groups)
+    return pairs or arithmetic_of(plan, bytes=is_centred, limbs=False)
 
 
 class PhasePacker:

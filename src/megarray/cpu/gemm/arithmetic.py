@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, DType
+from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, DType, is_bfloat16, is_float
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.targets import current_target
-from megarray.cpu.targets.dots import dot_bytes, dot_pairs
-from megarray.plans.products import GemmOperand, ProductPlan
+from megarray.cpu.targets.dots import dot_bfloat16, dot_bytes, dot_pairs
+from megarray.plans.products import MAX_FLOAT_TERMS, GemmOperand, ProductPlan
 
 INT8, UINT8, INT16 = map(np.dtype, ("i1", "u1", "i2"))
 # Depth is summed in chunks of KC words. It is the same everywhere, as it bounds float round-off.
@@ -17,7 +17,10 @@ WIDE_KC = 128  # 256 products of an int16 and a byte fit in 32 bits.
 
 
 class Arithmetic(NamedTuple):
-    """A lane multiplies a *word* of each operand: a float, an int64, two int16 or four bytes."""
+    """A lane multiplies a *word* of each operand.
+
+    That is a float, an int64, two bfloat16, two int16 or four bytes.
+    """
 
     left: DType
     right: DType
@@ -25,7 +28,13 @@ class Arithmetic(NamedTuple):
 
     @property
     def lane(self) -> DType:
+        if self.is_float:
+            return self.total
         return self.left if self.left.itemsize >= INT32.itemsize else INT32
+
+    @property
+    def is_float(self) -> bool:
+        return is_float(self.total)
 
     @property
     def word(self) -> int:
@@ -43,6 +52,8 @@ class Arithmetic(NamedTuple):
 
     @property
     def max_kc(self) -> int:
+        if self.is_float:
+            return min(KC, MAX_FLOAT_TERMS // self.word)
         return KC if self.limbs == 1 else WIDE_KC
 
     def left_shift(self, stored: DType) -> int:
@@ -52,6 +63,8 @@ class Arithmetic(NamedTuple):
     def multiply_add(self, xp: Lanes, total: Value, left: Value, right: Value) -> Value:
         if self.word == 1:
             return xp.fma(left, right, total)
+        if self.is_float:
+            return dot_bfloat16(xp, total, left, right)
         return (dot_pairs if self.word == 2 else dot_bytes)(xp, total, left, right)
 
     def nanoseconds(self, products: float) -> float:
@@ -80,6 +93,15 @@ def arithmetic_of(plan: ProductPlan, *, bytes: bool = True, limbs: bool = True) 
     if INT16 in dtypes or left_byte is None or not bytes:
         return PAIRS
     return Arithmetic(left_byte, INT8, INT32)
+
+
+def bfloat16_pairs(plan: ProductPlan, inputs: int) -> Arithmetic | None:
+    """The faster arithmetic, if any, for a kernel that can pair so many neighbouring ``inputs``."""
+    dtype = plan.left.dtype
+    are_pairs = is_bfloat16(dtype) and plan.right.dtype == dtype and plan.accumulator == FLOAT32
+    if are_pairs and inputs > 1 and current_target().has_bfloat16_dot:
+        return Arithmetic(dtype, dtype, FLOAT32)
+    return None
 
 
 def levels_fit_int8(operand: GemmOperand) -> bool:

@@ -58,11 +58,14 @@ def _spread_out(
     arrange: Callable[[Array, QParams], Array],
     matrices: Matrices,
     spread: int,
+    word: int,
     weight: Array,
     qparams: QParams,
 ) -> Array:
-    """Transposed ``matrices``, with each ``spread`` floats of a column's depth side by side."""
+    """Transposed ``matrices``, with each ``spread`` words of a column's depth side by side."""
     runs = arrange(weight, qparams).reshape(matrices.stacked, matrices.columns, -1)
+    if word > 1:
+        return contiguous(runs.reshape(*runs.shape[:2], -1, spread, word).transpose(0, 2, 4, 1, 3))
     return np.ascontiguousarray(runs.view(f"V{spread * runs.itemsize}").mT)
 
 
@@ -70,7 +73,7 @@ class Gemm:
     """Patches of ``images`` times ``matrices``, which ``arrange`` makes of a weight's values.
 
     With a ``redone_block`` of (images, rows, columns), only flagged blocks of that size are made.
-    A ``spread`` gives each column so many lanes; it must divide the ``run`` of NHWC floats.
+    A ``spread`` gives each column so many lanes; it must divide the words of an NHWC ``run``.
     """
 
     def __init__(
@@ -91,7 +94,7 @@ class Gemm:
         is_fused, channels = can_fuse(plan) and not planar_out, images.groups * matrices.columns
         self._program = lambda spec: gemm(None if is_fused else spec, arithmetic.total, planar_out)
         if spread > 1:
-            self._arrange = partial(_spread_out, arrange, matrices, spread)
+            self._arrange = partial(_spread_out, arrange, matrices, spread, arithmetic.word)
             depth, columns = matrices.depth // spread, matrices.columns * spread
             matrices = matrices._replace(depth=depth, columns=columns, transposed=False)
         cut = partial(fused_panels, plan, spread=spread) if is_fused else cut_panels

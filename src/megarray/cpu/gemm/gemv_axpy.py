@@ -27,10 +27,14 @@ WORDS = 4  # The matrix's rows for so many words of depth are read side by side.
 def _weight(xp: Lanes, part: Part, row: Value, depths: list[Value]) -> Value:
     """A word of the left operand in all lanes."""
     line, operands = part.left_row(row), part.operands
-    low, *high = (operands.level(xp, part.left_element(line, k), part.left_zero) for k in depths)
+    (element, *_), lane = operands.arithmetic, operands.lane
+    levels = [
+        operands.level(xp, part.left_element(line, k), part.left_zero, element) for k in depths
+    ]
     if operands.arithmetic.word == 2:
-        low &= 0xFFFF
-    return xp.splat(low | high[0] << 16 if high else low, xp.lanes(operands.lane))
+        low, *high = (xp.astype(level.view(xp.uint16), xp.int32) for level in levels)
+        levels = [(low | high[0] << 16 if high else low).view(lane)]
+    return xp.splat(levels[0], xp.lanes(lane))
 
 
 def _add_rows(xp: Lanes, part: Part, sums: Pointer, height: int, depths: list[Value]) -> None:
@@ -48,7 +52,8 @@ def _add_rows(xp: Lanes, part: Part, sums: Pointer, height: int, depths: list[Va
                 part.right.load(k * part.n + start + x, zeros.size, count=present) for k in ks
             )
             levels = [operands.level(xp, values, zeros, arithmetic.right) for values in stored]
-            registers.append(interleave((levels * word)[:word]))  # A repeat has weight 0.
+            nothing = xp.constant(0, arithmetic.right, zeros.size)
+            registers.append(interleave([*levels, nothing][:word]))
         for j, rights in enumerate(zip(*registers, strict=True)):
             for i, row in enumerate(weights):
                 total = xp.constant(0, operands.lane, lanes)
@@ -87,7 +92,7 @@ def sum_rows(
 
 def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
     """For at most ``MAX_ROWS`` rows and a right operand that is not transposed."""
-    operands = Operands.of(plan)
+    operands = Operands.in_words(plan)
     height = plan.m if plan.m <= 2 else MAX_ROWS
     column_bytes = height * operands.lane.itemsize
     work = cut(plan, pairing, threads, current_tuning().caches.l1 // 3 // column_bytes)

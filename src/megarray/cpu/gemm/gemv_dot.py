@@ -36,7 +36,8 @@ def _dots(
     """A register of partial sums for each pair of lines, which come with their zero points."""
     lane, element = operands.lane, operands.arithmetic.left
     lanes, nothing = xp.lanes(element), xp.constant(0, lane, xp.lanes(lane))
-    running = RunningSums(xp, [nothing] * (len(lefts) * len(rights)), long)
+    starts = [nothing] * (len(lefts) * len(rights))
+    running = RunningSums(xp, starts, long, operands.arithmetic.word)
     for k, count in runs.vectors(xp, depth, lanes):
         levels = [
             operands.level(xp, line.load(k, lanes, count=count, fill=zero), zero, element)
@@ -95,7 +96,7 @@ def dot_lines(
 
 def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
     """An operand that is not stored along the depth is copied, so it should be the small one."""
-    operands = Operands.of(plan)
+    operands = Operands.in_words(plan)
     long = is_long(plan, plan.depth // current_target().lanes(operands.lane))
     transposes = plan.transpose_left, not plan.transpose_right and min(plan.n, plan.depth) > 1
     return InPlace(

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, DType
+from megarray.arrays import FLOAT32, FLOAT64, INT32, DType, is_half
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.gemm.arithmetic import (
     INT16,
@@ -147,9 +147,9 @@ def pack_columns(
 
 
 def transposer(dtype: DType) -> int:
-    """The routine that ``transpose`` calls for elements of 4 or 8 bytes."""
-    bits = FLOAT32 if dtype.itemsize == 4 else FLOAT64
-    return pack_columns.address(PackVariant(SINGLES[bits], bits))
+    """The routine that ``transpose`` calls for elements of 4 or 8 bytes, or to widen floats."""
+    bits = FLOAT32 if dtype.itemsize <= 4 else FLOAT64
+    return pack_columns.address(PackVariant(SINGLES[bits], dtype if is_half(dtype) else bits))
 
 
 def transpose(

@@ -9,7 +9,7 @@ from megarray.cpu.gemm.arithmetic import Arithmetic
 from megarray.cpu.gemm.blocks import BlockBuffers, PatchParams, StagedAxis, StagingParams, Steps
 from megarray.cpu.gemm.microkernel import WHOLE_TILES
 from megarray.cpu.gemm.narrow_staging import planar_stage
-from megarray.cpu.gemm.staging import StageVariant, stage
+from megarray.cpu.gemm.staging import StageVariant, odd_stage, stage
 from megarray.cpu.targets import current_tuning
 from megarray.plans.windows import WindowAxis
 from megarray.sizes import ceil_div, even_part
@@ -36,6 +36,14 @@ class Images(NamedTuple):
         """How many elements of a patch are neighbours, when they are held as words."""
         joined = not self.planar and not self.flip and self.groups == self.cols.dilation == 1
         return self.channels // self.groups * (self.cols.kernel if joined else 1)
+
+    def as_staged(self, arithmetic: Arithmetic) -> "Images":
+        """With a channel of zeros in each group, if a word of floats would pass a run's end.
+
+        It might meet an infinity there, which a weight of 0 does not cancel.
+        """
+        is_odd = arithmetic.is_float and not self.planar and self.run() % arithmetic.word != 0
+        return self._replace(channels=self.channels + self.groups * is_odd)
 
 
 def _reach(window: WindowAxis, outputs: int) -> int:
@@ -102,11 +110,13 @@ class Patches:
         staged: bool = False,
         spread: int = 1,
     ) -> None:
+        stored_channels, images = images.channels, images.as_staged(arithmetic)
+        is_odd = images.channels > stored_channels
         self._images, self._arithmetic = images, arithmetic
         rows, cols = images.rows, images.cols
         in_place = (
             dtype == arithmetic.left
-            and not (staged or images.planar or rows.is_padded or cols.is_padded)
+            and not (staged or is_odd or images.planar or rows.is_padded or cols.is_padded)
             and images.run() % arithmetic.word == 0
         )
         pixel_bytes = images.channels * arithmetic.left.itemsize
@@ -121,6 +131,10 @@ class Patches:
         variant = StageVariant(arithmetic, dtype, arithmetic.word if images.planar else 1)
         planes, unit = (images.channels, 1) if images.planar else (1, images.channels)
         routine = partial(planar_stage, cols=size[1]) if images.planar else stage.address
+        group_planes = max(1, planes // images.groups)
+        if is_odd:
+            group_planes = stored_channels // images.groups
+            routine, unit = partial(odd_stage, channels=group_planes), images.groups
         staging = StagingParams(
             stage=0 if in_place else routine(variant),
             rows=StagedAxis(rows.size, rows.stride, rows.before, band.span),
@@ -130,7 +144,7 @@ class Patches:
             band_stride=band.stride,
             source_step=rows.stride // band.stride,
             planes=planes,
-            group_planes=max(1, planes // images.groups),
+            group_planes=group_planes,
             row_bytes=strides.row,
             plane_bytes=strides.plane,
             band_bytes=strides.band,
@@ -144,7 +158,7 @@ class Patches:
             row_step=band.stride * strides.row,
             col_step=cols.stride * strides.pixel,
             group_step=strides.group,
-            image_bytes=images.channels * rows.size * cols.size * dtype.itemsize,
+            image_bytes=stored_channels * rows.size * cols.size * dtype.itemsize,
             out_cols=cols.outputs,
             out_pixels=rows.outputs * cols.outputs,
             staging=staging,

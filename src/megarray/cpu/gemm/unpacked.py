@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, NamedTuple
 
-from megarray.arrays import INT32, Array, DType
+from megarray.arrays import INT32, Array, DType, is_float
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.epilogue import (
     FIRST_ARRAY,
@@ -16,7 +16,7 @@ from megarray.cpu.epilogue import (
     left_zero_point,
 )
 from megarray.cpu.epilogue.launch import MAX_NR
-from megarray.cpu.gemm.arithmetic import Arithmetic, arithmetic_of
+from megarray.cpu.gemm.arithmetic import Arithmetic, arithmetic_of, bfloat16_pairs
 from megarray.cpu.gemm.microkernel import MAX_MR, WHOLE_TILES
 from megarray.cpu.gemm.pairing import BatchLoops, Pairing, paired
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
@@ -57,6 +57,12 @@ class Operands(NamedTuple):
             channel_rows=isinstance(plan, RowsAsChannels),
         )
 
+    @staticmethod
+    def in_words(plan: MatmulPlan) -> "Operands":
+        """For a kernel that fills words, and so can take bfloat16 in pairs."""
+        operands, pairs = Operands.of(plan), bfloat16_pairs(plan, plan.depth)
+        return operands._replace(arithmetic=pairs or operands.arithmetic)
+
     @property
     def lane(self) -> DType:
         return self.arithmetic.lane
@@ -64,6 +70,8 @@ class Operands(NamedTuple):
     def level(self, xp: Lanes, stored: Value, zero: Value, dtype: DType | None = None) -> Value:
         """Stored values less their zero point, as ``dtype`` or else as lanes of sums."""
         dtype = self.lane if dtype is None else dtype
+        if is_float(stored.dtype):
+            return xp.astype(stored, dtype)
         return xp.astype(stored, dtype) - xp.astype(zero, dtype)
 
     def factor(self, xp: Lanes, stored: Value, zero: Value) -> Value:

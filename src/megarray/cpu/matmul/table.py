@@ -7,7 +7,7 @@ from functools import partial
 from megarray.arrays import FLOAT32, FLOAT64
 from megarray.cpu.algorithms import Algorithm, always
 from megarray.cpu.gemm import few_rows, gemv_axpy, gemv_dot, small_gemm, tiny_gemm
-from megarray.cpu.gemm.arithmetic import arithmetic_of
+from megarray.cpu.gemm.arithmetic import arithmetic_of, bfloat16_pairs
 from megarray.cpu.gemm.driver import Gemm, as_stored
 from megarray.cpu.gemm.pairing import Pairing, pairing_of
 from megarray.cpu.gemm.panels import Matrices
@@ -97,7 +97,8 @@ def _prepare_gemm(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write | N
         1, plan.depth, 1, WindowAxis.pointwise(1), WindowAxis.pointwise(plan.m), plan.transpose_left
     )
     matrices = Matrices(math.prod(plan.right_batch), 1, plan.depth, plan.n, plan.transpose_right)
-    gemm = Gemm(plan, arithmetic_of(plan), images, matrices, as_stored, threads, pairing=pairing)
+    arithmetic = bfloat16_pairs(plan, plan.depth) or arithmetic_of(plan)
+    gemm = Gemm(plan, arithmetic, images, matrices, as_stored, threads, pairing=pairing)
     return gemm.write if gemm.fits else None
 
 

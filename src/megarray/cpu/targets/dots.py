@@ -1,4 +1,4 @@
-"""Integer products: exact dot products within each 32-bit lane, and rounded fractions."""
+"""Dot products within each 32-bit lane, and rounded fractions of integers."""
 
 from megarray.arrays import INT32, DType
 from megarray.cpu.jit.lanes import Lanes
@@ -32,6 +32,14 @@ def dot_pairs(xp: Lanes, total: Value, a: Value, b: Value) -> Value:
     if xp.target.has_vnni:
         return _accumulated(f"llvm.x86.avx512.vpdpwssd.{bits}", total, a, b, INT32)
     return total + total.like(xp.call(f"llvm.x86.{_PMADDWD[bits]}", total.ir.type, a.ir, b.ir))
+
+
+def dot_bfloat16(xp: Lanes, total: Value, a: Value, b: Value) -> Value:
+    """``total`` plus the two products of each lane's bfloat16, for full registers of float32.
+
+    It is two fused multiply-adds, except that subnormal operands and sums count as zero.
+    """
+    return _accumulated("llvm.x86.avx512bf16.dpbf16ps.512", total, a, b, INT32)
 
 
 def rounded_high(xp: Lanes, a: Value, b: Value) -> Value:

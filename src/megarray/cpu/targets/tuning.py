@@ -28,6 +28,7 @@ class Costs(NamedTuple):
     winograd_point: float  # So does one point's share of a transform.
     memory: float  # So does reading from beyond the second-level cache.
     store: float  # So does finishing a sum and storing it.
+    bfloat16_dot: float = 1  # So does ``dot_bfloat16``.
 
 
 class Tuning(NamedTuple):
@@ -47,7 +48,7 @@ TABLE = (
     Tuning("Zen", r"znver\d+", True,
            Caches(48 * KIB, 1 * MIB, 32 * MIB), 1.0, Costs(0.2, 4, 6, 12, 12), True),
     Tuning("Intel AVX-512", INTEL_AVX512, False,
-           Caches(32 * KIB, 1 * MIB, 16 * MIB), 0.7, Costs(0.2, 8, 8, 24, 12)),
+           Caches(32 * KIB, 1 * MIB, 16 * MIB), 0.7, Costs(0.2, 8, 8, 24, 12, 2)),
     Tuning("Apple", r"apple-.*", False,
            Caches(128 * KIB, 2 * MIB, 8 * MIB), 1.5, Costs(0.4, 4, 6, 4, 12)),
     Tuning("Arm Neoverse", r"aarch64", False,

@@ -7,7 +7,7 @@ show, the outputs are redone as plain sums.
 import math
 from functools import partial
 
-from megarray.arrays import FLOAT32, Array
+from megarray.arrays import FLOAT32, Array, is_float
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv import implicit_gemm
 from megarray.cpu.conv.winograd.blocking import lay_out_tiles
@@ -37,8 +37,10 @@ def _multiply_adds(plan: ConvPlan, tile: int) -> float:
 
 def supports(plan: ConvPlan) -> bool:
     windows = {(axis.kernel, axis.stride, axis.dilation) for axis in (plan.rows, plan.cols)}
-    dtypes = {plan.left.dtype, plan.right.dtype, plan.accumulator}
-    return windows == {(3, 1, 1)} and dtypes == {FLOAT32} and plan.groups == 1
+    are_floats = is_float(plan.left.dtype) and is_float(plan.right.dtype)
+    return (
+        windows == {(3, 1, 1)} and are_floats and plan.accumulator == FLOAT32 and plan.groups == 1
+    )
 
 
 def best_tile(plan: ConvPlan) -> int | None:
@@ -48,6 +50,8 @@ def best_tile(plan: ConvPlan) -> int | None:
     tile = min(2, 4, key=lambda tile: _multiply_adds(plan, tile))
     outputs = round_up(plan.out_channels, current_target().lanes(FLOAT32))
     plain = max(plan.out_pixels, current_tuning().costs.memory) * plan.depth * outputs
+    if implicit_gemm.arithmetic_for(plan).word == 2:
+        plain *= current_tuning().costs.bfloat16_dot / 2
     return tile if _multiply_adds(plan, tile) < 0.85 * plain else None
 
 

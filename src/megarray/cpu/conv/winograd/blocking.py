@@ -7,6 +7,7 @@ from megarray.cpu.conv.winograd.guard import measure_tiles
 from megarray.cpu.conv.winograd.kernel import Routines, TileAxis, WinogradBuffers, WinogradParams
 from megarray.cpu.conv.winograd.transforms import transform_inputs, transform_outputs
 from megarray.cpu.gemm.microkernel import MAX_MR, WHOLE_TILES
+from megarray.cpu.gemm.packing import transposer
 from megarray.cpu.gemm.patches import cut_pixels
 from megarray.cpu.gemm.staging import StageVariant, stage
 from megarray.cpu.gemm.writing import write_params
@@ -63,7 +64,7 @@ def lay_out_tiles(
         taps=filters.tap_bytes,
         filters=filters.params.chunk_bytes,
     )
-    buffers, scratch = lay_out(sizes)
+    (buffers, scratch), dtype = lay_out(sizes), plan.left.dtype
     return WinogradParams(
         tile=tile,
         tiles=tiles,
@@ -71,7 +72,8 @@ def lay_out_tiles(
         segment_tiles=segment,
         rows=rows,
         cols=cols,
-        image_bytes=plan.in_channels * rows.size * cols.size * SIZE,
+        itemsize=dtype.itemsize,
+        image_bytes=plan.in_channels * rows.size * cols.size * dtype.itemsize,
         staged_pixel_bytes=pixel,
         staged_row_bytes=row,
         tile_bytes=tile_bytes,
@@ -80,7 +82,9 @@ def lay_out_tiles(
         filters=filters.params,
         out=write_params(FLOAT32, plan.out_channels, rows.outputs * cols.outputs, planar),
         routines=Routines(
-            stage=0 if planar else stage.address(StageVariant(ARITHMETIC, FLOAT32, 1)),
+            stage=transposer(dtype)
+            if planar
+            else stage.address(StageVariant(ARITHMETIC, dtype, 1)),
             measure_tiles=measure_tiles.address(tile),
             transform_inputs=transform_inputs.address(tile),
             transform_outputs=transform_outputs.address(tile),

@@ -35,6 +35,7 @@ class TransformParams(NamedTuple, Generic[Int]):
     chunk_bytes: Int
     piece_taps: Int  # So many taps of a filter lie together: all 9 in NCHW, and 1 in NHWC.
     flip: Int
+    itemsize: Int
     transpose: Int
     transform: Int
 
@@ -51,10 +52,10 @@ def transform_chunk(
     """Pack a panel's filters for one chunk of channels in ``taps``, and transform them."""
     first = chunk * p.kc
     channels = xp.minimum(p.kc, p.channels - first)
-    length, filter_bytes = channels * p.piece_taps, 9 * SIZE * p.channels
-    start = filters + (panel.first * filter_bytes + first * p.piece_taps * SIZE)
+    length, filter_bytes = channels * p.piece_taps, 9 * p.itemsize * p.channels
+    start = filters + (panel.first * filter_bytes + first * p.piece_taps * p.itemsize)
     with xp.loop(0, 9, p.piece_taps) as tap:
-        target, source = taps + tap * channels * panel.pitch, start + tap * p.channels * SIZE
+        target, source = taps + tap * channels * panel.pitch, start + tap * p.channels * p.itemsize
         transpose(xp, p.transpose, target, panel.pitch, source, filter_bytes, panel.columns, length)
     tap_stride = xp.where(p.piece_taps == 1, channels, 1) * panel.pitch
     transform_filters.call(
@@ -97,7 +98,8 @@ class Filters:
             chunk_bytes=(tile + 2) ** 2 * point_bytes,
             piece_taps=9 if plan.format == "NCHW" else 1,
             flip=plan.flip,
-            transpose=transposer(FLOAT32),
+            itemsize=plan.right.dtype.itemsize,
+            transpose=transposer(plan.right.dtype),
             transform=transform_filters.address(tile),
         )
         self.tap_bytes = (9 * kc + lanes) * panels.pitch  # A transposition writes whole squares.
@@ -105,7 +107,7 @@ class Filters:
         self._energies = round_up(plan.out_channels, lanes)
         work = Work(self._energies, self._energies * plan.depth * SIZE / READ_PER_NANOSECOND)
         sizes = FilterParams(plan.depth, plan.out_channels)
-        self._measure = measure_filters().bind(sizes, work.grouped(), threads)
+        self._measure = measure_filters(plan.right.dtype).bind(sizes, work.grouped(), threads)
 
     @setup_property
     def _transform(self) -> Launch:

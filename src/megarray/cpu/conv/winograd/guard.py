@@ -19,7 +19,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, INT32
+from megarray.arrays import FLOAT32, INT32, DType
 from megarray.cpu.common import runs
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.routines import Routine
@@ -152,19 +152,19 @@ class FilterParams(NamedTuple, Generic[Int]):
 
 
 @program(FilterParams[int], quick=True)
-def measure_filters(xp: Lanes, call: Call, p: FilterParams[Value]) -> None:
+def measure_filters(xp: Lanes, call: Call, p: FilterParams[Value], dtype: DType) -> None:
     """Write each filter's energy. Units past the last filter repeat it, as its panel does.
 
     ``REDO`` is reported for a filter whose sums promise more than a bound: one with a single tap
     must give the rounded product, and one with no negative tap must keep the data's sign.
     """
-    energies, weights = (call.array(i, FLOAT32) for i in range(2))
+    energies, weights = call.array(0, FLOAT32), call.array(1, dtype)
     depth, lanes = preload(p.depth), 4 * xp.lanes(FLOAT32)
     with call.unit_ranges() as (first, stop), xp.loop(first, stop) as unit:
         taps = weights + xp.minimum(unit, p.filters - 1) * depth
         energy = xp.variable(xp.constant(0, FLOAT32, lanes))
         for at, count in runs.vectors(xp, depth, lanes):
-            x = taps.load(at, lanes, count=count)
+            x = xp.astype(taps.load(at, lanes, count=count), FLOAT32)
             energy.value = xp.fma(x, x, energy.value)
         energies.store(unit, folded(energy.value, operator.add))
         with xp.when(_is_special(xp, taps, depth), likely=False):
@@ -180,7 +180,7 @@ def _is_special(xp: Lanes, taps: Pointer, depth: Value) -> Value:
         return is_signed.value & (nonzero.value > 1)
 
     with xp.repeat(lambda: (at.value < depth) & ~is_ordinary()):
-        x = taps.load(at.value, lanes, count=depth - at.value)
+        x = xp.astype(taps.load(at.value, lanes, count=depth - at.value), FLOAT32)
         nonzero.value += xp.index(folded(xp.astype(x != 0, INT32), operator.add))
         is_signed.value |= xp.any(x < 0)
         at.value += lanes

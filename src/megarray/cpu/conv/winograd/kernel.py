@@ -36,7 +36,7 @@ class TileAxis(NamedTuple, Generic[Int]):
 
 
 class Routines(NamedTuple, Generic[Int]):
-    stage: Int
+    stage: Int  # For planes, this is a ``transposer``.
     measure_tiles: Int
     transform_inputs: Int
     transform_outputs: Int
@@ -60,6 +60,7 @@ class WinogradParams(NamedTuple, Generic[Int]):
     segment_tiles: Int
     rows: TileAxis[Int]
     cols: TileAxis[Int]
+    itemsize: Int
     image_bytes: Int
     staged_pixel_bytes: Int
     staged_row_bytes: Int
@@ -165,11 +166,11 @@ class Block:
 
     def stage_planes(self, out: Pointer, image: Pointer, y: Value, x: Value, cols: Value) -> None:
         xp, p, size = self.xp, self.p, self.xp.target.vector_bytes
-        pixel, plane = preload(p.staged_pixel_bytes), p.rows.size * p.cols.size * SIZE
+        pixel, plane = preload(p.staged_pixel_bytes), p.rows.size * p.cols.size * p.itemsize
 
         def copy(line: Pointer, source: Pointer, start: Value, stop: Value) -> None:
-            moved = line + start * pixel, pixel, source + start * SIZE, plane
-            transpose(xp, p.filters.transpose, *moved, p.filters.channels, stop - start)
+            moved = line + start * pixel, pixel, source + start * p.itemsize, plane
+            transpose(xp, p.routines.stage, *moved, p.filters.channels, stop - start)
 
         def pad(line: Pointer, start: Value, stop: Value) -> None:
             with xp.loop(start * pixel, stop * pixel, size) as at:
@@ -178,7 +179,7 @@ class Block:
         places = PaddedRow(xp, x, p.cols.size, cols)
         with xp.loop(0, p.tile + 2) as row:
             line = out + row * p.staged_row_bytes
-            source = image + ((y + row) * p.cols.size + x) * SIZE
+            source = image + ((y + row) * p.cols.size + x) * p.itemsize
             places.stage(y + row, p.rows.size, partial(copy, line, source), partial(pad, line))
 
     def multiply(self, panel: Panel) -> None:
