@@ -51,6 +51,7 @@ class TapSource:
         self.stride, self.dilation = preload((p.image.cols.stride, p.image.rows.dilation))
         # Narrow elements are loaded for several vectors of words at once.
         width = min(lanes << (self.vectors - 1).bit_length(), max(lanes, xp.lanes(words.element)))
+        width = lanes if variant.in_place else width
         padding = words.padding(xp, left_zero_point(xp, call))
         data, loads = call.array(IMAGES, words.element), ceil_div(self.vectors * lanes, width)
         self.images = PaddedPlanes(xp, p.image, data, xp.splat(padding, width), loads)
@@ -80,7 +81,7 @@ class InPlaceSource(TapSource):
     def row(self, plane: Value, y: Value, column: Value) -> Pointer:
         start = self.xp.variable(self.images.address(plane, y, column))
         with self.xp.when(~self.images.has_row(y)):
-            start.value = self.scratch
+            start.value = self.scratch.view(self.variant.words.element)
         return opaque(start.value)
 
     def masks(self, column: Value) -> list[Value]:

@@ -3,6 +3,7 @@
 import math
 from typing import Generic, NamedTuple
 
+from megarray.arrays import is_half
 from megarray.cpu.common.sliding import Pattern
 from megarray.cpu.common.sums import is_long
 from megarray.cpu.conv.direct.words import Words
@@ -107,10 +108,10 @@ def _staged_pattern(plan: ConvPlan, words: Words, sizes: Sizes[int], stride: int
 
 
 def _suits_reading_in_place(words: Words, sizes: Sizes[int], pattern: Pattern) -> bool:
-    """Staging pays only if it converts, or is used for many outputs, or replaces masks."""
+    """Staging pays only if it converts integers, or is used for many outputs, or replaces masks."""
     return (
-        words.element == words.dtype
-        and current_target().masks(words.dtype.itemsize)
+        (words.element == words.dtype or is_half(words.image))
+        and current_target().masks(words.element.itemsize)
         and sizes.in_planes == 1
         and pattern.steps(sizes.lanes)[1] <= sizes.lanes
         and pattern.sources(sizes.lanes) <= 2
