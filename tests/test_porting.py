@@ -27,9 +27,20 @@ def test_a_scipy_call_and_its_replacement_agree(rng, theirs, ours):
     g = np.exp(-0.5 * (np.arange(-6, 7) / 1.5) ** 2)
     rows, cols = rng.uniform(-3, 20, (2, 5, 6))
     names = {
-        "x": rng.random((14, 18)), "h": 14, "w": 18, "k": rng.random((3, 5)),
-        "sigma": 1.5, "g": g / g.sum(), "n": 4, "degrees": 25, "z": 1.5, "shape": (9, 11),
-        "m": rng.random((2, 2)), "shift": np.array([-1.5, 2]), "rows": rows, "cols": cols,
+        "x": rng.random((14, 18)),
+        "h": 14,
+        "w": 18,
+        "k": rng.random((3, 5)),
+        "sigma": 1.5,
+        "g": g / g.sum(),
+        "n": 4,
+        "degrees": 25,
+        "z": 1.5,
+        "shape": (9, 11),
+        "m": rng.random((2, 2)),
+        "shift": np.array([-1.5, 2]),
+        "rows": rows,
+        "cols": cols,
     }
     expected = eval(theirs, vars(ndimage) | names)
     np.testing.assert_allclose(eval(ours, OURS | names), expected, atol=1e-9)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.reference.layouts import from_nchw, to_nchw
-from tests.reference.numbers import epsilon, unwrap, within
+from tests.reference.numbers import epsilon, promoted_type, unwrap, within
 from tests.reference.products import conv2d
 from tests.reference.windows import pair, sides, windows
 
@@ -107,7 +107,7 @@ def conv2d_weight_grad(
         )
         return from_nchw(sums.reshape(g.shape[1], c // groups, kh, kw), format)
 
-    x, g, promoted = inp.astype("float64"), grad.astype("float64"), np.result_type(inp, grad)
+    x, g, promoted = inp.astype("float64"), grad.astype("float64"), promoted_type(inp, grad)
     terms = g.size // max(g.shape[format.index("C")], 1)
     error = min(4 + terms**0.5, SUM_ERROR) * epsilon(promoted) * correlate(np.abs(x), np.abs(g))
     return within(correlate(x, g), error, np.dtype(promoted if out_dtype is None else out_dtype))

@@ -40,6 +40,14 @@ def is_float(dtype):
     return dtype.kind == "f" or dtype.name == "bfloat16"
 
 
+def promoted_type(a, b):
+    """NumPy's for two arrays. Older ml_dtypes have none for bfloat16 with a type of over a byte."""
+    names = [x.dtype.name for x in (a, b)]
+    if names.count("bfloat16") == 1 and min(a.itemsize, b.itemsize) > 1:
+        return np.result_type("float32", *set(names) - {"bfloat16"})
+    return np.result_type(a, b)
+
+
 def nearest_bfloat16(real):
     """Round float64 to 8 bits or a multiple of 2^-133, ties to even. The cast is then exact."""
     step = np.maximum(np.frexp(real)[1] - 8, -133)

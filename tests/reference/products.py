@@ -20,6 +20,7 @@ from tests.reference.numbers import (
     fit,
     fit_qint32,
     is_float,
+    promoted_type,
     read_type,
     real_values,
     rnd,
@@ -107,7 +108,7 @@ def layer_result(
     activation = activation.lower() if isinstance(activation, str) else activation
     addends = [term for term in (bias, residual) if term is not None]
     if is_float(acc.dtype):
-        promoted = np.result_type(unwrap(inp)[0], unwrap(weight)[0])
+        promoted = promoted_type(unwrap(inp)[0], unwrap(weight)[0])
         terms = [acc, *(per_channel(real_values(term)) for term in addends)]
         target = np.dtype(promoted if out_dtype is None else out_dtype)
         return real_result(terms, error, epsilon(promoted), activation, target)
@@ -163,7 +164,7 @@ def matmul(
 
     acc, error = product(a, b), 0
     if is_float(a.dtype):
-        promoted = np.result_type(unwrap(inp1)[0], unwrap(inp2)[0])
+        promoted = promoted_type(unwrap(inp1)[0], unwrap(inp2)[0])
         error = (4 + a.shape[-1] ** 0.5) * epsilon(promoted) * product(np.abs(a), np.abs(b))
         if bias is None and residual is None and nonlinear_mode == "identity":
             return within(acc, error, np.dtype(promoted if out_dtype is None else out_dtype))
@@ -223,7 +224,7 @@ def conv2d(
 
     acc, error = correlate(x, w), 0
     if is_float(x.dtype):
-        eps = epsilon(np.result_type(unwrap(inp)[0], unwrap(weight)[0]))
+        eps = epsilon(promoted_type(unwrap(inp)[0], unwrap(weight)[0]))
         peak = np.nan_to_num(correlate(np.abs(x), np.abs(w)), posinf=0).max(initial=0)
         error = np.fmin(WINDOW_ERROR * eps / EPS32 * norm_products(), 64 * eps * peak)
     ending = bias, residual, nonlinear_mode, out_dtype
