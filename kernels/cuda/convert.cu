@@ -1,11 +1,6 @@
 // quantize and dequantize, V elements to a thread.
 #include "rules.cuh"
 
-template <class Real>
-struct Level {
-  Real scale, zero;
-};
-
 // The array is (outer, channels, inner). One of the last two is counted in vectors.
 struct Conversion {
   Divisor inner, channels;

@@ -1,6 +1,6 @@
 // conv2d for depthwise and other narrow groups, where a matrix product would be nearly empty.
 // A thread makes DIRECT_ROWS outputs below one another, and loads each pixel under them once.
-#include "epilogue.cuh"
+#include "runtimes.cuh"
 
 constexpr int DIRECT_ROWS = 4;
 

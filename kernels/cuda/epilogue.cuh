@@ -1,5 +1,5 @@
-// From a finished sum of products to the stored element: megarray.formulas.epilogue. The steps
-// are the same and each is rounded on its own, so quantized results have the same bits.
+// From a finished sum of products to the stored element. The steps are those of
+// megarray.formulas.epilogue, and each is rounded on its own, so quantized results keep their bits.
 #include "rules.cuh"
 
 struct Absent {};
@@ -23,6 +23,23 @@ struct OutputChannel {
   int zero;  // This is the zero point of the weights.
 };
 
+// The arrays of one call. Any may be null.
+template <class Bias, class Residual, class Channel>
+struct EpilogueArrays {
+  const Bias* bias;
+  const Residual* residual;
+  const Channel* channels;
+  int* overflowed;
+};
+
+template <class Real>
+struct Scales {
+  Real product, residual, residual_zero;
+};
+
+FORMULA(epilogues) template <bool SCALED, bool BIASED, bool JOINED, class Real>
+Real before_activation(Real total, Real bias, Real residual, const Scales<Real>& scales);
+
 template <class Bias_, class Residual_, bool INTEGER_RESIDUAL, Activation ACTIVATION,
           bool CHECKS_RANGE, class Encode>
 struct Epilogue {
@@ -31,6 +48,7 @@ struct Epilogue {
   using Stored = typename Encode::Stored;
   using Real = typename Encode::Real;
   using Channel = OutputChannel<Real>;
+  using Arrays = EpilogueArrays<Bias, Residual, Channel>;
 
   Encode encode;
   Channel shared;  // It stands in for a table whose channels are all alike.
@@ -38,19 +56,11 @@ struct Epilogue {
   Real parameters[2];  // These are the activation's.
   int left_zero, full_bias;
 
-  // The arrays of one call. Any may be null.
-  struct Arrays {
-    const Bias* bias;
-    const Residual* residual;
-    const Channel* channels;
-    int* overflowed;
-  };
-
   DEVICE Channel channel(const Arrays& arrays, int number) const {
     return arrays.channels ? arrays.channels[number] : shared;
   }
 
-  // The value after step LAST. Total is a float, or int64 for an exact sum that cannot wrap.
+  // The value after step LAST. Total is a float, or an integer that no step can wrap.
   template <int LAST, class Total>
   DEVICE Real after(Total total, const Arrays& arrays, int number, int64 place) const {
     constexpr bool BIASED = LAST >= BIAS_STEP && !is_same<Bias, Absent>;
@@ -59,13 +69,15 @@ struct Epilogue {
     constexpr bool EXACT_RESIDUAL = JOINED && !is_float<Total> && INTEGER_RESIDUAL;
     if constexpr (EXACT_BIAS) total += int64(arrays.bias[full_bias ? place : number]);
     if constexpr (EXACT_RESIDUAL) total += int64(arrays.residual[place]);
-    Real value = Real(total);
-    if constexpr (is_float<Real> && !is_float<Total>) value *= channel(arrays, number).scale;
-    if constexpr (BIASED && !EXACT_BIAS) {
-      value += cast<Real>(arrays.bias[full_bias ? place : number]);
-    }
-    if constexpr (JOINED && !EXACT_RESIDUAL) {
-      value += decode(cast<Real>(arrays.residual[place]), residual_scale, residual_zero);
+    Real value = cast<Real>(total);
+    if constexpr (is_float<Real>) {
+      constexpr bool REAL_BIAS = BIASED && !EXACT_BIAS, REAL_RESIDUAL = JOINED && !EXACT_RESIDUAL;
+      Real bias = 0, residual = 0;
+      if constexpr (REAL_BIAS) bias = cast<Real>(arrays.bias[full_bias ? place : number]);
+      if constexpr (REAL_RESIDUAL) residual = cast<Real>(arrays.residual[place]);
+      const Scales<Real> scales{channel(arrays, number).scale, residual_scale, residual_zero};
+      value = before_activation<!is_float<Total>, REAL_BIAS, REAL_RESIDUAL>(value, bias, residual,
+                                                                            scales);
     }
     return LAST == ACTIVATION_STEP ? activate<ACTIVATION>(value, parameters) : value;
   }

@@ -1,5 +1,5 @@
 // The one pass after cuBLAS: zero points, bias, residual, activation and requantization.
-#include "epilogue.cuh"
+#include "runtimes.cuh"
 
 // Where an array has the element at four indices.
 struct Layout {

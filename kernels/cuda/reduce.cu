@@ -1,6 +1,7 @@
 // One pass of a reduction. The lanes of a block share a result's elements and then combine their
 // totals in a tree. If that leaves the GPU idle, several blocks share them, and a further pass
 // combines what they wrote. No step is atomic, so the order of all arithmetic is fixed.
+#include "runtimes.cuh"
 #include "rules.cuh"
 
 enum class Reduction { sum, sum_sqr, product, min, max };

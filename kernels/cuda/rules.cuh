@@ -66,16 +66,24 @@ struct BorderMap {
 };
 
 enum class Rounding { away, even };
+enum class Runtime { none, onnxruntime, litert };
+
+template <class Real>
+struct Level {
+  Real scale, zero;
+};
 
 FORMULA(rounding) template <Rounding ROUNDING, class Real> Real round_nearest(Real x);
 FORMULA(rounding) template <Rounding ROUNDING, class Int> Int rounded_quotient(Int total, Int count);
 FORMULA(rounding) template <class Real> Real decode(Real stored, Real scale, Real zero_point);
 // LOW is the sign of the lowest level.
-FORMULA(rounding) template <Rounding ROUNDING, bool SCALED, int LOW in {-1, 0}, bool FINITE, class Real>
+FORMULA(rounding) template <Rounding ROUNDING, bool SCALED, int LOW in {-1, 0}, bool FINITE,
+                            Runtime RUNTIME, class Real>
 Real before_saturation(Real value, Real scale, Real zero_point);
 
 // Stores a float: as a float, or as saturate(round(value / scale) + zero), with NaN counting as 0.
-template <class Stored_, class Real_, Rounding ROUNDING, bool SCALED>
+// For ONNX Runtime it is the lowest level.
+template <class Stored_, class Real_, Rounding ROUNDING, bool SCALED, Runtime RUNTIME>
 struct Encoder {
   using Stored = Stored_;
   using Real = Real_;
@@ -96,12 +104,13 @@ struct Encoder {
 
   // Whether `value` would saturate, for a zero point of 0.
   DEVICE bool is_beyond(Real value) const {
-    const Real own = before_saturation<ROUNDING, true, -1, true>(value, scale, Real(0));
+    const Real own = before_saturation<ROUNDING, true, -1, true, RUNTIME>(value, scale, Real(0));
     return own < low || own > high;
   }
 
   template <bool FINITE> DEVICE Real level(Real value) const {
-    return before_saturation<ROUNDING, SCALED, -is_signed<Stored>, FINITE>(value, scale, zero);
+    constexpr int LOW = -is_signed<Stored>;
+    return before_saturation<ROUNDING, SCALED, LOW, FINITE, RUNTIME>(value, scale, zero);
   }
 };
 

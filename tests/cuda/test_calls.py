@@ -16,7 +16,6 @@ from tests.support.strategies import SETTINGS, awkward_calls
 from tests.test_same_bits import QUANTIZED
 
 PRODUCTS = ("conv1d", "conv2d", "matmul")
-DECLINED = ("bfloat16", "add", "runtime")  # These families run on the array API path.
 # For these families, drawing each call twice costs less than building each variant alone.
 MANY_VARIANTS = ("warp", "crops", "conv", "dct", "pool", "reduce")
 
@@ -46,10 +45,10 @@ def may_be_generic(call):
             or isinstance(first, YUVImage)
         )
     dtypes = [stored(x).dtype for x in call.args[:2]]
-    if all(dtype.kind != "f" for dtype in dtypes):
+    if all(dtype.kind in "biu" for dtype in dtypes):
         return max(dtype.itemsize for dtype in dtypes) > 1
     is_bare = not {"bias", "residual"} & {*call.kwargs}
-    return call.op == "matmul" and is_bare and dtypes != ["float16"] * 2
+    return call.op == "matmul" and is_bare and dtypes not in (["float16"] * 2, ["bfloat16"] * 2)
 
 
 def set_order(gpu, backwards):
@@ -63,7 +62,7 @@ def test_common_case(gpu, rehearse, name):
     rehearse(name)
     set_order(gpu, len(name) % 2)
     call = case(name)
-    gpu.check_kernel(call, "" if may_be_generic(call) or name.startswith(DECLINED) else "cuda.")
+    gpu.check_kernel(call, "" if may_be_generic(call) else "cuda.")
 
 
 @pytest.mark.parametrize("name", EDGES)

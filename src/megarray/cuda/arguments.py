@@ -73,8 +73,9 @@ def encoder(
 ) -> Policy:
     """An ``Encoder`` of values of type ``compute_dtype``."""
     numbers = {"scale": scale, "zero": zero_point, "low": encoding.low, "high": encoding.high}
+    steps = rounding(encoding), encoding.scaled, f"Runtime::{encoding.runtime or 'none'}"
     return Policy(
-        instance("Encoder", encoding.dtype, compute_dtype, rounding(encoding), encoding.scaled),
+        instance("Encoder", encoding.dtype, compute_dtype, *steps),
         struct(**{name: compute_dtype.type(number) for name, number in numbers.items()}),
     )
 

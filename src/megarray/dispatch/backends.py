@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import fields
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from megarray.arrays import Array, is_bfloat16
+from megarray.arrays import Array
 from megarray.cpu.common import results
 from megarray.devices import HOST, Place
 from megarray.plans.base import Kernel, Plan, Write
@@ -31,10 +30,7 @@ def select(plan: Plan, place: Place, threads: int, kernels: bool) -> Kernel:
             plan, inner, place
         )
         return kernel
-    is_declined = plan.is_empty or (
-        place.library == "cupy" and (_has_bfloat16(plan) or plan.runtime)
-    )
-    if kernels and place.library in TUNED and not is_declined:
+    if kernels and place.library in TUNED and not plan.is_empty:
         name = f"megarray.{TUNED[place.library]}.{plan.family}"
         tuned = import_module(name).prepare(plan, threads) if find_spec(name) else None
         if tuned:
@@ -43,15 +39,6 @@ def select(plan: Plan, place: Place, threads: int, kernels: bool) -> Kernel:
     if place.library == "cupy":
         return generic._replace(write=partial(_on_plain_bools, generic.write))
     return generic
-
-
-def _has_bfloat16(x: Any) -> bool:
-    """Whether a plan, or a part of one, names bfloat16. No CUDA kernel takes that."""
-    if isinstance(x, Plan):
-        x = tuple(getattr(x, field.name) for field in fields(x))
-    if isinstance(x, tuple):
-        return any(map(_has_bfloat16, x))
-    return isinstance(x, np.dtype) and is_bfloat16(x)
 
 
 def _on_plain_bools(write: Write, out: Array, *operands: Any) -> None:

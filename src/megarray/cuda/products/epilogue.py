@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 
 import numpy as np
 
@@ -25,37 +26,49 @@ def _encoder(epilogue: Epilogue, zero_point: int) -> Policy:
     return Policy(instance("IntegerEncoder", encoding.dtype), struct(unused=0))
 
 
+def epilogue_name(epilogue: Epilogue) -> str:
+    bias, residual = ("Absent" if x is None else x for x in (epilogue.bias, epilogue.residual))
+    if epilogue.encoding.runtime:
+        return instance("RuntimeEpilogue", bias, epilogue.encoding.dtype, epilogue.compute_dtype)
+    steps = epilogue.integer_addends[1], f"Activation::{epilogue.activation.name}"
+    encode = _encoder(epilogue, 0).name
+    return instance("Epilogue", bias, residual, *steps, epilogue.checks_range, encode)
+
+
+def epilogue_value(epilogue: Epilogue, qparams: QParams) -> tuple[Table | None, Array]:
+    """Any table of channels, and the struct that ``epilogue_name`` names."""
+    dtype = INT64 if epilogue.compute_dtype is None else epilogue.compute_dtype
+    scales = Scales() if epilogue.compute_dtype is None else Scales.of(qparams)
+    shared, table = PerChannel.of(
+        scale=np.asarray(scales.product, dtype),
+        out_scale_or_shift=np.asarray(
+            scales.shift if epilogue.encoding.runtime else scales.out, dtype
+        ),
+        zero=np.asarray(qparams.weight_zero_point, INT32),
+    )
+    if epilogue.encoding.runtime:
+        limits = np.array([scales.low, scales.high, scales.out_zero], dtype)
+        return table, by_value(struct(shared=shared, limits=limits, left_zero=qparams.zero_point))
+    value = struct(
+        encode=_encoder(epilogue, scales.out_zero).value,
+        shared=shared,
+        residual_scale=dtype.type(scales.residual),
+        residual_zero=dtype.type(scales.residual_zero),
+        parameters=np.array([*epilogue.activation.parameters, 0, 0][:2], dtype),
+        left_zero=qparams.zero_point,
+        full_bias=epilogue.full_bias,
+    )
+    return table, by_value(value)
+
+
 class EpiloguePolicy:
     """The template argument for what follows a sum of products, and its value in each call."""
 
     def __init__(self, plan: ProductPlan) -> None:
         self._plan, epilogue = plan, plan.epilogue
-        addends = ("Absent" if x is None else x for x in (epilogue.bias, epilogue.residual))
-        steps = epilogue.integer_addends[1], f"Activation::{epilogue.activation.name}"
-        encode = _encoder(epilogue, 0).name
-        self.name = instance("Epilogue", *addends, *steps, epilogue.checks_range, encode)
-        self._checks_range = epilogue.checks_range
+        self._numbers, self._checks_range = partial(epilogue_value, epilogue), epilogue.checks_range
+        self.name = epilogue_name(epilogue)
         self.only_converts = epilogue.is_bare and not (epilogue.checks_range or epilogue.scaled)
-
-    def _numbers(self, qparams: QParams) -> tuple[Table | None, Array]:
-        epilogue = self._plan.epilogue
-        compute_dtype = INT64 if epilogue.compute_dtype is None else epilogue.compute_dtype
-        scales = Scales() if epilogue.compute_dtype is None else Scales.of(qparams)
-        shared, table = PerChannel.of(
-            scale=np.asarray(scales.product, compute_dtype),
-            out_scale=np.asarray(scales.out, compute_dtype),
-            zero=np.asarray(qparams.weight_zero_point, INT32),
-        )
-        value = struct(
-            encode=_encoder(epilogue, scales.out_zero).value,
-            shared=shared,
-            residual_scale=compute_dtype.type(scales.residual),
-            residual_zero=compute_dtype.type(scales.residual_zero),
-            parameters=np.array([*epilogue.activation.parameters, 0, 0][:2], compute_dtype),
-            left_zero=qparams.zero_point,
-            full_bias=epilogue.full_bias,
-        )
-        return table, by_value(value)
 
     def arguments(
         self, qparams: QParams, bias: Array = None, residual: Array = None

@@ -8,6 +8,7 @@ from megarray.cuda.sources import instance
 from megarray.formulas.reduction import EXTREMES, Conversion, ReduceScales, identity
 from megarray.plans.encoding import compute_dtype_of
 from megarray.plans.reduce import ReducePlan
+from megarray.plans.runtimes import ARITHMETIC
 
 
 def total_type(plan: ReducePlan) -> DType:
@@ -56,6 +57,11 @@ def converting(plan: ReducePlan, scales: ReduceScales) -> Policy:
     """How the last pass stores a total."""
     conversion, mean = Conversion.of(plan), plan.mode == "mean"
     encoding = conversion.encoding
+    if plan.runtime:
+        arithmetic, zero = ARITHMETIC[plan.runtime], scales.out_zero_point
+        numbers = scales.scale, scales.shift, encoding.low - zero, encoding.high - zero, zero
+        name = instance("RuntimeMean", encoding.dtype, arithmetic)
+        return Policy(name, struct(scales=np.array(numbers, arithmetic)))
     exact = total_type(plan) if plan.mode in EXTREMES else plan.accumulator
     if conversion.keeps_units and encoding.scaled:
         limits = {"zero": scales.out_zero_point, "low": encoding.low, "high": encoding.high}

@@ -10,7 +10,10 @@ This runs ``formulas.rounding.round_nearest`` once for each choice of the templa
 - Parameters match by name, in any case. One that is a named tuple in Python is built from those
   that match its fields, and ``compute_dtype`` is ``Real``.
 - A template parameter is a ``bool``, an ``enum class`` whose values are the formula's strings,
-  a number as in ``int TAPS in {2, 4, 8}``, or one of the classes in ``CLASSES``.
+  one of the classes in ``CLASSES``, or lists its values: ``int TAPS in {2, 4, 8}``, or
+  ``class Stored in {int8, uint8}``.
+- A struct whose fields all have one type may stand for a named tuple:
+  ``const Scales<Real>& scales``.
 - A list is an array, as in ``const double row[3]``. Several results are a ``Vec``, or fill the
   last parameter of a ``void`` function.
 - Every operation is rounded on its own, as on the CPU. ``FUSED_FORMULA`` contracts products and
@@ -32,6 +35,7 @@ from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, is_float
 from megarray.cuda.rendering.namespace import (
     Namespace,
     NeedsFloats,
+    Struct,
     Type,
     Value,
     statements,
@@ -46,7 +50,8 @@ C_NAMES = {"float": "float32", "double": "float64", "int": "int32"}
 DIRECTIVE = re.compile(r"^(FUSED_)?FORMULA\(([\w.]+)\)\s+([^;]+);", re.MULTILINE)
 DECLARATION = re.compile(r"(?:template <(.*?)> )?(.+?) (\w+)\((.*)\)")
 TEMPLATE_PARAMETER = re.compile(r"(\w+) (\w+)(?: in \{(.*?)\})?")
-PARAMETER = re.compile(r"(?:const )?(\w+) \(?&?(\w+)\)?(?:\[(\w+)\])?")
+PARAMETER = re.compile(r"(?:const )?(\w+<)?(\w+)(?:>&)? \(?&?(\w+)\)?(?:\[(\w+)\])?")
+ADAPTERS = "adapters", "epilogues"  # These modules are in this package.
 ENUM = re.compile(r"enum class (\w+) \{(.*?)\}", re.DOTALL)
 
 Enums = tuple[tuple[str, str], ...]
@@ -59,20 +64,21 @@ class Choice(NamedTuple):
     values: dict[str, Any]
 
 
-def _choice(kind: str, name: str, numbers: str, enums: Enums) -> Choice:
+def _choice(kind: str, name: str, listed: str, enums: Enums) -> Choice:
     if kind == "class":
-        return Choice(name, {f"is_same<{name}, {dtype}>": dtype for dtype in CLASSES[name]})
+        dtypes = map(np.dtype, listed.split(", ")) if listed else CLASSES[name]
+        return Choice(name, {f"is_same<{name}, {dtype}>": dtype for dtype in dtypes})
     if kind == "bool":
         return Choice(name, {name: True, f"!{name}": False})
-    if numbers:
-        return Choice(name, {f"{name} == {n}": n for n in map(int, numbers.split(","))})
+    if listed:
+        return Choice(name, {f"{name} == {n}": n for n in map(int, listed.split(","))})
     words = re.findall(r"\w+", dict(enums)[kind])
     return Choice(name, {f"{name} == {kind}::{word}": word for word in words})
 
 
 def _formula(path: str, name: str) -> Callable[..., Any]:
     module, _, function = path.partition(".")
-    package = __name__ if module == "adapters" else "megarray.formulas"
+    package = __name__ if module in ADAPTERS else "megarray.formulas"
     return getattr(import_module(f"{package}.{module}"), function or name)
 
 
@@ -92,15 +98,16 @@ class Function(NamedTuple):
     formula: Callable[..., Any]
     fused: bool
     result: str
-    parameters: list[tuple[str, str, str]]  # Each has a type, a name, and a length or "".
+    parameters: list[tuple[str, ...]]  # Each has any struct, a type, a name, and any length.
 
     def _arguments(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
         given = {name.lower(): value for name, value in chosen.items()}
         given |= {"xp": Namespace(), "compute_dtype": chosen.get("Real", FLOAT32)}
-        for kind, name, length in self.parameters:
+        for struct, kind, name, length in self.parameters:
             own = Type(kind, chosen[kind] if kind in chosen else np.dtype(C_NAMES.get(kind, kind)))
             places = range(int(chosen.get(length, length or 0)))
-            given[name] = [Value(own, f"{name}[{i}]") for i in places] or Value(own, name)
+            whole = Struct(own, name) if struct else Value(own, name)
+            given[name] = [Value(own, f"{name}[{i}]") for i in places] or whole
         return given
 
     def body(self, chosen: Mapping[str, Any]) -> list[str]:
@@ -116,7 +123,7 @@ class Function(NamedTuple):
         lines, names = statements(results, fused=self.fused)
         if self.result != "void":
             return [*lines, f"return {{{{{', '.join(names)}}}}};"]
-        return lines + [f"{self.parameters[-1][1]}[{i}] = {name};" for i, name in enumerate(names)]
+        return lines + [f"{self.parameters[-1][2]}[{i}] = {name};" for i, name in enumerate(names)]
 
     def branches(self, choices: Sequence[Choice], chosen: Mapping[str, Any]) -> list[str]:
         """The body for all values of ``choices``. Values that give the same code share it."""
@@ -143,13 +150,13 @@ def _definition(fused: bool, path: str, declaration: str, enums: Enums) -> str:
         raise SyntaxError(f"FORMULA({path}) must be followed by a declaration, got {declaration}")
     template, result, name, parameters = parts.groups("")
     declared = TEMPLATE_PARAMETER.findall(template)
-    choices = [_choice(kind, own, numbers, enums) for kind, own, numbers in declared]
+    choices = [_choice(kind, own, listed, enums) for kind, own, listed in declared]
     function = Function(_formula(path, name), fused, result, PARAMETER.findall(parameters))
     # The last branch is an ``else``, so it must not get types or numbers that were not rendered.
     checks = [
         f"static_assert({' || '.join(choice.values)});"
-        for choice, (kind, _, numbers) in zip(choices, declared, strict=True)
-        if kind == "class" or numbers
+        for choice, (kind, _, listed) in zip(choices, declared, strict=True)
+        if kind == "class" or listed
     ]
     head = f"template <{', '.join(f'{kind} {own}' for kind, own, _ in declared)}> " * bool(declared)
     body = "".join(f"  {line}\n" for line in checks + function.branches(choices, {}))

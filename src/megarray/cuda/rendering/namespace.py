@@ -70,6 +70,16 @@ class Value:
         return _apply("!{0}" if self.type == BOOL else "~{0}", self)
 
 
+class Struct:
+    """A C struct whose fields all have one type."""
+
+    def __init__(self, kind: Type, name: str) -> None:
+        self._kind, self._name = kind, name
+
+    def __getattr__(self, field: str) -> Value:
+        return Value(self._kind, f"{self._name}.{field}")
+
+
 def constant(number: Any, kind: Type) -> Value:
     """A Python number takes the type of the value that it meets, so float32 stays float32."""
     if not is_float(kind.dtype):
