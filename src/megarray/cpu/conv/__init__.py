@@ -7,6 +7,7 @@ from megarray.arrays import FLOAT32
 from megarray.cpu.algorithms import Algorithm, always, choose
 from megarray.cpu.common.magnitudes import measurer
 from megarray.cpu.conv import (
+    channelwise,
     depthwise,
     direct,
     dots,
@@ -73,6 +74,7 @@ ALGORITHMS: tuple[Algorithm[ConvPlan], ...] = (
     Algorithm("planes", pointwise.supports_planes, pointwise.prefers_planes, pointwise.as_planes),
     Algorithm("columns", _supports_columns, _prefers_columns, _prepare_columns),
     Algorithm("depthwise", depthwise.supports, depthwise.preferred, depthwise.prepare),
+    Algorithm("channelwise", channelwise.supports, channelwise.preferred, channelwise.prepare),
     Algorithm("direct", direct.supports, _prefers_direct, direct.prepare),
     Algorithm("dots", dots.supports, _prefers_dots, partial(rewrites.in_nhwc, dots.prepare)),
     _winograd(2),
