@@ -19,7 +19,7 @@ class Prepacked:
     It cannot be changed, since the forms would go stale. ``stored`` is for kernels alone.
     """
 
-    __slots__ = ("forms", "qtype", "stored")
+    __slots__ = ("__weakref__", "forms", "qtype", "stored")
     stored: Array
     qtype: QuantizedType | None
     forms: dict[Hashable, Any]

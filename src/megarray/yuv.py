@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from megarray.arrays import Array, Shape, namespace, numpy_dtype
+from megarray.arrays import Array, Shape
 from megarray.dispatch import as_operand
 from megarray.formulas.yuv import LUMA_SHARES, SITINGS
+from megarray.interop import adapter_of
+from megarray.interop.pytorch import is_tensor
 from megarray.plans.resampling import YUV
+from megarray.sizes import ceil_div
 from megarray.validation import checks
 
 OP = "YUVImage"
@@ -59,7 +62,7 @@ class YUVImage:
         """View a (H * 3 / 2, W) frame, or a batch of them, that holds all y, all u, then all v."""
         y, chroma = _split(f"{OP}.from_i420", frame)
         *batch, height, width = y.shape
-        both = namespace(chroma).reshape(chroma, (*batch, 2, height // 2, width // 2))
+        both = adapter_of(chroma).reshape(chroma, (*batch, 2, height // 2, width // 2))
         u, v = both[..., 0, :, :], both[..., 1, :, :]
         return cls(y, u, v, standard=standard, full_range=full_range, siting=siting)
 
@@ -120,17 +123,17 @@ def _item(value: Any) -> Any:
 
 
 def _plane(op: str, name: str, x: Any) -> Array:
-    if type(x) is not np.ndarray:
+    if type(x) is not np.ndarray and not is_tensor(x):  # The call checks a tensor, or traces it.
         x = as_operand(op, name, x)
     dtype = getattr(x, "qtype", None) or getattr(x, "dtype", None)
-    if dtype is None or hasattr(x, "qtype") or numpy_dtype(dtype) != np.uint8:
+    if dtype is None or hasattr(x, "qtype") or str(dtype).rpartition(".")[2] != "uint8":
         raise TypeError(f"{op}: {name} must be a uint8 array, got {dtype}")
     return x
 
 
 def _chroma_shape(luma: Shape, halved: tuple[bool, bool]) -> Shape:
     *batch, height, width = luma
-    return (*batch, (height + halved[0]) >> halved[0], (width + halved[1]) >> halved[1])
+    return (*batch, ceil_div(height, 1 + halved[0]), ceil_div(width, 1 + halved[1]))
 
 
 def _halved(luma: Shape, u: Shape, v: Shape) -> tuple[bool, bool]:

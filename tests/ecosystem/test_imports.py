@@ -15,6 +15,7 @@ LAYERS = [
     ["__main__"],
     ["__init__"],
     ["ops", "report", "affine"],
+    ["tensors"],
     ["layouts", "yuv"],
     ["dispatch", "validation"],
     ["lazy"],
@@ -35,7 +36,7 @@ USERS = {
     "ml_dtypes": {"arrays"},
     "dask": {"lazy", "interop"},
     "cupy": {"cuda", "devices", "interop", "report"},
-    "torch": {},
+    "torch": {"interop", "tensors"},
 }
 
 

@@ -63,7 +63,7 @@ class Module(torch.nn.Module):
 
 def faked(function):
     with FakeTensorMode() as mode:
-        function(mode.from_tensor(X))
+        return function(mode.from_tensor(X))
 
 
 TRACERS = {
@@ -82,9 +82,27 @@ TRACERS = {
 }
 
 
-@pytest.mark.parametrize("use", USES)
-@pytest.mark.parametrize("tracer", TRACERS)
-def test_a_traced_tensor_is_refused_in_any_argument(tracer, use):
+# These tracers record a custom operator for a call whose first argument is a tensor.
+RECORDERS = [name for name in TRACERS if name.startswith(("make_fx", "export", "fake"))]
+RECORDED = ["inp", "named device", "image list", "quantized", "packed format"]
+
+
+@pytest.mark.parametrize("use", RECORDED)
+@pytest.mark.parametrize("tracer", RECORDERS)
+def test_a_recorded_call_follows_its_input(tracer, use):
+    traced = TRACERS[tracer](lambda x: USES[use](x))
+    if tracer == "fake mode":
+        assert traced.shape == USES[use](X).shape
+    else:
+        replay = traced.module() if tracer == "export" else traced
+        assert torch.equal(replay(X + 2), USES[use](X + 2))
+
+
+@pytest.mark.parametrize(
+    ("tracer", "use"),
+    [(t, use) for t in TRACERS for use in USES if t not in RECORDERS or use not in RECORDED],
+)
+def test_any_other_traced_tensor_is_refused_in_any_argument(tracer, use):
     USES[use](X)  # so that the plan is cached
     with pytest.raises(TypeError, match=r"^[\w.]+: [\w ]+ is a tensor .*call megarray outside"):
         TRACERS[tracer](lambda x: torch.as_tensor(USES[use](x)))

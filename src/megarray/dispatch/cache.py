@@ -99,7 +99,9 @@ class Validated(NamedTuple):
     qtype: QuantizedType | None
 
     @staticmethod
-    def of(operator: Operator, options: Options, signature: Signature) -> "Validated":
+    def of(
+        operator: Operator, options: Options, signature: Signature, *, cached: bool = True
+    ) -> "Validated":
         """``options`` must be frozen."""
         qtypes, requested = [entry and entry[2] for entry in signature], None
         schemes = tuple([x and (x[0], x[1], x[2] and x[2].scheme, x[3]) for x in signature])
@@ -107,7 +109,7 @@ class Validated(NamedTuple):
             if isinstance(option, QuantizedType):
                 stand_in, requested = _as_requested(operator, qtypes, option), option
                 options = (*options[:i], stand_in, *options[i + 1 :])
-        plan = planned(operator, options, schemes)
+        plan = (planned if cached else planned.__wrapped__)(operator, options, schemes)
         return Validated(options, schemes, plan, *plan.quantization(qtypes, requested))
 
 

@@ -10,6 +10,7 @@ from megarray import config, devices, interop
 from megarray.arrays import is_real
 from megarray.devices import HOST
 from megarray.dispatch import gpu
+from megarray.dispatch.abstract import abstract_result
 from megarray.dispatch.cache import RECENT, Options, Validated, check_roles, prepare
 from megarray.dispatch.operands import Operand
 from megarray.dispatch.operators import Operator
@@ -107,14 +108,14 @@ def _call_anywhere(
     settings: config.Settings,
 ) -> Any:
     """Run ``operator`` on arrays of any kind, on any device."""
-    if pytorch.is_compiling():
-        return pytorch.uncompiled(call)(operator, options, arguments, out, device)
     op, roles = operator.name, operator.roles_of(len(arguments))
     device = None if device is None else config.checked_device(op, device)
     operands = [
         None if x is None else Operand.of(op, role, x)
         for role, x in zip(roles, arguments, strict=True)
     ]
+    if any(x and type(x.values) is interop.Abstract for x in operands):
+        return abstract_result(operator, options, operands, device or "cpu")
     signature = tuple(operator.without_sizes(options, [x and x.signature for x in operands]))
     if any(x is None and not role.optional for role, x in zip(roles, operands, strict=True)):
         check_roles(operator, signature)  # This raises, as no place can be found without it.

@@ -82,8 +82,6 @@ def checked_output(op: str, out: Any, inputs: Iterable[tuple[str, Any]]) -> Outp
     """``out`` as ``call`` takes it from an operator of several steps with these ``inputs``."""
     if out is None:
         return None
-    if pytorch.is_compiling():
-        return pytorch.uncompiled(checked_output)(op, out, list(inputs))
     values, qtype = (out.values, out.qtype) if isinstance(out, QuantizedArray) else (out, None)
     adapter = interop.adapter_of(values)
     values = adapter.accept_output(op, values)

@@ -88,6 +88,10 @@ class Adapter(Protocol):
         with devices.activated(self.home(x)):
             return namespace(x).asarray(x, copy=True)
 
+    def permute(self, x: Array, axes: tuple[int, ...]) -> Array:
+        """A view of ``x`` with its axes in another order."""
+        return namespace(x).permute_dims(x, axes)
+
     def reshape(self, x: Array, shape: Shape) -> Array:
         """``x`` in another shape, as a view if it can be one."""
         has_method = hasattr(x, "reshape")  # The array API has the function alone.

@@ -10,6 +10,7 @@ import numpy as np
 from megarray.arrays import Array, Shape
 from megarray.devices import HOST, Place
 from megarray.interop import query_planning
+from megarray.interop.abstract import Abstract, AbstractAdapter
 from megarray.interop.adapter import Adapter
 from megarray.interop.dlpack import DLPackAdapter, must_lend
 from megarray.interop.native import ArrayApiAdapter, CuPyAdapter, NumPyAdapter, irregular
@@ -57,6 +58,7 @@ class DaskAdapter(Adapter):
 
 NUMPY, CUPY, ARRAY_API = NumPyAdapter(), CuPyAdapter(), ArrayApiAdapter()
 TORCH, DLPACK, DASK = TorchAdapter(), DLPackAdapter(), DaskAdapter()
+ABSTRACT = AbstractAdapter()
 
 
 def adapter_of(x: Any) -> Adapter:
@@ -65,6 +67,8 @@ def adapter_of(x: Any) -> Adapter:
         return NUMPY
     if is_tensor(x):
         return TORCH
+    if type(x) is Abstract:
+        return ABSTRACT
     if not array_api_compat.is_array_api_obj(x):
         return NUMPY
     if array_api_compat.is_cupy_array(x):

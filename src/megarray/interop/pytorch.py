@@ -17,6 +17,10 @@ from megarray.interop.dlpack import unreadable
 from megarray.interop.footprints import Footprint
 
 
+class RecordingError(TypeError):
+    """A tracer that can record a custom operator has met a call."""
+
+
 def is_tensor(x: Any) -> bool:
     """Whether ``x`` is a tensor, or stands for one under ``torch.fx.symbolic_trace``."""
     return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())) or _is_proxy(x)
@@ -59,11 +63,17 @@ def check_untraced(op: str, name: str, tensor: Array) -> None:
     if is_compiling():
         return uncompiled(check_untraced)(op, name, tensor)
     torch = sys.modules["torch"]
-    if _is_proxy(tensor) or _is_recording(torch._C):
+    if _is_proxy(tensor) or torch._C._is_tracing():
         raise TypeError(
-            f"{op}: {name} is a tensor that is being traced (by jit.trace, torch.fx, export or a "
-            f"fake mode), and the trace would hold the result as a constant; call megarray "
-            f"outside the traced function, or use torch.compile"
+            f"{op}: {name} is a tensor that is being traced by jit.trace or torch.fx, and the "
+            f"trace would hold the result as a constant; call megarray outside the traced "
+            f"function, or use torch.compile or torch.export"
+        )
+    if _is_recording(torch._C):
+        raise RecordingError(
+            f"{op}: {name} is a tensor that is being traced, in a call that a graph cannot hold; "
+            f"call megarray outside the traced function, or give an operator a tensor as its "
+            f"first argument and constants as its options"
         )
     is_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
     if torch._is_functional_tensor(tensor) or is_wrapper(tensor):
@@ -90,6 +100,15 @@ def _lent(torch: Any, tensor: Array, lend: Callable[[Array], Array]) -> Array:
 _as_numpy = methodcaller("numpy")  # DLPack costs three times as much.
 
 
+def check_no_grad(op: str, name: str, tensor: Array) -> None:
+    torch = sys.modules["torch"]
+    if (tensor.requires_grad and torch.is_grad_enabled()) or _has_tangent(torch, tensor):
+        raise ValueError(
+            f"{op}: {name} requires grad, but megarray computes no gradients; "
+            f"pass its .detach(), or call under torch.no_grad()"
+        )
+
+
 def host_view(x: Any) -> Array | None:
     """The memory of an ordinary CPU tensor as a NumPy array, or None for anything else.
 
@@ -99,7 +118,6 @@ def host_view(x: Any) -> Array | None:
     if (
         torch is None
         or not isinstance(x, torch.Tensor)
-        or torch.compiler.is_dynamo_compiling()
         or not x.is_cpu
         or _is_recording(torch._C)
         or torch._is_functional_tensor(x)
@@ -176,11 +194,7 @@ class TorchAdapter(Adapter):
         supported_dtype(op, name, x.dtype)
         if x.layout != torch.strided or x.is_nested:
             raise TypeError(f"{op}: {name} must be a dense tensor, got a sparse or nested one")
-        if (x.requires_grad and torch.is_grad_enabled()) or _has_tangent(torch, x):
-            raise ValueError(
-                f"{op}: {name} requires grad, but megarray computes no gradients; "
-                f"pass its .detach(), or call under torch.no_grad()"
-            )
+        check_no_grad(op, name, x)
         if type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise TypeError(
                 f"{op}: {name} is a {type(x).__name__}, whose __torch_dispatch__ decides what its "
@@ -273,6 +287,9 @@ class TorchAdapter(Adapter):
         mark_changed(x)
         with nullcontext() if place == HOST else _allocating(place):
             write(view)
+
+    def permute(self, x: Array, axes: tuple[int, ...]) -> Array:
+        return x.permute(axes)
 
     def transfer(self, op: str, name: str, x: Array, place: Place) -> Array:
         return x.to(str(place))

@@ -11,6 +11,7 @@ from megarray.plans.base import Spec
 from megarray.plans.encoding import Encoding, compute_dtype_of
 from megarray.plans.products import Epilogue
 from megarray.quantized import QScheme, QuantizedArray, storage_dtype
+from megarray.tensors import torch_aware
 from megarray.validation import checks, runtimes
 from megarray.validation.products import activation_of, rounded
 
@@ -58,6 +59,7 @@ def _are_single(a: Any, b: Any) -> bool:
     return is_single and type(b) is QuantizedArray and a.shape == b.shape
 
 
+@torch_aware(ADD, images=("a", "b"))
 def add(
     a: QuantizedArray,
     b: QuantizedArray,

@@ -12,6 +12,7 @@ from megarray.plans.adjoints import ConvTransposePlan, WeightGradPlan, in_format
 from megarray.plans.base import Spec
 from megarray.plans.products import MAX_FLOAT32_DEPTH
 from megarray.plans.windows import WindowAxis
+from megarray.tensors import torch_aware
 from megarray.validation import checks
 from megarray.validation.products import activation_of, check_factors, product_fields
 
@@ -37,7 +38,7 @@ def _filter_sizes(weight: Spec, format: str, channels: int, groups: int) -> tupl
             f"{', '.join(names[axis] for axis in format[1:])}) for {channels} input channels in "
             f"format={format!r}, input channels first; got {weight.shape}"
         )
-    return groups * sizes["C"], sizes["H"], sizes["W"]
+    return groups * sizes["C"], int(sizes["H"]), int(sizes["W"])
 
 
 def _has_group_scales(weight: Spec, format: str, groups: int) -> bool:
@@ -82,7 +83,7 @@ def _result_axes(
         least.append((x.size - 1) * x.stride + (1 if is_same else x.span - x.before - x.after))
         most.append(least[-1] + x.stride - 1)
         sizes.append(most[-1] if is_same else least[-1] + extra)
-    if min(sizes if output_size is None else most) < 1:
+    if any(size < 1 for size in (sizes if output_size is None else most)):
         raise ValueError(
             f"{op}: padding is cut from the result, and {padding!r} leaves "
             f"{sizes[0]} x {sizes[1]} pixels; use less"
@@ -197,6 +198,7 @@ CONV_TRANSPOSE = Operator(TRANSPOSE_OP, CONV.roles, _plan_transpose)
 WEIGHT_GRAD = Operator(GRAD_OP, ("inp", Role("grad")), _plan_grad)
 
 
+@torch_aware(CONV_TRANSPOSE, images=("inp", "weight", "bias", "residual"))
 def conv_transpose2d(
     inp: Array,
     weight: Array,
@@ -231,6 +233,7 @@ def conv_transpose2d(
     return call(CONV_TRANSPOSE, options, (inp, weight, bias, residual), out, device)
 
 
+@torch_aware(WEIGHT_GRAD, images=("inp", "grad"))
 def conv2d_weight_grad(
     inp: Array,
     grad: Array,

@@ -11,6 +11,7 @@ from megarray.ops.windows import Padding, Pair
 from megarray.plans.base import Spec
 from megarray.plans.composite import BorderedPlan
 from megarray.plans.products import MAX_FLOAT32_DEPTH, ConvPlan
+from megarray.tensors import torch_aware
 from megarray.validation import checks
 from megarray.validation.products import COMPUTE_MODES, activation_of, check_factors, product_fields
 
@@ -53,7 +54,7 @@ def _filter_sizes(inp: Spec, weight: Spec, format: str, groups: int) -> tuple[in
             f"{OP}: weight must have shape {wanted} for {format} input with {channels} channels "
             f"and groups={groups}; got {weight.shape}{hint}"
         )
-    return outputs, sizes["H"], sizes["W"]
+    return outputs, int(sizes["H"]), int(sizes["W"])
 
 
 def _has_group_scales(op: str, weight: Spec) -> bool:
@@ -187,6 +188,7 @@ def _packed(
     return relaid(OP, "the result", plain, "NHWC", format, device, out)
 
 
+@torch_aware(CONV, images=("inp", "weight", "bias", "residual"))
 def conv2d(
     inp: Array,
     weight: Array,

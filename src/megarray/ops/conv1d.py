@@ -7,6 +7,7 @@ from megarray.dispatch import Operator, call
 from megarray.ops.conv import CONV, Nonlinearity, is_full_bias, plan_layer
 from megarray.plans.base import Spec
 from megarray.plans.composite import OneRowPlan, SignalsPlan
+from megarray.tensors import torch_aware
 from megarray.validation import checks
 
 OP = "conv1d"
@@ -72,7 +73,7 @@ def _plan(
     _check_filters(inp, weight, format, groups)
     checks.per_tensor(OP, "inp", inp)
     row_axis, channel_axis, plain = format.index("L"), format.index("C"), FORMATS[format]
-    size, kernel = (1, inp.shape[row_axis]), (1, weight.shape[row_axis])
+    size, kernel = (1, inp.shape[row_axis]), (1, int(weight.shape[row_axis]))
     _, window = checks.padded_axes(OP, size, kernel, stride, padding, dilation)
     if window.outputs < 1:
         raise ValueError(
@@ -99,6 +100,7 @@ def _plan(
 CONV1D = Operator(OP, CONV.roles, _plan)
 
 
+@torch_aware(CONV1D)
 def conv1d(
     inp: Array,
     weight: Array,

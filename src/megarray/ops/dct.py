@@ -10,6 +10,7 @@ from megarray.ops.quantization import dequantize
 from megarray.plans.base import Spec
 from megarray.plans.dct import DctPlan, InverseDctPlan
 from megarray.quantized import QScheme, QuantizedArray
+from megarray.tensors import torch_aware
 from megarray.validation import checks, runtimes
 
 PACKS = {"NCHW": 1, "NCHW4": 4}
@@ -119,6 +120,7 @@ DCT = Operator("dct_channel_select", ("inp",), _plan)
 IDCT = Operator("idct_channel_select", ("coefficients",), _plan_inverse)
 
 
+@torch_aware(DCT)
 def dct_channel_select(
     inp: Array,
     mask_offset: Any = None,
@@ -145,6 +147,7 @@ def dct_channel_select(
     return call(DCT, (mask_offset, mask_val, block_size, format, out_dtype), (inp,), out, device)
 
 
+@torch_aware(IDCT)
 def idct_channel_select(
     coefficients: Array,
     mask_offset: Any = None,

@@ -12,6 +12,7 @@ from megarray.ops.images import Images
 from megarray.plans.base import Spec
 from megarray.plans.filter import FilterPlan
 from megarray.plans.warp import BORDERS
+from megarray.tensors import torch_aware
 from megarray.validation import checks
 from megarray.validation.images import Inputs, Layout
 
@@ -95,6 +96,7 @@ def _is_pair(kernel: Any) -> bool:
     return isinstance(kernel, tuple) or not are_rows or len(down) != len(across)
 
 
+@torch_aware(FILTER, images=("inp",))
 def filter2d(
     inp: Array,
     kernel: Any,

@@ -16,7 +16,7 @@ from megarray.dispatch import (
     on_host,
     shape_of,
 )
-from megarray.interop import SEQUENCES
+from megarray.interop import SEQUENCES, Abstract
 from megarray.layouts import LAYOUTS, PLAIN, relaid_images, reshaped_result
 from megarray.validation import checks
 from megarray.yuv import YUVImage, planes_of
@@ -73,6 +73,8 @@ class Images:
 
     def indices(self, name: str, given: Any) -> Array:
         """The image of each output, as kernels take it."""
+        if type(given) is Abstract:
+            return given
         indices, count = on_host(self.op, name, given), self.count()
         count = 1 if count is None else count
         if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):

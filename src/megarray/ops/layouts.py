@@ -3,8 +3,10 @@
 from megarray.arrays import Array
 from megarray.dispatch import call
 from megarray.layouts.copies import RELAYOUT
+from megarray.tensors import torch_aware
 
 
+@torch_aware(RELAYOUT)
 def relayout(
     inp: Array, src_format: str, dst_format: str, *, out: Array = None, device: str | None = None
 ) -> Array:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from megarray.arrays import Array, Shape
 from megarray.dispatch import Operator, Role, as_operand, call, checked_output, shape_of
 from megarray.dispatch.options import frozen
@@ -11,6 +9,7 @@ from megarray.layouts import permuted
 from megarray.ops.conv import Nonlinearity
 from megarray.plans.base import Spec
 from megarray.plans.products import MatmulPlan
+from megarray.tensors import torch_aware
 from megarray.validation import checks
 from megarray.validation.products import COMPUTE_MODES, activation_of, check_factors, product_fields
 
@@ -61,12 +60,14 @@ def _plan(
             f"got shapes {a.shape} and {b.shape}, transpose_a={transpose_a}, "
             f"transpose_b={transpose_b}"
         )
-    try:
-        batch = np.broadcast_shapes(tuple(a_batch), tuple(b_batch))
-    except ValueError:
+    axes = max(len(a_batch), len(b_batch))
+    left, right = ((*[1] * (axes - len(own)), *own) for own in (a_batch, b_batch))
+    # NumPy's own broadcasting would fix the sizes that PyTorch traces as symbols.
+    if any(i != 1 and j != 1 and i != j for i, j in zip(left, right, strict=True)):
         raise ValueError(
             f"{OP}: the batch axes of inp1 and inp2 must broadcast, got {a.shape} and {b.shape}"
-        ) from None
+        )
+    batch = tuple([j if i == 1 else i for i, j in zip(left, right, strict=True)])
     if b.scheme is not None and b.scheme.axis is not None:
         columns = len(b.shape) - (2 if transpose_b else 1)
         if len(b.shape) == 1 or b.scheme.axis % len(b.shape) != columns:
@@ -82,8 +83,8 @@ def _plan(
             OP, a, b, depth, out_dtype, len(shape) - 1, n, bias, False, residual, activation
         ),
         batch=batch,
-        left_batch=(*[1] * (len(batch) - len(a_batch)), *a_batch),
-        right_batch=(*[1] * (len(batch) - len(b_batch)), *b_batch),
+        left_batch=left,
+        right_batch=right,
         m=m,
         n=n,
         transpose_left=transpose_a,
@@ -145,6 +146,7 @@ def _packed(
     return permuted(plain, (0, 2, 1), (m // p, n, p), (m // p, p, n), out)
 
 
+@torch_aware(LAYER)
 def matmul(
     inp1: Array,
     inp2: Array,

@@ -12,6 +12,7 @@ from megarray.ops.windows import Padding, Pair
 from megarray.plans.base import Plan, Spec
 from megarray.plans.windows import FloatPoolPlan, PoolPlan
 from megarray.quantized import QScheme
+from megarray.tensors import torch_aware
 from megarray.validation import checks, runtimes
 
 AVERAGES = ("average_count_exclude_padding", "average")
@@ -101,6 +102,7 @@ def _in_format(
     return relaid(op, "inp", pooled, "NHWC", format, device, out)
 
 
+@torch_aware(MAX_POOL, images=("inp",))
 def max_pool2d(
     inp: Array,
     kernel_size: Pair,
@@ -127,6 +129,7 @@ def max_pool2d(
     return _in_format(MAX_POOL, inp, window, format, out, device)
 
 
+@torch_aware(AVG_POOL, images=("inp",))
 def avg_pool2d(
     inp: Array,
     kernel_size: Pair,

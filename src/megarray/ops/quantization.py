@@ -8,11 +8,13 @@ from array_api_compat import is_dask_array
 from megarray.arrays import FLOAT32, Array
 from megarray.dispatch import Operator, call, on_host
 from megarray.formulas.rounding import round_nearest
+from megarray.interop.pytorch import is_compiling, uncompiled
 from megarray.ops.reduce import plan_extremes
 from megarray.plans.base import Requested, Spec
 from megarray.plans.convert import ConvertPlan
 from megarray.plans.reduce import ExtremesPlan
 from megarray.quantized import STORAGE, QuantizedArray, QuantizedType
+from megarray.tensors import torch_aware
 from megarray.validation import checks, runtimes
 
 
@@ -48,6 +50,7 @@ QUANTIZE = Operator("quantize", ("inp",), _plan_quantize)
 DEQUANTIZE = Operator("dequantize", ("inp",), _plan_dequantize)
 
 
+@torch_aware(QUANTIZE, images=("inp",))
 def quantize(
     inp: Array, qtype: QuantizedType, *, out: Array = None, device: str | None = None
 ) -> QuantizedArray:
@@ -62,6 +65,7 @@ def quantize(
     return call(QUANTIZE, (qtype,), (inp,), out, device)
 
 
+@torch_aware(DEQUANTIZE, images=("inp",))
 def dequantize(inp: QuantizedArray, *, out: Array = None, device: str | None = None) -> Array:
     """The real values of quantized levels, ``(values - zero_point) * scale``, as float32.
 
@@ -97,6 +101,10 @@ def choose_qtype(
     >>> choose_qtype(np.array([-1.0, 50.0]), "quint8")
     quint8(0.2, 5)
     """
+    if is_compiling():
+        return uncompiled(choose_qtype)(
+            data, kind, axis=axis, symmetric=symmetric, rounding=rounding
+        )
     op = "choose_qtype"
     kind = checks.option(op, "kind", getattr(kind, "__name__", kind), STORAGE)
     _, lowest, highest = STORAGE[kind]

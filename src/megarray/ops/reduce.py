@@ -9,6 +9,7 @@ from megarray.plans.base import Requested, Spec
 from megarray.plans.encoding import Encoding, magnitude_of
 from megarray.plans.reduce import MODES, ExtremesPlan, ReducePlan
 from megarray.quantized import ElementType, QScheme, storage_dtype
+from megarray.tensors import torch_aware
 from megarray.validation import checks, runtimes
 
 Axis = int | tuple[int, ...] | None
@@ -46,7 +47,7 @@ def _largest_total(mode: str, inp: Spec, count: int) -> int:
         return 0
     each = inp.scheme.magnitude if inp.scheme else magnitude_of(inp.dtype)
     if mode == "product":
-        return int(each ** (count if count < 65 else 65))
+        return each ** int(count if count < 65 else 65)
     return count * each * each if mode == "sum_sqr" else count * each
 
 
@@ -131,6 +132,7 @@ REDUCE, SUM, MEAN, PROD, MIN, MAX = (
 )
 
 
+@torch_aware(REDUCE)
 def reduce(
     inp: Array,
     mode: str,
@@ -154,6 +156,7 @@ def reduce(
     return call(REDUCE, ("reduce", mode, axis, keepdims, out_dtype), (inp,), out, device)
 
 
+@torch_aware(SUM)
 def sum(
     inp: Array,
     axis: Axis = None,
@@ -166,6 +169,7 @@ def sum(
     return call(SUM, ("sum", "sum", axis, keepdims, None), (inp,), out, device)
 
 
+@torch_aware(MEAN)
 def mean(
     inp: Array,
     axis: Axis = None,
@@ -179,6 +183,7 @@ def mean(
     return call(MEAN, ("mean", "mean", axis, keepdims, out_dtype), (inp,), out, device)
 
 
+@torch_aware(PROD)
 def prod(
     inp: Array,
     axis: Axis = None,
@@ -191,6 +196,7 @@ def prod(
     return call(PROD, ("prod", "product", axis, keepdims, None), (inp,), out, device)
 
 
+@torch_aware(MIN)
 def min(
     inp: Array,
     axis: Axis = None,
@@ -203,6 +209,7 @@ def min(
     return call(MIN, ("min", "min", axis, keepdims, None), (inp,), out, device)
 
 
+@torch_aware(MAX)
 def max(
     inp: Array,
     axis: Axis = None,

@@ -12,6 +12,7 @@ from megarray.ops.images import Images
 from megarray.plans.base import Spec
 from megarray.plans.warp import RemapPlan, SplitRemapPlan, WarpPlan
 from megarray.quantized import QuantizedArray
+from megarray.tensors import torch_aware
 from megarray.validation import checks
 from megarray.validation.images import Layout
 from megarray.validation.warp import plan_warp
@@ -80,6 +81,7 @@ def _stacked(pair: Any) -> Array:
     return namespace(max(maps, key=_is_lazy)).stack(maps, axis=-1)
 
 
+@torch_aware(REMAP, images=("inp",))
 def remap(
     inp: Array,
     map_xy: Any,

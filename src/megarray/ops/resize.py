@@ -6,9 +6,11 @@ import numpy as np
 
 from megarray.arrays import FLOAT64, INT64, Array, kind_of
 from megarray.dispatch import Operator, Role, on_host
+from megarray.interop import Abstract
 from megarray.ops.images import Images
 from megarray.plans.base import Spec
 from megarray.plans.resize import FILTERS, MAX_EDGE, ResizePlan
+from megarray.tensors import torch_aware
 from megarray.validation import checks
 from megarray.validation.images import Inputs, Layout
 
@@ -93,6 +95,8 @@ RESIZE = Operator(
 
 def _checked_boxes(given: Any) -> Array:
     """(4,) or (K, 4) in float64, in memory that the caller does not hold."""
+    if type(given) is Abstract:
+        return given
     boxes = on_host(OP, "boxes", given)
     if kind_of(boxes.dtype) not in "fiu":
         raise TypeError(f"{OP}: boxes must be real numbers, got {boxes.dtype}")
@@ -113,6 +117,7 @@ def _checked_boxes(given: Any) -> Array:
     return boxes
 
 
+@torch_aware(RESIZE, images=("inp",))
 def resize(
     inp: Array,
     out_shape: int | tuple[int, int],
@@ -168,9 +173,11 @@ def resize(
         lists_boxes = boxes.ndim == 2
         if not boxes.size and box_idx is None:
             box_idx = np.empty(0, INT64)
-        elif boxes.size == 4:
-            count = images.count() if box_idx is None else len(box_idx)
-            boxes = boxes.reshape(1, 4) if count is None else np.tile(boxes, (count, 1))
+        elif boxes.ndim == 1 or boxes.shape[0] == 1:
+            count = images.count() if box_idx is None else box_idx.shape[0]
+            boxes = boxes.reshape(1, 4)
+            if type(count) is int and type(boxes) is np.ndarray:  # A traced call needs no copies.
+                boxes = np.tile(boxes, (count, 1))
     options = (
         images.layout,
         out_shape,

@@ -10,6 +10,7 @@ from megarray.dispatch import Operator, Role, call
 from megarray.layouts import PLAIN
 from megarray.ops.images import Images
 from megarray.plans.warp import PerspectivePlan, WarpPlan
+from megarray.tensors import torch_aware
 from megarray.validation import checks
 from megarray.validation.images import Layout
 from megarray.validation.warp import plan_warp
@@ -57,6 +58,7 @@ def _checked_indices(images: Images, mat: Array, mat_idx: Any, out: Any) -> tupl
     return images.indices("mat_idx", mat_idx), out
 
 
+@torch_aware(WARP, images=("inp",))
 def warp_affine(
     inp: Array,
     mat: Array,
@@ -109,6 +111,7 @@ def warp_affine(
     return images.run(WARP, (images.layout, *options), mat, mat_idx, out, device)
 
 
+@torch_aware(PERSPECTIVE, images=("inp",))
 def warp_perspective(
     inp: Array,
     mat: Array,

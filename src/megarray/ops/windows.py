@@ -7,6 +7,7 @@ from megarray.arrays import INT64, UINT64, Array
 from megarray.dispatch import Operator, call
 from megarray.plans.base import Spec
 from megarray.plans.windows import FoldPlan, WindowsPlan
+from megarray.tensors import torch_aware
 from megarray.validation import checks
 
 Pair = int | tuple[int, int]
@@ -48,6 +49,7 @@ SLIDING_WINDOW = Operator("sliding_window", ("inp",), partial(_plan_windows, "sl
 COL2IM = Operator("col2im", ("cols",), _plan_fold)
 
 
+@torch_aware(IM2COL)
 def im2col(
     inp: Array,
     kernel_size: Pair,
@@ -69,6 +71,7 @@ def im2col(
     return call(IM2COL, (kernel_size, padding, stride, dilation), (inp,), out, device)
 
 
+@torch_aware(SLIDING_WINDOW)
 def sliding_window(
     inp: Array,
     kernel_size: Pair,
@@ -89,6 +92,7 @@ def sliding_window(
     return call(SLIDING_WINDOW, (kernel_size, padding, stride, dilation), (inp,), out, device)
 
 
+@torch_aware(COL2IM)
 def col2im(
     cols: Array,
     output_size: Pair,

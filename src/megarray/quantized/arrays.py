@@ -59,8 +59,9 @@ class QuantizedArray:
 
     def __init__(self, values: Array, qtype: QuantizedType) -> None:
         _check_levels(values, qtype)
-        _set_values(self, values)
-        _set_qtype(self, qtype)
+        # ``torch.compile`` can trace these, unlike the slots' own setters.
+        object.__setattr__(self, "values", values)
+        object.__setattr__(self, "qtype", qtype)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A new ``values`` or ``qtype`` must suit the other, as in the constructor."""

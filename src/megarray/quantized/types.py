@@ -177,6 +177,15 @@ def _checked_zero_points(name: str, zero_point: Any, shape: tuple[int, ...]) -> 
     return levels
 
 
+def _made(*fields: Any) -> QuantizedType:
+    """Under ``torch.compile``, a type of plain numbers is a constant of the graph."""
+    if pytorch.is_compiling():
+        from megarray.interop.folding import folded
+
+        return folded(QuantizedType, fields)
+    return QuantizedType(*fields)
+
+
 def qint8(
     scale: Any, zero_point: Any = 0, *, axis: int | None = None, rounding: str = "away"
 ) -> QuantizedType:
@@ -190,30 +199,30 @@ def qint8(
     >>> qint8(0.5)
     qint8(0.5)
     """
-    return QuantizedType("qint8", scale, zero_point, axis, rounding)
+    return _made("qint8", scale, zero_point, axis, rounding)
 
 
 def quint8(
     scale: Any, zero_point: Any, *, axis: int | None = None, rounding: str = "away"
 ) -> QuantizedType:
     """Unsigned 8-bit levels, 0 to 255, with real zero at ``zero_point``. See ``qint8``."""
-    return QuantizedType("quint8", scale, zero_point, axis, rounding)
+    return _made("quint8", scale, zero_point, axis, rounding)
 
 
 def qint4(
     scale: Any, zero_point: Any = 0, *, axis: int | None = None, rounding: str = "away"
 ) -> QuantizedType:
     """Signed 4-bit levels, -8 to 7, stored one to an int8. See ``qint8``."""
-    return QuantizedType("qint4", scale, zero_point, axis, rounding)
+    return _made("qint4", scale, zero_point, axis, rounding)
 
 
 def quint4(
     scale: Any, zero_point: Any, *, axis: int | None = None, rounding: str = "away"
 ) -> QuantizedType:
     """Unsigned 4-bit levels, 0 to 15, stored one to a uint8. See ``quint8``."""
-    return QuantizedType("quint4", scale, zero_point, axis, rounding)
+    return _made("quint4", scale, zero_point, axis, rounding)
 
 
 def qint32(scale: Any, *, axis: int | None = None, rounding: str = "away") -> QuantizedType:
     """Signed 32-bit levels, for exact sums and for biases. See ``qint8``."""
-    return QuantizedType("qint32", scale, 0, axis, rounding)
+    return _made("qint32", scale, 0, axis, rounding)

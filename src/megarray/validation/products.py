@@ -61,7 +61,9 @@ def _sum_type(left: Spec, right: Spec, channel_axis: int, channels: int) -> Elem
     if right.scheme is not None:
         by_channel = right.scheme.axis is not None
         return (
-            QScheme("qint32", "away", channel_axis, channels) if by_channel else QScheme("qint32")
+            QScheme("qint32", "away", channel_axis, int(channels))
+            if by_channel
+            else QScheme("qint32")
         )
     if is_float(left.dtype) or is_float(right.dtype):
         return promoted(left.dtype, right.dtype)
