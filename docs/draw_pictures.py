@@ -1,4 +1,4 @@
-"""Draw the manual's pictures of borders, interpolations, antialiasing and DCT masks."""
+"""Draw the manual's pictures of resizes, borders, interpolations, antialiasing and DCT masks."""
 
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,18 @@ def save_strip(name: str, panels: dict[str, Any]) -> None:
         strip.paste(Image.fromarray(pixels), (left, 0))
         pen.text((left + SIDE / 2, SIDE + CAPTION / 2), label, "black", font, "mm")
     strip.save(FOLDER / name, optimize=True)
+
+
+def resizes(_: Any) -> dict[str, Any]:
+    photo = data.chelsea()  # Stefan van der Walt's cat, under CC0
+    center = affine.center_box(photo.shape[:2], 256, 224)
+    eye, nose = megarray.resize(photo, SIDE, boxes=[[125, 70, 215, 160], [210, 190, 315, 295]])
+    return {
+        "letterbox=True": megarray.resize(photo, SIDE, letterbox=True, border_val=114),
+        "center_box": megarray.resize(photo, SIDE, boxes=center),
+        "boxes[0]": eye,
+        "boxes[1]": nose,
+    }
 
 
 def borders(photo: Any) -> dict[str, Any]:
@@ -59,5 +71,5 @@ def dct_masks(photo: Any) -> dict[str, Any]:
 
 if __name__ == "__main__":
     astronaut = data.astronaut()  # NASA's portrait of Eileen Collins, in the public domain
-    for draw in borders, interpolations, antialiasing, dct_masks:
+    for draw in resizes, borders, interpolations, antialiasing, dct_masks:
         save_strip(f"{draw.__name__}.png", draw(astronaut))

@@ -95,7 +95,7 @@ def warp_affine(
     Each interpolated value becomes ``(value - mean) / std``, is converted once to ``out_dtype``
     (by default the input's type, or float32 with ``mean`` or ``std``) and is stored in
     ``out_format``. ``border_val``, ``mean`` and ``std`` are a number or one for each channel, in
-    the input's stored units.
+    the input's stored units: 0 to 255 for uint8.
 
     >>> row = np.array([[0, 10, 20, 30]], np.uint8)
     >>> warp_affine(row, [[1, 0, 0.5], [0, 1, 0]], (1, 4))
