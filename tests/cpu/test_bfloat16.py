@@ -44,12 +44,18 @@ def test_few_outputs_take_several_lanes_each(rng, channels, outputs):
 
 
 @pytest.mark.parametrize(
-    ("format", "channels", "kernel", "stride"),
-    [("NHWC", 21, 3, 2), ("NHWC", 3, 5, 2), ("NCHW", 4, 3, 2), ("NCHW", 4, 5, 1)],
+    ("algorithm", "format", "channels", "kernel", "stride"),
+    [
+        ("direct", "NHWC", 21, 3, 2),
+        ("direct", "NHWC", 3, 5, 2),
+        ("direct", "NCHW", 4, 3, 2),
+        ("direct", "NCHW", 4, 5, 1),
+        ("channelwise", "NHWC", 21, 3, 1),
+    ],
 )
-def test_depthwise_layers_widen_as_they_read(rng, format, channels, kernel, stride):
+def test_depthwise_layers_widen_as_they_read(rng, algorithm, format, channels, kernel, stride):
     x, w = layer(rng, format, (2, channels, 9, 37), channels, (kernel,) * 2, (B, B), channels)
-    check("conv2d", "direct", with_infinities(x), w, None, stride, 2, 1, channels, format=format)
+    check("conv2d", algorithm, with_infinities(x), w, None, stride, 1, 1, channels, format=format)
 
 
 @pytest.mark.parametrize("transpose_a", [False, True])

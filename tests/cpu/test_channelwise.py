@@ -1,4 +1,4 @@
-"""float32 depthwise layers whose lanes are channels."""
+"""Float depthwise layers whose lanes are channels."""
 
 import numpy as np
 import pytest

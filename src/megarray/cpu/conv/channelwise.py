@@ -1,4 +1,4 @@
-"""float32 depthwise layers in NHWC with many channels, a tile of pixels at a time.
+"""Depthwise layers in NHWC that sum many channels in float32, a tile of pixels at a time.
 
 A tile's sums for one register of channels stay in registers, so each load serves all its windows.
 The channels are the innermost loop, which keeps to the order of memory.
@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, Array
+from megarray.arrays import FLOAT32, Array, DType, is_float
 from megarray.cpu.common.buffers import odd_lines
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv.direct.weights import LinePacker
@@ -71,18 +71,18 @@ class Tiles:
         p: ChannelwiseParams[Value],
         rows: TileAxis,
         cols: TileAxis,
+        dtype: DType,
         spec: EpilogueSpec,
     ) -> None:
         self.xp, self.p, self.rows, self.cols = xp, p, rows, cols
         self.store, self.lanes = Store(xp, call, spec), xp.lanes(FLOAT32)
         self.weights, self.zeros = (
             call.array(WEIGHTS, FLOAT32).aligned(),
-            xp.stack(FLOAT32, self.lanes),
+            xp.stack(dtype, self.lanes),
         )
-        self.zeros.store(0, xp.constant(0, FLOAT32, self.lanes))
-        self.pixel, self.pitch = (
-            preload(n) * FLOAT32.itemsize for n in (p.channels, p.weight_pitch)
-        )
+        self.zeros.store(0, xp.constant(0, dtype, self.lanes))
+        self.pixel = preload(p.channels) * dtype.itemsize
+        self.pitch = preload(p.weight_pitch) * FLOAT32.itemsize
 
     def _filter_row(self, first: Pointer) -> tuple[list[Value], Pointer]:
         row = []
@@ -106,7 +106,7 @@ class Tiles:
                 source = at = opaque(at.skip(step) if j else at)
                 if not edge <= j < cols.inputs - edge:
                     source = at.where(_is_below(opaque(left) + j, p.cols.size), self.zeros)
-                pixels = source.load(0, self.lanes)
+                pixels = xp.astype(source.load(0, self.lanes), FLOAT32)
                 for y, down in rows.windows(i):
                     for x, across in cols.windows(j):
                         sums[y][x] = accumulate(sums[y][x], pixels, filters[down][across])
@@ -142,11 +142,12 @@ def convolve(
     p: ChannelwiseParams[Value],
     rows: TileAxis,
     cols: TileAxis,
+    dtype: DType,
     spec: EpilogueSpec,
 ) -> None:
-    tiles = Tiles(xp, call, p, rows, cols, spec)
+    tiles = Tiles(xp, call, p, rows, cols, dtype, spec)
     with call.boxes(3) as (number, band, chunk):
-        image = call.array(IMAGES, FLOAT32).skip(
+        image = call.array(IMAGES, dtype).skip(
             number.start * p.rows.size * p.cols.size * tiles.pixel
         )
         with xp.loop(chunk.start, chunk.start + chunk.count, cols.outputs) as start:
@@ -162,7 +163,8 @@ def _suits(axis: WindowAxis) -> bool:
 def supports(plan: ConvPlan) -> bool:
     return (
         plan.format == "NHWC"
-        and {plan.left.dtype, plan.accumulator} == {FLOAT32}
+        and is_float(plan.left.dtype)
+        and plan.accumulator == FLOAT32
         and plan.in_channels == plan.out_channels == plan.groups >= current_target().lanes(FLOAT32)
         and _suits(plan.rows)
         and _suits(plan.cols)
@@ -209,7 +211,7 @@ class Channelwise:
         )
         params = ChannelwiseParams(down, across, channels, pitch)
         self._launch = ProductLaunch(
-            plan, partial(convolve, *tile), params, work.grouped(), threads
+            plan, partial(convolve, *tile, plan.left.dtype), params, work.grouped(), threads
         )
 
     def write(
