@@ -128,6 +128,16 @@ def test_integer_means_next_to_a_tie(side, rounding):
     check("avg_pool2d", image, side)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_every_sum_of_bytes_is_divided_exactly(dtype):
+    levels = np.iinfo(dtype)
+    for area in 8, 9, 49, 97, 127, 128:
+        sums = np.arange(levels.min * area, levels.max * area + 1)
+        windows = (sums + np.arange(area)[:, None]) // area
+        means = megarray.avg_pool2d(windows.astype(dtype)[None, None], (area, 1))
+        np.testing.assert_array_equal(means.ravel(), np.trunc(sums / area + np.copysign(0.5, sums)))
+
+
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize(
     ("op", "dtype", "kernel"),

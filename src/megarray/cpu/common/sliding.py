@@ -190,6 +190,10 @@ class PaddedPlanes:
     def address(self, plane: Value, y: Value, column: Value | int = 0) -> Pointer:
         return self._data + self._offset(plane, y, column)
 
+    def elements_from(self, plane: Value, y: Value, column: Value) -> Value:
+        """How many elements the array has from this place on."""
+        return self._size - self._offset(plane, y, column)
+
     def prefetch(self, strip: Pointer) -> None:
         """Ask for what will be read some time after one row of a strip."""
         prefetch(strip + self._ahead, self._offsets.stop)

@@ -25,6 +25,7 @@ class StripVariant(NamedTuple):
     new_cols: int  # No other strip reads so many taps of a row first.
     pattern: Pattern  # It picks the phases of the stride, or only the first after combining.
     one_pass: bool
+    masks: bool  # The only pass masks its loads, to read padding.
 
 
 class StripParams(NamedTuple, Generic[Int]):
@@ -157,8 +158,28 @@ class Pooling:
                 total.value = self.along(partial(pixels, row))
             return total.value
 
+        def read_unpadded(plane: Value, y: Value) -> Value:
+            """Lanes beyond a row reach no result, so only the end of the array needs care."""
+            total, row = xp.variable(padding), opaque(images.address(plane, y, column))
+            left = images.elements_from(plane, y, column)
+
+            def load(is_whole: bool, first: int, tap: int) -> Value:
+                at = self.offset(first, tap)
+                return self.totals.lifted(row.load(at, self.lanes, count=None if is_whole else left - at))
+
+            reach = self.offset(self.sources.stop, self.variant.cols - 1)
+            with xp.branch(left >= reach, likely=True) as (whole, end):
+                with whole:
+                    for tap in range(self.variant.new_cols):
+                        images.prefetch(row + self.offset(0, tap))
+                    total.value = self.along(partial(load, True))
+                with end:
+                    total.value = self.along(partial(load, False))
+            return total.value
+
+        reader = read if self.variant.masks else read_unpadded
         with xp.loop(0, band.planes) as plane:
-            with self.down(band, partial(read, band.plane + plane)) as (row, total):
+            with self.down(band, partial(reader, band.plane + plane)) as (row, total):
                 out.store(
                     plane * self.out_size + row * self.out_length, finish(row, total), count=count
                 )

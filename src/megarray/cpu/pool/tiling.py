@@ -34,6 +34,7 @@ def _variant(plan: PoolPlan, pixel: int, types: PoolTypes) -> StripVariant:
     loads = ceil_div(cols.kernel, len(pattern.picks)) * pattern.sources(lanes)
     is_small = max(rows.kernel, cols.kernel) <= MAX_UNROLLED and loads <= MAX_ONE_PASS_LOADS
     fills_lanes = cols.stride <= MAX_SHUFFLED_STRIDE or 2 * pixel > lanes
+    masks = rows.is_padded or cols.is_padded
     return StripVariant(
         types=types,
         rows=_unrolled(rows),
@@ -41,7 +42,8 @@ def _variant(plan: PoolPlan, pixel: int, types: PoolTypes) -> StripVariant:
         cols=_unrolled(cols),
         new_cols=min(_unrolled(cols), cols.stride) if pattern == Pattern() else 1,
         pattern=pattern,
-        one_pass=is_small and fills_lanes and target.masks(plan.out_dtype.itemsize),
+        one_pass=is_small and fills_lanes and (target.masks(plan.out_dtype.itemsize) or not masks),
+        masks=masks,
     )
 
 

@@ -28,11 +28,6 @@ def element(xp: Lanes, variant: GatherVariant, words: Sequence[Value], number: i
     return xp.astype(xp.minimum(x, 1) if dtype.kind == "b" else x, variant.compute_dtype)
 
 
-def high_product(xp: Lanes, a: Value, b: Value) -> Value:
-    """The high 16 bits of the product of unsigned 16-bit lanes."""
-    return xp.astype(xp.astype(a, xp.uint32) * xp.astype(b, xp.uint32) >> 16, xp.uint16)
-
-
 def weighted(
     xp: Lanes, variant: GatherVariant, weights: Sequence[Value], taps: Sequence[Sequence[Value]]
 ) -> list[Value]:
