@@ -287,3 +287,12 @@ def test_an_overflow_in_one_of_many_parts_is_reported():
     values[2, [0, -1]] = 2**30
     with megarray.config_context(threads=2), pytest.raises(OverflowError, match="qint32"):
         reduce(megarray.QuantizedArray(values, megarray.qint32(1)), "sum", 1)
+
+
+@pytest.mark.parametrize("rows", [49, 128, 129, 2**22, 2**22 + 1])
+@pytest.mark.parametrize(("zero_point", "level"), [(0, 255), (255, 0)])
+def test_means_of_the_most_extreme_bytes_fit_their_totals(rows, zero_point, level):
+    values = np.full((rows, 300 if rows < 200 else 2), level, np.uint8)
+    values[: rows // 2 + 1, 1] ^= 1
+    mean = megarray.mean(megarray.QuantizedArray(values, megarray.quint8(0.5, zero_point)), 0)
+    assert mean.values.tolist() == [level, level ^ 1, *[level] * (values.shape[1] - 2)]

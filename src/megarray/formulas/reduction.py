@@ -115,7 +115,7 @@ def _like(xp: Namespace, number: Any, other: Array) -> Any:
 def _quotient(xp: Namespace, conversion: Conversion, total: Array, count: Any) -> Array:
     """An integer mean: levels are rounded, and plain integers truncated."""
     if conversion.encoding.scaled:
-        return rounded_quotient(xp, total, count, conversion.encoding.rounding)
+        return rounded_quotient(xp, total, _like(xp, count, total), conversion.encoding.rounding)
     return truncated_quotient(xp, total, _like(xp, count, total))
 
 
@@ -141,7 +141,7 @@ def convert(
             total = _quotient(xp, conversion, total, count)
         if not encoding.scaled:
             return saturate(xp, total, encoding.dtype)
-        zero = scales.out_zero_point
+        zero = _like(xp, scales.out_zero_point, total)
         levels = clamp(xp, total, encoding.low - zero, encoding.high - zero) + zero
         return cast(xp, levels, encoding.dtype)
     value = cast(xp, total, FLOAT64)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, Array, DType, is_bfloat16, is_float
+from megarray.cpu.common.fixed_point import high_product
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.reduce.combining import combined
 from megarray.cpu.runtime import Call
-from megarray.cpu.common.fixed_point import high_product
 from megarray.formulas.rounding import clamp, encode
 from megarray.plans.encoding import Encoding
 from megarray.plans.qparams import QParams

@@ -165,7 +165,9 @@ class Pooling:
 
             def load(is_whole: bool, first: int, tap: int) -> Value:
                 at = self.offset(first, tap)
-                return self.totals.lifted(row.load(at, self.lanes, count=None if is_whole else left - at))
+                return self.totals.lifted(
+                    row.load(at, self.lanes, count=None if is_whole else left - at)
+                )
 
             reach = self.offset(self.sources.stop, self.variant.cols - 1)
             with xp.branch(left >= reach, likely=True) as (whole, end):

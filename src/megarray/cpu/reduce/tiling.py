@@ -88,10 +88,17 @@ def _take(axes: list[Axis], *, kept: bool) -> Axis:
     return NO_AXIS if found is None else axes.pop(found)
 
 
+def _is_shallow(rows: Axis, variant: ReduceVariant) -> bool:
+    """Whether one partial total holds a whole column of bytes, as in global pooling."""
+    return variant.partial == INT16 and rows.size <= UNROLL * variant.depth
+
+
 def _side_by_side(axes: list[Axis], variant: ReduceVariant) -> int:
     """How many narrow rows to take as one: a power of two."""
     across, rows, *_ = *axes, NO_AXIS
     if not across.result or rows.result or rows.source != across.size * across.source:
+        return 1
+    if _is_shallow(rows, variant) and across.size >= UNROLL * current_target().lanes(INT16):
         return 1
     fit = WIDE_ROW_BYTES // (across.size * variant.partial.itemsize)
     return floor_power(min(fit, rows.size // 8))
@@ -103,7 +110,7 @@ def _columns(across: Axis, rows: Axis, variant: ReduceVariant, side_by_side: int
         most = min(most, BLOCK_BYTES // 2 // across.source)
     width = even_part(across.size, most, UNROLL * CACHE_LINE // variant.partial.itemsize)
     width = across.size if side_by_side > 1 else min(width, across.size)
-    block = variant.depth
+    block = UNROLL * variant.depth if _is_shallow(rows, variant) else variant.depth
     if rows.source * side_by_side > WIDE_ROW_BYTES:
         block = STREAMS // 2 if is_crowded(rows.source) else STREAMS
     return Tiling(Columns, across, width, rows, block, side_by_side=side_by_side)

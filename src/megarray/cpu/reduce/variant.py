@@ -9,12 +9,20 @@ from megarray.formulas.reduction import EXTREMES, SUMS, Conversion
 from megarray.plans.reduce import ReducePlan
 
 UNROLL = 4  # So many registers of partial totals advance together.
+MAX_INT32_BYTES = 1 << 22  # Twice the sum of so many bytes fits.
 UINT8, INT16 = map(np.dtype, ("u1", "i2"))
 
 
 def stored(dtype: DType) -> DType:
     """The type that kernels move elements of ``dtype`` as."""
     return UINT8 if dtype.kind == "b" else dtype
+
+
+def _total_type(plan: ReducePlan) -> DType:
+    is_of_bytes = plan.dtype.itemsize == plan.out_dtype.itemsize == 1
+    if plan.mode == "mean" and is_of_bytes and plan.count <= MAX_INT32_BYTES:
+        return INT32  # Vectors of these can be divided.
+    return FLOAT32 if is_half(plan.accumulator) else stored(plan.accumulator)
 
 
 def _partial_type(plan: ReducePlan, total: DType, careful: bool) -> DType:
@@ -50,7 +58,7 @@ class ReduceVariant(NamedTuple):
 
     @staticmethod
     def of(plan: ReducePlan, careful: bool) -> "ReduceVariant":
-        total = FLOAT32 if is_half(plan.accumulator) else stored(plan.accumulator)
+        total = _total_type(plan)
         types = plan.dtype, _partial_type(plan, total, careful), total
         keeps_type = plan.mode in EXTREMES and plan.same_type
         flags = keeps_type, plan.must_fit, plan.may_wrap, careful
@@ -78,4 +86,4 @@ class ReduceVariant(NamedTuple):
     def divides_integers(self) -> bool:
         """Whether a result takes a division that no target has for vectors."""
         kinds = kind_of(self.total), kind_of(self.conversion.encoding.dtype)
-        return self.mode == "mean" and "f" not in kinds
+        return self.mode == "mean" and "f" not in kinds and self.total != INT32

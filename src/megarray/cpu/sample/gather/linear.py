@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from functools import reduce
 
 from megarray.arrays import FLOAT32, INT32
+from megarray.cpu.common.fixed_point import high_product
 from megarray.cpu.common.phases import WORD, write_pieces
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.sample.coordinates import Bounds, Walk
-from megarray.cpu.common.fixed_point import high_product
 from megarray.cpu.sample.gather.locate import Locator
 from megarray.cpu.sample.gather.records import Access, Record, Records
 from megarray.cpu.sample.gather.variant import FRACTION_BITS, WHOLE, GatherVariant

@@ -12,11 +12,11 @@ import numpy as np
 
 from megarray.arrays import FLOAT32, INT32, INT64, DType
 from megarray.cpu.common.buffers import CACHE_LINE
+from megarray.cpu.common.fixed_point import high_product
 from megarray.cpu.common.phases import UNIT, WORD
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import concatenate
 from megarray.cpu.sample.gather.blend import element
-from megarray.cpu.common.fixed_point import high_product
 from megarray.cpu.sample.gather.loads import LaneLoader
 from megarray.cpu.sample.gather.variant import GatherVariant
 from megarray.cpu.sample.gather.window import EACH_BYTE, IN_ORDER
