@@ -6,7 +6,7 @@ import sys
 from tests.platforms.environments import Native, Qemu, Wine
 from tests.platforms.requirements import DEPENDENCIES, OLDEST_DEPENDENCIES, extra
 
-QUICK_TOOLS = ["array-api-strict", "hypothesis", "psutil", "pytest", "pytest-xdist"]
+QUICK_TOOLS = ["array-api-strict", "hypothesis", "ml-dtypes", "psutil", "pytest", "pytest-xdist"]
 KERNEL_TOOLS = [*QUICK_TOOLS, "numba", "scipy", "threadpoolctl"]
 
 WHOLE = ["tests", "--ignore=tests/cuda"]
@@ -19,6 +19,7 @@ QUICK = [
     "tests/cpu/test_hostile_threads.py::test_a_first_call_works_at_exit",
     "tests/cpu/test_cache.py::test_a_second_process_traces_nothing_and_gets_the_same_bits",
     "tests/cpu/test_cache.py::test_a_folder_that_others_can_write_to_is_not_used",
+    "tests/test_properties.py::test_options_with_code_of_their_own_stay_between_guard_pages",
     "tests/ecosystem/test_numba.py",
     "tests/ecosystem/test_process.py::test_ctrl_c_ends_a_long_call_within_a_second_and_later_calls_work",
 ]
