@@ -108,6 +108,7 @@ class Case:
 
     name: str
     build: Callable[[Setup], Contest]
+    is_dense: bool = False  # It makes its own arrays, whatever ``Setup.inputs`` asks for.
 
 
 def case(build: Callable[Concatenate[Setup, P], Contest]) -> Callable[P, Case]:

@@ -12,6 +12,16 @@ from megarray.quantized import STORAGE
 FLOATS = ("float32", "float32", "float16", "float64")
 INTEGERS = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
 QUANTIZED = tuple(STORAGE)
+RUNTIMES = ("onnxruntime", "litert")
+
+
+def roundings(element: str) -> tuple[str, ...]:
+    """Those that a type may have. The runtimes know only 8 bits."""
+    return (
+        ("away", "even", *RUNTIMES * element.endswith("int8"))
+        if element in QUANTIZED
+        else ("away",)
+    )
 
 
 def stored(element: str) -> np.dtype[Any]:

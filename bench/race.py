@@ -81,6 +81,8 @@ def _time_generic(call: Call, measure: Callable[[Call, float], float], give_up: 
 def check(contest: Contest, peers: list[Peer], to_host: Callable[[Any], Array]) -> list[str]:
     """How our result fails to match the peers' or the expected one."""
     ours = contest.ours()
+    if str(getattr(ours, "dtype", "")) == "torch.bfloat16":  # NumPy cannot take it.
+        ours = ours.float()
     ours = to_host(ours.values if isinstance(ours, megarray.QuantizedArray) else ours)
     judges = [peer for peer in peers if not contest.expected or peer.tolerance is not None]
     if contest.expected:

@@ -11,7 +11,6 @@ import megarray
 from bench.case import Array, Call, Case, Contest, Lacking, Peer, Setup
 from megarray.cpu.common.results import FRESH_FROM
 
-ROADS = ("contiguous", "strided", "transposed", "torch", "out", "dask")
 MAX_CHUNKS = 4
 
 
@@ -71,6 +70,8 @@ def _through_dask(contest: Contest) -> Contest:
             results.extend([] if any(block_id) else [run()])
             return block
 
+        # Dask would otherwise hash all of the peer's data to name its tasks.
+        vars(task)["__dask_tokenize__"] = lambda: "peer"
         Chunks(x.map_blocks(task, meta=x._meta))
         return results[0]
 
@@ -80,9 +81,13 @@ def _through_dask(contest: Contest) -> Contest:
     return replace(contest, ours=ours, peers=peers)
 
 
+WRAPPERS = {"out": _with_out, "dask": _through_dask}
+ROADS = ("contiguous", "strided", "transposed", "torch", *WRAPPERS)
+
+
 def on_road(case: Case, road: str) -> Case:
     def build(setup: Setup) -> Contest:
-        if wrap := {"out": _with_out, "dask": _through_dask}.get(road):
+        if wrap := WRAPPERS.get(road):
             return wrap(case.build(setup))
         return case.build(replace(setup, inputs=road))
 

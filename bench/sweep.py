@@ -9,9 +9,10 @@ from bench.case import Case, Platform, Setup
 from bench.draw import Draw
 from bench.race import BRIEF_BUDGET, FULL_BUDGET, Result, race
 from bench.report import row
-from bench.roads import ROADS, on_road
+from bench.roads import ROADS, WRAPPERS, on_road
 from bench.suites import (
     adjoints,
+    bfloat16_ops,
     conv,
     convert,
     crops,
@@ -49,6 +50,7 @@ FAMILIES = (
     reduce,
     dct,
     convert,
+    bfloat16_ops,
 )
 SHORTEST = 100e-6  # below this, a case measures the cost of a call, which has its own suite
 LEAST_RATIO = 0.9
@@ -61,7 +63,8 @@ def draw_cases(
     """Up to ``count`` cases whose names match ``pattern``."""
     draw = Draw(seed, reach, least)
     for _ in range(10_000 * count):
-        case = on_road(draw.pick(*FAMILIES).draw_case(draw), draw.pick("contiguous", *ROADS))
+        case = draw.pick(*FAMILIES).draw_case(draw)
+        case = on_road(case, draw.pick("contiguous", *(WRAPPERS if case.is_dense else ROADS)))
         if re.search(pattern, case.name):
             yield case
             if (count := count - 1) == 0:

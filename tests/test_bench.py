@@ -142,7 +142,7 @@ def test_the_sweep_follows_its_seed_and_reaches_every_kind_of_case():
         "filter_pair",
         "filter_dense",
         "perspective",
-        *("remap", "nv12_warp", "rotated_crop", "linear"),
+        *("remap", "nv12_warp", "rotated_crop", "linear", "bfloat16"),
         *("interpolated", "planes", "with_alpha", "letterbox", "boxes"),
         *("photo_crops", "nv12_letterbox", "nv12_crops"),
     }

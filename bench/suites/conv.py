@@ -1,6 +1,7 @@
 """conv2d with bias and activation against PyTorch, ONNX Runtime and OpenCV. Shapes are NCHW."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import megarray
 from bench.case import Array, Case, Contest, Setup, Suite, Target, Work, case
 from bench.draw import Draw
+from bench.elements import RUNTIMES
 from bench.layouts import PACK, from_nchw
 from bench.peers import without_kernels
 from bench.suites.conv_peers import SCALE, ZERO_POINT, Layer, Window, float_peers, int8_peers
@@ -43,6 +45,7 @@ def conv(
     residual: bool = False,
     flip: bool = False,
     packed: bool = True,
+    rounding: str = "away",
 ) -> Contest:
     """The dtype "int8" is quint8 data times per-channel qint8 weights, requantized to quint8.
 
@@ -86,12 +89,14 @@ def conv(
     )
     peers = partial(int8_peers if quantized else float_peers, setup, layer)
     tolerance = {"int8": 5e-3, "float16": 1e-2}.get(dtype, 2e-5)
-    ours = _our_call(setup, layer, flip, is_narrow)
-    expected = partial(without_kernels, ours) if is_narrow else None
+    ours = _our_call(setup, layer, flip, is_narrow, rounding)
+    expected = partial(without_kernels, ours) if is_narrow or rounding == "litert" else None
     return Contest(ours, peers, work, tolerance, expected)
 
 
-def _our_call(setup: Setup, layer: Layer, flip: bool, is_narrow: bool) -> partial[Any]:
+def _our_call(
+    setup: Setup, layer: Layer, flip: bool, is_narrow: bool, rounding: str
+) -> partial[Any]:
     x, bias = setup.give(layer.x), setup.give(layer.bias)
     filters = layer.weight[..., ::-1, ::-1] if flip else layer.weight
     weight = setup.give(_weight_in(layer.format, filters, layer.window.groups))
@@ -104,7 +109,12 @@ def _our_call(setup: Setup, layer: Layer, flip: bool, is_narrow: bool) -> partia
         image_type = megarray.quint4(SCALE, 7) if is_narrow else megarray.quint8(SCALE, ZERO_POINT)
         weight_type = (megarray.qint4 if is_narrow else megarray.qint8)(layer.weight_scales, axis=0)
         out_type = image_type if is_narrow else megarray.quint8(SCALE, layer.out_zero_point)
-        options["out_dtype"] = out_type
+        if rounding == "litert":  # It takes signed weights only with signed images.
+            x = setup.give(setup.store((layer.x ^ 128).view(np.int8)))
+            image_type, out_type = (
+                megarray.qint8(SCALE, own.zero_point - 128) for own in (image_type, out_type)
+            )
+        options["out_dtype"] = replace(out_type, rounding=rounding)
         if layer.residual is not None:
             options["residual"] = megarray.QuantizedArray(options["residual"], image_type)
         x = megarray.QuantizedArray(x, image_type)
@@ -128,9 +138,12 @@ def draw_case(draw: Draw) -> Case:
         c, out = (groups * draw.between(1, 1 if groups > 32 else 512 / groups) for _ in range(2))
     cost = max(c, out, c * out * kernel**2 / groups / 500)  # of a pixel, in elements
     n, h, w = draw.images(draw.elements(1e6) / cost, least=kernel * dilation)
+    dtype = "int4" if quantized and draw.one_in(6) else dtype
+    residual = not pack and draw.one_in(3)
+    is_exportable = dtype == "int8" and not residual
     return conv(
         (n, c, h, w),
-        "int4" if quantized and draw.one_in(6) else dtype,
+        dtype,
         format,
         out=out,
         kernel=draw.pick((1, kernel), (kernel, 1)) if draw.one_in(4) else kernel,
@@ -138,9 +151,10 @@ def draw_case(draw: Draw) -> Case:
         groups=groups,
         dilation=dilation,
         activation=draw.pick("identity", "relu", *(() if quantized else ("sigmoid", "h_swish"))),
-        residual=not pack and draw.one_in(3),
+        residual=residual,
         flip=draw.one_in(4),
         packed=draw.one_in(2),
+        rounding=draw.pick("away", *RUNTIMES) if is_exportable else "away",
     )
 
 

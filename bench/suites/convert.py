@@ -16,6 +16,7 @@ from bench.elements import (
     noise,
     operand,
     rounded,
+    roundings,
     stored,
     zero_point,
 )
@@ -146,7 +147,7 @@ def draw_case(draw: Draw) -> Case:
     n, h, w = draw.images(draw.elements(3e6) / c)
     shape, axis = (n, c, h, w), draw.pick(None, None, None, 0, 1, 1, 2, 3)
     kind, real = draw.pick("qint8", "quint8", *QUANTIZED), draw.pick(*FLOATS)
-    number, rounding = draw.pick(real, real, draw.pick(*INTEGERS)), draw.pick("away", "even")
+    number, rounding = draw.pick(real, real, draw.pick(*INTEGERS)), draw.pick(*roundings(kind))
     return draw.pick(
         quantize(shape, number, kind, axis=axis, rounding=rounding, rival="libraries"),
         choose_qtype(shape, real, kind, axis=axis),

@@ -11,7 +11,7 @@ import numpy as np
 import megarray
 from bench.case import Array, Case, Contest, Peer, Setup, Work, case, grouped
 from bench.draw import Draw
-from bench.elements import FLOATS, INTEGERS, QUANTIZED, noise, operand, zero_point
+from bench.elements import FLOATS, INTEGERS, QUANTIZED, noise, operand, roundings, zero_point
 from bench.layouts import PACK, from_nchw, to_nchw
 from bench.peers import Graph, load_opencv, load_torch, window_attributes
 from bench.suites.conv_peers import torch_peer
@@ -106,7 +106,7 @@ def pool(
             graph.finish_image(out, format)
             yield from graph.peers(setup)
         # Making a quantized tensor would copy a strided array, untimed.
-        if dtype == "uint8" and format == "NHWC" and x.flags.c_contiguous:
+        if dtype.endswith("uint8") and not zero and format == "NHWC" and x.flags.c_contiguous:
             yield from _byte_peers(setup, x, mode, window, counts_padding)
         if mode != "max" and (stride, padding) == (kernel, 0):
             yield from _tile_averages(setup, x, format, kernel)
@@ -134,8 +134,9 @@ def draw_case(draw: Draw) -> Case:
     kernel, pack = draw.pick(2, 2, 3, 3, 5, 7, 13, draw.between(2, 40)), PACK.get(format, 1)
     c = pack * draw.between(1, 256 / pack)
     n, h, w = draw.images(draw.elements(1e6) / c, least=kernel)
-    dtype = draw.pick(*FLOATS, "uint8", draw.pick(*INTEGERS), draw.pick(*QUANTIZED))
+    dtype = draw.pick(*FLOATS, "uint8", draw.pick(*INTEGERS), draw.pick(*QUANTIZED), "quint8")
     averages = draw.one_in(2) and not dtype.endswith("int64")
+    rounding = draw.pick(*roundings(dtype))
     return pool(
         "average" if averages else "max",
         (n, c, h, w),
@@ -144,8 +145,8 @@ def draw_case(draw: Draw) -> Case:
         kernel=kernel,
         stride=draw.pick(1, 2, kernel, draw.between(1, 2 * kernel)),
         padding=draw.pick(0, kernel // 2),
-        counts_padding=averages and draw.one_in(2),
-        rounding=draw.pick("away", "even") if dtype in QUANTIZED else "away",
+        counts_padding=averages and rounding != "litert" and draw.one_in(2),
+        rounding=rounding,
     )
 
 
