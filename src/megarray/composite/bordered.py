@@ -7,17 +7,16 @@ made again, from small copies of the pixels under it. Small images are copied a 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from megarray.arrays import Array, Shape, empty_beside
 from megarray.devices import Place
-from megarray.formulas.borders import border_index
+from megarray.generic import pad
 from megarray.generic.tiling import GPU_TILE_FACTOR, Tile, extent, tiles
-from megarray.plans.base import Kernel, Plan
-from megarray.plans.composite import BorderedPlan
+from megarray.plans.base import Kernel, Plan, Write
+from megarray.plans.composite import BorderedPlan, PadPlan
 from megarray.plans.products import ConvPlan
 from megarray.plans.qparams import QParams
 from megarray.plans.windows import WindowAxis
@@ -35,23 +34,6 @@ def _inner(axis: WindowAxis) -> slice:
     """The outputs whose windows lie inside the image."""
     first = min(ceil_div(axis.before, axis.stride), axis.outputs)
     return slice(first, max(first, (axis.before + axis.size - axis.span) // axis.stride + 1))
-
-
-def _runs(axis: WindowAxis, outputs: slice, border: str) -> list[tuple[slice, slice]]:
-    """The places of a copy for ``outputs``, in runs, each with the pixels that broadcast to it."""
-    start, length = outputs.start * axis.stride - axis.before, _reach(axis, outputs)
-    pixels = border_index(np, np.arange(start, start + length), axis.size, border)
-    steps = np.diff(pixels, append=pixels[-1])
-    turns = np.flatnonzero(np.diff(steps, append=axis.size + 1)) + 1  # Here a new step starts.
-    runs, at = [], 0
-    while at < length:
-        step, first = int(steps[at]), int(pixels[at])
-        last = min(int(turns[turns.searchsorted(at, "right")]), length - 1)
-        last, step = (last, step) if abs(step) <= 1 else (at, 0)
-        stop = int(pixels[last]) + (step or 1)
-        runs.append((slice(at, last + 1), slice(first, stop if stop >= 0 else None, step or 1)))
-        at = last + 1
-    return runs
 
 
 def unpadded(layer: ConvPlan, batch: int, rows: slice, cols: slice) -> ConvPlan:
@@ -97,34 +79,33 @@ class Piece(NamedTuple):
     kernel: Kernel
     out_shape: Shape
     shape: Shape
-    copies: list[tuple[Tile, Tile]]  # Each has a part of the copy, and its source.
+    copy: Write
 
 
-def _piece(plan: BorderedPlan, select: Callable[[Plan], Kernel], box: Tile) -> Piece:
+def _piece(plan: BorderedPlan, select: Callable[[Plan], Kernel], box: Tile, on_gpu: bool) -> Piece:
     layer, (n, y, x) = plan.layer, box
     own = unpadded(layer, extent(n), y, x)
-    runs = product(_runs(layer.rows, y, plan.border), _runs(layer.cols, x, plan.border))
-    return Piece(
-        box=_ordered(layer, n, ALL, y, x),
-        kernel=select(own),
-        out_shape=own.out_shape,
-        shape=_ordered(layer, own.batch, own.in_channels, own.rows.size, own.cols.size),
-        copies=[
-            (_ordered(layer, ALL, ALL, down, across), _ordered(layer, n, ALL, rows, cols))
-            for (down, rows), (across, cols) in runs
-        ],
+    shape = _ordered(layer, own.batch, own.in_channels, own.rows.size, own.cols.size)
+    rows, cols = layer.rows, layer.cols
+    corner = y.start * rows.stride - rows.before, x.start * cols.stride - cols.before
+    copy = PadPlan(
+        shape, layer.left.dtype, layer.format, (rows.size, cols.size), corner, plan.border
     )
+    # Slices are as fast as a kernel on the CPU. On a GPU, each would be a launch.
+    write = select(copy).write if on_gpu else pad.prepare(copy)
+    return Piece(_ordered(layer, n, ALL, y, x), select(own), own.out_shape, shape, write)
 
 
 class Bordered:
-    def __init__(self, plan: BorderedPlan, select: Callable[[Plan], Kernel], nbytes: int) -> None:
+    def __init__(self, plan: BorderedPlan, select: Callable[[Plan], Kernel], on_gpu: bool) -> None:
         self._layer = layer = plan.layer
+        nbytes = COPY_BYTES * (GPU_TILE_FACTOR if on_gpu else 1)
         limit = nbytes // (layer.in_channels * layer.left.dtype.itemsize)
         frame, select = _frame(layer, limit), cache(select)
         whole = slice(0, layer.rows.outputs), slice(0, layer.cols.outputs)
         boxes = (box for y, x in frame or [whole] for box in _pieces(layer, y, x, limit))
         self._first = select(layer) if frame else None
-        self._pieces = [_piece(plan, select, box) for box in boxes]
+        self._pieces = [_piece(plan, select, box, on_gpu) for box in boxes]
         self.name = (self._first or self._pieces[0].kernel).name
 
     def write(
@@ -139,10 +120,9 @@ class Bordered:
         layer = self._layer
         if self._first:
             self._first.write(out, qparams, images, weight, bias, residual)
-        for box, kernel, out_shape, shape, copies in self._pieces:
+        for box, kernel, out_shape, shape, copy in self._pieces:
             padded = empty_beside(out, shape, layer.left.dtype)
-            for places, pixels in copies:
-                padded[places] = images[pixels]
+            copy(padded, qparams, images[box[0], ...])
             addends = (
                 bias[box] if layer.epilogue.full_bias else bias,
                 None if residual is None else residual[box],
@@ -160,7 +140,5 @@ class Bordered:
 def prepare(plan: BorderedPlan, select: Callable[[Plan], Kernel], place: Place) -> Kernel:
     if plan.layer.is_empty:
         return select(plan.layer)
-    bordered = Bordered(
-        plan, select, COPY_BYTES * (GPU_TILE_FACTOR if place.library == "cupy" else 1)
-    )
+    bordered = Bordered(plan, select, place.library == "cupy")
     return Kernel(bordered.name, bordered.write)

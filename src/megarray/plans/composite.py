@@ -27,6 +27,16 @@ class BorderedPlan(CompositePlan):
     border: str  # It is never "constant".
 
 
+class PadPlan(Plan):
+    """The step of a ``BorderedPlan`` that copies a box of its images, border included."""
+
+    family: ClassVar[str] = "pad"
+    format: str
+    size: tuple[int, int]  # These are the images' height and width.
+    corner: tuple[int, int]  # The box starts at this row and column, which may be negative.
+    border: str
+
+
 class OneRowPlan(ConvPlan):
     """The convolution within a ``SignalsPlan``."""
 
