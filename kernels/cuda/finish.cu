@@ -41,9 +41,13 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
   index[1] = s.sizes[0].pop(rest);
   index[0] = rest;
 
-  const typename Policy::Arrays arrays{bias, residual, channels, overflowed};
   const Vec<Sum, V> values = load<V>(sums + s.sums.at(index));
   const int64 place = s.out.at(index);
+  // The epilogue counts from this thread's first element, so that a residual is one load.
+  Vec<typename Policy::Residual, V> residuals;
+  if constexpr (!is_same<typename Policy::Residual, Absent>) residuals = load<V>(residual + place);
+  if (epilogue.full_bias) bias += place;
+  const typename Policy::Arrays arrays{bias, residuals.items, channels, overflowed};
   const Sum* left = pinned(sums + shifts.left_sums.at(index));
   const Sum* right = pinned(sums + shifts.right_sums.at(index));
   const int first_channel = s.channel.at(index);
@@ -52,7 +56,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
   for (int v = 0; v < V; ++v) {
     const int channel = first_channel + v * s.channel.steps[3];
     if constexpr (is_float<Sum>) {
-      results[v] = epilogue(values[v], arrays, channel, place + v);
+      results[v] = epilogue(values[v], arrays, channel, v);
     } else {
       const int left_shift = shifts.left_shift - epilogue.left_zero;
       const int right_shift = shifts.right_shift - epilogue.channel(arrays, channel).zero;
@@ -62,7 +66,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
         const int right_sum = right[v * shifts.right_sums.steps[3]] + shifts.depth * right_shift;
         total += int64(left_shift) * right_sum;
       }
-      results[v] = epilogue(total, arrays, channel, place + v);
+      results[v] = epilogue(total, arrays, channel, v);
     }
   }
   store(out + place, results);

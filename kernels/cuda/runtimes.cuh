@@ -21,6 +21,7 @@ struct RuntimeEpilogue {
     int zero;
   };
   using Arrays = EpilogueArrays<Bias, Residual, Channel>;
+  static constexpr bool full_bias = false;
 
   Channel shared;
   Arithmetic low, high, out_zero;
