@@ -4,6 +4,7 @@ import pickle
 import re
 from pathlib import Path
 
+import array_api_strict
 import ml_dtypes
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from tests import reference
 from tests.reference.numbers import nearest_bfloat16
 from tests.support.arrays import random
 from tests.support.calls import FAMILIES, Maker
-from tests.support.calls.bfloat16 import TYPES
+from tests.support.calls.bfloat16 import RARE_TYPES, TYPES
 from tests.support.compare import assert_matches
 
 B = np.dtype(ml_dtypes.bfloat16)
@@ -112,6 +113,12 @@ def test_small_parameters_may_be_bfloat16(path, rng):
     assert np.array_equal(megarray.affine.invert(mat), megarray.affine.invert(mat.astype("f8")))
 
 
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_a_library_that_lacks_the_type_says_so(name):
+    with pytest.raises(TypeError, match=f"array_api_strict has no {name}; .*out_dtype"):
+        megarray.reduce(array_api_strict.ones(3), "sum", out_dtype=name)
+
+
 def test_a_prepacked_weight_survives_a_pickle(rng):
     a, b = random(rng, (20, 64), B), random(rng, (64, 48), B)
     packed = pickle.loads(pickle.dumps(megarray.prepack(b)))
@@ -121,7 +128,7 @@ def test_a_prepacked_weight_survives_a_pickle(rng):
 
 @pytest.mark.slow
 @pytest.mark.paths("tuned", "generic", "torch")
-@pytest.mark.parametrize("like", TYPES)
+@pytest.mark.parametrize("like", TYPES | RARE_TYPES)
 def test_many_calls(path, rng, like):
     for _ in range(6):
         FAMILIES["bfloat16"].build(Maker(rng, 1, 40), like).check(path)

@@ -106,7 +106,11 @@ def check_unmasked(op: str, name: str, x: Any) -> None:
 
 def library_dtype(xp: Namespace, dtype: DType) -> Any:
     """``dtype`` as ``xp`` spells it. NumPy and CuPy take bfloat16, but have no name for it."""
-    return getattr(xp, dtype.name, dtype) if is_bfloat16(dtype) else getattr(xp, dtype.name)
+    if (own := getattr(xp, name := dtype.name, None)) is not None:
+        return own
+    if isinstance(xp.float32, type | np.dtype):
+        return dtype
+    raise TypeError(f"{xp.__name__} has no {name}; ask for another out_dtype, such as float32")
 
 
 def rounded_to_odd(x: Array) -> Array:

@@ -37,11 +37,22 @@ TYPES = {
     "resize_boxes": EITHER_END,
     "filter2d": OWN_TYPE,
 }
+# Only a slow test makes these.
+RARE_TYPES = {
+    "conv_signals": {"types": FACTORS},
+    "conv_integer": {"types": [("uint8", "int8", B)]},
+    "matmul_packed": OWN_TYPE,
+    "matmul_integer": {"types": [("int8", "int8", B), ("int64", "int64", B)]},
+    "matmul_quantized_layer": {"out_dtype": [B, "quint8"], "bias_type": [B]},
+    "add": {"types": [("qint8", "quint8", B)]},
+    "resize_alpha": OWN_TYPE,
+    "filter2d_types": {"dtype": [B, "uint8", "quint8"], "out_dtype": [B, "int16"]},
+}
 
 
 @family(like=list(TYPES))
 def bfloat16(make, like):
     pytest.importorskip("ml_dtypes")  # It gives NumPy the name. The GPU check installs nothing.
     build, options = FAMILIES[like]
-    choices = (options | TYPES[like]).items()
+    choices = (options | (TYPES | RARE_TYPES)[like]).items()
     return build(make, **{key: own[make.rng.integers(len(own))] for key, own in choices})
