@@ -90,6 +90,9 @@ _overrides: ContextVar[dict[str, Any] | None] = ContextVar("megarray_config", de
 # These are the settings last seen with ALL_CORES, the same with a count, and when that expires.
 _counted = _process, _process, 0.0
 _cache = _default_cache()
+# While this holds the addresses of a library's GOMP_parallel and omp_get_thread_num, CPU kernels
+# run on that library's threads.
+OPENMP: ContextVar[tuple[int, int] | None] = ContextVar("megarray_openmp", default=None)
 
 
 def cache_folder() -> str | None:

@@ -10,6 +10,7 @@ from llvmlite import ir
 
 from megarray.arrays import Array
 from megarray.cache.keys import spell
+from megarray.config import OPENMP
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.jit.compiler import Code
@@ -17,6 +18,7 @@ from megarray.cpu.jit.params import word_count, words
 from megarray.cpu.runtime.builtin import KERNEL_ARGUMENTS, as_builtin
 from megarray.cpu.runtime.call import JOB_WORDS, Call, Job
 from megarray.cpu.runtime.scratch import MAX_SCRATCH_BYTES, borrow_scratch
+from megarray.cpu.runtime.team import borrowed_team
 from megarray.cpu.runtime.work import Work
 from megarray.cpu.runtime.workers import Workers, shared_workers
 from megarray.cpu.targets import current_tuning
@@ -58,11 +60,13 @@ class Launch:
         if self._workers is None:
             return self._entry(self._first_slice, arrays, scratch)
         job, later = self.job, self._later
-        status = self._workers.run(job.threads, self._first_slice, arrays, scratch)
+        lent = job.threads > 1 and OPENMP.get()
+        workers = borrowed_team(lent) if lent else self._workers
+        status = workers.run(job.threads, self._first_slice, arrays, scratch)
         for first in later:
             own = job._replace(first_task=first, end_task=min(first + later.step, later.stop))
             packed = _JOB.pack(*own) + self._first_slice[_JOB.size :]
-            status |= self._workers.run(job.threads, packed, arrays, scratch)
+            status |= workers.run(job.threads, packed, arrays, scratch)
         return status
 
 
