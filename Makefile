@@ -8,7 +8,7 @@ export IMAGE DEVICE
 
 OTHER_PLATFORMS = test-windows test-arm test-oldest test-newest test-free-threaded
 
-.PHONY: demo test test-all lint bench pictures gpu-wheels gpu-check $(OTHER_PLATFORMS)
+.PHONY: demo test test-all lint bench bench-networks pictures gpu-wheels gpu-check $(OTHER_PLATFORMS)
 .PRECIOUS: $(VENV)/%.installed
 
 demo: $(VENV)/demo.installed
@@ -31,6 +31,11 @@ lint: $(VENV)/dev.installed
 
 bench: $(VENV)/bench.installed
 	$(BIN)/python -m bench $(ARGS)
+
+# Without its dependencies, OpenVINO comes without its telemetry package.
+bench-networks: $(VENV)/networks.installed
+	$(BIN)/pip install --quiet --no-deps openvino
+	$(BIN)/python -m bench networks networks-eager networks-bfloat16 $(ARGS)
 
 pictures: $(VENV)/dev.installed
 	$(BIN)/python docs/draw_pictures.py

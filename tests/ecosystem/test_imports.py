@@ -12,7 +12,7 @@ PACKAGE = Path(megarray.__file__).parent
 
 # A part of the package may import itself and the parts in later rows, but not its neighbours.
 LAYERS = [
-    ["__main__"],
+    ["__main__", "torch"],
     ["__init__"],
     ["ops", "report", "affine"],
     ["tensors"],
@@ -36,7 +36,7 @@ USERS = {
     "ml_dtypes": {"arrays"},
     "dask": {"lazy", "interop"},
     "cupy": {"cuda", "devices", "interop", "report"},
-    "torch": {"interop", "tensors"},
+    "torch": {"interop", "tensors", "torch"},
 }
 
 
