@@ -1,56 +1,152 @@
-// Pooling over arrays seen as (outer, rows, columns, inner), V inner elements to a thread.
+// Pooling over arrays seen as (outer, rows, columns, inner).
 #include "rules.cuh"
+#include "staging.cuh"
 
 enum class Pooling { max, average, average_count_exclude_padding };
 
-struct Pool {
+constexpr int POOL_RUN = 32;  // Round-off grows with the length of a sum, so sums go in such runs.
+constexpr int STRIP_BYTES = 1 << 15;
+
+// The positions of a window that are inside the image.
+struct Reach {
+  int first, stop;
+
+  DEVICE Reach(const WindowAxis& axis, int output)
+      : first(max(axis.start(output), 0)), stop(min(axis.start(output) + axis.kernel, axis.size)) {}
+};
+
+template <class Stored_, class Total_, Pooling MODE, Rounding ROUNDING>
+struct Pooler {
+  using Stored = Stored_;
+  using Total = Total_;
   WindowAxis rows, cols;
   int bottom, right;  // An average that counts padding stops here.
+  Total identity;
+
+  // Combines the vectors that `term` gives for each position.
+  template <int V, class Term> DEVICE Vec<Total, V> total(Reach reach, Term term) const {
+    const auto over = [&](int first, int stop) {
+      Vec<Total, V> totals;
+#pragma unroll
+      for (int v = 0; v < V; ++v) totals[v] = identity;
+#pragma unroll 4
+      for (int i = first; i < stop; ++i) {
+        const Vec<Total, V> values = term(i);
+#pragma unroll
+        for (int v = 0; v < V; ++v) {
+          totals[v] = MODE == Pooling::max ? larger(totals[v], values[v]) : totals[v] + values[v];
+        }
+      }
+      return totals;
+    };
+    if constexpr (MODE == Pooling::max || !is_same<Total, float32>) {
+      return over(reach.first, reach.stop);
+    } else {
+      Vec<Total, V> totals = {};
+#pragma unroll 1
+      for (int first = reach.first; first < reach.stop; first += POOL_RUN) {
+        const auto run = over(first, min(first + POOL_RUN, reach.stop));
+#pragma unroll
+        for (int v = 0; v < V; ++v) totals[v] += run[v];
+      }
+      return totals;
+    }
+  }
+
+  // What to store for the window of output (y, x).
+  DEVICE Stored operator()(Total total, int y, int x, int zero_point) const {
+    const Reach down(rows, y), across(cols, x);
+    const int seen = (down.stop - down.first) * (across.stop - across.first);
+    const int padded =
+        min(bottom - rows.start(y), rows.kernel) * min(right - cols.start(x), cols.kernel);
+    const int count = MODE == Pooling::average ? padded : seen;
+    if constexpr (MODE == Pooling::max) {
+      return cast<Stored>(total);
+    } else if constexpr (is_float<Stored>) {
+      return cast<Stored>(total / count);
+    } else {
+      const Total padding = Total(count - seen) * zero_point;
+      return Stored(rounded_quotient<ROUNDING, Total>(total + padding, count));
+    }
+  }
+};
+
+struct Pixels {
   Divisor vectors, out_width, out_height;
   uint32 threads;
 };
 
-template <class T, class Total, int V, Pooling MODE, Rounding ROUNDING>
+// A thread makes V inner elements of one window. If SUMMED, `in` holds the windows' totals.
+template <class In, int V, bool SUMMED, class Pool>
 __global__ void __launch_bounds__(BLOCK_THREADS, 1)
-    pool(const T* __restrict__ in, T* __restrict__ out, const int zero_point, const Pool s,
-         const Total identity) {
+    pool(const In* __restrict__ in, typename Pool::Stored* __restrict__ out, const int zero_point,
+         const Pool p, const Pixels s) {
+  using Total = typename Pool::Total;
   const uint32 number = thread_number();
   if (number >= s.threads) return;
   uint32 outer = number;
   const int inner = s.vectors.size * V, channel = s.vectors.pop(outer) * V;
-  const int x0 = s.cols.start(s.out_width.pop(outer)), y0 = s.rows.start(s.out_height.pop(outer));
-  const int left = max(x0, 0), right = min(x0 + s.cols.kernel, s.cols.size);
-  const int top = max(y0, 0), bottom = min(y0 + s.rows.kernel, s.rows.size);
-  in = pinned(in + int64(outer) * (s.rows.size * s.cols.size * inner) + channel);
+  const int out_x = s.out_width.pop(outer), out_y = s.out_height.pop(outer);
 
-  Total totals[V];
-#pragma unroll
-  for (int v = 0; v < V; ++v) totals[v] = identity;
-  for (int y = top; y < bottom; ++y) {
-#pragma unroll 3
-    for (int x = left; x < right; ++x) {
-      const auto values = load_as<Total, V>(in + uint32((y * s.cols.size + x) * inner));
-#pragma unroll
-      for (int v = 0; v < V; ++v) {
-        totals[v] = MODE == Pooling::max ? larger(totals[v], values[v]) : totals[v] + values[v];
-      }
-    }
+  Vec<Total, V> totals;
+  if constexpr (SUMMED) {
+    totals = load_as<Total, V>(in + int64(number) * V);
+  } else {
+    in = pinned(in + int64(outer) * (p.rows.size * p.cols.size * inner) + channel);
+    totals = p.template total<V>(Reach(p.rows, out_y), [&](int y) {
+      return p.template total<V>(Reach(p.cols, out_x), [&](int x) {
+        return load_as<Total, V>(in + uint32((y * p.cols.size + x) * inner));
+      });
+    });
   }
-
-  const int seen = (bottom - top) * (right - left);
-  const int padded = min(s.bottom - y0, s.rows.kernel) * min(s.right - x0, s.cols.kernel);
-  const int count = MODE == Pooling::average ? padded : seen;
-  Vec<T, V> results;
+  Vec<typename Pool::Stored, V> results;
 #pragma unroll
-  for (int v = 0; v < V; ++v) {
-    if constexpr (MODE == Pooling::max) {
-      results[v] = cast<T>(totals[v]);
-    } else if constexpr (is_float<T>) {
-      results[v] = cast<T>(totals[v] / count);
-    } else {
-      const Total padding = Total(count - seen) * zero_point;
-      results[v] = T(rounded_quotient<ROUNDING, Total>(totals[v] + padding, count));
-    }
-  }
+  for (int v = 0; v < V; ++v) results[v] = p(totals[v], out_y, out_x, zero_point);
   store(out + int64(number) * V, results);
+}
+
+// A line is one output row of one image. A block makes several whole lines, or a part of one.
+struct Strips {
+  Divisor parts, out_height, inner;
+  Divisor vectors, outputs;  // A line of a strip has at most so many, in and out.
+  int width, lines;          // A strip has so many windows across, and so many lines.
+  int out_width, all_lines;
+};
+
+// Totals down flat rows of the input, which coalesces whatever the stride, and then across them.
+template <class In, int V, class Pool>
+__global__ void __launch_bounds__(BLOCK_THREADS, 1)
+    pool_strips(const In* __restrict__ in, typename Pool::Stored* __restrict__ out,
+                const int zero_point, const Pool p, const Strips s) {
+  using Total = typename Pool::Total;
+  __shared__ uint128 tile[STRIP_BYTES / CHUNK_BYTES];
+  Total* const columns = reinterpret_cast<Total*>(tile);
+
+  uint32 strip = blockIdx.x;
+  const int left = s.parts.pop(strip) * s.width, width = min(s.width, s.out_width - left);
+  const int first_line = strip * s.lines, lines = min(s.lines, s.all_lines - first_line);
+  const int inner = s.inner.size, row_step = p.cols.size * inner;
+  const int first = Reach(p.cols, left).first * inner / V * V;
+  const int stop = Reach(p.cols, left + width - 1).stop * inner;
+#pragma unroll 1
+  for (uint32 i = threadIdx.x; i < lines * s.vectors.size; i += BLOCK_THREADS) {
+    uint32 outer = i;
+    const uint32 place = first + s.vectors.pop(outer) * V;
+    if (place >= uint32(stop)) continue;
+    outer += first_line;
+    const Reach down(p.rows, s.out_height.pop(outer));
+    const In* column = pinned(in + int64(outer) * (p.rows.size * row_step) + place);
+    const auto term = [&](int y) { return load_as<Total, V>(column + uint32(y * row_step)); };
+    store(columns + i * V, p.template total<V>(down, term));
+  }
+  __syncthreads();
+
+  const int64 first_output = (int64(first_line) * s.out_width + left) * inner;
+  for_each_aligned(first_output, lines * width * inner, [&](int i) {
+    uint32 line = i, out_x = s.outputs.pop(line), outer = first_line + line;
+    const int start = int(line * s.vectors.size * V) + s.inner.pop(out_x) - first;
+    const auto term = [&](int x) { return load<1>(columns + (start + x * inner)); };
+    const Total total = p.template total<1>(Reach(p.cols, left + out_x), term)[0];
+    out[first_output + i] = p(total, s.out_height.pop(outer), left + out_x, zero_point);
+  });
 }

@@ -3,6 +3,7 @@
 // combines what they wrote. No step is atomic, so the order of all arithmetic is fixed.
 #include "runtimes.cuh"
 #include "rules.cuh"
+#include "staging.cuh"
 
 enum class Reduction { sum, sum_sqr, product, min, max };
 
@@ -166,7 +167,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
     if (unsafe) *overflowed = 1;
   }
 
-  __shared__ Total shared[RESULTS][BLOCK_THREADS];
+  __shared__ Total shared[RESULTS][BLOCK_THREADS + 1];  // The last column spreads the banks.
   for (int lanes = s.lanes; lanes > 1; lanes -= lanes / 2) {
     const int staying = lanes - lanes / 2,
               partner = threadIdx.x + staying * (ALONG ? 1 : s.columns);
@@ -181,10 +182,70 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
     }
   }
 
-  if (!works || lane) return;
-  const int inner = s.kept.inner.pop(kept);
-  Vec<typename Finish::Stored, RESULTS> results;
+  const auto place = [&](uint32 outer) {
+    const int inner = s.kept.inner.pop(outer);
+    return out + ((int64(outer) * s.parts.size + part) * s.kept.inner.size + inner) * RESULTS;
+  };
+  if constexpr (sizeof(typename Finish::Stored) * RESULTS <= CHUNK_BYTES) {
+    if (!works || lane) return;
+    Vec<typename Finish::Stored, RESULTS> results;
 #pragma unroll
-  for (int v = 0; v < RESULTS; ++v) results[v] = finish(totals[v], overflowed);
-  store(out + ((int64(kept) * s.parts.size + part) * s.kept.inner.size + inner) * RESULTS, results);
+    for (int v = 0; v < RESULTS; ++v) results[v] = finish(totals[v], overflowed);
+    store(place(kept), results);
+  } else {
+    // A thread's results would take several stores, each to a part of a sector.
+#pragma unroll
+    for (int v = 0; v < RESULTS; ++v) {
+      if (!lane) shared[v][column] = totals[v];
+    }
+    __syncthreads();
+    const uint32 first = group * s.columns, count = min(s.columns, int(s.results - first)) * RESULTS;
+#pragma unroll 1
+    for (uint32 i = threadIdx.x; i < count; i += BLOCK_THREADS) {
+      place(first + i / RESULTS)[i % RESULTS] = finish(shared[i % RESULTS][i / RESULTS], overflowed);
+    }
+  }
+}
+
+constexpr int ROWS_BYTES = 1 << 15;
+constexpr int ROW_RUN = 8;  // So many elements are combined as a Part.
+
+// The array is (rows, terms, inner).
+struct Rows {
+  Divisor inner;
+  int terms, block_rows, rows;
+};
+
+// For short rows. A block loads whole rows as vectors, and a thread makes a result by itself.
+template <class In, class Step, class Finish>
+__global__ void __launch_bounds__(BLOCK_THREADS)
+    reduce_rows(const In* __restrict__ in, typename Finish::Stored* __restrict__ out,
+                int* overflowed, const Step step, const Finish finish, const Rows s) {
+  using Part = typename Step::Part;
+  __shared__ uint128 tile[ROWS_BYTES / CHUNK_BYTES];
+  const int first = blockIdx.x * s.block_rows, rows = min(s.block_rows, s.rows - first);
+  const int inner = s.inner.size, row_bytes = s.terms * inner * sizeof(In);
+  stage(tile, in, int64(first) * row_bytes, rows * row_bytes, int64(s.rows) * row_bytes);
+
+  bool unsafe = false;
+#pragma unroll 1
+  for (int i = threadIdx.x; i < rows * inner; i += BLOCK_THREADS) {
+    uint32 row = i;
+    const int column = s.inner.pop(row);
+    const In* terms = reinterpret_cast<const In*>(tile) + row * s.terms * inner + column;
+    const auto term = [&](int k) { return step.lift(cast<Part>(terms[k * inner]), unsafe); };
+    auto total = step.identity;
+#pragma unroll 1
+    for (int k = 0; k < s.terms; k += ROW_RUN) {
+      Part part = term(k);
+#pragma unroll
+      for (int j = 1; j < ROW_RUN; ++j) {
+        if (k + j >= s.terms) break;
+        part = combine<Step::MODE>(part, term(k + j));
+      }
+      total = combine<Step::MODE, typename Step::Total>(total, part);
+    }
+    out[int64(first) * inner + i] = finish(total, overflowed);
+  }
+  if (unsafe) *overflowed = 1;
 }

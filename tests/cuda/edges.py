@@ -108,6 +108,25 @@ def pool(rng, op, dtype, channels):
 
 
 @edges(
+    "cuda.pool",
+    ("avg_pool2d", "float32", (2, 3, 70, 90), (70, 90), None, 0),  # a reduction
+    ("avg_pool2d", "uint16", (2, 128, 192, 3), 64, None, 0),  # sums of tiles, then a division
+    ("avg_pool2d", quint8(0.5, 9), (2, 7, 7, 40), 7, None, 0),
+    ("max_pool2d", "float32", (3, 20, 7, 7), 7, None, 0),
+    ("avg_pool2d", "float32", (1, 2, 90, 700), (70, 300), (9, 50), 8),  # a window in each strip
+    ("avg_pool2d", "float32", (1, 1, 2, 9000), (2, 8500), 100, 0),  # too wide for a strip
+    ("avg_pool2d", quint8(0.5, 9), (2, 9, 333, 3), 3, 2, 1),  # several strips across
+    ("max_pool2d", "uint8", (1, 130, 1400, 3), (2, 5), (1, 4), 1),  # and vectors that overhang them
+    ("max_pool2d", "float32", (1, 6, 7, 32), 6, 1, 2),  # wide pixels
+    ("avg_pool2d", "float32", (2, 6, 7, 32), 3, 2, 1),
+)
+def pool_large(rng, op, dtype, shape, kernel, stride, padding):
+    options = {"format": "NHWC" if shape[3] in (3, 32, 40) else "NCHW"}
+    options |= {"mode": "average"} if op == "avg_pool2d" else {}
+    return Call(op, [random(rng, shape, dtype), kernel, stride, padding], options)
+
+
+@edges(
     "cuda.reduce",
     ((70001,), None, "float32", "sum"),  # a tail that fills no vector
     ((70001,), None, "uint8", "sum"),
@@ -120,6 +139,11 @@ def pool(rng, op, dtype, channels):
     ((9, 3, 64, 64), (0, 2, 3), "float32", "mean"),
     ((9, 3, 63, 63), (0, 2, 3), "quint8", "mean"),
     ((5000, 3), 1, "float64", "sum"),
+    ((301, 49), 1, "float32", "mean"),  # short rows, and a last one that ends inside a vector
+    ((301, 9, 3), 1, "quint8", "mean"),
+    ((70, 63), 1, "bool", "sum"),
+    ((70, 101), 1, "float32", "mean"),
+    ((5, 4128), 0, "uint8", "sum"),  # results that are wider than a vector
     ((30, 5, 40, 6), (0, 2), "int32", "min"),
     ((3, 16, 5, 16, 3), (1, 3), "uint8", "mean"),  # the means of an image's tiles
     ((2, 260, 2, 16, 3), (1, 3), "uint8", "sum"),

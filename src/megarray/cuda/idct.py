@@ -3,10 +3,9 @@
 import numpy as np
 
 from megarray.arrays import INT32
-from megarray.cuda.blocks import MAX_BLOCK, MAX_WHOLE_BLOCK, basis, block_launch, line_launch
+from megarray.cuda.blocks import MAX_BLOCK, line_launch
 from megarray.cuda.launch import OnePass, where_it_fits
 from megarray.cuda.memory import Table
-from megarray.cuda.sources import instance
 from megarray.plans.base import Kernel
 from megarray.plans.dct import InverseDctPlan
 
@@ -15,11 +14,7 @@ from megarray.plans.dct import InverseDctPlan
 def prepare(plan: InverseDctPlan) -> Kernel | None:
     if plan.block > MAX_BLOCK:
         return None
-    origins = Table(np.array(plan.origins, INT32))
-    variant = plan.dtype, plan.compute_dtype, plan.out_dtype, plan.block
-    if plan.block <= MAX_WHOLE_BLOCK:
-        kernel = OnePass(block_launch(plan, instance("idct", *variant)), [origins])
-    else:
-        launch = line_launch(plan, instance("idct_line", *variant))
-        kernel = OnePass(launch, [Table(basis(plan)), origins])
-    return Kernel("cuda.idct", kernel.write)
+    masked = plan.selection is not None
+    variant = plan.dtype, plan.compute_dtype, plan.out_dtype, plan.block, masked
+    origins = Table(np.array(plan.origins, INT32)) if masked else None
+    return Kernel("cuda.idct", OnePass(line_launch(plan, "idct_lines", *variant), [origins]).write)

@@ -1,11 +1,14 @@
-"""Max and average pooling."""
+"""Max and average pooling: as a reduction, in strips of flat rows, or a window at a time."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT32, INT64, Array, is_float
+from megarray.arrays import FLOAT64, INT32, INT64, Array, DType
+from megarray.cuda import reduce
 from megarray.cuda.arguments import (
+    Policy,
     as_bits,
     divisor,
     narrow,
@@ -14,48 +17,151 @@ from megarray.cuda.arguments import (
     vector_length,
     window_axis,
 )
-from megarray.cuda.launch import Launch, OnePass, where_it_fits
+from megarray.cuda.launch import BLOCK_THREADS, Launch, OnePass, where_it_fits
+from megarray.cuda.memory import empty
+from megarray.cuda.reduce.passes import BUSY_BLOCKS
 from megarray.cuda.sources import instance
-from megarray.plans.base import Kernel
+from megarray.cuda.windows import SECTOR_BYTES
+from megarray.plans.base import Kernel, Write
 from megarray.plans.encoding import Encoding, compute_dtype_of
 from megarray.plans.qparams import QParams
+from megarray.plans.reduce import ReducePlan
 from megarray.plans.windows import PoolPlan
+from megarray.sizes import ceil_div, even_part
+
+STRIP_BYTES = 1 << 15
+MAX_FLOAT32_TAPS = 2048  # Longer sums along one axis drift, even in runs.
+LARGE_AREA = 4096  # Windows that tile the image are left to ``reduce`` from this size on.
+SMALL_AREA = 25  # Wide pixels are read again for each window up to this size.
+UNSCALED = QParams()
+
+
+def _inner(plan: PoolPlan) -> int:
+    return plan.channels if plan.format == "NHWC" else 1
 
 
 def _identity(plan: PoolPlan) -> Array:
     """What each window's total starts from, in the type of that total."""
     dtype, area = plan.out_dtype, narrow(plan.rows.kernel * plan.cols.kernel, 2**30)
-    if plan.mode == "max" and is_float(dtype):
+    if plan.mode == "max" and dtype.kind == "f":
         return np.array(-np.inf, compute_dtype_of(dtype))
     if plan.mode == "max":
         return np.array(np.iinfo(dtype).min, dtype)
-    if is_float(dtype):
-        return np.zeros((), FLOAT64)
+    if dtype.kind == "f":
+        drifts = max(plan.rows.kernel, plan.cols.kernel) > MAX_FLOAT32_TAPS
+        return np.zeros((), FLOAT64 if drifts else compute_dtype_of(dtype))
     return np.zeros((), INT32 if area * 256**dtype.itemsize < 2**31 else INT64)
+
+
+def _pooler(plan: PoolPlan) -> Policy:
+    identity, modes = (
+        _identity(plan),
+        (f"Pooling::{plan.mode}", rounding(Encoding.of(plan.out_type))),
+    )
+    bottom, right = plan.counted_ends
+    axes = {"rows": window_axis(plan.rows), "cols": window_axis(plan.cols)}
+    return Policy(
+        instance("Pooler", plan.out_dtype, identity.dtype, *modes),
+        struct(**axes, bottom=bottom, right=right, identity=identity),
+    )
 
 
 def _zero_point(qparams: QParams) -> Array:
     return as_bits(qparams.zero_point, INT32)
 
 
+def _by_pixels(plan: PoolPlan, totals: DType | None = None) -> Write:
+    """A thread for each window. It reads the images, or else ready ``totals`` of this type."""
+    dtype, inner, pooler = totals or plan.out_dtype, _inner(plan), _pooler(plan)
+    outputs, is_large = math.prod(plan.out_shape), plan.rows.kernel * plan.cols.kernel > SMALL_AREA
+    is_idle = is_large and outputs < BUSY_BLOCKS * BLOCK_THREADS
+    length = vector_length(dtype, inner, most=1 if is_idle else 8)
+    shape = struct(
+        vectors=divisor(inner // length),
+        out_width=divisor(plan.cols.outputs),
+        out_height=divisor(plan.rows.outputs),
+        threads=outputs // length,
+    )
+    name = instance("pool", dtype, length, totals is not None, pooler.name)
+    launch = Launch("pool.cu", name, outputs // length, pooler.value, shape)
+    return OnePass(launch, numbers=_zero_point).write
+
+
+def _by_strips(plan: PoolPlan) -> Write | None:
+    """For narrow pixels, whose windows would not coalesce, and for large windows."""
+    rows, cols, inner, dtype = plan.rows, plan.cols, _inner(plan), plan.out_dtype
+    is_narrow = inner * dtype.itemsize < SECTOR_BYTES
+    if cols.stride > 2 * cols.kernel or not (is_narrow or rows.kernel * cols.kernel > SMALL_AREA):
+        return None
+    all_lines = narrow(plan.batch * plan.channels // inner * rows.outputs)
+    share = all_lines * cols.size * inner // BUSY_BLOCKS  # This keeps every multiprocessor busy.
+    length = vector_length(dtype, cols.size * inner, most=8 if share >= 2 * BLOCK_THREADS else 1)
+
+    def vectors(width: int) -> int:
+        """At most so many lie under ``width`` windows, wherever they start."""
+        span = ((width - 1) * cols.stride + cols.kernel) * inner
+        return min(ceil_div(span + length - 1, length), cols.size * inner // length)
+
+    room = STRIP_BYTES // _identity(plan).itemsize
+    if vectors(1) * length > room:
+        return None
+    wanted = min(max(share, BLOCK_THREADS), room)
+    lines = max(1, wanted // (vectors(cols.outputs) * length))
+    width = cols.outputs
+    if vectors(width) * length > wanted:
+        width = even_part(width, ((wanted - 2 * length) // inner - cols.kernel) // cols.stride + 1)
+    parts, pooler = ceil_div(cols.outputs, width), _pooler(plan)
+    narrow(lines * width * inner + BLOCK_THREADS)
+    shape = struct(
+        parts=divisor(parts),
+        out_height=divisor(rows.outputs),
+        inner=divisor(inner),
+        vectors=divisor(vectors(width)),
+        outputs=divisor(width * inner),
+        width=width,
+        lines=lines,
+        out_width=cols.outputs,
+        all_lines=all_lines,
+    )
+    name, blocks = instance("pool_strips", dtype, length, pooler.name), ceil_div(all_lines, lines)
+    launch = Launch("pool.cu", name, blocks * parts * BLOCK_THREADS, pooler.value, shape)
+    return OnePass(launch, numbers=_zero_point).write
+
+
+def _reduced(write: Write, out: Array, _: QParams, images: Array) -> None:
+    write(out, UNSCALED, images)
+
+
+def _summed(write: Write, divide: Write, out: Array, qparams: QParams, images: Array) -> None:
+    write(totals := empty(out.size, INT64), UNSCALED, images)
+    divide(out, qparams, totals)
+
+
+def _by_reduction(plan: PoolPlan) -> Write | None:
+    """For the whole image, or large windows that tile it, which many blocks must share."""
+    rows, cols, dtype, inner = plan.rows, plan.cols, plan.out_dtype, _inner(plan)
+    is_large = rows.outputs == cols.outputs == 1 or rows.kernel * cols.kernel >= LARGE_AREA
+    if not (rows.is_tiling and cols.is_tiling and is_large):
+        return None
+    lines = plan.batch * plan.channels // inner * rows.outputs
+    shape = lines, rows.kernel, cols.outputs, cols.kernel, inner
+    if plan.mode == "max":
+        mode, result, total = "max", dtype, dtype
+    else:
+        mode, result, total = (
+            ("mean", dtype, FLOAT64) if dtype.kind == "f" else ("sum", INT64, INT64)
+        )
+    whole = ReducePlan(
+        plan.out_shape, result, shape, dtype, None, (1, 3), mode, total, same_type=result == dtype
+    )
+    if not (kernel := reduce.prepare(whole, 1)):
+        return None
+    if mode == "sum":
+        return partial(_summed, kernel.write, _by_pixels(plan, INT64))
+    return partial(_reduced, kernel.write)
+
+
 @where_it_fits
 def prepare(plan: PoolPlan) -> Kernel:
-    rows, cols, identity = plan.rows, plan.cols, _identity(plan)
-    inner = plan.channels if plan.format == "NHWC" else 1
-    narrow(rows.size * cols.size * inner)
-    length = vector_length(plan.out_dtype, inner, most=8)
-    threads = math.prod(plan.out_shape) // length
-    shape = struct(
-        rows=window_axis(rows),
-        cols=window_axis(cols),
-        bottom=narrow(plan.counted_ends[0]),
-        right=narrow(plan.counted_ends[1]),
-        vectors=divisor(inner // length),
-        out_width=divisor(cols.outputs),
-        out_height=divisor(rows.outputs),
-        threads=threads,
-    )
-    modes = f"Pooling::{plan.mode}", rounding(Encoding.of(plan.out_type))
-    name = instance("pool", plan.out_dtype, identity.dtype, length, *modes)
-    launch = Launch("pool.cu", name, threads, shape, identity)
-    return Kernel("cuda.pool", OnePass(launch, numbers=_zero_point).write)
+    narrow(plan.rows.size * plan.cols.size * _inner(plan))
+    return Kernel("cuda.pool", _by_reduction(plan) or _by_strips(plan) or _by_pixels(plan))

@@ -56,6 +56,9 @@ JOBS = {
     "max pool 3x3, stride 2, int8 NHWC": windowed(ma.max_pool2d, i8(64, 112, 112, 64), 3, 2, 1, **NHWC),
     "average pool 2x2": job(ma.avg_pool2d, f32(*MAPS), 2),
     "average pool 8x8, uint8 frames": job(ma.avg_pool2d, u8(*FRAMES), 8, **NHWC),
+    "average pool 120x120": job(ma.avg_pool2d, f32(*PLANES), 120),
+    "average pool 500x500": job(ma.avg_pool2d, f32(*PLANES), 500),
+    "average pool, global 1080p": job(ma.avg_pool2d, f32(*PLANES), (1080, 1920)),
     "average pool 64x64, stride 32": windowed(ma.avg_pool2d, f32(*PLANES), 64, 32, 16),
     "average pool, global 7x7": job(ma.avg_pool2d, f32(256, 2048, 7, 7), 7),
 
@@ -64,6 +67,7 @@ JOBS = {
     "sum down 100,000 x 1,000": job(ma.sum, f32(100_000, 1000), 0),
     "sum along 1,000,000 x 49": job(ma.sum, f32(1_000_000, 49), 1),
     "mean of RGB, uint8 frames": job(ma.mean, u8(*FRAMES), 3),
+    "sum of 16 uint8 frames": job(ma.sum, u8(*FRAMES), 0),
     "max of everything": job(ma.max, f32(100_000_001)),
 
     "DCT 8x8, uint8": job(ma.dct_channel_select, u8(*PLANES)),

@@ -9,6 +9,7 @@ from megarray.cuda.arguments import Policy, by_value
 from megarray.cuda.launch import BLOCK_THREADS, Launch, where_it_fits
 from megarray.cuda.memory import Flag, dense, empty
 from megarray.cuda.reduce.passes import Extents, next_pass
+from megarray.cuda.reduce.rows import rows_pass
 from megarray.cuda.reduce.steps import converting, keeping, steps, total_type
 from megarray.cuda.sources import instance
 from megarray.formulas.reduction import ReduceScales
@@ -28,9 +29,10 @@ def _launches(plan: ReducePlan, extents: Extents | None) -> Iterator[tuple[Launc
     """Each pass, with the number of totals that it leaves for the next."""
     dtype, first = plan.dtype, True
     while extents:
-        length, along, blocks, shape, extents = next_pass(extents, dtype)
+        own = rows_pass(extents, dtype) or next_pass(extents, dtype)
+        kernel, variant, blocks, shape, extents = own
         step, finish = _policies(plan, QParams(), first, last=not extents)
-        name = instance("reduce", dtype, length, along, step.name, finish.name)
+        name = instance(kernel, dtype, *variant, step.name, finish.name)
         launch = Launch("reduce.cu", name, blocks * BLOCK_THREADS, shape)
         yield launch, math.prod(extents.sizes) if extents else 0
         dtype, first = total_type(plan), False

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from megarray.arrays import Array, DType
-from megarray.cuda.arguments import divisor, narrow, struct, vector_length
+from megarray.cuda.arguments import VECTOR_BYTES, divisor, narrow, struct, vector_length
 from megarray.cuda.launch import BLOCK_THREADS, WARP_LANES
 from megarray.plans.reduce import ReducePlan
 from megarray.sizes import ceil_div
@@ -16,6 +16,7 @@ from megarray.strides import Axis, broadcast_strides, dense_strides, merged
 BUSY_BLOCKS = 1056  # Each multiprocessor of an H100 then has eight.
 LANE_LOADS = 8  # A lane is added only for so many loads.
 PART_LOADS = 16  # A block is added only for so many loads in each lane.
+COALESCED_BYTES = 64  # Shorter runs that start anywhere in a sector waste half of what they touch.
 FOLDED_ROWS = 4096  # Fewer rows are not worth a further pass.
 
 
@@ -39,10 +40,10 @@ class Extents(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """One launch of the kernel."""
+    """One launch."""
 
-    length: int  # A vector has so many elements.
-    along: bool
+    kernel: str
+    variant: tuple[int, ...]  # For ``reduce``: a vector's elements, and whether they are reduced.
     blocks: int
     shape: Array
     rest: Extents | None  # The next pass, if there is one, reads this.
@@ -65,9 +66,13 @@ def _axis_pair(sizes: list[int], steps: list[int]) -> Array:
     )
 
 
-def _block_shape(along: bool, results: int, width: int, loads: int) -> tuple[int, int]:
+def _block_shape(
+    along: bool, results: int, width: int, loads: int, load_bytes: int
+) -> tuple[int, int]:
     """(lanes, columns), such that a warp's loads are neighbours."""
-    wanted = max(1, loads // LANE_LOADS)
+    run = load_bytes * (1 if along else width)  # A lane and the columns beside it load so much.
+    coalescing = ceil_div(COALESCED_BYTES, run) if run % VECTOR_BYTES else 1
+    wanted = max(1, loads // LANE_LOADS, min(coalescing, loads // 2))
     if along:
         lanes = min(1 << wanted.bit_length() - 1, BLOCK_THREADS)
     else:
@@ -83,7 +88,7 @@ def next_pass(extents: Extents, dtype: DType) -> Pass:
     steps = [b * c * d, c * d, d * fold, length]
     kept, reduced = (slice(start, None, 2) for start in ((0, 1) if along else (1, 0)))
     results, loads = extents.slabs * math.prod(sizes[kept]), math.prod(sizes[reduced])
-    lanes, columns = _block_shape(along, results, sizes[kept][1], loads)
+    lanes, columns = _block_shape(along, results, sizes[kept][1], loads, length * dtype.itemsize)
     groups = ceil_div(results, columns)
     parts = max(1, min(BUSY_BLOCKS // groups, loads // (lanes * PART_LOADS)))
     narrow(results + BLOCK_THREADS)
@@ -107,4 +112,4 @@ def next_pass(extents: Extents, dtype: DType) -> Pass:
         if parts * fold > 1
         else None
     )
-    return Pass(length, along, groups * parts, shape, rest)
+    return Pass("reduce", (length, along), groups * parts, shape, rest)
