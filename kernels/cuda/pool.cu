@@ -24,12 +24,13 @@ struct Pooler {
   Total identity;
 
   // Combines the vectors that `term` gives for each position.
-  template <int V, class Term> DEVICE Vec<Total, V> total(Reach reach, Term term) const {
+  template <int V, int UNROLLED, class Term>
+  DEVICE Vec<Total, V> total(Reach reach, Term term) const {
     const auto over = [&](int first, int stop) {
       Vec<Total, V> totals;
 #pragma unroll
       for (int v = 0; v < V; ++v) totals[v] = identity;
-#pragma unroll 4
+#pragma unroll UNROLLED
       for (int i = first; i < stop; ++i) {
         const Vec<Total, V> values = term(i);
 #pragma unroll
@@ -93,8 +94,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     totals = load_as<Total, V>(in + int64(number) * V);
   } else {
     in = pinned(in + int64(outer) * (p.rows.size * p.cols.size * inner) + channel);
-    totals = p.template total<V>(Reach(p.rows, out_y), [&](int y) {
-      return p.template total<V>(Reach(p.cols, out_x), [&](int x) {
+    totals = p.template total<V, 1>(Reach(p.rows, out_y), [&](int y) {
+      return p.template total<V, 3>(Reach(p.cols, out_x), [&](int x) {
         return load_as<Total, V>(in + uint32((y * p.cols.size + x) * inner));
       });
     });
@@ -137,7 +138,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     const Reach down(p.rows, s.out_height.pop(outer));
     const In* column = pinned(in + int64(outer) * (p.rows.size * row_step) + place);
     const auto term = [&](int y) { return load_as<Total, V>(column + uint32(y * row_step)); };
-    store(columns + i * V, p.template total<V>(down, term));
+    store(columns + i * V, p.template total<V, 4>(down, term));
   }
   __syncthreads();
 
@@ -146,7 +147,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     uint32 line = i, out_x = s.outputs.pop(line), outer = first_line + line;
     const int start = int(line * s.vectors.size * V) + s.inner.pop(out_x) - first;
     const auto term = [&](int x) { return load<1>(columns + (start + x * inner)); };
-    const Total total = p.template total<1>(Reach(p.cols, left + out_x), term)[0];
+    const Total total = p.template total<1, 4>(Reach(p.cols, left + out_x), term)[0];
     out[first_output + i] = p(total, s.out_height.pop(outer), left + out_x, zero_point);
   });
 }

@@ -27,7 +27,7 @@ DEVICE void stage(uint128* tile, const void* array, int64 first, int count, int6
 // gets those of whole sectors.
 template <class Visit> DEVICE void for_each_aligned(int64 first, int count, Visit visit) {
 #pragma unroll 1
-  for (int i = int(threadIdx.x) - int(first & (WARP_LANES - 1)); i < count; i += BLOCK_THREADS) {
+  for (int i = int(threadIdx.x) - int(first & (WARP_LANES - 1)); i < count; i += blockDim.x) {
     if (i >= 0) visit(i);
   }
 }

@@ -76,3 +76,89 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
   }
   store(out + int64(number) * V, values);
 }
+
+// The two kernels below number the windows of all planes and rows of taps together.
+struct TapRows {
+  Divisor windows, kernel_height, kernel_width, out_width;
+  int first;  // Each plane's windows are wanted from this one on.
+  uint32 count;
+};
+
+// Where a window meets one row of taps.
+struct TapRow {
+  uint32 plane;
+  int y, x, ahead;  // So many windows, with this one, follow each other in the same row.
+
+  DEVICE TapRow(const Windows& w, const TapRows& s, uint32 line, int window) : plane(line) {
+    uint32 out_y = s.first + window;
+    const int out_x = s.out_width.pop(out_y);
+    y = w.rows.start(out_y) + s.kernel_height.pop(plane) * w.rows.dilation;
+    x = w.cols.start(out_x);
+    ahead = min(int(s.out_width.size) - out_x, int(s.windows.size) - window);
+  }
+};
+
+// im2col with a long stride, which is a transposition: lanes read along taps, and write along
+// windows. A block takes BLOCK_THREADS of the `count` windows, and `s.kernel_width` taps at a time.
+template <class T>
+__global__ void __launch_bounds__(BLOCK_THREADS)
+    im2col_strided(const T* __restrict__ in, T* __restrict__ out, const T fill, const Windows w,
+                   const TapRows s) {
+  constexpr int MOST_TAPS = sizeof(T) > 2 ? 64 / sizeof(T) : 32;
+  __shared__ T tile[MOST_TAPS][BLOCK_THREADS + 1];
+  __shared__ int64 rows[BLOCK_THREADS];  // A row of padding has -1.
+  __shared__ int lefts[BLOCK_THREADS];
+  uint32 line = thread_number();
+  const bool works = line < s.count;
+  const int window = s.windows.pop(line), taps = s.kernel_width.size;
+  const TapRow own(w, s, line, window);
+  const bool reads = works && w.rows.holds(own.y);
+  rows[threadIdx.x] = reads ? own.plane * w.plane_size() + own.y * w.cols.size : -1;
+  lefts[threadIdx.x] = own.x;
+#pragma unroll 1
+  for (int first = 0; first < w.cols.kernel; first += taps) {
+    __syncthreads();
+#pragma unroll 4
+    for (int k = 0; k < taps; ++k) {
+      uint32 other = k * BLOCK_THREADS + threadIdx.x;
+      const int j = s.kernel_width.pop(other), x = lefts[other] + (first + j) * w.cols.dilation;
+      tile[j][other] = rows[other] >= 0 && w.cols.holds(x) ? in[rows[other] + x] : fill;
+    }
+    __syncthreads();
+    if (!works) continue;
+    T* column = out + (int64(line) * w.cols.kernel + first) * s.windows.size + window;
+#pragma unroll 4
+    for (int j = 0; j < min(taps, w.cols.kernel - first); ++j, column += s.windows.size) {
+      *column = tile[j][threadIdx.x];
+    }
+  }
+}
+
+// im2col of narrow elements where each tap's windows start anywhere in a word. A thread writes
+// one aligned vector of the `count` elements, whichever taps it falls on.
+template <class T, int V>
+__global__ void __launch_bounds__(BLOCK_THREADS)
+    im2col_flat(const T* __restrict__ in, T* __restrict__ out, const T fill, const Windows w,
+                const TapRows s) {
+  const uint32 first = thread_number() * V;
+  if (first >= s.count) return;
+  Vec<T, V> values;
+  const T* plane = in;
+  int y = 0, x = 0, ahead = 0;
+#pragma unroll
+  for (int v = 0; v < V; ++v, --ahead, x += w.cols.stride) {
+    if (ahead == 0) {
+      uint32 line = min(int(first + v), int(s.count - 1));
+      const int window = s.windows.pop(line), j = s.kernel_width.pop(line);
+      const TapRow own(w, s, line, window);
+      plane = in + own.plane * w.plane_size();
+      y = own.y, x = own.x + j * w.cols.dilation, ahead = own.ahead;
+    }
+    values[v] = w.read(plane, y, x, fill);
+  }
+  if (first + V <= s.count) return store(out + first, values);
+#pragma unroll
+  for (int v = 0; v < V; ++v) {
+    if (first + v < s.count) out[first + v] = values[v];
+  }
+}

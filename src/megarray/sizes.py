@@ -15,6 +15,12 @@ def even_part(size: int, most: int, multiple: int = 1) -> int:
     return ceil_div(units, ceil_div(units, max(1, most // multiple))) * multiple
 
 
+def even_cuts(size: int, most: int, multiple: int = 1) -> list[range]:
+    """The parts of ``even_part``."""
+    step = even_part(size, most, multiple)
+    return [range(start, min(start + step, size)) for start in range(0, size, step)]
+
+
 def floor_power(n: int) -> int:
     """The largest power of two up to ``n``, and at least 1."""
     return 1 << max(n.bit_length() - 1, 0)

@@ -95,6 +95,26 @@ def windows(rng, op, dtype, size, stride):
 
 
 @edges(
+    "cuda.windows",
+    ("float32", (3, 37), (2, 3)),  # more taps than a tile holds
+    ("uint8", 4, 4),
+    ("uint8", 3, 1),  # an odd number of windows, and a last vector that is not whole
+    ("float16", (3, 2), (1, 1)),
+    ("uint8", (1, 50), 1),  # vectors that span several rows
+)
+def windows_of_strides_and_odd_sizes(rng, dtype, kernel, stride):
+    return Call("im2col", [random(rng, (3, 3, 13, 51), dtype), kernel, 1, stride], {})
+
+
+@edges("cuda.fold", ("float32", 4, 3, 1), ("int8", 20, 20, 1), ("float32", 3, 2, 5))
+def col2im(rng, dtype, kernel, stride, dilation):
+    size, span = (41, 70), dilation * (kernel - 1) + 1
+    windows = np.prod([(side + 2 - span) // stride + 1 for side in size])
+    columns = random(rng, (2, 2 * kernel**2, windows), dtype)
+    return Call("col2im", [columns, size, kernel, 1, stride, dilation], {})
+
+
+@edges(
     "cuda.pool",
     ("max_pool2d", "int64", 3),
     ("max_pool2d", "uint64", 2),
@@ -255,6 +275,22 @@ def conv_direct(rng, types, format, inputs, kernel, height):
 
 
 @edges(
+    "cuda.conv.direct",
+    (FLOATS, "NHWC", 48, 9),  # runs of channels
+    (ZERO_POINTS, "NHWC", 12, 9),
+    (ZERO_POINTS, "NCHW", 5, 45),  # several blocks of bands
+    (FLOATS, "NCHW", 2, 16),  # rows of whole sectors
+)
+def conv_depthwise(rng, types, format, channels, width):
+    return convolution(rng, types, format, channels, channels, channels, 3, (6, width), padding=1)
+
+
+@edges("cuda.conv.int8", (BYTES, 1), (ZERO_POINTS, 2))
+def conv_int8_of_transposed_planes(rng, types, groups):
+    return convolution(rng, types, "NCHW", 35 * groups, 5 * groups, groups, 1)
+
+
+@edges(
     "cuda.matmul",
     *[
         (types, left, right, transpose_b)
@@ -263,6 +299,8 @@ def conv_direct(rng, types, format, inputs, kernel, height):
             ((8, 32), (12, 32), True),  # int8 needs no packing, and nothing after cuBLAS
             ((2, 8, 32), (32, 12), False),
             ((8, 17), (2, 17, 3), False),
+            ((2, 37, 131), (2, 131, 133), False),  # several tiles, whose lines start anywhere
+            ((3, 144), (144, 128), False),  # a row of ones that has a tile to itself
             ((2, 1, 3, 5, 1), (4, 3, 1, 1), False),
         ]
     ],

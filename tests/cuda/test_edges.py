@@ -8,7 +8,7 @@ import pytest
 import megarray
 from megarray import QuantizedArray, qint8
 from tests import test_long_sums, test_same_bits, test_warp
-from tests.cuda.edges import EDGES, edge
+from tests.cuda.edges import BYTES, EDGES, HALVES, ZERO_POINTS, edge
 from tests.cuda.gpu import view_of
 from tests.support.arrays import narrowed, random
 from tests.support.calls import Call
@@ -129,6 +129,27 @@ def test_convolution_in_chunks(gpu, monkeypatch, name, windows):
         gemm, "chunks", lambda plan, _: patches.chunks(plan, patches.CHUNK_BYTES // windows)
     )
     gpu.check_kernel(edge(name), EDGES[name][0])
+
+
+@pytest.mark.parametrize("name", [n for n in EDGES if n.startswith(("matmul", "conv_float"))])
+def test_products_in_parts(gpu, monkeypatch, name):
+    from megarray.cuda.products import blas
+
+    monkeypatch.setattr(blas, "MAX_SIDE", 16)
+    gpu.check_kernel(edge(name), EDGES[name][0])
+
+
+@pytest.mark.parametrize("types", [BYTES, ZERO_POINTS, HALVES], ids=["int8", "quint8", "float16"])
+@pytest.mark.parametrize(("depth", "has_residual"), [(32, False), (17, True)])
+def test_many_rows_in_chunks(gpu, monkeypatch, rng, types, depth, has_residual):
+    from megarray.cuda import matmul
+
+    monkeypatch.setattr(matmul, "CHUNK_BYTES", 1)
+    monkeypatch.setattr(matmul, "MIN_CHUNK_ROWS", 16)
+    operands = [random(rng, (2, 26, depth), types[0]), random(rng, (depth, 12), types[1])]
+    residual = random(rng, (2, 26, 12), "int8" if types == BYTES else "float32")
+    options = {"residual": residual, "out_dtype": np.dtype("float32")}
+    gpu.check_kernel(Call("matmul", operands, options if has_residual else {}), "cuda.matmul")
 
 
 def test_a_batch_that_takes_several_calls_of_cublas(gpu, rng):

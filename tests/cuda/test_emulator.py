@@ -20,7 +20,7 @@ BUGS = {
     "argument": (WINDOWS, "const T fill,", "const T fill, int,", "wrong number"),
     "struct": (WINDOWS, "int band_rows;", "int band_rows, extra;", "argument 4"),
     "shared": (REDUCE, "[RESULTS][BLOCK_THREADS + 1]", "[RESULTS][200]", "out of bounds"),
-    "divergence": (REDUCE, "__syncthreads();", "if (lane) __syncthreads();", "deadlock"),
+    "divergence": (REDUCE, "__syncthreads();  //", "if (lane) __syncthreads();  //", "deadlock"),
     "no barrier": (REDUCE, "__syncthreads();", "", "NaN places"),
     "wrong value": (WARP, "weights[1] = t;", "weights[1] = t * t;", "are wrong"),
 }

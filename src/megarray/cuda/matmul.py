@@ -4,15 +4,20 @@ Bare float32 and float64 products are left to the array API path, which is one c
 """
 
 import math
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from megarray.arrays import Array, Shape
+from megarray.cuda.arguments import VECTOR_BYTES
 from megarray.cuda.launch import where_it_fits
+from megarray.cuda.memory import dense
 from megarray.cuda.products.epilogue import EpiloguePolicy
 from megarray.cuda.products.finish import OutputPart
 from megarray.cuda.products.layouts import Layout, Sizes
 from megarray.cuda.products.packing import Form, dense_form, int8_form
 from megarray.cuda.products.sums import (
+    CHUNK_BYTES,
     Product,
     float_operand_type,
     float_product,
@@ -24,6 +29,9 @@ from megarray.generic.magnitudes import by_magnitudes
 from megarray.plans.base import Kernel
 from megarray.plans.products import MatmulPlan
 from megarray.plans.qparams import QParams
+from megarray.sizes import even_cuts
+
+MIN_CHUNK_ROWS = 1024  # Each chunk reads the whole right operand, which fewer rows would not repay.
 
 Parts = tuple[Product, Form, Form]
 
@@ -58,6 +66,20 @@ def _int8_parts(plan: MatmulPlan, epilogue: EpiloguePolicy, target: OutputPart) 
     )
 
 
+def _target(plan: MatmulPlan, first_row: int = 0) -> OutputPart:
+    sizes = {**_batch_sizes(plan.batch), "m": plan.m, "n": plan.n}
+    return OutputPart(sizes, Layout.dense(sizes, sizes).moved(m=first_row), Layout({"n": 1}))
+
+
+def _row_cuts(plan: MatmulPlan) -> list[range]:
+    """Runs of rows that bound the scratch, if all rows meet the same right operand."""
+    rows = math.prod(plan.batch) * plan.m
+    if plan.transpose_left or math.prod(plan.right_batch) > 1:
+        return [range(rows)]
+    row_bytes = (plan.n + plan.depth) * (4 if plan.is_exact else plan.accumulator.itemsize)
+    return even_cuts(rows, max(CHUNK_BYTES // row_bytes, MIN_CHUNK_ROWS), VECTOR_BYTES)
+
+
 def _write(
     epilogue: EpiloguePolicy,
     parts: Parts,
@@ -72,6 +94,21 @@ def _write(
         product(left_form(left), right_form(right), out, arguments)
 
 
+class ChunkedMatmul(NamedTuple):
+    epilogue: EpiloguePolicy
+    depth: int
+    right_form: Form
+    stages: list[tuple[slice, Product, Form]]
+
+    def write(
+        self, out: Array, qparams: QParams, left: Array, right: Array, *addends: Array
+    ) -> None:
+        rows, right = dense(left).reshape(-1, self.depth), self.right_form(right)
+        with self.epilogue.arguments(qparams, *addends) as arguments:
+            for cut, product, left_form in self.stages:
+                product(left_form(rows[cut]), right, out, arguments)
+
+
 @where_it_fits
 def _on_tensor_cores(plan: MatmulPlan) -> Kernel | None:
     if suits_int8(plan):
@@ -82,9 +119,15 @@ def _on_tensor_cores(plan: MatmulPlan) -> Kernel | None:
         name, parts = "cuda.matmul.float", _float_parts
     else:
         return None
-    epilogue, sizes = EpiloguePolicy(plan), {**_batch_sizes(plan.batch), "m": plan.m, "n": plan.n}
-    target = OutputPart(sizes, Layout.dense(sizes, sizes), Layout({"n": 1}))
-    return Kernel(name, partial(_write, epilogue, parts(plan, epilogue, target)))
+    epilogue, cuts = EpiloguePolicy(plan), _row_cuts(plan)
+    if len(cuts) == 1:
+        return Kernel(name, partial(_write, epilogue, parts(plan, epilogue, _target(plan))))
+    stages = []
+    for cut in cuts:
+        own = replace(plan, batch=(), left_batch=(), right_batch=(), m=len(cut))
+        product, left_form, right_form = parts(own, epilogue, _target(own, cut.start))
+        stages.append((slice(cut.start, cut.stop), product, left_form))
+    return Kernel(name, ChunkedMatmul(epilogue, plan.depth, right_form, stages).write)
 
 
 def prepare(plan: MatmulPlan, threads: int) -> Kernel | None:

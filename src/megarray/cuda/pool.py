@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT32, INT64, Array, DType
+from megarray.arrays import FLOAT64, INT32, INT64, Array, DType, is_float
 from megarray.cuda import reduce
 from megarray.cuda.arguments import (
     Policy,
@@ -43,11 +43,11 @@ def _inner(plan: PoolPlan) -> int:
 def _identity(plan: PoolPlan) -> Array:
     """What each window's total starts from, in the type of that total."""
     dtype, area = plan.out_dtype, narrow(plan.rows.kernel * plan.cols.kernel, 2**30)
-    if plan.mode == "max" and dtype.kind == "f":
+    if plan.mode == "max" and is_float(dtype):
         return np.array(-np.inf, compute_dtype_of(dtype))
     if plan.mode == "max":
         return np.array(np.iinfo(dtype).min, dtype)
-    if dtype.kind == "f":
+    if is_float(dtype):
         drifts = max(plan.rows.kernel, plan.cols.kernel) > MAX_FLOAT32_TAPS
         return np.zeros((), FLOAT64 if drifts else compute_dtype_of(dtype))
     return np.zeros((), INT32 if area * 256**dtype.itemsize < 2**31 else INT64)
@@ -148,9 +148,7 @@ def _by_reduction(plan: PoolPlan) -> Write | None:
     if plan.mode == "max":
         mode, result, total = "max", dtype, dtype
     else:
-        mode, result, total = (
-            ("mean", dtype, FLOAT64) if dtype.kind == "f" else ("sum", INT64, INT64)
-        )
+        mode, result, total = ("mean", dtype, FLOAT64) if is_float(dtype) else ("sum", INT64, INT64)
     whole = ReducePlan(
         plan.out_shape, result, shape, dtype, None, (1, 3), mode, total, same_type=result == dtype
     )

@@ -17,16 +17,32 @@ from megarray.cuda.sources import instance
 from megarray.plans.base import Kernel
 from megarray.plans.qparams import QParams
 from megarray.plans.windows import WindowAxis, WindowsPlan
+from megarray.sizes import ceil_div, even_part
 
 # With fewer threads than this, each row of taps gets its own.
 BUSY_THREADS = 1 << 18
 # A thread's windows start within one cache sector, so that a warp's reads share cache lines.
 SECTOR_BYTES = 32
+WORD_BYTES = 4  # A warp of narrower stores wastes much of its sectors, unless it is aligned.
+FLAT_LENGTH = 8
+MAX_FLAT = 2**31 - 2**12  # The numbers in a last block still fit an int.
+TILE_BYTES, TILE_TAPS = 64, 32  # ``im2col_strided`` holds so much of each window at a time.
 
 
 def _geometry(rows: WindowAxis, cols: WindowAxis) -> Array:
     narrow(rows.size * cols.size)
     return struct(rows=window_axis(rows), cols=window_axis(cols))
+
+
+def _tap_rows(rows: WindowAxis, taps: int, width: int, windows: range, count: int) -> Array:
+    return struct(
+        windows=divisor(len(windows)),
+        kernel_height=divisor(rows.kernel),
+        kernel_width=divisor(taps),
+        out_width=divisor(width),
+        first=windows.start,
+        count=count,
+    )
 
 
 def im2col_launch(
@@ -35,10 +51,22 @@ def im2col_launch(
     """Writes (planes, KH, KW, windows), where windows are numbered along rows of ``width``."""
     nearby = max(1, SECTOR_BYTES // (cols.stride * dtype.itemsize))
     length = vector_length(dtype, len(windows), most=min(4, 1 << nearby.bit_length() - 1))
+    geometry, tap_rows = _geometry(rows, cols), planes * rows.kernel * len(windows)
+    narrow(windows.stop)
+    is_transposition = cols.kernel > 1 and cols.stride > (1 if cols.kernel <= cols.stride else 2)
+    if is_transposition and abs(cols.dilation) == 1 and tap_rows < MAX_FLAT:
+        taps = even_part(cols.kernel, min(TILE_BYTES // dtype.itemsize, TILE_TAPS))
+        shape = _tap_rows(rows, taps, width, windows, tap_rows)
+        return Launch(
+            "windows.cu", instance("im2col_strided", bits(dtype)), tap_rows, geometry, shape
+        )
+    if length * dtype.itemsize < WORD_BYTES and (count := tap_rows * cols.kernel) < MAX_FLAT:
+        shape = _tap_rows(rows, cols.kernel, width, windows, count)
+        name = instance("im2col_flat", bits(dtype), FLAT_LENGTH)
+        return Launch("windows.cu", name, ceil_div(count, FLAT_LENGTH), geometry, shape)
     vectors = len(windows) // length
     bands = rows.kernel if planes * vectors < BUSY_THREADS else 1
     threads = planes * bands * vectors
-    narrow(windows.stop)
     shape = struct(
         vectors=divisor(vectors),
         bands=divisor(bands),
@@ -47,8 +75,7 @@ def im2col_launch(
         band_rows=rows.kernel // bands,
         threads=threads,
     )
-    name = instance("im2col", bits(dtype), length)
-    return Launch("windows.cu", name, threads, _geometry(rows, cols), shape)
+    return Launch("windows.cu", instance("im2col", bits(dtype), length), threads, geometry, shape)
 
 
 def _sliding_launch(dtype: DType, planes: int, rows: WindowAxis, cols: WindowAxis) -> Launch:

@@ -86,6 +86,10 @@ JOBS = {
     "conv 3x3, float16 NHWC": windowed(ma.conv2d, f16(32, 56, 56, 64), f16(64, 3, 3, 64), padding=1, **NHWC),
     "conv 3x3, qint8 NCHW": windowed(ma.conv2d, q8(64, 64, 56, 56), q8(64, 64, 3, 3), padding=1, **Q8),
     "conv 7x7, stride 2, qint8 NHWC": windowed(ma.conv2d, q8(64, 224, 224, 3), q8(64, 7, 7, 3), stride=2, padding=3, **NHWC, **Q8),
+    "conv 1x1, qint8 NCHW": job(ma.conv2d, q8(128, 512, 14, 14), q8(512, 512, 1, 1), **Q8),
+    "conv 3x3, depthwise, 14 x 14": windowed(ma.conv2d, f32(128, 480, 14, 14), f32(480, 1, 3, 3), padding=1, groups=480),
+    "conv 3x3, depthwise, qint8 NCHW": windowed(ma.conv2d, q8(64, 144, 56, 56), q8(144, 1, 3, 3), padding=1, groups=144, **Q8),
+    "conv 3x3, depthwise, NHWC": windowed(ma.conv2d, f32(128, 14, 14, 480), f32(480, 3, 3, 1), padding=1, groups=480, **NHWC),
     "conv 3x3, depthwise": windowed(ma.conv2d, f32(*MAPS), f32(64, 1, 3, 3), padding=1, groups=64),
     "conv 3x3, depthwise, qint8 NHWC": windowed(ma.conv2d, q8(64, 56, 56, 144), q8(144, 3, 3, 1), padding=1, groups=144, **NHWC, **Q8),
 }

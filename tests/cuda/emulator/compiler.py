@@ -18,7 +18,8 @@ SHARED = re.compile(r"__shared__ ([^;\[]+) (\w+)((?:\[[^\]]+\])*);")
 def for_host(code):
     """Rewrite the two things that a macro cannot. Line numbers stay as they are."""
     poisoned = (
-        r"static \1 \2\3; static unsigned long seen; host::poison_shared(\2, sizeof \2, &seen);"
+        r"static \1 \2\3; static unsigned long \2_seen; "
+        r"host::poison_shared(\2, sizeof \2, &\2_seen);"
     )
     return SHARED.sub(poisoned, code.replace("#include <cuda_fp16.h>", ""))
 

@@ -10,16 +10,15 @@ from typing import NamedTuple
 from megarray.arrays import Array, DType
 from megarray.cuda.arguments import Policy, as_bits, divisor, struct, vector_length, window_axis
 from megarray.cuda.launch import Launch
-from megarray.cuda.memory import empty
+from megarray.cuda.memory import dense, empty
 from megarray.cuda.products.layouts import Layout
-from megarray.cuda.products.packing import Matrices, Packer
+from megarray.cuda.products.packing import Matrices, gathering, transposing
+from megarray.cuda.products.sums import CHUNK_BYTES
 from megarray.cuda.sources import instance
 from megarray.cuda.windows import im2col_launch
 from megarray.plans.products import ConvPlan
 from megarray.plans.windows import WindowAxis
-from megarray.sizes import ceil_div, round_up
-
-CHUNK_BYTES = 1 << 28
+from megarray.sizes import even_cuts, round_up
 
 # An unfolder makes a chunk's patches from its images and from the value of their padding.
 Unfolder = Callable[[Array, int], Array]
@@ -40,14 +39,9 @@ def chunks(plan: ConvPlan, window_bytes: int) -> Iterator[Chunk]:
     """Cover the outputs evenly, with about ``CHUNK_BYTES`` of scratch at most for each chunk."""
     windows, most = plan.rows.outputs * plan.cols.outputs, max(1, CHUNK_BYTES // window_bytes)
     if most >= windows:
-        return (Chunk(images, range(windows)) for images in _cuts(plan.batch, most // windows, 1))
-    cuts = _cuts(windows, most, 4)  # Chunks start on whole vectors.
+        return (Chunk(images, range(windows)) for images in even_cuts(plan.batch, most // windows))
+    cuts = even_cuts(windows, most, 4)  # Chunks start on whole vectors.
     return (Chunk(range(image, image + 1), cut) for image in range(plan.batch) for cut in cuts)
-
-
-def _cuts(size: int, most: int, multiple: int) -> list[range]:
-    step = round_up(ceil_div(size, ceil_div(size, most)), multiple)
-    return [range(start, min(start + step, size)) for start in range(0, size, step)]
 
 
 def _taps(plan: ConvPlan) -> list[WindowAxis]:
@@ -64,6 +58,9 @@ def packer(plan: ConvPlan, dtype: DType, chunk: Chunk, shape: Matrices) -> Unfol
     """Gives (g, i and m, k) from the chunk's images."""
     (rows, cols), channels_last = _taps(plan), plan.format == "NHWC"
     inputs, pixels = plan.in_channels // plan.groups, rows.size * cols.size
+    is_transposition = plan.is_pointwise and not channels_last and dtype.itemsize == 1
+    if is_transposition and (tiled := transposing(dtype, shape, pixels, chunk.windows)):
+        return lambda images, _: tiled(dense(images))  # A chunk may start inside a vector.
     source = struct(
         image_step=plan.in_channels * pixels,
         rows=window_axis(rows),
@@ -78,7 +75,7 @@ def packer(plan: ConvPlan, dtype: DType, chunk: Chunk, shape: Matrices) -> Unfol
         pixel_step=plan.in_channels if channels_last else 1,
     )
     policy = Policy(instance("Patches", channels_last), source)
-    return Packer(dtype, shape, policy, inputs if channels_last else 1)
+    return gathering(dtype, shape, policy, inputs if channels_last else 1)
 
 
 def _unfolded(launch: Launch, size: int, images: Array, fill: int) -> Array:

@@ -17,6 +17,7 @@ COMPUTE_TYPES = {"float32": 68, "float64": 70, "int32": 72}
 AS_IS, TRANSPOSED = 0, 1
 DEFAULT_ALGORITHM = -1
 MAX_BATCH = 65535
+MAX_SIDE = 1 << 20  # cuBLAS is reported to fail on a product of 2^27 rows.
 ALIGNED_DEPTH = 16
 
 
@@ -36,7 +37,7 @@ def _reading(which: int, free: Loop, depth: Loop, is_first: bool) -> Reading:
     return Reading(which, operation, narrow(leading))
 
 
-def _calls(batch: list[Loop], starts: list[int]) -> tuple[tuple[int, ...], list[tuple[int, Any]]]:
+def _calls(batch: list[Loop], starts: Array) -> tuple[tuple[int, ...], list[tuple[int, Any]]]:
     """The steps of the longest batch axis, and each call's count of matrices and offsets."""
     *outer, longest = [Loop(1, (0, 0, 0)), *sorted(batch)]
     steps = np.array([own.steps for own in (*outer, longest)], np.int64)
@@ -47,6 +48,11 @@ def _calls(batch: list[Loop], starts: list[int]) -> tuple[tuple[int, ...], list[
         (min(MAX_BATCH, longest.size - index[-1]), (starts + index @ steps).tolist())
         for index in indices
     ]
+
+
+def _side(own: Loop) -> int:
+    """The rows or columns of one call. Parts stay aligned."""
+    return even_part(own.size, MAX_SIDE, ALIGNED_DEPTH)
 
 
 class Gemm:
@@ -70,13 +76,16 @@ class Gemm:
             m = m._replace(size=batch.pop().size * m.size)
         (first, rows), (second, columns) = ((1, n), (0, m)) if n.steps[2] == 1 else ((0, m), (1, n))
         self._readings = _reading(first, rows, k, True), _reading(second, columns, k, False)
-        self._sizes = narrow(rows.size), narrow(columns.size)
         self._leading = narrow(max(columns.steps[2], rows.size))
         depth = even_part(k.size, max_depth, ALIGNED_DEPTH) if max_depth else narrow(k.size)
         self._calls = []
-        for start in range(0, k.size, depth):
-            self._steps, calls = _calls(batch, [layout.moved(k=start).start for layout in layouts])
-            self._calls += [(*call, min(depth, k.size - start), start > 0) for call in calls]
+        loops, most = (rows, columns, k), (_side(rows), _side(columns), depth)
+        cuts = (range(0, own.size, part) for own, part in zip(loops, most, strict=True))
+        for corner in itertools.product(*cuts):
+            shifts = np.array(corner) @ [own.steps for own in loops]
+            self._steps, calls = _calls(batch, shifts + [layout.start for layout in layouts])
+            sides = np.minimum(most, np.subtract([own.size for own in loops], corner)).tolist()
+            self._calls += [(*call, sides, corner[2] > 0) for call in calls]
         self._types = DATA_TYPES[dtype.name], DATA_TYPES[sum_dtype.name]
         self._how = COMPUTE_TYPES[sum_dtype.name], DEFAULT_ALGORITHM
         self._scalars = np.array([1, 0], sum_dtype)  # The pointers name this memory.
@@ -85,18 +94,18 @@ class Gemm:
     def __call__(self, *arrays: Array) -> None:
         """Takes left, right and out."""
         cublas, (a, b), (own_type, sum_type) = cupy.cuda.cublas, self._readings, self._types
-        head = cupy.cuda.get_cublas_handle(), a.operation, b.operation, *self._sizes
-        for count, offsets, depth, adds in self._calls:
+        head = cupy.cuda.get_cublas_handle(), a.operation, b.operation
+        for count, offsets, sides, adds in self._calls:
             at = [x.data.ptr + i * x.dtype.itemsize for x, i in zip(arrays, offsets, strict=True)]
             first, second = ((at[x.which], own_type, x.leading) for x in (a, b))
             out = self._one if adds else self._zero, at[2], sum_type, self._leading
             if count == 1:
-                cublas.gemmEx(*head, depth, self._one, *first, *second, *out, *self._how)
+                cublas.gemmEx(*head, *sides, self._one, *first, *second, *out, *self._how)
             else:
                 first_step, second_step, out_step = (self._steps[i] for i in (a.which, b.which, 2))
                 cublas.gemmStridedBatchedEx(
                     *head,
-                    depth,
+                    *sides,
                     self._one,
                     *first,
                     first_step,

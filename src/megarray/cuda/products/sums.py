@@ -20,6 +20,7 @@ from megarray.sizes import round_up
 
 FLOAT16 = np.dtype("float16")
 BFLOAT16_CAPABILITY = 80  # Older GPUs have no bfloat16 products.
+CHUNK_BYTES = 1 << 28  # A product is cut into chunks that take about so much scratch.
 MAX_INT8_DEPTH = 2**17  # From here on, a sum of products of int8 may pass 32 bits.
 INT8_ROWS = 4  # Integer tensor cores take multiples of so many rows.
 
@@ -95,13 +96,12 @@ def int8_product(
     batch = [axis for axis in sizes if axis not in ("m", "n", "k")]
     axes = [*batch, *(axis for axis in target.sizes if axis in ("m", "n"))]
     sums = Layout.dense(sizes, axes)
-    gemm = Gemm(INT8, INT32, sizes, left, right, sums)
     plain = not (_is_shifted(plan.left) or _is_shifted(plan.right)) and epilogue.only_converts
     unpadded = [(axis, sizes[axis]) for axis in axes] == list(target.sizes.items())
     if plain and unpadded and plan.out_dtype == INT32:
-        return Product(gemm, None, None)
+        return Product(Gemm(INT8, INT32, sizes, left, right, target.layout), None, None)
 
-    rows = target.sizes["m"]
+    gemm, rows = Gemm(INT8, INT32, sizes, left, right, sums), target.sizes["m"]
     sums = Layout({**sums.steps, "i": rows * sums.step("m")})
     shifts = Shifts(
         left_sums=sums.moved(n=target.sizes["n"]).without("n"),
