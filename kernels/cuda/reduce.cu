@@ -2,7 +2,6 @@
 // totals in a tree. If that leaves the GPU idle, several blocks share them, and a further pass
 // combines what they wrote. No step is atomic, so the order of all arithmetic is fixed.
 #include "runtimes.cuh"
-#include "rules.cuh"
 #include "staging.cuh"
 
 enum class Reduction { sum, sum_sqr, product, min, max };

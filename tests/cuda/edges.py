@@ -291,6 +291,40 @@ def conv_int8_of_transposed_planes(rng, types, groups):
 
 
 @edges(
+    "cuda.conv_transpose",
+    (FLOATS, "NCHW", 2, 3, 2),
+    (FLOATS, "NHWC", 1, 2, 3),  # pixels that no tap reaches
+    (HALVES, "NCHW", 1, 5, 4),
+    (ZERO_POINTS, "NCHW", 1, 3, 2),
+    (ZERO_POINTS, "NHWC", 2, 3, 1),
+    (BYTES, "NHWC", 1, 3, 2),
+)
+def conv_transposed(rng, types, format, groups, kernel, stride):
+    shapes = [(2, 36, 13, 14), (36, 5, kernel, kernel)]
+    order = (0, 1, 2, 3) if format == "NCHW" else (0, 2, 3, 1)
+    operands = [random(rng, [s[i] for i in order], t) for s, t in zip(shapes, types, strict=True)]
+    options = {"stride": stride, "padding": 1, "groups": groups, "format": format}
+    return Call("conv_transpose2d", operands, options)
+
+
+@edges(
+    "cuda.weight_grad",
+    *[("float32", format, 2, 5, 3, (30, 23)) for format in ("NCHW", "NHWC")],  # runs and a rest
+    ("uint8", "NCHW", 1, 5, 3, (15, 15)),  # small planes, packed one after another
+    ("float16", "NHWC", 1, 5, 1, (15, 15)),
+    ("float32", "NCHW", 2, 1, 3, (30, 23)),  # narrow groups, with several runs
+    ("float32", "NHWC", 11, 1, 3, (9, 8)),
+)
+def weight_grad(rng, dtype, format, groups, outputs, kernel, size):
+    shapes = [(3, channels * groups, *size) for channels in (3, outputs)]
+    order = (0, 1, 2, 3) if format == "NCHW" else (0, 2, 3, 1)
+    types = dtype, "float32" if dtype == "uint8" else dtype
+    operands = [random(rng, [s[i] for i in order], t) for s, t in zip(shapes, types, strict=True)]
+    options = {"padding": kernel // 2, "groups": groups, "format": format}
+    return Call("conv2d_weight_grad", [*operands, kernel], options)
+
+
+@edges(
     "cuda.matmul",
     *[
         (types, left, right, transpose_b)

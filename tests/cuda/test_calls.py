@@ -15,9 +15,9 @@ from tests.support.paths import GenericPath
 from tests.support.strategies import SETTINGS, awkward_calls
 from tests.test_same_bits import QUANTIZED
 
-PRODUCTS = ("conv1d", "conv2d", "matmul")
+PRODUCTS = ("conv1d", "conv2d", "conv_transpose2d", "matmul")
 # For these families, drawing each call twice costs less than building each variant alone.
-MANY_VARIANTS = ("warp", "crops", "conv", "dct", "pool", "reduce")
+MANY_VARIANTS = ("warp", "crops", "conv", "dct", "pool", "reduce", "weight")
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +34,6 @@ def rehearse(gpu):
 
 def may_be_generic(call):
     """Whether this is one of the calls that docs/cuda.md leaves to the array API path."""
-    if call.op in ("conv_transpose2d", "conv2d_weight_grad"):
-        return True
     if call.op not in PRODUCTS:
         first = call.args[0][0] if isinstance(call.args[0], list) else call.args[0]
         is_other_warp = call.op in ("warp_perspective", "remap") or call.kwargs.get("antialias")

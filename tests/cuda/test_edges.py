@@ -7,7 +7,7 @@ import pytest
 
 import megarray
 from megarray import QuantizedArray, qint8
-from tests import test_long_sums, test_same_bits, test_warp
+from tests import test_adjoints, test_long_sums, test_same_bits, test_warp
 from tests.cuda.edges import BYTES, EDGES, HALVES, ZERO_POINTS, edge
 from tests.cuda.gpu import view_of
 from tests.support.arrays import narrowed, random
@@ -150,6 +150,41 @@ def test_many_rows_in_chunks(gpu, monkeypatch, rng, types, depth, has_residual):
     residual = random(rng, (2, 26, 12), "int8" if types == BYTES else "float32")
     options = {"residual": residual, "out_dtype": np.dtype("float32")}
     gpu.check_kernel(Call("matmul", operands, options if has_residual else {}), "cuda.matmul")
+
+
+@pytest.mark.parametrize("name", [n for n in EDGES if n.startswith("conv_transposed")])
+@pytest.mark.parametrize("pixels", [110, 170, 200])
+def test_a_transposed_convolution_in_tiles(gpu, monkeypatch, name, pixels):
+    """Each has 2 images of 182 pixels, which are cut across, down, and apart."""
+    from megarray.cuda.conv_transpose import gemm, tiles
+
+    monkeypatch.setattr(gemm, "tiles", lambda plan, _: tiles.tiles(plan, pixels))
+    gpu.check_kernel(edge(name), EDGES[name][0])
+
+
+@pytest.mark.parametrize("name", [n for n in EDGES if n.startswith("weight_grad")][:4])
+@pytest.mark.parametrize("windows", [100, 700])
+def test_a_weight_gradient_in_chunks(gpu, monkeypatch, name, windows):
+    from megarray.cuda.conv import patches
+    from megarray.cuda.weight_grad import gemm
+
+    monkeypatch.setattr(
+        gemm, "chunks", lambda plan, _: patches.chunks(plan, patches.CHUNK_BYTES // windows)
+    )
+    gpu.check_kernel(edge(name), "cuda.weight_grad.float")
+
+
+@pytest.mark.parametrize("outputs", [1, 5])
+def test_a_weight_gradient_over_many_equal_terms_does_not_drift(gpu, outputs):
+    inp, grad = np.full((1, 1, 300, 500), 0.1, "f4"), np.full((1, outputs, 300, 500), 0.3, "f4")
+    exact = 150_000 * float(inp.flat[0]) * float(grad.flat[0])
+    np.testing.assert_allclose(gpu.call("conv2d_weight_grad", inp, grad, 1), exact, rtol=2e-5)
+
+
+@pytest.mark.parametrize("groups", [1, 20])
+@pytest.mark.parametrize("far", [10**4, 10**9, 2**60])
+def test_adjoints_of_windows_that_lie_far_apart(gpu, far, groups):
+    test_adjoints.test_windows_that_lie_far_apart(gpu, far, groups, "NCHW")
 
 
 def test_a_batch_that_takes_several_calls_of_cublas(gpu, rng):

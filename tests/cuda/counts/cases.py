@@ -41,6 +41,7 @@ JOBS = {
     "warp, float32 1080p planes": windowed(ma.warp_affine, f32(*PLANES), TURN, (1080, 1920), format="NCHW"),
 
     "quantize": job(ma.quantize, f32(*MAPS), ma.qint8(0.1)),
+    "add": job(ma.add, q8(*MAPS), q8(*MAPS), **Q8),
     "dequantize": job(ma.dequantize, q8(*MAPS)),
 
     "im2col 3x3": windowed(ma.im2col, f32(32, 64, 56, 56), 3, padding=1),
@@ -92,5 +93,15 @@ JOBS = {
     "conv 3x3, depthwise, NHWC": windowed(ma.conv2d, f32(128, 14, 14, 480), f32(480, 3, 3, 1), padding=1, groups=480, **NHWC),
     "conv 3x3, depthwise": windowed(ma.conv2d, f32(*MAPS), f32(64, 1, 3, 3), padding=1, groups=64),
     "conv 3x3, depthwise, qint8 NHWC": windowed(ma.conv2d, q8(64, 56, 56, 144), q8(144, 3, 3, 1), padding=1, groups=144, **NHWC, **Q8),
+
+    "transposed 4x4, stride 2": job(ma.conv_transpose2d, f32(32, 128, 32, 32), f32(128, 64, 4, 4), stride=2, padding=1),
+    "transposed 2x2, stride 2, qint8": job(ma.conv_transpose2d, q8(32, 128, 64, 64), q8(128, 64, 2, 2), stride=2, **Q8),
+    "transposed 8x8, stride 8": job(ma.conv_transpose2d, f32(16, 64, 32, 32), f32(64, 21, 8, 8), stride=8),
+    "transposed 3x3, float16 NHWC": job(ma.conv_transpose2d, f16(32, 56, 56, 64), f16(64, 3, 3, 64), padding=1, **NHWC),
+    "transposed 3x3, depthwise": windowed(ma.conv_transpose2d, f32(*MAPS), f32(64, 1, 3, 3), padding=1, groups=64),
+    "weight gradient 3x3": windowed(ma.conv2d_weight_grad, f32(16, 64, 56, 56), f32(16, 64, 56, 56), 3, padding=1),
+    "weight gradient 3x3, 7 x 7": windowed(ma.conv2d_weight_grad, f32(128, 512, 7, 7), f32(128, 512, 7, 7), 3, padding=1),
+    "weight gradient 3x3, depthwise": windowed(ma.conv2d_weight_grad, f32(*MAPS), f32(*MAPS), 3, padding=1, groups=64),
+    "weight gradient 3x3, depthwise NHWC": windowed(ma.conv2d_weight_grad, f32(64, 56, 56, 144), f32(64, 56, 56, 144), 3, padding=1, groups=144, **NHWC),
 }
 # fmt: on

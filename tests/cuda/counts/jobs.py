@@ -56,13 +56,13 @@ def rehearse(machine, jobs):
 
 
 def count(machine, job):
-    """The job's launches. Of those that repeat for each chunk, only the first is given."""
+    """The job's launches. Of those of one variant, as in each chunk, only the largest."""
     machine.traces.clear()
     job.call()
-    firsts = {}
+    largest = {}
     for trace in machine.traces:
-        firsts.setdefault(trace.name, trace)
-    counted = [Counted(t.code, t.name, count_sectors(t)) for t in firsts.values()]
+        largest[trace.name] = max(largest.get(trace.name, trace), trace, key=lambda t: t.blocks)
+    counted = [Counted(t.code, t.name, count_sectors(t)) for t in largest.values()]
     if job.reads:
         counted[0] = counted[0]._replace(sectors=counted[0].sectors._replace(read=job.reads))
     return counted

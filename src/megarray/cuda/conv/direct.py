@@ -23,11 +23,15 @@ VECTOR_CHANNELS, MAX_VECTOR_TAPS = 4, 7  # Taller filters leave no registers for
 MAX_SPAN = 48  # The kernel unrolls its loop over so many input rows.
 
 
-def is_preferred(plan: ConvPlan) -> bool:
+def has_narrow_groups(plan: ConvPlan) -> bool:
     """Whether too few outputs share each patch to repay writing it."""
+    outputs, inputs = plan.out_channels // plan.groups, plan.in_channels // plan.groups
+    return outputs <= MAX_GROUP_OUTPUTS and inputs <= MAX_GROUP_INPUTS
+
+
+def is_preferred(plan: ConvPlan) -> bool:
     return (
-        plan.out_channels <= MAX_GROUP_OUTPUTS * plan.groups
-        and plan.in_channels <= MAX_GROUP_INPUTS * plan.groups
+        has_narrow_groups(plan)
         and (BAND_ROWS - 1) * plan.rows.stride + plan.rows.span <= MAX_SPAN
         and (plan.is_exact or plan.depth // plan.rows.kernel <= MAX_FLOAT_TERMS)
     )

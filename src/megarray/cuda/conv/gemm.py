@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from megarray.arrays import Array, DType
-from megarray.cuda.conv.patches import Chunk, Unfolder, chunks, float_patches, packer
+from megarray.cuda.conv.patches import Chunk, Unfolder, chunks, float_patches, int8_patches
 from megarray.cuda.memory import dense
 from megarray.cuda.products.epilogue import EpiloguePolicy
 from megarray.cuda.products.finish import OutputPart
@@ -43,15 +43,10 @@ def _int8_filters(plan: ConvPlan) -> Matrices:
 
 
 def _int8_stage(plan: ConvPlan, epilogue: EpiloguePolicy, chunk: Chunk) -> tuple[Unfolder, Product]:
-    a, b = int8_matrices(plan, plan.left, plan.groups, chunk.rows), _int8_filters(plan)
+    (patches, a), b = int8_patches(plan, chunk), _int8_filters(plan)
     sizes = {"g": plan.groups, "m": a.padded_rows, "n": b.padded_rows, "k": a.padded_columns}
     left, right = Layout.dense(sizes, "gmk"), Layout.dense(sizes, "gnk")
-    whole_images = len(chunk.windows) == plan.rows.size * plan.cols.size
-    product = int8_product(plan, epilogue, _target(plan, chunk), sizes, left, right)
-    if plan.is_pointwise and plan.format == "NHWC" and plan.groups == 1 and whole_images:
-        form = int8_form(plan.left.dtype, a)
-        return lambda images, _: form(images), product
-    return packer(plan, plan.left.dtype, chunk, a), product
+    return patches, int8_product(plan, epilogue, _target(plan, chunk), sizes, left, right)
 
 
 class ChunkedConv(NamedTuple):

@@ -12,8 +12,8 @@ from megarray.cuda.arguments import Policy, as_bits, divisor, struct, vector_len
 from megarray.cuda.launch import Launch
 from megarray.cuda.memory import dense, empty
 from megarray.cuda.products.layouts import Layout
-from megarray.cuda.products.packing import Matrices, gathering, transposing
-from megarray.cuda.products.sums import CHUNK_BYTES
+from megarray.cuda.products.packing import Matrices, gathering, int8_form, transposing
+from megarray.cuda.products.sums import CHUNK_BYTES, int8_matrices
 from megarray.cuda.sources import instance
 from megarray.cuda.windows import im2col_launch
 from megarray.plans.products import ConvPlan
@@ -54,7 +54,7 @@ def _taps(plan: ConvPlan) -> list[WindowAxis]:
     ]
 
 
-def packer(plan: ConvPlan, dtype: DType, chunk: Chunk, shape: Matrices) -> Unfolder:
+def _packer(plan: ConvPlan, dtype: DType, chunk: Chunk, shape: Matrices) -> Unfolder:
     """Gives (g, i and m, k) from the chunk's images."""
     (rows, cols), channels_last = _taps(plan), plan.format == "NHWC"
     inputs, pixels = plan.in_channels // plan.groups, rows.size * cols.size
@@ -99,6 +99,22 @@ def float_patches(plan: ConvPlan, dtype: DType, chunk: Chunk) -> tuple[Unfolder,
         return lambda images, _: images, layout.moved(m=chunk.windows.start)
     if plan.format == "NCHW":
         return _columns(plan, dtype, chunk), Layout.dense(sizes, "igkm")
-    sizes["k"] = round_up(plan.depth, vector_length(dtype))
-    shape = Matrices(plan.groups, chunk.rows, plan.depth, chunk.rows, sizes["k"])
-    return packer(plan, dtype, chunk, shape), Layout.dense(sizes, "gimk")
+    return packed_patches(plan, dtype, chunk)
+
+
+def packed_patches(plan: ConvPlan, dtype: DType, chunk: Chunk) -> tuple[Unfolder, Layout]:
+    """``float_patches`` in which all images' windows follow each other, whatever the format."""
+    depth = round_up(plan.depth, vector_length(dtype))
+    sizes = {"i": len(chunk.images), "m": len(chunk.windows), "k": depth}
+    shape = Matrices(plan.groups, chunk.rows, plan.depth, chunk.rows, depth)
+    return _packer(plan, dtype, chunk, shape), Layout.dense(sizes, "gimk")
+
+
+def int8_patches(plan: ConvPlan, chunk: Chunk) -> tuple[Unfolder, Matrices]:
+    """What makes a chunk's patches as (g, i and m, k), and their shape."""
+    shape = int8_matrices(plan, plan.left, plan.groups, chunk.rows)
+    whole_images = len(chunk.windows) == plan.rows.size * plan.cols.size
+    if plan.is_pointwise and plan.format == "NHWC" and plan.groups == 1 and whole_images:
+        form = int8_form(plan.left.dtype, shape)
+        return lambda images, _: form(images), shape
+    return _packer(plan, plan.left.dtype, chunk, shape), shape
