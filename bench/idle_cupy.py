@@ -127,6 +127,18 @@ def _call(op: str, *arguments: Any, **options: Any) -> Callable[[], Any]:
 # A call on tensors follows its twin on arrays, since only a repeated one works on this PyTorch.
 CALLS: dict[str, Callable[[], Callable[[], Any]]] = {
     "warp_affine": lambda: _call("warp_affine", Array((1, 8, 8, 3), "uint8"), np.eye(2, 3), (8, 8)),
+    "warp_perspective of 16": lambda: _call(
+        "warp_perspective", Array((16, 8, 8, 3), "uint8"), np.tile(np.eye(3), (16, 1, 1)), 8
+    ),
+    "warp_affine, antialiased": lambda: _call(
+        "warp_affine", Array((8, 8, 3), "uint8"), np.eye(2, 3), 8, antialias=True
+    ),
+    "remap": lambda: _call("remap", Array((8, 8, 3), "uint8"), Array((8, 8, 2))),
+    "resize": lambda: _call("resize", Array((16, 8, 8, 3), "uint8"), 4, mean=128, std=64),
+    "resize of a box": lambda: _call(
+        "resize", Array((8, 8, 3), "uint8"), 4, boxes=np.array([1.0, 1, 7, 7])
+    ),
+    "filter2d": lambda: _call("filter2d", Array((8, 8, 3), "uint8"), np.eye(3)),
     "im2col": lambda: _call("im2col", Array((1, 1, 8, 8)), 3),
     "conv2d depthwise": lambda: _call(
         "conv2d", Array((1, 8, 8, 8)), Array((8, 1, 3, 3)), Array(8), groups=8

@@ -1,113 +1,133 @@
-// Reading an image at real coordinates, GROUP channels at a time.
-#include "filters.cuh"
-#include "rules.cuh"
+// The samplers, which read a picture at real coordinates through a gather for each plane.
+//
+// A Spot is what anywhere() needs to know of a pixel. It comes from a walk's point where a sampler
+// `accepts` that, and otherwise from float64 coordinates.
+#include "gathers.cuh"
+#include "yuv.cuh"
 
-// The taps of a filter on one axis, for a base position that fits an int.
-template <class Real, int TAPS, Border BORDER>
-struct Taps {
-  static constexpr bool FILLS = BORDER == Border::constant;
-  int first, size, pixels[TAPS];
-  Real weights[TAPS];
+FORMULA(borders) template <Border BORDER> double folded(double coordinate, double size);
 
-  DEVICE Taps(double base, double fraction, int size)
-      : first(int(base) - taps_before<TAPS>), size(size) {
-    BorderMap<BORDER>{size}.pixels(first, pixels);
-    if constexpr (TAPS > 1) filter_weights(Real(fraction), weights);
-  }
-  DEVICE bool reads(int i) const { return !FILLS || uint32(first + i) < uint32(size); }
-  DEVICE bool reads_any() const { return !FILLS || (first > -TAPS && first < size); }
+// What the host knows of a warp besides its images, its coordinates and its result.
+struct Warp {
+  Divisor groups, tiles_across, tiles_down;
+  int thread_rows, shares_placement;
+  ChromaMap chroma_y, chroma_x;
 };
 
-// PACKED says that pixels are GROUP elements apart.
-template <class In, class Real, int TAPS, Border BORDER, int GROUP, bool PACKED>
+// The point at finite coordinates, or one that reads the same pixels.
+template <class Gather>
+DEVICE Point<typename Gather::Real> point_at(const Gather& gather, double x, double y) {
+  const auto place = [](double at, int size) -> Place<typename Gather::Real> {
+    using Map = BorderMap<Gather::BORDER>;
+    double base = base_position<Gather::NEAREST ? 1 : 2>(at);
+    const typename Gather::Real fraction = at - base;
+    if (!is_below<30>(base)) base = Map::nearby(base, Map{size}.period());
+    // A widened filter reaches further out than nearby() allows for.
+    return {!Map::PERIODIC && at < -Map::FAR ? -Map::FAR : int(base), fraction};
+  };
+  return {place(x, gather.pixels.width), place(y, gather.pixels.height)};
+}
+
+template <class Gather>
 struct Sampler {
-  using Pixel = Vec<Real, GROUP>;
-  using Map = BorderMap<BORDER>;
-  static constexpr bool FINITE = !is_float<In>;
-  static constexpr int BEFORE = taps_before<TAPS>;
-  // Rows of 8-bit RGB taps are read as aligned words, which reach into two more pixels each way.
-  static constexpr bool BY_WORDS = PACKED && GROUP == 3 && is_same<In, uint8>;
-  static constexpr int MARGIN = BY_WORDS ? 2 : 0;
+  using Pixel = typename Gather::Pixel;
+  using Spot = Point<typename Gather::Real>;
+  static constexpr bool NEAREST = Gather::NEAREST, WIDENS = Gather::WIDENS;
+  static constexpr bool TAKES_POINTS = NEAREST || is_same<typename Gather::Real, float>;
+  static constexpr int BATCH = Gather::BATCH;
+  Gather gather;
 
-  const In* pixels;
-  int height, width, pixel_step;
+  template <class Planes>
+  DEVICE Sampler(Planes plane, int channel, double x_step, double y_step, const Warp&)
+      : gather(plane(0), channel, x_step, y_step) {}
 
-  // Whether inside() may be used at these coordinates, or a rounding error past them.
-  DEVICE bool surrounds(double x, double y) const {
-    return x >= BEFORE + MARGIN + 1 && x < width - (TAPS - BEFORE + MARGIN) && y >= BEFORE + 1 &&
-           y < height - (TAPS - BEFORE);
+  DEVICE bool surrounds(const Point<float>& point) const { return gather.surrounds(point); }
+  DEVICE Pixel inside(const Point<float>& point) const { return gather.inside(point); }
+  DEVICE bool accepts(const Point<float>&) const { return true; }
+  DEVICE Spot spot(const Point<float>& at) const {
+    return {{at.x.whole, at.x.fraction}, {at.y.whole, at.y.fraction}};
+  }
+  DEVICE Spot spot(double x, double y) const { return point_at(gather, x, y); }
+  DEVICE Pixel anywhere(const Spot& at, const Pixel& fill) const {
+    return gather.anywhere(at, fill);
+  }
+};
+
+// Under a constant BORDER the gathers replicate, and the colours are blended with the fill.
+// A HALVED plane has another period, so its gather replicates too, and the border acts beforehand.
+template <class Luma, class Chroma, Border BORDER, bool HALVED, Standard STANDARD, bool FULL_RANGE>
+struct YuvSampler {
+  using Real = typename Luma::Real;
+  using Pixel = Vec<Real, 3>;
+  struct Spot {
+    Point<Real> luma, chroma;
+  };
+  static constexpr bool NEAREST = Luma::NEAREST, WIDENS = Luma::WIDENS;
+  static constexpr bool FOLDS = HALVED && BorderMap<BORDER>::PERIODIC;
+  // A halved plane has ties of its own, which a walk does not look out for.
+  static constexpr bool TAKES_POINTS = is_same<Real, float> && !(NEAREST && HALVED);
+  static constexpr int BATCH = Luma::BATCH > 1 ? 2 : 1;
+  ChromaMap x_map, y_map;
+  Luma y;
+  Chroma u, v;
+
+  template <class Planes>
+  DEVICE YuvSampler(Planes plane, int, double x_step, double y_step, const Warp& s)
+      : x_map(s.chroma_x),
+        y_map(s.chroma_y),
+        y(plane(0), 0, x_step, y_step),
+        u(plane(1), 0, fmax(x_map.scale * x_step, 1.0), fmax(y_map.scale * y_step, 1.0)),
+        v(u) {
+    v.pixels.data = typename Chroma::Pixels(plane(2), 0).data;  // All its steps are those of u.
   }
 
-  // The value at coordinates that have 32 bits behind the point.
-  DEVICE Pixel inside(int64 x, int64 y) const {
-    float across[TAPS], down[TAPS];
-    filter_weights(fraction(x), across);
-    filter_weights(fraction(y), down);
-    const uint32 corner = (int(y >> 32) - BEFORE) * width + int(x >> 32) - BEFORE;
-    return blend<GROUP, FINITE>(down, [&](int j) {
-      if constexpr (BY_WORDS) {
-        return blend_words(corner + j * width, across);
-      } else {
-        const In* row = address(corner + j * width);
-        return blend<GROUP, FINITE>(across, [&](int i) { return read(row + i * step()); });
-      }
-    });
+  DEVICE bool surrounds(const Point<float>& point) const {
+    return y.surrounds(point) & u.surrounds(spot(point).chroma);
   }
 
-  // The value at any coordinates.
-  DEVICE Pixel anywhere(double x, double y, const Pixel& fill) const {
-    double column = floor(TAPS == 1 ? x + 0.5 : x), row = floor(TAPS == 1 ? y + 0.5 : y);
-    x -= column, y -= row;
-    if (!(fabs(column) < Map::FAR && fabs(row) < Map::FAR)) {
-      if (!isfinite(column) || !isfinite(row)) return fill;
-      column = Map::nearby(column, Map{width}.period()),
-      row = Map::nearby(row, Map{height}.period());
-    }
-    const Taps<Real, TAPS, BORDER> cols(column, x, width), rows(row, y, height);
-    if (!cols.reads_any() || !rows.reads_any()) return fill;
-    const auto tap = [&](int j, int i) {
-      const Pixel closest = read(address(rows.pixels[j] * width + cols.pixels[i]));
-      return rows.reads(j) && cols.reads(i) ? closest : fill;
+  DEVICE Pixel inside(const Point<float>& point) const {
+    const Point<float> own = spot(point).chroma;
+    return to_rgb<STANDARD, FULL_RANGE>(y.inside(point)[0], u.inside(own)[0], v.inside(own)[0]);
+  }
+
+  DEVICE bool accepts(const Point<float>& point) const {
+    return !FOLDS || (is_within(point.x.whole, y.pixels.width - 1) &&
+                      is_within(point.y.whole, y.pixels.height - 1));
+  }
+
+  DEVICE Spot spot(const Point<float>& point) const {
+    const auto halve = [](const Place<float>& at, const ChromaMap& map) -> Place<float> {
+      const int is_halved = map.scale < 1;
+      const float rest = at.fraction + (at.whole & is_halved ? 1.0f : 0.0f);
+      const float own = sample_coordinate(rest, map.scale, map.shift);  // It lies in (-1, 1].
+      return {(at.whole >> is_halved) - (own < 0), own < 0 ? own + 1 : own};
     };
-    if constexpr (TAPS == 1) {
-      return tap(0, 0);
-    } else {
-      return blend<GROUP, FINITE>(rows.weights, [&](int j) {
-        return blend<GROUP, FINITE>(cols.weights, [&](int i) { return tap(j, i); });
-      });
-    }
+    if constexpr (HALVED) return {point, {halve(point.x, x_map), halve(point.y, y_map)}};
+    else return {point, point};
   }
 
- private:
-  static DEVICE float fraction(int64 coordinate) {
-    return __int_as_float(0x3F800000 + (uint32(coordinate) >> 9)) - 1;
+  DEVICE Spot spot(double x, double y) const {
+    const auto halve = [](double at, const ChromaMap& map, int size) {
+      if constexpr (FOLDS) {
+        const int period = BorderMap<BORDER>{size}.period();
+        at = folded<BORDER>(fmod(at, double(period)), size);
+      }
+      return sample_coordinate<double>(at, map.scale, map.shift);
+    };
+    const Point<Real> luma = point_at(this->y, x, y);
+    const int width = this->y.pixels.width, height = this->y.pixels.height;
+    return {luma, HALVED ? point_at(u, halve(x, x_map, width), halve(y, y_map, height)) : luma};
   }
 
-  DEVICE uint32 step() const { return PACKED ? GROUP : pixel_step; }
-  DEVICE const In* address(uint32 pixel) const { return pixels + uint64(pixel) * step(); }
-  static DEVICE Pixel read(const In* at) { return load_as<Real, GROUP>(at); }
-
-  // Blends a row of RGB bytes, with half the loads or fewer.
-  DEVICE Pixel blend_words(uint32 first, const float (&weights)[TAPS]) const {
-    constexpr int WORDS = (3 * TAPS + 3) / 4;
-    const uint32 skew = reinterpret_cast<uint64>(pixels) % 4, start = 3 * first + skew;
-    const uint32* aligned = pinned(reinterpret_cast<const uint32*>(pixels - skew)) + start / 4;
-    uint32 words[WORDS];
-#pragma unroll
-    for (int w = 0; w < WORDS; ++w)
-      words[w] = __funnelshift_r(aligned[w], aligned[w + 1], 8 * start);
-    const auto raised = [&](int byte) { return raised_byte(words[byte / 4], byte % 4); };
-    Pixel total;
+  DEVICE Pixel anywhere(const Spot& at, const Pixel& fill) const {
+    const Real shown = BORDER == Border::constant ? y.coverage(at.luma) : 1;
+    if (shown == 0) return fill;
+    Pixel pixel = to_rgb<STANDARD, FULL_RANGE>(
+        y.anywhere(at.luma, {})[0], u.anywhere(at.chroma, {})[0], v.anywhere(at.chroma, {})[0]);
 #pragma unroll
     for (int c = 0; c < 3; ++c) {
-      // The weights sum to 1, so differences from one tap serve, and those need no lowering.
-      const float base = raised(3 * BEFORE + c);
-      total[c] = base - UNIT_FLOAT;
-#pragma unroll
-      for (int i = 0; i < TAPS; ++i) {
-        if (i != BEFORE) total[c] = fma(weights[i], raised(3 * i + c) - base, total[c]);
-      }
+      if (BORDER == Border::constant) pixel[c] = fma(shown, pixel[c], (1 - shown) * fill[c]);
     }
-    return total;
+    return pixel;
   }
 };

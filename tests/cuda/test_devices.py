@@ -18,7 +18,6 @@ from tests.support.arrays import random
 from tests.support.calls import case, cases_of
 from tests.support.calls.warp import shift
 from tests.support.compare import assert_matches
-from tests.support.kernels import ran
 
 X = np.arange(6, dtype="float32")
 
@@ -192,13 +191,11 @@ def test_a_repeated_call_only_launches_on_the_current_stream(cupy, emulated, mac
     def run():
         getattr(megarray, call.op)(*call.args, **call.kwargs)
 
-    with machine.dry_run(), cupy.cuda.Stream() as stream, ran() as kernels:
+    with machine.dry_run(), cupy.cuda.Stream() as stream:
         first, again = logged(machine, run), logged(machine, run)
     assert {event.stream for event in first + again} <= {stream.ptr}
     assert call.may_sync or "sync" not in {event.kind for event in first + again}
-    # In the array API, resampling uploads its matrices or its weights.
-    if not {"generic.warp", "generic.resize", "generic.filter"} & set(kernels):
-        assert "upload" not in {event.kind for event in again}
+    assert "upload" not in {event.kind for event in again}
 
 
 def test_ever_changing_matrices_need_no_upload(cupy, machine, rng):

@@ -52,7 +52,7 @@ def test_every_kernel_writes_out_in_place_on_the_flat_road(cupy, emulated, machi
             with mock.patch.object(cupy.ndarray, "__setitem__", side_effect=AssertionError(name)):
                 assert run(out=out) is out
     families = {"warp", "windows", "fold", "pool", "conv", "matmul", "reduce", "dct", "convert"}
-    assert seen >= families
+    assert seen >= families | {"resize", "filter"}
 
 
 @pytest.mark.parametrize("device", [None, "cuda", "auto", "cuda:0"])

@@ -1,123 +1,105 @@
-"""``warp_affine``: one launch for any batch, list or set of crops."""
+"""``warp_affine``, ``warp_perspective`` and ``remap``: one launch for any batch, list or crops."""
 
 import math
 
 import numpy as np
 
-from megarray.arrays import FLOAT64, INT32, INT64, Array
-from megarray.cuda.arguments import Policy, bits, by_value, divisor, encoder, narrow, struct
-from megarray.cuda.launch import Launch, where_it_fits
-from megarray.cuda.memory import Table, dense, on_device, records
+from megarray.arrays import FLOAT64, Array, DType
+from megarray.cuda.arguments import by_value, narrow, struct
+from megarray.cuda.launch import where_it_fits
+from megarray.cuda.memory import dense, on_device
+from megarray.cuda.sample.filters import coding, most_step
+from megarray.cuda.sample.images import INLINE_BYTES, MAX_ELEMENTS, MAX_SIDE
+from megarray.cuda.sample.tiles import Tiles, pixels
 from megarray.cuda.sources import instance
+from megarray.devices import to_host
 from megarray.plans.base import Kernel
 from megarray.plans.qparams import QParams
-from megarray.plans.warp import WarpPlan
-from megarray.sizes import ceil_div
+from megarray.plans.warp import RemapPlan, SplitRemapPlan, WarpPlan, filter_steps
 
-TILE = 32
-TILE_THREADS = 64
-MAX_SIDE = 2**29
-INLINE_MATRICES = 32
+COLUMN_HEIGHTS = 16, 8, 4
+WIDENED_COLUMN_HEIGHTS = 4, 2, 1
+FEW_MATRICES = 8  # Python looks through so many sooner than NumPy starts to.
 
 
-def _group(plan: WarpPlan) -> int:
-    """How many channels a thread makes. They lie side by side in the input."""
-    sizes = (4, 3, 2, 1) if plan.format == "NHWC" else (1,)
-    return next(size for size in sizes if plan.channels % size == 0)
+def _gather(plan: WarpPlan, border: str, sums: DType) -> str:
+    if not plan.antialias:
+        return instance("Gather", pixels(plan), plan.taps, f"Border::{border}")
+    interpolation = f"Interpolation::{plan.interpolation}"
+    return instance("WideGather", pixels(plan), interpolation, sums, f"Border::{border}")
 
 
-def _encoder(plan: WarpPlan, qparams: QParams) -> Policy:
-    if plan.copies:
-        return Policy(instance("Verbatim", bits(plan.dtype)), struct(unused=0))
-    return encoder(plan.encoding, plan.compute_dtype, qparams.out_scale, qparams.out_zero_point)
+def _sampler(plan: WarpPlan, sums: DType) -> str:
+    if not plan.yuv:
+        return instance("Sampler", _gather(plan, plan.border, sums))
+    is_halved, border = any(plan.yuv.halved), plan.border.replace("constant", "replicate")
+    gathers = (_gather(plan, own, sums) for own in (border, "replicate" if is_halved else border))
+    return instance("YuvSampler", *gathers, f"Border::{plan.border}", is_halved, *coding(plan.yuv))
 
 
-def _kernel_name(plan: WarpPlan) -> str:
-    group = _group(plan)
-    packed_in = plan.format == "NCHW" or group == plan.channels
-    packed_out = plan.out_format == "NHWC"
-    if group * plan.out_dtype.itemsize == 3:  # Four such pixels are stored as three words.
-        packed_out = packed_out and group == plan.channels and plan.out_size[1] % 4 == 0
-    element = bits(plan.dtype) if plan.copies else plan.dtype
-    sampling = element, plan.taps, f"Border::{plan.border}", group, packed_in
-    return instance("warp", *sampling, packed_out, plan.normalises, _encoder(plan, QParams()).name)
+def _uploaded(x: Array, dtype: DType) -> Array:
+    return on_device(x.astype(dtype, copy=False)) if isinstance(x, np.ndarray) else dense(x, dtype)
 
 
-def _launch(plan: WarpPlan) -> Launch:
-    (height, width), channels, first = plan.out_size, plan.channels, plan.sources[0]
-    for _, *size in (*plan.sources, (1, height, width)):
-        narrow(max(size), MAX_SIDE)
-        narrow(math.prod(size) * channels)
-    grid = (channels // _group(plan), ceil_div(width, TILE), ceil_div(height, TILE))
-    interleaved = plan.out_format == "NHWC"
-    shape = struct(
-        first=struct(start=np.int64(0), height=first.height, width=first.width),
-        image_step=np.int64(channels * first.height * first.width * (first.images > 1)),
-        groups=divisor(grid[0]),
-        tiles_across=divisor(grid[1]),
-        tiles_down=divisor(grid[2]),
-        out_height=height,
-        out_width=width,
-        out_pixel_step=channels if interleaved else 1,
-        out_channel_step=1 if interleaved else height * width,
-        channels=channels,
-        planar=plan.format == "NCHW",
-        shared_matrix=plan.shared_matrix,
-    )
-    threads = plan.count * math.prod(grid) * TILE_THREADS
-    return Launch("warp.cu", _kernel_name(plan), threads, shape, block=TILE_THREADS)
+class MatrixWarp:
+    """Host matrices travel with the launch: one alone, or up to ``INLINE_BYTES`` of them."""
 
-
-def _matrix_arguments(matrices: Array) -> tuple[Array, Array]:
-    """The matrices on the device, or else in a struct that goes with the launch."""
-    inline, uploaded = np.zeros((INLINE_MATRICES, 2, 3)), None
-    if not isinstance(matrices, np.ndarray):
-        uploaded = dense(matrices, FLOAT64)
-    elif matrices.size > inline.size:
-        uploaded = on_device(matrices.astype(FLOAT64))
-    else:
-        inline[: matrices.size // 6] = matrices
-    return uploaded, by_value(inline)
-
-
-def _image_table(plan: WarpPlan, sizes: Array, indices: Array, sources: list[Array]) -> Array:
-    """Each output's ``Image``. A list has one image in each source."""
-    if len(sources) > 1:
-        starts = np.array([x.data.ptr for x in sources], INT64) - sources[0].data.ptr
-        images = records(start=starts // plan.dtype.itemsize, height=sizes[0], width=sizes[1])
-        return on_device(images if indices is None else images[indices])
-    count, height, width = plan.sources[0]
-    if indices is None or count == 1:
-        return None
-    starts = indices * (plan.channels * height * width)
-    return on_device(records(start=starts, height=sizes[0], width=sizes[1]))
-
-
-class WarpLaunch:
     def __init__(self, plan: WarpPlan) -> None:
-        self._plan, self._launch = plan, _launch(plan)
-        self._sizes = np.array([source[1:] for source in plan.sources], INT32).T
+        rows, count = 2 if plan.coordinates == "affine" else 3, plan.count
+        count, size = 1 if plan.shared_matrix else count, 3 * rows * FLOAT64.itemsize
+        self._run = Tiles(plan, WIDENED_COLUMN_HEIGHTS if plan.antialias else COLUMN_HEIGHTS).run
+        self._is_inline = count <= (most := INLINE_BYTES // size)
+        room = most if 1 < count <= most else 1
+        self._kind, self._room = instance("Matrices", rows, room), room * size
+        self._samplers = _sampler(plan, plan.compute_dtype), _sampler(plan, FLOAT64)
+        self._most_step = most_step(plan) if plan.antialias else 0
 
-    def _numbers(self, qparams: QParams) -> tuple[Table, Array]:
-        """Each channel's ``WarpChannel``, and the encoder."""
-        plan = self._plan
-        shift, gain = plan.normalisation(qparams) if plan.normalises else (0, 1)
-        columns = {"fill": plan.border_value, "shift": shift, "gain": gain}
-        dtype = plan.dtype if plan.copies else plan.compute_dtype
-        with np.errstate(over="ignore"):
-            channels = records(**{name: np.asarray(x, dtype) for name, x in columns.items()})
-        return Table(channels), by_value(_encoder(plan, qparams).value)
+    def _has_long_sums(self, matrices: Array) -> bool:
+        """This also refuses a matrix that shrinks too much, so it waits for any on the GPU."""
+        matrices, most = to_host(matrices), self._most_step
+        if matrices.size <= 6 * FEW_MATRICES:
+            rows = matrices.reshape(-1, 3).tolist()
+            if all(math.hypot(x, y) <= most for x, y, _ in rows):
+                return False
+        elif (abs(matrices[..., :2].astype(FLOAT64)) <= most / math.sqrt(2)).all():
+            return False
+        return bool(filter_steps(matrices).max() > most)
 
     def write(
-        self, out: Array, qparams: QParams, matrices: Array, indices: Array, *operands: Array
+        self, out: Array, qparams: QParams, matrices: Array, indices: Array, *sources: Array
     ) -> None:
-        sources, (channels, encode) = list(map(dense, operands)), qparams.derived(self._numbers)
-        images = _image_table(self._plan, self._sizes, indices, sources)
-        self._launch(sources[0], out, images, *_matrix_arguments(matrices), channels(), encode)
+        sampler = self._samplers[self._has_long_sums(matrices) if self._most_step else 0]
+        if self._is_inline and isinstance(matrices, np.ndarray):
+            table, entries = None, matrices.astype(FLOAT64, copy=False).tobytes()
+        else:
+            table, entries = _uploaded(matrices, FLOAT64), b""
+        value = np.void(entries.ljust(self._room, b"\0"))
+        self._run(out, qparams, indices, sources, sampler, self._kind, table, None, value)
+
+
+class MapWarp:
+    def __init__(self, plan: RemapPlan) -> None:
+        self._is_split, self._dtype = isinstance(plan, SplitRemapPlan), plan.map_dtype
+        self._run = Tiles(plan, COLUMN_HEIGHTS).run
+        self._kinds = (
+            _sampler(plan, plan.compute_dtype),
+            instance("Maps", plan.map_dtype, self._is_split),
+        )
+        self._size = by_value(struct(height=plan.out_size[0], width=plan.out_size[1]))
+
+    def write(
+        self, out: Array, qparams: QParams, maps: Array, indices: Array, *sources: Array
+    ) -> None:
+        first, second = _uploaded(maps, self._dtype), None
+        if self._is_split:
+            second, sources = _uploaded(sources[0], self._dtype), sources[1:]
+        self._run(out, qparams, indices, sources, *self._kinds, first, second, self._size)
 
 
 @where_it_fits
-def prepare(plan: WarpPlan) -> Kernel | None:
-    if plan.yuv or plan.antialias or plan.coordinates != "affine":
-        return None
-    return Kernel("cuda.warp", WarpLaunch(plan).write)
+def prepare(plan: WarpPlan) -> Kernel:
+    for _, height, width in plan.sources:
+        narrow(max(height, width), MAX_SIDE)
+        narrow(height * width * plan.channels, MAX_ELEMENTS)
+    prepared = MapWarp(plan) if isinstance(plan, RemapPlan) else MatrixWarp(plan)
+    return Kernel("cuda.warp", prepared.write)

@@ -10,6 +10,7 @@ from megarray.arrays import Array, Namespace
 from megarray.formulas.rounding import clamp
 
 RADII = {"linear": 1.0, "cubic": 2.0, "lanczos3": 3.0, "lanczos4": 4.0}
+WARP_CUBIC_SLOPE = -0.75  # A cubic that is not widened has the warp's weights.
 LEAST_AREA = 2.0**-60  # A narrower output would lose its weights to underflow in float32.
 
 
@@ -57,6 +58,11 @@ def support(xp: Namespace, position: Array, reach: Array, size: Array) -> tuple[
     """
     first = nearest(xp, position - reach + 0.5, size)
     return first, clamp(xp, 0.0 - xp.floor(0.5 - position - reach), first + 1.0, size)
+
+
+def first_tap(xp: Namespace, position: Array, reach: Array) -> Array:
+    """The first of the ``2 * reach`` pixels of a filter that is not widened, even if outside."""
+    return xp.floor(position + 0.5 - reach)
 
 
 def weight(xp: Namespace, interpolation: str, offset: Array, step: Array) -> Array:

@@ -1,5 +1,7 @@
 """Where chroma samples lie in a picture, and the conversion from YUV to RGB."""
 
+from typing import Any
+
 from megarray.arrays import Array, Namespace
 from megarray.formulas.rounding import clamp
 from megarray.plans.resampling import YUV
@@ -24,8 +26,17 @@ def chroma_centre(xp: Namespace, yuv: YUV, axis: int, position: Array, size: Arr
 
     Left-sited samples end half a pixel before the picture does, so the centre stops at their edge.
     """
-    scale, shift = chroma_map(yuv, axis)
+    return sample_centre(xp, position, *chroma_map(yuv, axis), size)
+
+
+def sample_centre(xp: Namespace, position: Array, scale: Any, shift: Any, size: Array) -> Array:
+    """``chroma_centre``, from the axis's ``chroma_map``."""
     return xp.minimum(scale * position + shift, size)
+
+
+def sample_coordinate(coordinate: Array, scale: Any, shift: Any) -> Array:
+    """A warp's coordinate in a chroma plane. Both have pixel centres at whole numbers."""
+    return scale * (coordinate + 0.5) + (shift - 0.5)
 
 
 def to_rgb(xp: Namespace, yuv: YUV, y: Array, u: Array, v: Array) -> list[Array]:

@@ -3,6 +3,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __noinline__
+#define __grid_constant__
 #define __launch_bounds__(...)
 
 struct Index { unsigned x; };
@@ -40,6 +41,9 @@ inline unsigned __shfl_down_sync(unsigned mask, unsigned value, unsigned distanc
   const unsigned lane = threadIdx.x % 32, *lanes = host::exchange(mask, value);
   return lane + distance < 32 ? lanes[lane + distance] : value;
 }
+inline unsigned __shfl_sync(unsigned mask, unsigned value, unsigned lane) {
+  return host::exchange(mask, value)[lane % 32];
+}
 inline bool __all_sync(unsigned mask, bool value) {
   const unsigned* lanes = host::exchange(mask, value);
   for (int lane = 0; lane < 32; ++lane) value = value && lanes[lane];
@@ -61,6 +65,7 @@ inline int __float2int_rz(float x) {
   return x != x ? 0 : x >= 0x1p31f ? __INT_MAX__ : x < -0x1p31f ? -__INT_MAX__ - 1 : int(x);
 }
 inline long long __double2ll_rn(double x) { return __builtin_rint(x); }
+inline float __fdividef(float x, float y) { return x * (1 / y); }
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
 inline bool isfinite(double x) { return __builtin_isfinite(x); }
@@ -72,6 +77,7 @@ inline bool isfinite(double x) { return __builtin_isfinite(x); }
   inline T fabs(T x) { return __builtin_fabs##suffix(x); }                       \
   inline T floor(T x) { return __builtin_floor##suffix(x); }                     \
   inline T rint(T x) { return __builtin_rint##suffix(x); }                       \
+  inline T sqrt(T x) { return __builtin_sqrt##suffix(x); }                       \
   inline T trunc(T x) { return __builtin_trunc##suffix(x); }                     \
   inline T copysign(T x, T y) { return __builtin_copysign##suffix(x, y); }       \
   inline T fmax(T x, T y) { return __builtin_fmax##suffix(x, y); }               \

@@ -17,9 +17,10 @@ import numpy as np
 from megarray.arrays import FLOAT32, FLOAT64, Array, DType, is_float
 from megarray.cpu.filter.arithmetic import FIXED, PAIRS
 from megarray.cpu.filter.launches import Way, bind, fills_of
-from megarray.cpu.filter.weights import Weighted, candidates, factored
+from megarray.cpu.filter.weights import Weighted, candidates
 from megarray.cpu.runtime import Launch
 from megarray.cpu.targets import current_target
+from megarray.formulas.separation import separated
 from megarray.plans.base import Kernel
 from megarray.plans.encoding import magnitude_of
 from megarray.plans.filter import FilterPlan
@@ -83,15 +84,8 @@ class Filter:
         kernel = given[0].reshape(self._plan.kernel_size)
         if 1 in kernel.shape:
             return {True: ([given[0], np.ones(1)][:: 1 if kernel.shape[1] == 1 else -1], 0)}
-        vectors = factored(kernel)
-        residue = np.abs(kernel - np.outer(*vectors))
-        if _is_bounded(self._plan):
-            error = float(residue.sum() * self._magnitude)
-        else:
-            limits = np.finfo(self._plan.compute_dtype)
-            error = (
-                0 if (residue <= 4 * limits.eps * np.abs(kernel) + limits.tiny).all() else np.inf
-            )
+        magnitude = self._magnitude if _is_bounded(self._plan) else None
+        vectors, error = separated(kernel, magnitude, self._plan.compute_dtype)
         return {True: (list(vectors), error), False: ([kernel], 0)}
 
     @np.errstate(all="ignore")

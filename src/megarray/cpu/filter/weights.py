@@ -34,12 +34,6 @@ class Weighted(NamedTuple):
 Candidates = Iterator[tuple[Array, float]]  # Each is a table and its error.
 
 
-def factored(kernel: Array) -> tuple[Array, Array]:
-    """Vectors whose outer product is ``kernel``, if that has rank one."""
-    row, col = divmod(int(np.abs(kernel).argmax()), kernel.shape[1])
-    return kernel[:, col] / (kernel[row, col] or 1), kernel[row]
-
-
 def _norm(x: Array) -> float:
     return float(np.abs(x).sum())
 

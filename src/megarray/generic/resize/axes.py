@@ -16,7 +16,6 @@ from megarray.formulas.yuv import chroma_centre, chroma_map
 from megarray.plans.resampling import YUV
 from megarray.plans.resize import ResizePlan
 
-WARP_CUBIC = -0.75
 ROWS_FIRST_BIAS = 2  # Whole rows are so much cheaper to gather than columns.
 
 
@@ -83,8 +82,9 @@ class Axis(NamedTuple):
         name, step = self.plan.interpolation, np.float64(self._step)
         reach = resampling.reach(np, name, step)
         if not self.plan.antialias:
-            pixels = np.floor(centres + 0.5 - reach) + np.arange(self.taps)[:, None]
-            weights = resampling.falloff(np, name, abs(pixels + 0.5 - centres), WARP_CUBIC)
+            pixels = resampling.first_tap(np, centres, reach) + np.arange(self.taps)[:, None]
+            distances = abs(pixels + 0.5 - centres)
+            weights = resampling.falloff(np, name, distances, resampling.WARP_CUBIC_SLOPE)
             yield np.clip(pixels, 0, self.size - 1), weights
             return
         first, stop = resampling.support(np, centres, reach, self.size)

@@ -9,7 +9,7 @@ import numpy as np
 from megarray.arrays import INT64, Array, beside, namespace
 from megarray.devices import to_host
 from megarray.formulas.borders import PERIODIC, folded
-from megarray.formulas.yuv import chroma_map, to_rgb
+from megarray.formulas.yuv import chroma_map, sample_coordinate, to_rgb
 from megarray.generic.images import Reader, Store, counting, readers
 from megarray.generic.tiling import budget, extent, tiles
 from megarray.generic.warp.coordinates import coordinates_of
@@ -49,7 +49,7 @@ class Sampler(NamedTuple):
         )
         if border in PERIODIC:
             at = folded(namespace(at), within_period(at, size, border), size, border)
-        at, step = scale * (at + 0.5) + (shift - 0.5), max(scale * self.steps[axis], 1.0)
+        at, step = sample_coordinate(at, scale, shift), max(scale * self.steps[axis], 1.0)
         return self._kind(self.plan, "replicate", at, own, step)
 
     def sample(self, picks: Array, c: slice, sx: Array, sy: Array, fill: Array) -> Array:

@@ -13,8 +13,6 @@ from megarray.formulas.rounding import clamp
 from megarray.formulas.yuv import chroma_centre, chroma_map
 from megarray.plans.resampling import YUV
 
-WARP_CUBIC_SLOPE = -0.75
-
 
 class AxisMap(NamedTuple, Generic[Int]):
     """Where a box goes on one axis. The first three words are the bits of float64."""
@@ -76,7 +74,7 @@ class Filter(NamedTuple):
             return xp.constant(1, FLOAT32, offset.size)
         if not self.antialias:
             distance = xp.abs(xp.astype(offset, FLOAT32))
-            return resampling.falloff(xp, self.interpolation, distance, WARP_CUBIC_SLOPE)
+            return resampling.falloff(xp, self.interpolation, distance, resampling.WARP_CUBIC_SLOPE)
         if self.interpolation != "area":  # An area can be too narrow for float32.
             offset, step = xp.astype(offset, FLOAT32), xp.astype(step, FLOAT32)
         return xp.astype(resampling.weight(xp, self.interpolation, offset, step), FLOAT32)

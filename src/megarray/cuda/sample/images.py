@@ -1,0 +1,136 @@
+"""The images of a call as the structs of ``images.cuh``. Crops and video planes stay in place."""
+
+import math
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from megarray.arrays import Array, Shape
+from megarray.cuda.arguments import VECTOR_BYTES, narrow
+from megarray.cuda.memory import dense, on_device
+from megarray.cuda.sources import instance
+from megarray.plans.resampling import ResamplingPlan
+
+MAX_SIDE = 2**29
+MAX_ELEMENTS = 2**31 - 2**16  # Kernels work out some offsets a little past an image.
+MAX_YUV_STEP = 4  # Samples lie so far apart in YUYV.
+INLINE_BYTES = 1536  # A launch has room for two lists of this size.
+MAX_LAYOUTS = 256
+PLANE_BYTES = 32
+INLINE_PLANES = INLINE_BYTES // PLANE_BYTES
+
+_pointer = struct.Struct("Q").pack
+
+
+def group_of(plan: ResamplingPlan) -> int:
+    """How many channels a thread makes."""
+    return next(size for size in (4, 3, 2, 1) if plan.channels % size == 0)
+
+
+def inline(entries: bytes, room: int) -> tuple[Array, bytes]:
+    """An ``Inline`` of ``room`` bytes, after the table that takes its place if it is too small."""
+    if len(entries) <= room:
+        return None, entries.ljust(room, b"\0")
+    return on_device(np.frombuffer(entries, np.uint8)), bytes(room)
+
+
+class Layout(NamedTuple):
+    """An array that kernels can read as it is."""
+
+    steps: bytes  # This is a ``Plane`` after its pointer.
+    batch: bytes  # This is ``steps`` and then ``image_bytes``.
+    images: int
+    image_bytes: int
+    size: tuple[int, int]
+
+
+class Found(NamedTuple):
+    """The images of one call. ``kind`` is the type of ``value``."""
+
+    kind: str
+    table: Array
+    value: Array
+    layouts: list[Layout]
+    arrays: list[Array]  # Any copies among them must live until the launch.
+
+
+class Images:
+    def __init__(self, plan: ResamplingPlan, group: int) -> None:
+        """Kernels may load ``group`` interleaved channels as one vector."""
+        self._plan, self._planes, size = plan, plan.planes, plan.dtype.itemsize
+        is_vector = plan.format == "NHWC" and not plan.yuv and group != 3
+        self._alignment = min(group * size, VECTOR_BYTES) if is_vector else size
+        self._layout = lru_cache(MAX_LAYOUTS)(self._find_layout)
+        self.batch = instance("Batch", plan.planes)
+        self._listed = instance("Listed", plan.planes, INLINE_PLANES)
+
+    def _find_layout(self, shape: Shape, strides: Shape) -> Layout | None:
+        plan, item = self._plan, self._plan.dtype.itemsize
+        axes = "NHW" if plan.yuv or len(shape) == 2 else plan.format
+        is_interleaved = axes == "NHWC"
+        sizes = dict.fromkeys("NCHW", 1)
+        steps = {"N": 0, "H": 0, "W": item * (plan.channels if is_interleaved else 1), "C": item}
+        wanted = steps.copy()
+        for axis, length, stride in zip(axes[::-1], shape[::-1], strides[::-1], strict=False):
+            if length > 1:
+                sizes[axis], steps[axis] = length, stride
+        narrow(max(sizes["H"], sizes["W"]), MAX_SIDE)
+        narrow(sizes["C"] * sizes["H"] * sizes["W"], MAX_ELEMENTS)
+        extent = sum(steps[axis] * (sizes[axis] - 1) for axis in "CHW") // item
+        is_readable = (
+            (0 < steps["W"] <= MAX_YUV_STEP if plan.yuv else steps["W"] == wanted["W"])
+            and (steps["C"] == item or not is_interleaved)
+            and min(steps.values()) >= 0
+            and math.gcd(steps["N"], steps["H"]) % self._alignment == steps["C"] % item == 0
+            and extent < MAX_ELEMENTS
+        )
+        if not is_readable:
+            return None
+        size = sizes["H"], sizes["W"]
+        packed = struct.pack("5i4x", *size, *(steps[axis] // item for axis in "HWC"))
+        return Layout(packed, packed + _pointer(steps["N"]), sizes["N"], steps["N"], size)
+
+    def _copied(self, x: Array) -> tuple[Array, Layout]:
+        x = dense(x)
+        layout = self._layout(x.shape, x.strides)
+        assert layout
+        return x, layout
+
+    def find(self, indices: Array, operands: Sequence[Array]) -> Found:
+        """Raises ``TooLarge`` for an image whose offsets pass 31 bits."""
+        arrays, layouts, planes = list(operands), [], self._planes
+        for i, x in enumerate(operands):
+            layout = self._layout(x.shape, x.strides)
+            if layout is None or x.data.ptr % self._alignment:
+                arrays[i], layout = self._copied(x)
+            layouts.append(layout)
+        if planes > 1:
+            for u in range(1, len(arrays), planes):
+                if layouts[u].steps != layouts[u + 1].steps:  # Kernels read v with the steps of u.
+                    for i in u, u + 1:
+                        arrays[i], layouts[i] = self._copied(arrays[i])
+        if len(arrays) == planes and (indices is None or layouts[0].images == 1):
+            value = _pointer(arrays[0].data.ptr) + layouts[0].batch
+            for i in range(1, planes):
+                value += _pointer(arrays[i].data.ptr) + layouts[i].batch
+            return Found(self.batch, None, np.void(value), layouts, arrays)
+        table, value = inline(self._each_output(indices, arrays, layouts), INLINE_BYTES)
+        return Found(self._listed, table, np.void(value), layouts, arrays)
+
+    def _each_output(self, indices: Array, arrays: list[Array], layouts: list[Layout]) -> bytes:
+        planes = self._planes
+        starts = [(x.data.ptr, layout) for x, layout in zip(arrays, layouts, strict=True)]
+        if len(arrays) == planes:
+            rows = [
+                _pointer(start + k * layout.image_bytes) + layout.steps
+                for k in indices.tolist()
+                for start, layout in starts
+            ]
+            return b"".join(rows)
+        rows = [_pointer(start) + layout.steps for start, layout in starts]
+        if indices is not None:
+            rows = [rows[k * planes + i] for k in indices.tolist() for i in range(planes)]
+        return b"".join(rows)
