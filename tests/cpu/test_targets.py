@@ -117,6 +117,7 @@ def all_targets():
 def test_a_named_processor_has_its_own_features(all_targets, triple, cpu, flags, nbytes, dot):
     target = detection.named_target(triple, cpu, flags)
     assert (target.vector_bytes, str(target.byte_dot_left)) == (nbytes, str(dot))
+    assert ("ssse3" in target.features) == (nbytes > 16)
 
 
 @pytest.mark.parametrize("triple", [X86, ARM])

@@ -41,6 +41,7 @@ define i32 @signed_sum(<16 x i8> %x) {
 _EVIDENCE = {
     "f16c": "vcvtph2ps",
     "fma": "vfmadd",
+    "ssse3": "%ymm",  # Every processor with AVX has it.
     "avx": "%ymm",
     "avx2": "vpaddb\t.*%[yz]mm",
     "avx512f": "%zmm",
