@@ -21,8 +21,13 @@ class Narrower:
     """Saturates to the levels from ``low`` to ``high``, which ``is_full`` says are all of dtype."""
 
     def __init__(self, xp: Lanes, dtype: DType, low: Value, high: Value, is_full: bool) -> None:
-        self._xp, self._dtype, self._is_full = xp, dtype, is_full
+        self._xp, self._dtype = xp, dtype
         self._limits = [xp.astype(x, INT32) for x in (low, high)]
+        self._registers_of_limits = []
+        if can_pack(xp.target) and dtype.itemsize == 1 and not is_full:
+            # LLVM would spread each over a register again for every store.
+            stored = (xp.splat(xp.astype(x, dtype), xp.lanes(dtype)) for x in self._limits)
+            self._registers_of_limits = [*map(opaque, stored)]
 
     def _registers(self, x: Value) -> list[Value] | None:
         """The parts of ``x``, if it has as many as the target packs at once."""
@@ -33,8 +38,8 @@ class Narrower:
 
     def _packed(self, registers: list[Value]) -> Value:
         xp, stored = self._xp, narrowed(self._xp, registers, self._dtype)
-        limits = (xp.astype(x, self._dtype) for x in self._limits)
-        return stored if self._is_full else clamp(xp, stored, *limits)
+        limits = (x[: stored.size] for x in self._registers_of_limits)
+        return clamp(xp, stored, *limits) if self._registers_of_limits else stored
 
     def nearest(self, value: Value, zero_point: Value | int = 0) -> Value:
         """The stored levels of float32 other than NaN, with ties to even before ``zero_point``."""

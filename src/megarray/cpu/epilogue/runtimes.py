@@ -15,7 +15,7 @@ from megarray.cpu.epilogue.levels import Narrower
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.formulas import epilogue as steps
 from megarray.formulas.epilogue import Scales
-from megarray.plans.activations import IDENTITY
+from megarray.plans.activations import IDENTITY, RELU
 from megarray.plans.products import Epilogue
 from megarray.plans.runtimes import MAX_LEFT_SHIFT, MULTIPLIER_BITS
 
@@ -68,7 +68,9 @@ class Rescaler:
                 return row.load()
             return row.load(first, lanes, count=count)
 
-        rows = {FLOAT32: [GAIN], FLOAT64: [GAIN, UP], INT64: ESTIMATE_ROWS}[self._arithmetic]
+        # After a relu, it does not matter which way a negative product was moved.
+        is_signed = self._arithmetic == INT64 and self._epilogue.activation != RELU
+        rows = [GAIN] if self._arithmetic == FLOAT32 else ESTIMATE_ROWS if is_signed else [GAIN, UP]
         estimate = [load(self._row(row)) for row in rows]
         if self._columns is not None and lanes and count is not None:  # Idle lanes are no ties.
             used = self._xp.lanes_between(0, count, lanes)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from megarray.arrays import FLOAT32, INT32, kind_of
 from megarray.cpu.epilogue import biases
+from megarray.plans.activations import RELU
 from megarray.plans.products import Epilogue, ProductPlan
 from megarray.quantized import QScheme
 
@@ -28,6 +29,8 @@ class EpilogueSpec(NamedTuple):
     def of(plan: ProductPlan) -> "EpilogueSpec":
         """The spec for scales within ``SAFE_SCALE``."""
         epilogue = plan.epilogue._replace(activation=plan.epilogue.activation.blank)
+        if plan.runtime and plan.epilogue.activation.parameters[:1] >= (0,):
+            epilogue = epilogue._replace(activation=RELU)  # Its limits do the rest of a clip.
         bias = None if epilogue.bias is None else kind_of(epilogue.bias)
         residual = None if epilogue.residual is None else kind_of(epilogue.residual)
         integer_bias, integer_residual = epilogue.integer_addends
