@@ -19,6 +19,7 @@ from bench.suites import (
     dct,
     deformations,
     filters,
+    int8,
     layers,
     matmul,
     pool,
@@ -51,6 +52,7 @@ FAMILIES = (
     dct,
     convert,
     bfloat16_ops,
+    int8,
 )
 SHORTEST = 100e-6  # below this, a case measures the cost of a call, which has its own suite
 LEAST_RATIO = 0.9

@@ -1,6 +1,9 @@
 """Networks through LiteRT's quantizer, and back from the model that it writes."""
 
+import io
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stderr
 from typing import Any
 
 import numpy as np
@@ -37,8 +40,10 @@ def quantized(layers: Sequence[Layer], images: Array) -> bytes:
 
     model = bytearray(write(layers, _float_results(layers, images[:1])))
     quantizer = Quantizer(model, recipe.static_wi8_ai8())
-    ranges = quantizer.calibrate({SIGNATURE: [{INPUT: x[None]} for x in images]}, num_threads=1)
-    return bytes(quantizer.quantize(ranges, enable_progress_report=False).quantized_model)
+    samples = {SIGNATURE: [{INPUT: x[None]} for x in images]}
+    with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+        ranges = quantizer.calibrate(samples, num_threads=1)
+        return bytes(quantizer.quantize(ranges, enable_progress_report=False).quantized_model)
 
 
 class _Reader:
