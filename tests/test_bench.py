@@ -133,6 +133,7 @@ def test_the_sweep_follows_its_seed_and_reaches_every_kind_of_case():
     kinds = "warp crops im2col col2im conv pool matmul reduce dct idct quantize dequantize relayout"
     assert {name.split()[0] for name in names(1)} == {
         *kinds.split(),
+        "add",
         "choose_qtype",
         "conv_transpose",
         "weight_grad",

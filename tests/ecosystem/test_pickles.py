@@ -51,6 +51,24 @@ def test_a_pickle_of_the_first_release_opens():
         assert_are_the_things(PublicNamesOnly(file).load())
 
 
+def runtime_things():
+    by_channel = megarray.qint8([0.5, 0.25], [-128, 7], axis=1, rounding="litert")
+    return {
+        "types": [megarray.quint8(0.1, 3, rounding="onnxruntime"), megarray.qint4(0.5, -8)],
+        "array": megarray.QuantizedArray(VALUES.astype("int8"), by_channel),
+    }
+
+
+def test_a_pickle_of_signed_zero_points_and_the_runtimes_roundings_opens():
+    """Never regenerate this file either."""
+    data, expected = Path(__file__).with_name("runtime_types.pickle").read_bytes(), runtime_things()
+    for own in data, pickle.dumps(expected):
+        found = PublicNamesOnly(io.BytesIO(own)).load()
+        assert found["types"] == expected["types"]
+        assert found["array"].qtype == expected["array"].qtype
+        assert megarray.dequantize(found["array"]).tolist() == [[64.5, -1.25], [66.5, 0.25]]
+
+
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
 def test_a_pickle_names_only_what_is_public(protocol):
     data = pickle.dumps(things(), protocol)

@@ -68,6 +68,23 @@ class Drawer:
     def depthwise(self):
         return self._convolution(24, (24, 3, 3, 1), 24)
 
+    def dead_channels(self):
+        """Biases of up to 2^31 whose results lie at a tie, where each bit of the factor counts."""
+        x, out_type = self.images(8), self.type(0.02)
+        is_unsigned = (self.rounding, self.kind) == ("litert", "quint8")
+        scales = self.scale(50 * 2.0**-31, None if is_unsigned else 20)
+        qtype = megarray.quint8(scales, 128) if is_unsigned else megarray.qint8(scales, axis=0)
+        levels = self.rng.integers(-1, 1, (20, 1, 1, 8), endpoint=True) + 128 * is_unsigned
+        factor = x.qtype.scale * np.array(qtype.scale) / out_type.scale
+        steps = np.trunc(self.rng.uniform(-1, 1, 20) * (2**31 * factor - 2)) + 0.5
+        bias = (steps / factor).astype("int32")
+        if self.rounding == "litert":  # Its sums then wrap.
+            bias[:2] = -(2**31), 2**31 - 1
+        options = {"stride": (1, 1), "dilation": (1, 1), "groups": 1, "padding": ((0, 0), (0, 0))}
+        options["weight"] = megarray.QuantizedArray(levels.astype(qtype.dtype), qtype)
+        options |= {"bias": bias_for(bias, x.qtype, qtype), "out_dtype": out_type}
+        return Call("conv2d", [x], options | {"format": "NHWC"})
+
     def fully_connected(self):
         x = random(self.rng, (self.size**2, 16), self.type(0.02))
         layer = self.weighted(x, "inp2", (20, 16), by_channel=self.pick(False, True))
@@ -115,7 +132,7 @@ class Drawer:
 
 
 STEPS = [
-    *("conv", "depthwise", "fully_connected", "batch_matmul"),
+    *("conv", "depthwise", "dead_channels", "fully_connected", "batch_matmul"),
     *("avg_pool", "whole_pool", "mean", "add", "quantize"),
 ]
 # LiteRT multiplies batches of signed levels only.

@@ -6,6 +6,7 @@ import pytest
 import megarray
 from bench.runtimes import networks
 from bench.runtimes.networks import INPUT, run
+from tests import reference
 from tests.runtimes import needs_vnni
 from tests.support.compare import stored
 
@@ -13,13 +14,28 @@ pytestmark = [pytest.mark.slow, pytest.mark.download]
 CAT, TABBY_TO_EGYPTIAN = 1, range(281, 286)  # a photo, and the classes of cats
 
 
+def wraps(layer, inp):
+    """Where the sum of a convolution, with its bias, is beyond int32."""
+    options = {key: x for key, x in layer.options.items() if key not in ("bias", "out_dtype")}
+    sums = reference.conv2d(inp, **options).values.astype("int64") + layer.options["bias"].values
+    return sums != sums.astype("int32")
+
+
 def assert_same_layers(layers, images, theirs):
+    """Each layer takes our own last results, except for levels whose sum ONNX Runtime wrapped."""
     for kernels in True, False:
-        with megarray.config_context(kernels=kernels):
-            ours = run(layers, {INPUT: images})
-        for name, expected in theirs.items():
-            found = stored(ours[name])
-            np.testing.assert_array_equal(found, expected.reshape(found.shape), name, strict=True)
+        ours = {INPUT: images}
+        for layer in layers:
+            with megarray.config_context(kernels=kernels):
+                ours = run([layer], ours)
+            found = stored(ours[layer.name])
+            expected = theirs.get(layer.name, found).reshape(found.shape)
+            is_onnx = layer.op == "conv2d" and ours[layer.name].qtype.rounding == "onnxruntime"
+            if is_onnx and (found != expected).any():
+                wrapped = wraps(layer, ours[layer.inputs[0]])
+                assert wrapped.any(axis=(0, 1, 2)).sum() == 1  # a dead channel
+                found[wrapped] = expected[wrapped]
+            np.testing.assert_array_equal(found, expected, layer.name, strict=True)
     return ours[layers[-1].name]
 
 

@@ -1,4 +1,4 @@
-"""Recorded calls with their results from MegEngine, OpenCV, SciPy and PyTorch.
+"""Recorded calls with their results from MegEngine, OpenCV, SciPy, PyTorch and int8 runtimes.
 
 The tables from MegEngine's own tests are not ours to publish. They are read from beside the
 repository, where they are present.
@@ -37,7 +37,7 @@ class Vector(NamedTuple):
 
 def decode(item, arrays):
     if isinstance(item, list):
-        return tuple(item)
+        return tuple(decode(part, arrays) for part in item)
     if not isinstance(item, dict):
         return item
     if "dtype" in item:
@@ -45,7 +45,7 @@ def decode(item, arrays):
     if "qtype" not in item:
         return arrays[item["array"]]
     name, *parameters = item["qtype"]
-    qtype = getattr(megarray, name)(*parameters)
+    qtype = getattr(megarray, name)(*parameters, **item.get("keywords", {}))
     return megarray.QuantizedArray(arrays[item["array"]], qtype) if "array" in item else qtype
 
 

@@ -1,0 +1,84 @@
+"""The CPU's short cuts from a sum to a level give the bits of the array API path."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from megarray import QuantizedArray, qint8, qint32
+from megarray.cpu.epilogue import EpilogueSpec
+from tests.reference.products import scale_product
+from tests.support.arrays import guarded, random
+from tests.support.calls import Call
+from tests.support.compare import assert_matches
+from tests.support.kernels import ran
+from tests.support.paths import GenericPath, Path
+
+SLOW = pytest.mark.slow
+# A kernel, the channels of its input, and the shape of its weight in NHWC.
+LAYERS = {
+    "gemm": (32, (40, 1, 1, 32)),
+    "deep": (640, (40, 3, 3, 640)),
+    "depthwise": (40, (40, 3, 3, 1)),
+    "direct": (3, (40, 3, 3, 3)),
+}
+
+
+def layer(rng, name, scales, bias, out_dtype, **options):
+    channels, shape = LAYERS[name]
+    inp = guarded(random(rng, (1, 7, 9, channels), qint8(1, -128)), "after")
+    weight = random(rng, shape, qint8(scales, axis=0))
+    weight.values[:10] = np.reshape([127, -127] * 5, (-1, 1, 1, 1))  # These sums are the longest.
+    bias = guarded(QuantizedArray(bias, qint32(scale_product(inp, weight), axis=0)), "after")
+    options |= {"groups": channels // shape[3], "format": "NHWC", "out_dtype": out_dtype}
+    return Call("conv2d", [inp, weight, bias], options)
+
+
+def assert_same_bits(call):
+    with ran() as names:
+        found = [call.run(Path()) for _ in range(2)]
+    assert names[0].startswith("cpu.conv")
+    for result in found:
+        assert_matches(result, call.run(GenericPath()))
+
+
+def large_biases(rng):
+    edges = [2**31 - 1, 2**31 - 1, -(2**31), -(2**31), 3 * 2**29, 3 * 2**29 + 1, -3 * 2**29 - 1]
+    return np.array([*edges, *rng.integers(-(2**31), 2**31, 30), 0, 5, -5], "int32")
+
+
+@pytest.mark.parametrize(
+    ("name", "rounding"),
+    [
+        pytest.param(name, rounding, marks=[SLOW] * ((name, rounding) != ("deep", None)))
+        for name in LAYERS
+        for rounding in (None, "away", "onnxruntime", "litert")
+    ],
+)
+def test_a_bias_may_take_the_total_past_int32_without_the_careful_kernel(rng, name, rounding):
+    """Float results show every bit of the total's float32."""
+    out_dtype = qint8(1, -3, rounding=rounding) if rounding else np.dtype("float32")
+    call = layer(rng, name, rng.uniform(40, 120, 40) * 2.0**-31, large_biases(rng), out_dtype)
+    refuse = mock.PropertyMock(return_value=None)  # No kernel can be traced for this.
+    with mock.patch.object(EpilogueSpec, "careful", refuse):
+        assert_same_bits(call)
+    call.check(GenericPath())
+
+
+@pytest.mark.parametrize("rounding", ["onnxruntime", "litert"])
+@pytest.mark.parametrize(
+    ("name", "activation"),
+    [
+        pytest.param(name, mode, marks=[SLOW] * ((name, mode) != ("gemm", "identity")))
+        for name in ("gemm", "depthwise", "direct")
+        for mode in ("identity", "relu6", ("clip", -1, 1))
+    ],
+)
+def test_factors_of_every_size(rng, name, activation, rounding):
+    bias = rng.integers(-9999, 9999, 40, "int32")
+    for exponents in np.arange(-36, 4), rng.uniform(-14, -6, 40), rng.uniform(-40, 90, 40):
+        out_dtype = qint8(2.0**-5, 5, rounding=rounding)
+        scales = 2.0 ** (exponents - 5)
+        call = layer(rng, name, scales, bias, out_dtype, nonlinear_mode=activation)
+        assert_same_bits(call)
+        call.check(GenericPath())
