@@ -20,6 +20,7 @@ PASSING_ERRORS = ("out of memory", "busy or unavailable")
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # These are the handles of CUDA's default streams.
 # A graph may be replayed at any time, so the memory that only it uses is never freed.
 KEPT_FOR_GRAPHS: dict[int, Any] = {}
+captured_calls = 0  # The result of such a call has no values until its graph runs.
 
 
 class DeviceError(RuntimeError):
@@ -214,7 +215,8 @@ def _captured(op: str) -> Iterator[None]:
             KEPT_FOR_GRAPHS[id(memory)] = memory
         return memory
 
-    allocator = cupy.cuda.get_allocator()
+    global captured_calls
+    allocator, captured_calls = cupy.cuda.get_allocator(), captured_calls + 1
     try:
         with cupy.cuda.using_allocator(allocate):
             yield

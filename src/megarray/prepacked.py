@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from megarray import devices
 from megarray.arrays import Array, Shape
 from megarray.interop import adapter_of
 from megarray.quantized import QuantizedType
@@ -65,7 +66,10 @@ def derived(
         return make(weight, *arguments)
     form = weight.forms.get(key)
     if form is None:
+        captured = devices.captured_calls
         form = make(weight.stored, *arguments)
+        if devices.captured_calls != captured:
+            return form
         # The dict is new, so that other threads never see one change.
         forms = dict([*list(weight.forms.items())[1 - MAX_FORMS :], (key, form)])
         object.__setattr__(weight, "forms", forms)

@@ -151,3 +151,14 @@ def test_what_a_graph_cannot_hold_is_refused_and_spoils_nothing(cupy, cause):
             action()
         stream.end_capture()
         assert (action().get() == expected).all()
+
+
+def test_a_weight_keeps_no_form_that_a_graph_has_yet_to_make(cupy):
+    weight = prepack(ones(4, 1, 1, 1, 4))
+    convolve = partial(megarray.conv2d, ones(1, 1, 2, 2, 4), weight, format="NCHW4")
+    with cupy.cuda.Stream() as stream:
+        stream.begin_capture()
+        convolve()
+        stream.end_capture()
+    assert not weight.forms
+    assert (convolve().get() == 4).all() and weight.forms

@@ -135,7 +135,6 @@ def gpu_view(x: Any) -> Array | None:
     if (
         torch is None
         or not isinstance(x, torch.Tensor)
-        or torch.compiler.is_dynamo_compiling()
         or not x.is_cuda
         or torch._is_functional_tensor(x)
         or torch._C._functorch.is_functorch_wrapped_tensor(x)
