@@ -58,6 +58,7 @@ class Tensor:
 
     is_cpu, is_cuda, requires_grad, __torch_dispatch__ = False, True, False, None
     is_neg = is_conj = bool
+    layout, is_contiguous = None, staticmethod(partial(bool, 1))
 
     def __init__(self, shape: Any, dtype: Any = "float32", device: Any = None) -> None:
         self.array = Array(shape, dtype)
@@ -83,6 +84,7 @@ def install_torch() -> None:
     vars(torch).update(
         {name: name for name in ("uint8", "int8", "int32", "float16", "bfloat16", "float32")},
         Tensor=Tensor,
+        strided=None,
         empty=cache(Tensor),
         device=lambda *name: name,
         _C=core,
@@ -152,6 +154,10 @@ CALLS: dict[str, Callable[[], Callable[[], Any]]] = {
     "conv2d depthwise of tensors": lambda: _call(
         "conv2d", Tensor((1, 8, 8, 8)), Tensor((8, 1, 3, 3)), Tensor(8), groups=8
     ),
+    "conv2d float32 of tensors": lambda: _call(
+        "conv2d", Tensor((1, 16, 8, 8)), Tensor((16, 16, 3, 3)), Tensor(16)
+    ),
+    "add": lambda: _call("add", _levels(64), _levels(64), out_dtype=megarray.qint8(1.0)),
     "sum": lambda: _call("sum", Array((16, 16)), 1),
     "sum of a tensor": lambda: _call("sum", Tensor((16, 16)), 1),
     "max_pool2d": lambda: _call("max_pool2d", Array((1, 4, 8, 8)), 2),

@@ -267,3 +267,7 @@ def test_a_real_suite_runs_from_end_to_end(capsys):
     assert (
         "small (3 cases, against numpy, onnxruntime, opencv, torch): geo" in capsys.readouterr().out
     )
+
+
+def test_every_call_on_the_idle_gpu_launches_something():
+    assert all(launches for launches, _ in suites.calls.against_idle_cupy().values())

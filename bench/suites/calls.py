@@ -41,7 +41,7 @@ def _repeated(case: Case) -> Case:
 
 
 @cache
-def _against_idle_cupy() -> dict[str, tuple[int, float]]:
+def against_idle_cupy() -> dict[str, tuple[int, float]]:
     command, root = [sys.executable, "-m", idle_cupy.__name__], Path(__file__).parents[2]
     return json.loads(subprocess.check_output(command, cwd=root))
 
@@ -50,7 +50,7 @@ def _on_gpu(name: str) -> Case:
     """The check is that the call launches something."""
 
     def build(setup: Setup) -> Contest:
-        launches, seconds = _against_idle_cupy()[name]
+        launches, seconds = against_idle_cupy()[name]
         return Contest(
             lambda: launches > 0, expected=lambda: True, allowed=8e-6, time_once=lambda: seconds
         )

@@ -29,6 +29,19 @@ class Reading(NamedTuple):
     leading: int
 
 
+class Call(NamedTuple):
+    """A function of cuBLAS, the offset in bytes of each matrix, and the arguments between those."""
+
+    name: str
+    head: tuple[int, ...]
+    at_a: int
+    after_a: tuple[int, ...]
+    at_b: int
+    after_b: tuple[int, ...]
+    at_c: int
+    after_c: tuple[int, ...]
+
+
 def _reading(which: int, free: Loop, depth: Loop, is_first: bool) -> Reading:
     if depth.steps[which] == 1:
         leading, operation = max(free.steps[which], depth.size), TRANSPOSED if is_first else AS_IS
@@ -75,44 +88,43 @@ class Gemm:
         if batch and batch[-1].continues(m):
             m = m._replace(size=batch.pop().size * m.size)
         (first, rows), (second, columns) = ((1, n), (0, m)) if n.steps[2] == 1 else ((0, m), (1, n))
-        self._readings = _reading(first, rows, k, True), _reading(second, columns, k, False)
-        self._leading = narrow(max(columns.steps[2], rows.size))
+        a, b = _reading(first, rows, k, True), _reading(second, columns, k, False)
+        leading = narrow(max(columns.steps[2], rows.size))
         depth = even_part(k.size, max_depth, ALIGNED_DEPTH) if max_depth else narrow(k.size)
-        self._calls = []
+        own_type, sum_type = DATA_TYPES[dtype.name], DATA_TYPES[sum_dtype.name]
+        how = COMPUTE_TYPES[sum_dtype.name], DEFAULT_ALGORITHM
+        self._scalars = np.array([1, 0], sum_dtype)  # The pointers name this memory.
+        one, zero = (self._scalars[i:].ctypes.data for i in range(2))
+        self._swaps, self._calls = a.which == 1, []
         loops, most = (rows, columns, k), (_side(rows), _side(columns), depth)
         cuts = (range(0, own.size, part) for own, part in zip(loops, most, strict=True))
         for corner in itertools.product(*cuts):
             shifts = np.array(corner) @ [own.steps for own in loops]
-            self._steps, calls = _calls(batch, shifts + [layout.start for layout in layouts])
+            steps, calls = _calls(batch, shifts + [layout.start for layout in layouts])
             sides = np.minimum(most, np.subtract([own.size for own in loops], corner)).tolist()
-            self._calls += [(*call, sides, corner[2] > 0) for call in calls]
-        self._types = DATA_TYPES[dtype.name], DATA_TYPES[sum_dtype.name]
-        self._how = COMPUTE_TYPES[sum_dtype.name], DEFAULT_ALGORITHM
-        self._scalars = np.array([1, 0], sum_dtype)  # The pointers name this memory.
-        self._one, self._zero = (self._scalars[i:].ctypes.data for i in range(2))
-
-    def __call__(self, *arrays: Array) -> None:
-        """Takes left, right and out."""
-        cublas, (a, b), (own_type, sum_type) = cupy.cuda.cublas, self._readings, self._types
-        head = cupy.cuda.get_cublas_handle(), a.operation, b.operation
-        for count, offsets, sides, adds in self._calls:
-            at = [x.data.ptr + i * x.dtype.itemsize for x, i in zip(arrays, offsets, strict=True)]
-            first, second = ((at[x.which], own_type, x.leading) for x in (a, b))
-            out = self._one if adds else self._zero, at[2], sum_type, self._leading
-            if count == 1:
-                cublas.gemmEx(*head, *sides, self._one, *first, *second, *out, *self._how)
-            else:
-                first_step, second_step, out_step = (self._steps[i] for i in (a.which, b.which, 2))
-                cublas.gemmStridedBatchedEx(
-                    *head,
-                    *sides,
-                    self._one,
-                    *first,
-                    first_step,
-                    *second,
-                    second_step,
-                    *out,
-                    out_step,
-                    count,
-                    *self._how,
+            for count, offsets in calls:
+                is_batch = count > 1  # Only the batched function takes steps and a count.
+                first_step, second_step, out_step = (
+                    [steps[i]] * is_batch for i in (first, second, 2)
                 )
+                call = Call(
+                    "gemmStridedBatchedEx" if is_batch else "gemmEx",
+                    (a.operation, b.operation, *sides, one),
+                    offsets[first] * dtype.itemsize,
+                    (own_type, a.leading, *first_step),
+                    offsets[second] * dtype.itemsize,
+                    (own_type, b.leading, *second_step, one if corner[2] else zero),
+                    offsets[2] * sum_dtype.itemsize,
+                    (sum_type, leading, *out_step, *[count] * is_batch, *how),
+                )
+                self._calls.append(call)
+
+    def __call__(self, left: Array, right: Array, out: Array) -> None:
+        cublas, handle = cupy.cuda.cublas, cupy.cuda.get_cublas_handle()
+        a, b, c = left.data.ptr, right.data.ptr, out.data.ptr
+        if self._swaps:
+            a, b = b, a
+        for name, head, at_a, after_a, at_b, after_b, at_c, after_c in self._calls:
+            getattr(cublas, name)(
+                handle, *head, a + at_a, *after_a, b + at_b, *after_b, c + at_c, *after_c
+            )

@@ -20,7 +20,7 @@ from megarray.cuda.arguments import (
 from megarray.cuda.launch import BLOCK_THREADS, Launch
 from megarray.cuda.memory import current_stream, dense, empty
 from megarray.cuda.sources import instance
-from megarray.prepacked import derived
+from megarray.prepacked import Prepacked, derived
 from megarray.sizes import ceil_div, even_part
 
 INT8 = np.dtype("int8")
@@ -137,7 +137,7 @@ def _matrix_packer(dtype: DType, shape: Matrices, transposed: bool) -> Packer:
 
 
 def _remembered(key: Hashable, make: Form, x: Array) -> Array:
-    return derived(x, (key, current_stream()), make)
+    return derived(x, (key, current_stream()), make) if type(x) is Prepacked else make(x)
 
 
 def dense_form(dtype: DType) -> Form:
