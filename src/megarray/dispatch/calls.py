@@ -57,17 +57,19 @@ def call(
                 values, qtype = operand.values, operand.qtype
             if type(values) is gpu.array_type:
                 on_gpu |= gpu.WEIGHTS if packed else gpu.ARRAYS
+            elif gpu.array_type and getattr(values, "is_cuda", None) is True:
+                on_gpu |= gpu.TENSORS
+                if (values := pytorch.gpu_view(values)) is None:
+                    return _call_anywhere(operator, options, operands, out, device, settings)
             elif type(values) is not np.ndarray:
                 roles, index = operator.roles, len(arrays)
                 role = roles[index if index < len(roles) else -1]
                 if kind is list:
                     values = interop.from_sequence(operator.name, role.name, values)
-                elif not packed and (view := pytorch.host_view(values)) is not None:
-                    values, gives_tensor = view, gives_tensor or not role.small
-                elif gpu.array_type and (values := pytorch.gpu_view(values)) is not None:
-                    on_gpu |= gpu.TENSORS
-                else:
+                elif packed or (values := pytorch.host_view(values)) is None:
                     return _call_anywhere(operator, options, operands, out, device, settings)
+                elif not role.small:
+                    gives_tensor = True
             entries.append((values.shape, values.dtype, qtype, packed))
             operand = operand if packed else values
         arrays.append(operand)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, MutableMapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from megarray.arrays import Array, DType, Shape
@@ -43,15 +43,18 @@ def empty(shape: Shape | int, dtype: DType | str, gpu: int) -> Array:
 
 def allocator(gpu: int, buffers: MutableMapping[int, Array] | None = None) -> Callable[[int], Any]:
     """An allocator for CuPy that asks PyTorch. It enters each buffer in ``buffers`` by address."""
-    cuda = sys.modules["cupy"].cuda
 
     def allocate(size: int) -> Any:
+        cuda = sys.modules["cupy"].cuda
         address = (buffer := empty(size, "uint8", gpu)).data_ptr()
         if buffers is not None:
             buffers[address] = buffer
         return cuda.MemoryPointer(cuda.UnownedMemory(address, size, buffer, gpu), 0)
 
     return allocate
+
+
+_shared_allocator = cache(allocator)
 
 
 def as_cupy(tensor: Array) -> Array:
@@ -64,7 +67,7 @@ def run(gpu: int, stream: Any, write: Callable[..., object], *arguments: Any) ->
     cuda = sys.modules["cupy"].cuda
     previous = cuda.get_current_stream(gpu)
     try:  # This is ``devices.on_stream`` without the microsecond that a generator costs.
-        with stream, cuda.using_allocator(allocator(gpu)):
+        with stream, cuda.using_allocator(_shared_allocator(gpu)):
             write(*arguments)
     finally:
         previous.use()

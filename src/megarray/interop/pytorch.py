@@ -136,16 +136,17 @@ def gpu_view(x: Any) -> Array | None:
         torch is None
         or not isinstance(x, torch.Tensor)
         or not x.is_cuda
+        or type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
         or torch._is_functional_tensor(x)
         or torch._C._functorch.is_functorch_wrapped_tensor(x)
-        or type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
         or (x.requires_grad and torch.is_grad_enabled())
         or x.is_neg()
         or x.is_conj()
+        or _has_tangent(torch, x)
     ):
         return None
     try:  # A sparse or nested tensor has no memory to lend.
-        return None if _has_tangent(torch, x) else _lent(torch, x, as_cupy)
+        return _lent(torch, x, as_cupy) if x.dtype is torch.bfloat16 else as_cupy(x)
     except (BufferError, TypeError, RuntimeError):
         return None
 
