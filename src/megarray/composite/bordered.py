@@ -13,7 +13,6 @@ import numpy as np
 
 from megarray.arrays import Array, Shape, empty_beside
 from megarray.devices import Place
-from megarray.generic import pad
 from megarray.generic.tiling import GPU_TILE_FACTOR, Tile, extent, tiles
 from megarray.plans.base import Kernel, Plan, Write
 from megarray.plans.composite import BorderedPlan, PadPlan
@@ -23,6 +22,7 @@ from megarray.plans.windows import WindowAxis
 from megarray.sizes import ceil_div
 
 COPY_BYTES = 1 << 20  # A padded copy has about so many at most.
+NARROW, NARROW_FACTOR = 256, 8  # It may have so many times more for narrow planes.
 ALL = slice(None)
 
 
@@ -48,6 +48,12 @@ def unpadded(layer: ConvPlan, batch: int, rows: slice, cols: slice) -> ConvPlan:
 
 def _ordered(layer: ConvPlan, n: Any, c: Any, h: Any, w: Any) -> tuple[Any, ...]:
     return (n, c, h, w) if layer.format == "NCHW" else (n, h, w, c)
+
+
+def _has_narrow_planes(layer: ConvPlan) -> bool:
+    """Whether columns of outputs, which leave most lanes idle, cost more than a whole copy."""
+    is_light = layer.in_channels == layer.groups > 1
+    return layer.format == "NCHW" and is_light and layer.cols.outputs < NARROW
 
 
 def _frame(layer: ConvPlan, limit: int) -> list[tuple[slice, slice]] | None:
@@ -82,7 +88,7 @@ class Piece(NamedTuple):
     copy: Write
 
 
-def _piece(plan: BorderedPlan, select: Callable[[Plan], Kernel], box: Tile, on_gpu: bool) -> Piece:
+def _piece(plan: BorderedPlan, select: Callable[[Plan], Kernel], box: Tile) -> Piece:
     layer, (n, y, x) = plan.layer, box
     own = unpadded(layer, extent(n), y, x)
     shape = _ordered(layer, own.batch, own.in_channels, own.rows.size, own.cols.size)
@@ -91,8 +97,7 @@ def _piece(plan: BorderedPlan, select: Callable[[Plan], Kernel], box: Tile, on_g
     copy = PadPlan(
         shape, layer.left.dtype, layer.format, (rows.size, cols.size), corner, plan.border
     )
-    # Slices are as fast as a kernel on the CPU. On a GPU, each would be a launch.
-    write = select(copy).write if on_gpu else pad.prepare(copy)
+    write = select(copy).write
     return Piece(_ordered(layer, n, ALL, y, x), select(own), own.out_shape, shape, write)
 
 
@@ -100,12 +105,13 @@ class Bordered:
     def __init__(self, plan: BorderedPlan, select: Callable[[Plan], Kernel], on_gpu: bool) -> None:
         self._layer = layer = plan.layer
         nbytes = COPY_BYTES * (GPU_TILE_FACTOR if on_gpu else 1)
+        nbytes *= NARROW_FACTOR if _has_narrow_planes(layer) and not on_gpu else 1
         limit = nbytes // (layer.in_channels * layer.left.dtype.itemsize)
         frame, select = _frame(layer, limit), cache(select)
         whole = slice(0, layer.rows.outputs), slice(0, layer.cols.outputs)
         boxes = (box for y, x in frame or [whole] for box in _pieces(layer, y, x, limit))
         self._first = select(layer) if frame else None
-        self._pieces = [_piece(plan, select, box, on_gpu) for box in boxes]
+        self._pieces = [_piece(plan, select, box) for box in boxes]
         self.name = (self._first or self._pieces[0].kernel).name
 
     def write(
