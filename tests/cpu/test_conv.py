@@ -7,6 +7,7 @@ import pytest
 
 import megarray
 from megarray.cpu.conv import implicit_gemm
+from megarray.cpu.gemm import driver
 from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.products import check, forced, layer, per_channel
 from tests.support.arrays import make_type, narrowed, random
@@ -64,6 +65,39 @@ def test_any_window_on_any_type(rng, format, types):
 def test_each_way_to_cut_the_work(rng, format, types, shape, kernel, padding):
     operands = layer(rng, format, shape, 70, kernel, types)
     check("conv2d", "gemm", *operands, padding=padding, format=format)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "kernel", "stride", "padding", "dilation"),
+    [
+        ((3, 30, 7, 6), 70, (7, 5), 1, (3, 2), 1),
+        ((2, 141, 9, 11), 8, (3, 4), (1, 2), ((7, 9), (0, 9)), 3),
+        ((1, 40, 2, 900), 24, (5, 2), 1, (2, 0), 1),
+        ((130, 64, 2, 2), 16, (3, 3), 1, 4, 1),
+    ],
+)
+@pytest.mark.parametrize("mode", ["cross_correlation", "convolution"])
+def test_skipping_the_padding_changes_no_bit(
+    rng, shape, outputs, kernel, stride, padding, dilation, mode
+):
+    inp, weight = layer(rng, "NHWC", shape, outputs, kernel)
+    options = random(rng, outputs, "float32"), stride, padding, dilation, 1, mode
+    for tap in 1, np.inf:  # Padding times infinity is NaN.
+        weight[3, 0, 0, 0] = tap
+        with mock.patch.object(driver, "reach_table", wraps=driver.reach_table) as table:
+            out = check("conv2d", "gemm", inp, weight, *options, format="NHWC")
+        assert table.called
+        with forced("conv2d", "gemm"), mock.patch.object(implicit_gemm, "MOST_TAKEN", 0):
+            np.testing.assert_array_equal(
+                megarray.conv2d(inp, weight, *options, format="NHWC"), out
+            )
+
+
+@pytest.mark.parametrize(("shape", "outputs"), [((2, 12, 7, 9), 8), ((1, 64, 21, 21), 128)])
+def test_planes_that_are_moved_to_nhwc(rng, shape, outputs):
+    inp, weight = layer(rng, "NCHW", shape, outputs, (3, 3))
+    residual = random(rng, (shape[0], outputs, *((n + 1) // 2 for n in shape[2:])), "float32")
+    check("conv2d", "transposed", inp, weight, None, 2, 1, residual=residual)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

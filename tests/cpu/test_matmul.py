@@ -154,3 +154,11 @@ def test_the_shape_picks_the_algorithm(rng, size, dtype, transposes, name):
     with ran() as names:
         megarray.matmul(*operands(rng, (dtype, dtype), *size, transposes))
     assert names == [name]
+
+
+@pytest.mark.parametrize(("depth", "dtype"), [(300, "float32"), (777, "float32"), (400, "float64")])
+def test_few_rows_get_the_same_bits_from_a_large_matrix_s_panels(rng, depth, dtype):
+    left, right = random(rng, (7, depth), dtype), random(rng, (depth, 1030), dtype)
+    check("matmul", "small_gemm", left, right)
+    megarray.matmul(left, packed := megarray.prepack(right))
+    assert "contiguous" not in packed.forms

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from megarray.arrays import Array
 from megarray.config import checked_device, current
+from megarray.cpu.common.buffers import aligned_empty
 from megarray.dispatch import Role
 from megarray.dispatch.operands import Operand
 from megarray.dispatch.placement import transfer_operand
@@ -32,6 +35,15 @@ def to_device(x: Array, device: str) -> Array:
     return transfer_operand(op, operand, device)
 
 
+def _aligned(x: Array) -> Array:
+    """Some kernels read a weight as it is stored, and are slowed by loads across cache lines."""
+    if type(x) is not np.ndarray or not x.flags.c_contiguous:
+        return x
+    moved = aligned_empty(x.shape, x.dtype)
+    moved[...] = x
+    return moved
+
+
 def prepack(weight: Array, *, device: str | None = None) -> Any:
     """Copy a layer's weight or ``matmul``'s ``inp2``, and keep its packed forms between calls.
 
@@ -48,7 +60,7 @@ def prepack(weight: Array, *, device: str | None = None) -> Any:
     if device is not None:
         operand = Operand.of(op, role, transfer_operand(op, operand, checked_device(op, device)))
     _, adapter, values, qtype, prepacked = operand
-    return prepacked or Prepacked(adapter.copy(op, role.name, values), qtype)
+    return prepacked or Prepacked(_aligned(adapter.copy(op, role.name, values)), qtype)
 
 
 pickle_as(Prepacked, prepack, lambda weight: (typed(weight.stored, weight.qtype),))

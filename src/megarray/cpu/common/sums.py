@@ -47,14 +47,18 @@ class RunningSums:
             self._left.value = self._steps
 
     @contextmanager
-    def loop(self, stop: Value, step: Value) -> Iterator[Value]:
-        """A loop from 0 whose steps need no ``end_step``, and so keep a register free."""
+    def loop(self, stop: Value, step: Value, steps: Value | None = None) -> Iterator[Value]:
+        """A loop from 0 whose steps need no ``end_step``, and so keep a register free.
+
+        Long sums are set aside after so many ``steps``, if that is given.
+        """
         xp = self._xp
         if not self._earlier:
             with xp.loop(0, stop, step) as at:
                 yield at
             return
-        with xp.loop(0, stop, span := step * self._steps) as first:
+        span = step * (self._steps if steps is None else steps)
+        with xp.loop(0, stop, span) as first:
             with xp.loop(first, xp.minimum(first + span, stop), step) as at:
                 yield at
             self._set_aside()

@@ -17,13 +17,16 @@ from megarray.cpu.conv import (
     rewrites,
     winograd,
 )
-from megarray.cpu.targets import current_target
+from megarray.cpu.targets import current_target, current_tuning
 from megarray.generic.magnitudes import by_magnitudes
-from megarray.plans.base import Kernel
+from megarray.plans.base import Kernel, Write
 from megarray.plans.products import ConvPlan
 
 MANY_STRIDED_INPUTS = 6
 FEW_ROWS, WIDE_FILTER = 4, 7  # Within these, an NCHW layer pays for its transposition.
+# A layer that is moved to NHWC waits so many times as long for its copies as they would take in the
+# cache, and its call takes so many multiply-adds of a register more.
+COPY_FACTOR, TRANSPOSED_CALL = 2, 60_000
 
 
 def _has_many_inputs(plan: ConvPlan) -> bool:
@@ -43,6 +46,25 @@ def _prefers_dots(plan: ConvPlan) -> bool:
 
 def _prefers_direct(plan: ConvPlan) -> bool:
     return direct.beats_gemm(plan) and not (_has_many_inputs(plan) and _prefers_dots(plan))
+
+
+def _gains_in_nhwc(plan: ConvPlan) -> bool:
+    """Whether the product's faster forms repay moving the images, and perhaps the filters."""
+    if (
+        plan.format != "NCHW"
+        or not plan.left.dtype == plan.right.dtype == plan.accumulator == FLOAT32
+    ):
+        return False
+    moved, lanes = rewrites.channels_last(plan), current_target().lanes(FLOAT32)
+    filters = current_tuning().costs.memory * plan.depth * plan.out_channels / lanes
+    copies = COPY_FACTOR * rewrites.cost(plan) + (filters + TRANSPOSED_CALL) / plan.out_pixels
+    own = min(implicit_gemm.float_cost(moved), fip.cost(moved))
+    return own + copies < implicit_gemm.float_cost(plan)
+
+
+def _prepare_in_nhwc(plan: ConvPlan, threads: int) -> Write | None:
+    is_fip = fip.preferred(rewrites.channels_last(plan))
+    return rewrites.in_nhwc(fip.prepare if is_fip else implicit_gemm.prepare, plan, threads)
 
 
 def _supports_columns(plan: ConvPlan) -> bool:
@@ -80,6 +102,7 @@ ALGORITHMS: tuple[Algorithm[ConvPlan], ...] = (
     _winograd(2),
     _winograd(4),
     Algorithm("fip", fip.supports, fip.preferred, fip.prepare),
+    Algorithm("transposed", always, _gains_in_nhwc, _prepare_in_nhwc),
     Algorithm("gemm", always, always, implicit_gemm.prepare),
     # This one takes the windows that are too large for the product's scratch.
     Algorithm("direct", direct.supports, always, direct.prepare),

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from megarray.arrays import FLOAT32, Array, DType, is_float
-from megarray.cpu.common.buffers import odd_lines
+from megarray.cpu.common.buffers import CACHE_LINE, odd_lines
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv.direct.weights import LinePacker
 from megarray.cpu.conv.direct.words import Words
@@ -18,7 +18,7 @@ from megarray.cpu.epilogue import FIRST_ARRAY, EpilogueSpec, ProductLaunch, Stor
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, preload
 from megarray.cpu.jit.opaque import accumulate, opaque
 from megarray.cpu.runtime import Call, Work, program
-from megarray.cpu.targets import current_target
+from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.base import Write
 from megarray.plans.products import ConvPlan
 from megarray.plans.qparams import QParams
@@ -30,7 +30,7 @@ IMAGES, WEIGHTS = range(FIRST_ARRAY, FIRST_ARRAY + 2)
 WIDTHS = (7, 8, 4)  # A tile has so many columns.
 MAX_SIDE, MAX_STRIDE = 7, 2
 TASK_COLUMNS = 512
-MAX_WASTE, FEW_REGISTERS, FEW_ROWS = 1.2, 7, 14
+MAX_WASTE, FEW_REGISTERS, FEW_ROWS, FEW_COLUMNS = 1.2, 7, 14, 64
 
 
 class TileAxis(NamedTuple):
@@ -61,6 +61,7 @@ class ChannelwiseParams(NamedTuple, Generic[Int]):
     cols: ImageAxis[Int]
     channels: Int
     weight_pitch: Int
+    prefetches: Int
 
 
 class Tiles:
@@ -112,14 +113,28 @@ class Tiles:
                         sums[y][x] = accumulate(sums[y][x], pixels, filters[down][across])
         return sums
 
+    def _prefetch(self, inputs: Pointer, out: Value, done: Value) -> None:
+        """Ask for a share of the next band's rows, in order. A row has ``done`` so many outputs."""
+        height, count = self.rows.outputs, self.rows.outputs * self.cols.outputs * self.lanes
+        strides = self.rows.stride * self.cols.stride
+        inputs, out = opaque(inputs + done * height * strides), opaque(out + done * height)
+        for at in range(0, count * strides, CACHE_LINE // inputs.dtype.itemsize):
+            inputs.prefetch(at, level=2)
+        for at in range(0, count, CACHE_LINE // self.store.out.dtype.itemsize):
+            self.store.prefetch(out + at, level=2)
+
     def run(self, image: Pointer, first_row: Value, y: Value, x: Value) -> None:
         """Make the tile at (y, x) of an image, whose outputs start at ``first_row`` of all."""
         xp, p, channels = self.xp, self.p, preload(self.p.channels)
         top, left = y * self.rows.stride - p.rows.before, x * self.cols.stride - p.cols.before
         corner = image.skip((top * p.cols.size + left) * self.pixel)
         first = ((first_row + y) * p.cols.outputs + x) * channels
+        below = image.skip((top + self.rows.inputs) * p.cols.size * self.pixel)
+        next_out = (first_row + y + self.rows.outputs) * p.cols.outputs * channels
         with xp.loop(0, channels, self.lanes) as start:
             channel = xp.minimum(start, channels - self.lanes)  # The last ones overlap.
+            with xp.when(p.prefetches != 0):
+                self._prefetch(below, next_out, x * channels + start * self.cols.outputs)
             sums = self._sums(corner + channel, top, left, channel)
             numbers = self.store.channels(channel, self.lanes)
             for i, row in enumerate(sums):
@@ -180,7 +195,7 @@ def _width(cols: WindowAxis) -> int:
 def preferred(plan: ConvPlan) -> bool:
     """Direct convolution's flat rows waste no lane, and stay on cache lines at any width.
 
-    It also takes large filters in taller tiles.
+    It also takes large filters in taller tiles, and streams wide images from memory faster.
     """
     lanes, channels, cols = current_target().lanes(FLOAT32), plan.groups, plan.cols
     made = round_up(channels, lanes) * round_up(cols.outputs, _width(cols))
@@ -188,8 +203,9 @@ def preferred(plan: ConvPlan) -> bool:
     straddles = is_light and channels % lanes != 0 and channels < FEW_REGISTERS * lanes
     is_square = min(plan.rows.kernel, cols.kernel) > 2
     has_long_columns = plan.depth > 25 and cols.stride == 1 and plan.rows.outputs > FEW_ROWS
+    has_long_rows = plan.depth <= 9 and cols.size > FEW_COLUMNS
     is_full = made < MAX_WASTE * channels * cols.outputs
-    return is_square and is_full and not (straddles or has_long_columns)
+    return is_square and is_full and not (straddles or has_long_columns or has_long_rows)
 
 
 class Channelwise:
@@ -209,7 +225,11 @@ class Channelwise:
             (1, height, even_part(cols.outputs, TASK_COLUMNS, width)),
             registers * (1 + 0.16 * plan.depth),
         )
-        params = ChannelwiseParams(down, across, channels, pitch)
+        image_bytes = rows.size * cols.size * channels * plan.left.dtype.itemsize
+        is_far = plan.batch * image_bytes > current_tuning().caches.far
+        params = ChannelwiseParams(
+            down, across, channels, pitch, is_far and cols.outputs <= TASK_COLUMNS
+        )
         self._launch = ProductLaunch(
             plan, partial(convolve, *tile, plan.left.dtype), params, work.grouped(), threads
         )

@@ -1,11 +1,15 @@
 """Convolution as the blocked product of patches and filters."""
 
+import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from megarray.arrays import FLOAT32, Array
 from megarray.cpu.common.contiguous import contiguous
+from megarray.cpu.conv.energies import FilterMeter
+from megarray.cpu.gemm import reaches
 from megarray.cpu.gemm.arithmetic import Arithmetic, arithmetic_of, bfloat16_pairs
 from megarray.cpu.gemm.driver import Gemm, as_stored
 from megarray.cpu.gemm.fused import can_fuse
@@ -16,11 +20,15 @@ from megarray.plans.base import Write
 from megarray.plans.products import ConvPlan
 from megarray.plans.qparams import QParams
 from megarray.plans.windows import WindowAxis
+from megarray.prepacked import derived
 from megarray.sizes import ceil_div, even_part, round_up
 
 # These are times, in multiply-adds of a register.
 LONE_REGISTER = 1.6  # A panel of one register waits so long for each word's load.
 GATHER = 3  # Adding neighbouring lanes takes so long for each register that it makes.
+
+# Padding is skipped if at most this share of products is left, and a filter's row makes so many.
+MOST_TAKEN, SKIPPED_PRODUCTS = 0.88, 1024
 
 
 def arithmetic_for(plan: ConvPlan) -> Arithmetic:
@@ -46,12 +54,16 @@ def in_whole_words(plan: ConvPlan, run: int, word: int, weight: Array, qparams: 
     return padded
 
 
+def panel_widths(columns: int) -> list[int]:
+    """The registers of each panel of so many float32 columns."""
+    registers = ceil_div(columns, current_target().lanes(FLOAT32))
+    nr = even_part(registers, current_target().register_tile[1])
+    return [min(nr, registers - first) for first in range(0, registers, nr)]
+
+
 def _spread_cost(plan: ConvPlan, spread: int) -> float:
     """The time for one group of one pixel, if each output has ``spread`` lanes."""
-    target = current_target()
-    registers = ceil_div(plan.out_channels // plan.groups * spread, target.lanes(FLOAT32))
-    nr = even_part(registers, target.register_tile[1])
-    widths = [min(nr, registers - first) for first in range(0, registers, nr)]
+    widths = panel_widths(plan.out_channels // plan.groups * spread)
     each_word = sum(max(width + 0.1, LONE_REGISTER) for width in widths)
     gathers = sum(ceil_div(n, 2 << i) for n in widths for i in range(spread.bit_length() - 1))
     return plan.depth / arithmetic_for(plan).word / spread * each_word + GATHER * gathers
@@ -68,9 +80,33 @@ def best_spread(plan: ConvPlan) -> int:
     return min(spreads, key=lambda n: _spread_cost(plan, n) * (1.05 if n > 1 else 1))
 
 
+def taken_share(plan: ConvPlan) -> float:
+    """The share of the products that is made. It is under 1 where skipping the padding pays."""
+    rows, cols = plan.rows, plan.cols
+    is_plain = plan.format == "NHWC" and plan.right.dtype == plan.accumulator == FLOAT32
+    is_long = plan.depth // rows.kernel * plan.out_channels // plan.groups >= SKIPPED_PRODUCTS
+    if not (is_plain and is_long and can_fuse(plan) and (rows.is_padded or cols.is_padded)):
+        return 1
+    if plan.out_pixels > reaches.MAX_PIXELS:
+        return 1
+    inside = reaches.inner_share(rows) * reaches.inner_share(cols)
+    share = inside + 0.2 * (1 - inside)  # Some tiles hold pixels of unlike reach.
+    return share if share < MOST_TAKEN else 1
+
+
+def _finiteness(plan: ConvPlan, threads: int) -> Callable[[Array], bool]:
+    """A test of whether a weight has no NaN or infinity, which padding would spread."""
+    meter = FilterMeter(plan, threads)
+
+    def is_finite(values: Array) -> bool:
+        return bool(meter.measured(values)[0].max() < math.inf)
+
+    return lambda weight: derived(weight, "is finite", is_finite)
+
+
 def float_cost(plan: ConvPlan) -> float:
     """The time for one pixel's products in float32."""
-    return plan.groups * _spread_cost(plan, best_spread(plan))
+    return plan.groups * _spread_cost(plan, best_spread(plan)) * taken_share(plan)
 
 
 def cost(plan: ConvPlan) -> float:
@@ -101,6 +137,7 @@ def product(plan: ConvPlan, threads: int, redone_block: tuple[int, int, int] | N
         planar_out=images.planar,
         redone_block=redone_block,
         spread=best_spread(plan),
+        skippable=_finiteness(plan, threads) if taken_share(plan) < 1 else None,
     )
 
 

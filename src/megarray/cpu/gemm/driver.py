@@ -19,14 +19,15 @@ from megarray.cpu.gemm.microkernel import (
     microkernel,
     remove_right_zeros,
 )
-from megarray.cpu.gemm.nest import Correction, GemmBuffers, GemmParams, gemm
+from megarray.cpu.gemm.nest import Correction, FusedParams, GemmBuffers, GemmParams, gemm
 from megarray.cpu.gemm.pairing import ONE_PAIR, Pairing
 from megarray.cpu.gemm.panels import Matrices, Packer, cut_panels
 from megarray.cpu.gemm.patches import Images, Patches
+from megarray.cpu.gemm.reaches import reach_table, with_whole_windows
 from megarray.cpu.gemm.writing import TRANSPOSED_PIXELS, write_params
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Work, lay_out
 from megarray.cpu.runtime.work import TASK_NANOSECONDS
-from megarray.cpu.targets import current_target
+from megarray.cpu.targets import current_target, current_tuning
 from megarray.locks import setup_property
 from megarray.plans.products import ProductPlan
 from megarray.plans.qparams import QParams
@@ -35,6 +36,7 @@ from megarray.sizes import ceil_div, even_part
 
 TASKS_PER_THREAD = 6
 MAX_PACKED_AHEAD = 24 << 20  # A plain right operand of more bytes is packed within the tasks.
+ROWS_AHEAD = 12
 LAUNCH_BYTES = 64 << 10  # Packing so many takes as long as starting a kernel for it.
 
 
@@ -47,6 +49,20 @@ def _correction(plan: ProductPlan, arithmetic: Arithmetic) -> tuple[Correction[i
     ones[0] = 0
     sum_rows = microkernel.address(MicrokernelVariant(arithmetic, 1))
     return Correction(sum_rows, remove_right_zeros.address(plan.right.dtype)), ones
+
+
+def _prefetching(
+    plan: ProductPlan, images: Images, pairing: Pairing, passes: int
+) -> tuple[int, int, int]:
+    """The last three ``FusedParams``, where each pixel is in so many ``passes``."""
+    rows, cols, far = images.rows, images.cols, current_tuning().caches.far
+    image_bytes = images.channels * rows.size * cols.size * plan.left.dtype.itemsize
+    is_all_read = rows.kernel >= rows.stride and cols.kernel >= cols.stride
+    is_in_order = is_all_read and pairing == ONE_PAIR and not images.planar
+    reads_far = is_in_order and images.batch * image_bytes > far
+    pixel_bytes = image_bytes // (rows.outputs * cols.outputs) if reads_far else 0
+    writes_far = math.prod(plan.out_shape) * plan.out_dtype.itemsize > far
+    return pixel_bytes, ceil_div(pixel_bytes, passes), ROWS_AHEAD * writes_far
 
 
 def as_stored(weight: Array, _: QParams) -> Array:
@@ -74,6 +90,7 @@ class Gemm:
 
     With a ``redone_block`` of (images, rows, columns), only flagged blocks of that size are made.
     A ``spread`` gives each column so many lanes; it must divide the words of an NHWC ``run``.
+    A fused product skips the padding of those weights that are ``skippable``.
     """
 
     def __init__(
@@ -89,6 +106,7 @@ class Gemm:
         pairing: Pairing = ONE_PAIR,
         redone_block: tuple[int, int, int] | None = None,
         spread: int = 1,
+        skippable: Callable[[Array], bool] | None = None,
     ) -> None:
         self._plan, self._arrange, self._threads = plan, arrange, threads
         is_fused, channels = can_fuse(plan) and not planar_out, images.groups * matrices.columns
@@ -97,14 +115,19 @@ class Gemm:
             self._arrange = partial(_spread_out, arrange, matrices, spread, arithmetic.word)
             depth, columns = matrices.depth // spread, matrices.columns * spread
             matrices = matrices._replace(depth=depth, columns=columns, transposed=False)
-        cut = partial(fused_panels, plan, spread=spread) if is_fused else cut_panels
-        panel_params = cut(arithmetic, matrices.columns)
+        fused = partial(fused_panels, plan, spread=spread, skips=skippable is not None)
+        panel_params = (fused if is_fused else cut_panels)(arithmetic, matrices.columns)
         self._packer = packer = Packer(plan, arithmetic, matrices, panel_params, threads)
         right, out_pixels = packer.params, images.rows.outputs * images.cols.outputs
         pixels, panels = pairing.pairs * images.batch * out_pixels, right.panels.panels
         all_panels = images.groups * panels
         share = pixels * all_panels // (TASKS_PER_THREAD * threads) if threads > 1 else pixels
         left = Patches(images, plan.left.dtype, arithmetic, share, redone_block, spread=spread)
+        self._skippable, row_words = (
+            skippable,
+            right.words // images.rows.kernel if skippable else 0,
+        )
+        self._reaches = reach_table(images, left.block, row_words) if skippable else None
         correction, self._ones = _correction(plan, arithmetic)
         each_pixel = arithmetic.nanoseconds(right.panels.nr * (matrices.depth + 16))
         together = max(1, int(TASK_NANOSECONDS / (each_pixel * math.prod(left.block))))
@@ -129,7 +152,11 @@ class Gemm:
             strip=TRANSPOSED_PIXELS if planar_out else WHOLE_TILES,
             is_packed=0,
             left_shift=arithmetic.left_shift(plan.left.dtype),
-            spread_bits=spread.bit_length() - 1,
+            fused=FusedParams(
+                spread.bit_length() - 1,
+                row_words,
+                *_prefetching(plan, images, pairing, all_panels * right.chunks),
+            ),
         )
         grid = (pairing.outer.size, pairing.inner.size, *left.grid, images.groups, panels)
         work = Work.in_boxes(grid, (1, 1, *left.block, *stack), pixels * all_panels * each_pixel)
@@ -174,4 +201,10 @@ class Gemm:
             launch, right = self._on_packed, derived(weight, self._key, self._pack, qparams)
         else:
             launch, right = self._on_plain, self._arrange(weight, qparams)
-        return launch.run(out, qparams, bias, residual, contiguous(left), right, self._ones, flags)
+        reaches = self._reaches
+        if self._skippable and not self._skippable(weight):
+            reaches = with_whole_windows(
+                reaches, self.params.right.words, self.params.fused.row_words
+            )
+        arrays = contiguous(left), right, self._ones, reaches, flags
+        return launch.run(out, qparams, bias, residual, *arrays)

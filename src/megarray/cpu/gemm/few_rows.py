@@ -1,7 +1,7 @@
-"""Products of a few rows of bytes, whose best kernel depends on whether the weight is prepacked.
+"""Products of a few rows, whose best kernel depends on whether the weight is prepacked.
 
-Packing a plain weight costs more than the blocked product saves. Sums of integers are exact, so the
-choice changes no bit.
+Packing a plain weight costs more than the blocked product saves. The choice changes no bit: sums of
+integers are exact, and floats are summed in the same order.
 """
 
 from collections.abc import Callable

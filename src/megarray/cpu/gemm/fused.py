@@ -8,11 +8,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from megarray.arrays import DType
+from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.sums import in_rows
 from megarray.cpu.epilogue import EpilogueSpec, Store
 from megarray.cpu.gemm.arithmetic import Arithmetic
 from megarray.cpu.gemm.microkernel import MicrokernelVariant, Tiles, add_earlier, each_tile
 from megarray.cpu.gemm.panels import PanelParams, panels_for
+from megarray.cpu.gemm.reaches import Chunk, needed_words, pixels_of
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.jit.routines import Routine
@@ -45,7 +47,15 @@ class TileStore:
 
     def __init__(self, xp: Lanes, ending: Ending, to: Destination, dtype: DType) -> None:
         self._store, self._to = Store(xp, Call.in_routine(xp, to.arrays), ending.spec), to
+        self._xp = xp
         self._is_ragged, self._lanes = ending.is_ragged, xp.lanes(dtype)
+
+    def prefetch(self, first: Value, height: int, registers: int) -> None:
+        """Ask for the lines that a tile at row ``first`` will need."""
+        to, line = self._to, CACHE_LINE // self._store.out.dtype.itemsize
+        with self._xp.loop(first, first + height) as row:
+            for column in range(0, registers * self._lanes, line):
+                self._store.prefetch(to.first + row * to.step + column, level=2)
 
     def write(self, rows: list[Value], tile: Iterable[list[Value]], registers: int) -> None:
         """Store a ``tile`` that is so many ``registers`` wide."""
@@ -68,14 +78,15 @@ def can_fuse(plan: ProductPlan) -> bool:
 
 
 def fused_panels(
-    plan: ProductPlan, arithmetic: Arithmetic, columns: int, spread: int
+    plan: ProductPlan, arithmetic: Arithmetic, columns: int, spread: int, skips: bool
 ) -> PanelParams[int]:
     """The panels of ``columns``, which count each lane of a ``spread`` one."""
     spec, lanes = EpilogueSpec.of(plan), current_target().lanes(arithmetic.lane)
 
     def kernel(registers: int, width: int) -> int:
         product = MicrokernelVariant(arithmetic, registers, spread=spread)
-        return fused_microkernel.address((product, Ending(spec, width % (lanes * spread) != 0)))
+        ending = Ending(spec, width % (lanes * spread) != 0)
+        return fused_microkernel.address((product, ending, skips))
 
     return panels_for(arithmetic, columns, kernel)
 
@@ -91,7 +102,7 @@ def _gathered(totals: list[Value], spread: int) -> list[Value]:
 @Routine
 def fused_microkernel(
     xp: Lanes,
-    variant: tuple[MicrokernelVariant, Ending],
+    variant: tuple[MicrokernelVariant, Ending, bool],
     *,
     sums: Pointer,
     adds: Value,
@@ -100,31 +111,52 @@ def fused_microkernel(
     row_offsets: Pointer,
     rows: Value,
     word_offsets: Pointer,
+    first_word: Value,
     words: Value,
+    row_words: Value,
+    reaches: Pointer,
     panel: Pointer,
     ahead: Pointer,
     ahead_rows: Value,
+    inputs_ahead: Pointer,
+    row_share: Value,
+    rows_ahead: Value,
     arrays: Pointer,
     at: Value,
     step: Value,
     channel: Value,
     columns: Value,
 ) -> None:
-    """``microkernel``, whose sums go to a ``Destination`` instead if this chunk ``ends`` them."""
-    product, ending = variant
+    """``microkernel``, whose sums go to a ``Destination`` instead if this chunk ``ends`` them.
+
+    The variant says whether it skips the words that are beyond the rows' ``reaches``. Each row
+    prefetches its ``row_share`` of the bytes at ``inputs_ahead``, and the result ``rows_ahead``.
+    """
+    product, ending, skips = variant
+    registers = ceil_div(product.registers, product.spread)
     operands = left, row_offsets, rows, word_offsets, panel, xp.index(0)
     tiles = Tiles(xp, product, *operands, ahead, ahead_rows)
     store = TileStore(
         xp, ending, Destination(arrays, at, step, channel, columns), product.arithmetic.total
     )
+
+    def pixels(numbers: list[Value]) -> list[Value]:
+        return pixels_of(xp, reaches, numbers) if skips else numbers
+
     for first, height in each_tile(xp, rows, [tiles.heights[0], tiles.heights[-1]]):
-        totals = add_earlier(xp, sums, first, tiles.sums(first, height, xp.loop(0, words)), adds)
+        with xp.loop(first * row_share, (first + height) * row_share, CACHE_LINE) as byte:
+            inputs_ahead.prefetch(byte, level=2)
+        with xp.when(rows_ahead != 0):
+            store.prefetch(first + rows_ahead, height, registers)
+        chunk, numbers = Chunk(first_word, words, row_words), tiles.numbers(first, height)
+        loop = needed_words(xp, reaches, numbers, chunk) if skips else xp.loop(0, words)
+        totals = add_earlier(xp, sums, first, tiles.sums(pixels(numbers), loop), adds)
         with xp.branch(ends != 0) as (finish, keep):
             with finish:
                 tile = in_rows([value for _, value in totals], product.registers)
-                numbers = tiles.numbers(opaque(first), height)
+                numbers = pixels(tiles.numbers(opaque(first), height))
                 gathered = (_gathered(row, product.spread) for row in tile)
-                store.write(numbers, gathered, ceil_div(product.registers, product.spread))
+                store.write(numbers, gathered, registers)
             with keep:
                 for place, value in totals:
                     place.store(0, value)

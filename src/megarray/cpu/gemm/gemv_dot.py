@@ -43,8 +43,8 @@ def _dots(
             operands.level(xp, line.load(k, lanes, count=count, fill=zero), zero, element)
             for line, zero in (*lefts, *rights)
         ]
-        for line, _ in rights if len(lefts) == 1 else lefts if len(rights) == 1 else []:
-            line.prefetch(k + SIDE * depth)  # A vector product waits for its matrix.
+        for line, _ in lefts if len(rights) == 1 else rights:
+            line.prefetch(k + SIDE * depth)  # The product waits for its large operand.
         pairs = product(levels[: len(lefts)], levels[len(lefts) :])
         for (left, right), total in zip(pairs, running.totals, strict=True):
             total.value = operands.arithmetic.multiply_add(xp, total.value, left, right)
@@ -88,10 +88,15 @@ def dot_lines(
         if is_column:
             multiply(part, SIDE, 1)
         else:
+            height = xp.target.registers // 8
+            in_threes = (part.m > 1) & (part.m != 4) & (part.m <= (6 if height > 3 else 0))
             with xp.when(part.m == 1):
                 multiply(part, 1, SIDE)
-            with xp.when(part.m > 1):
-                multiply(part, xp.target.registers // 8, SIDE)
+            with xp.when((part.m > 1) & ~in_threes):
+                multiply(part, height, SIDE)
+            if height > 3:
+                with xp.when(in_threes):
+                    multiply(part, 3, SIDE)
 
 
 def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:

@@ -95,12 +95,10 @@ class Tiles:
         """The rows of a tile. The last one stands in for those past the end."""
         return [self._xp.minimum(first + i, self._rows - 1) for i in range(height)]
 
-    def sums(
-        self, first: Value, height: int, words: AbstractContextManager[Value]
-    ) -> list[list[Value]]:
-        """A tile's rows of sums, over the loop ``words``."""
+    def sums(self, rows: list[Value], words: AbstractContextManager[Value]) -> list[list[Value]]:
+        """A tile's ``rows`` of sums, over the loop ``words``."""
         xp, arithmetic = self._xp, self._variant.arithmetic
-        starts = [self._left + self._row_offsets.load(i) for i in self.numbers(first, height)]
+        starts = [self._left + self._row_offsets.load(i) for i in rows]
         initial = [xp.constant(0, self._lane, self._lanes)] * self._variant.registers
         initial = self._panel_row(self._first_row) if self._first_row else initial
         totals = [[xp.variable(value) for value in initial] for _ in starts]
@@ -162,7 +160,7 @@ def microkernel(
     operands = left, row_offsets, rows, word_offsets, panel, left_zero
     tiles = Tiles(xp, variant, *operands, ahead, ahead_rows)
     for first, height in each_tile(xp, rows, tiles.heights):
-        tile = tiles.sums(first, height, xp.loop(0, words))
+        tile = tiles.sums(tiles.numbers(first, height), xp.loop(0, words))
         for place, value in add_earlier(xp, sums, first, tile, adds, variant.spacing):
             place.store(0, value)
 

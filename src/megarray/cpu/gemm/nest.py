@@ -19,11 +19,12 @@ from megarray.cpu.gemm.fused import fused_microkernel
 from megarray.cpu.gemm.microkernel import microkernel, remove_right_zeros
 from megarray.cpu.gemm.pairing import BatchLoops, paired
 from megarray.cpu.gemm.panels import PackParams, Panel, pack_chunk
+from megarray.cpu.gemm.reaches import ENTRY
 from megarray.cpu.gemm.writing import WriteParams, Writer
 from megarray.cpu.jit import Int, Lanes, Pointer, Value
 from megarray.cpu.runtime import Call, program
 
-LEFT, RIGHT, ONES = range(FIRST_ARRAY, FIRST_ARRAY + 3)
+LEFT, RIGHT, ONES, REACHES = range(FIRST_ARRAY, FIRST_ARRAY + 4)
 GRID_AXES = 7  # These are two batch loops, images, rows, columns, groups and panels.
 NEVER = 1 << 40  # Spread over so many rows, a prefetch does not move.
 
@@ -42,6 +43,16 @@ class Correction(NamedTuple, Generic[Int]):
     remove_zeros: Int
 
 
+class FusedParams(NamedTuple, Generic[Int]):
+    """What only the fused microkernels need. Each feature is off at 0."""
+
+    spread_bits: Int
+    row_words: Int  # A row of the filter has so many words, where padding is skipped.
+    pixel_bytes: Int  # The images have so many for each output pixel.
+    row_share: Int  # Each chunk of each panel prefetches so many of those, for the next block.
+    rows_ahead: Int  # The result is prefetched so far ahead.
+
+
 class GemmParams(NamedTuple, Generic[Int]):
     pairing: BatchLoops[Int]
     left: PatchParams[Int]
@@ -53,7 +64,7 @@ class GemmParams(NamedTuple, Generic[Int]):
     strip: Int
     is_packed: Int
     left_shift: Int
-    spread_bits: Int
+    fused: FusedParams[Int]
 
 
 class Nest:
@@ -133,28 +144,9 @@ class Nest:
             pack_chunk(xp, right, packed.value, source, zeros, panel, chunk, self.kept_zero())
         next_chunk = p.is_packed * right.chunk_bytes
         ahead_per_row, (word_offsets, words) = next_chunk // count, self.chunk_words(chunk)
+        ahead_rows = xp.where(p.is_packed != 0, count, NEVER)
         if self.writer is None:
-            channel = panel.channel >> p.spread_bits
-            fused_microkernel.call(
-                xp,
-                panel.microkernel,
-                sums=call.buffer(p.buffers.sums),
-                adds=chunk,
-                ends=xp.index(chunk == right.chunks - 1),
-                left=left,
-                row_offsets=self.blocks.patch_offsets,
-                rows=count,
-                word_offsets=word_offsets,
-                words=words,
-                panel=packed.value,
-                ahead=packed.value + next_chunk,
-                ahead_rows=xp.where(p.is_packed != 0, count, NEVER),
-                arrays=call.arrays,
-                at=pixel * p.out.channels + channel,
-                step=p.out.channels,
-                channel=channel,
-                columns=panel.columns >> p.spread_bits,
-            )
+            self.run_fused(left, panel, chunk, pixel, count, packed.value, next_chunk, ahead_rows)
             return
         with xp.loop(0, count, p.strip) as first:
             rows = xp.minimum(p.strip, count - first)
@@ -172,12 +164,57 @@ class Nest:
                 panel=packed.value,
                 left_zero=self.kept_zero(),
                 ahead=packed.value + (next_chunk + first * ahead_per_row),
-                ahead_rows=xp.where(p.is_packed != 0, count, NEVER),
+                ahead_rows=ahead_rows,
             )
             with xp.when(chunk == right.chunks - 1):
                 if self.total == INT32:
                     self.remove_zeros(sums, panel, first, rows)
                 self.writer.write(panel, sums.view(self.total), pixel + first, rows)
+
+    def run_fused(
+        self,
+        left: Pointer,
+        panel: Panel,
+        chunk: Value,
+        pixel: Value,
+        count: Value,
+        packed: Pointer,
+        next_chunk: Value,
+        ahead_rows: Value,
+    ) -> None:
+        xp, call, p, right, fused = self.xp, self.call, self.p, self.p.right, self.p.fused
+        channel, reaches = panel.channel >> fused.spread_bits, xp.variable(left)
+        with xp.when(fused.row_words != 0):
+            reaches.value = (call.array(REACHES, INT32) + pixel * ENTRY).view(UINT8)
+        ends, (word_offsets, words) = xp.index(chunk == right.chunks - 1), self.chunk_words(chunk)
+        next_block = call.array(LEFT, UINT8) + (pixel + count) * fused.pixel_bytes
+        fused_microkernel.call(
+            xp,
+            panel.microkernel,
+            sums=call.buffer(p.buffers.sums),
+            adds=chunk,
+            ends=ends,
+            left=left,
+            row_offsets=self.blocks.patch_offsets,
+            rows=count,
+            word_offsets=word_offsets,
+            first_word=chunk * right.kc,
+            words=words,
+            row_words=fused.row_words,
+            reaches=reaches.value,
+            panel=packed,
+            ahead=packed + next_chunk,
+            ahead_rows=ahead_rows,
+            inputs_ahead=next_block
+            + (panel.place * right.chunks + chunk) * count * fused.row_share,
+            row_share=fused.row_share,
+            rows_ahead=ends * fused.rows_ahead,
+            arrays=call.arrays,
+            at=pixel * p.out.channels + channel,
+            step=p.out.channels,
+            channel=channel,
+            columns=panel.columns >> fused.spread_bits,
+        )
 
     def remove_zeros(self, sums: Pointer, panel: Panel, first: Value, rows: Value) -> None:
         xp, p = self.xp, self.p

@@ -87,6 +87,11 @@ class Panel:
         self.place = matrix * p.panels + number  # This counts through all packed panels.
 
 
+def chunk_words(arithmetic: Arithmetic, words: int) -> int:
+    """The KC of a depth of so many ``words``."""
+    return even_part(words, arithmetic.max_kc, current_target().lanes(arithmetic.lane))
+
+
 class PackParams(NamedTuple, Generic[Int]):
     """The depth is cut into ``chunks`` of ``kc`` words."""
 
@@ -158,7 +163,7 @@ class Packer:
         count, groups, depth, columns, transposed = matrices
         dtype = plan.right.dtype
         words = ceil_div(depth, arithmetic.word)
-        kc = even_part(words, arithmetic.max_kc, current_target().lanes(arithmetic.lane))
+        kc = chunk_words(arithmetic, words)
         pack = pack_columns if transposed else pack_rows
         self.params = p = PackParams(
             panels=panels,

@@ -4,10 +4,12 @@ from typing import Generic, NamedTuple
 
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.strided import is_crowded
-from megarray.cpu.common.sums import RunningSums, in_rows, is_long
+from megarray.cpu.common.sums import RunningSums, in_rows
 from megarray.cpu.epilogue import EpilogueSpec, Store
+from megarray.cpu.gemm.arithmetic import KC
 from megarray.cpu.gemm.microkernel import each_tile, tile_heights
 from megarray.cpu.gemm.pairing import Pairing
+from megarray.cpu.gemm.panels import chunk_words
 from megarray.cpu.gemm.unpacked import (
     TASK_PRODUCTS,
     InPlace,
@@ -35,6 +37,7 @@ CROWDED_DEPTH = 32  # Fewer rows stay cached even if they share few sets.
 class SmallParams(NamedTuple, Generic[Int]):
     matrices: MatrixParams[Int]
     copies: Int  # Each panel of the right operand is copied before it is used.
+    kc: Int  # Sums are cut as the blocked product cuts them, so that both give the same bits.
 
 
 class SmallVariant(NamedTuple):
@@ -50,9 +53,9 @@ class ColumnVectors:
     """Some registers of columns. The last overlaps those before it, so none needs a mask."""
 
     def __init__(
-        self, xp: Lanes, part: Part, variant: SmallVariant, first: Value, width: int
+        self, xp: Lanes, part: Part, variant: SmallVariant, first: Value, width: int, kc: Value
     ) -> None:
-        self.xp, self.part, self.variant = xp, part, variant
+        self.xp, self.part, self.variant, self.kc = xp, part, variant, kc
         self.lanes = xp.lanes(part.operands.lane)
         self.columns = [first + j * self.lanes for j in range(width)]
         if not variant.narrow:
@@ -95,7 +98,7 @@ class ColumnVectors:
         # Left to itself, LLVM loads all rows' factors first, and then spills the sums.
         in_order = opaque if len(self.columns) > 1 else lambda total: total
         step = xp.variable(0)
-        with running.loop(part.depth * self.step, self.step) as start:
+        with running.loop(part.depth * self.step, self.step, self.kc) as start:
             rights = self._levels(start)
             for line, sums in zip(lines, totals, strict=True):
                 left = xp.splat(
@@ -146,7 +149,7 @@ def multiply_tiles(
         first, stop = xp.variable(columns.start), columns.start + columns.count
         for width in variant.widths:
             with xp.repeat(lambda: stop - first.value > (width - 1) * lanes):  # noqa: B023
-                panel = ColumnVectors(xp, part, variant, first.value, width)
+                panel = ColumnVectors(xp, part, variant, first.value, width, p.kc)
                 if not (variant.narrow or variant.prefetches):
                     panel.copy_if(p.copies != 0, call.scratch(operands.right))
                 heights = tile_heights(xp.target, width)
@@ -164,7 +167,7 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
         widths=(widest,) * bool(whole) + (rest,) * bool(rest),
         narrow=plan.n < lanes,
         prefetches=plan.n > LONG_ROW and plan.m < MANY_ROWS,
-        long=is_long(plan, plan.depth),
+        long=not plan.is_exact and plan.depth > KC,
     )
     work = cut(plan, pairing, threads, max(1, TASK_PRODUCTS // (plan.depth * plan.m)))
     evicts = plan.depth > CROWDED_DEPTH and is_crowded(plan.n * operands.right.itemsize)
@@ -172,7 +175,9 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
     return InPlace(
         plan,
         lambda spec: multiply_tiles(spec, operands, variant),
-        SmallParams(matrix_params(plan, pairing), copies),
+        SmallParams(
+            matrix_params(plan, pairing), copies, chunk_words(operands.arithmetic, plan.depth)
+        ),
         work,
         threads,
         scratch=copies * plan.depth * widest * target.vector_bytes,

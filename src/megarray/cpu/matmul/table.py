@@ -112,6 +112,16 @@ def _prepare_few_rows(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write
     return few_rows.ByPacking(partial(_prepare_gemm, *arguments), partial(plain, *arguments)).write
 
 
+def _prepare_small(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
+    """A large matrix is read faster from its panels, if it is prepacked."""
+    arguments, dtype = (plan, pairing, threads), plan.accumulator
+    is_plain = not plan.is_exact and plan.left.dtype == plan.right.dtype == dtype
+    if not is_plain or plan.depth * plan.n * dtype.itemsize <= current_tuning().caches.l2 // 2:
+        return small_gemm.prepare(*arguments)
+    blocked = partial(_prepare_gemm, *arguments)
+    return few_rows.ByPacking(blocked, partial(small_gemm.prepare, *arguments)).write
+
+
 def _paired(
     prepare: Callable[[MatmulPlan, Pairing, int], Write | None], plan: MatmulPlan, threads: int
 ) -> Write | None:
@@ -125,7 +135,7 @@ ALGORITHMS: tuple[Algorithm[MatmulPlan], ...] = (
     Algorithm("few_rows", _supports_few_rows, always, partial(_paired, _prepare_few_rows)),
     Algorithm("narrow", narrow.supports, narrow.preferred, narrow.prepare),
     Algorithm("gemv_dot", always, _prefers_dot, partial(_paired, gemv_dot.prepare)),
-    Algorithm("small_gemm", always, _prefers_small, partial(_paired, small_gemm.prepare)),
+    Algorithm("small_gemm", always, _prefers_small, partial(_paired, _prepare_small)),
     Algorithm("gemv_axpy", _supports_axpy, always, partial(_paired, gemv_axpy.prepare)),
     Algorithm("blas", always, _prefers_blas, None),
     Algorithm("gemm", always, always, partial(_paired, _prepare_gemm)),

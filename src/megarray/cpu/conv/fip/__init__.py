@@ -42,7 +42,8 @@ CHUNK_STEPS, MAX_DEPTH = 58, 5760
 REDONE_PIXELS = 48
 WHOLE_TILES = 35  # Tiles of the usual heights divide so many rows.
 FEWEST_PIXELS = 32  # Fewer only wait for the filters.
-LEAST_SAVED = 20_000  # The longer call takes the time of so many multiply-adds of a register.
+NARROW_PANEL = 1.7  # Its loads take the time of so many multiply-adds for each word.
+LONGER_CALL = 20_000  # A call takes so many multiply-adds of a register more than a plain one.
 
 
 def supports(plan: ConvPlan) -> bool:
@@ -51,16 +52,21 @@ def supports(plan: ConvPlan) -> bool:
     return dtypes == {FLOAT32} and is_dense and can_fuse(plan) and plan.depth <= MAX_DEPTH
 
 
-def preferred(plan: ConvPlan) -> bool:
-    """Whether the time saved on products repays packing the patches, and the longer call."""
+def cost(plan: ConvPlan) -> float:
+    """The time for one output pixel, as ``Costs`` counts, with packing and the longer call."""
     target = current_target()
-    if not current_tuning().has_spare_adders or target.registers < 32:
-        return False
-    registers = ceil_div(plan.out_channels, target.lanes(FLOAT32))
+    is_suited = current_tuning().has_spare_adders and target.registers >= 32
+    if not (is_suited and supports(plan) and plan.out_pixels >= FEWEST_PIXELS):
+        return math.inf
+    widths = implicit_gemm.panel_widths(plan.out_channels)
+    each_word = sum(max(0.75 * width, NARROW_PANEL) for width in widths)
     runs = plan.depth // implicit_gemm.images_of(plan).run()
-    own = (0.75 * registers + 0.45) * plan.depth + 5 * registers + 30 + 20 * runs
-    saved = implicit_gemm.float_cost(plan) - own
-    return plan.out_pixels >= FEWEST_PIXELS and saved * plan.out_pixels > LEAST_SAVED
+    packing = 0.45 * plan.depth + 30 + 20 * runs
+    return each_word * plan.depth + 5 * sum(widths) + packing + LONGER_CALL / plan.out_pixels
+
+
+def preferred(plan: ConvPlan) -> bool:
+    return cost(plan) < implicit_gemm.float_cost(plan)
 
 
 class Fip:

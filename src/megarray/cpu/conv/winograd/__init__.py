@@ -10,6 +10,7 @@ from functools import partial
 from megarray.arrays import FLOAT32, Array, is_float
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv import implicit_gemm
+from megarray.cpu.conv.energies import FilterMeter
 from megarray.cpu.conv.winograd.blocking import lay_out_tiles
 from megarray.cpu.conv.winograd.filters import ARITHMETIC, Filters
 from megarray.cpu.conv.winograd.kernel import WinogradParams, convolve
@@ -48,17 +49,16 @@ def best_tile(plan: ConvPlan) -> int | None:
     if not supports(plan):
         return None
     tile = min(2, 4, key=lambda tile: _multiply_adds(plan, tile))
-    outputs = round_up(plan.out_channels, current_target().lanes(FLOAT32))
-    plain = max(plan.out_pixels, current_tuning().costs.memory) * plan.depth * outputs
-    if implicit_gemm.arithmetic_for(plan).word == 2:
-        plain *= current_tuning().costs.bfloat16_dot / 2
-    return tile if _multiply_adds(plan, tile) < 0.85 * plain else None
+    lanes, memory = current_target().lanes(FLOAT32), current_tuning().costs.memory
+    products = plan.depth * ceil_div(plan.out_channels, lanes)
+    plain = max(plan.out_pixels * implicit_gemm.float_cost(plan), memory * products)
+    return tile if _multiply_adds(plan, tile) < 0.85 * lanes * plain else None
 
 
 def cost(plan: ConvPlan) -> float:
     """The time for one output pixel, as ``Costs`` counts."""
     tile, lanes = best_tile(plan), current_target().lanes(FLOAT32)
-    return 1.7 * _multiply_adds(plan, tile) / (lanes * plan.out_pixels) if tile else math.inf
+    return 1.1 * _multiply_adds(plan, tile) / (lanes * plan.out_pixels) if tile else math.inf
 
 
 class Winograd:
@@ -70,6 +70,7 @@ class Winograd:
         blocks, nanoseconds = ceil_div(p.tiles, p.block_tiles), _multiply_adds(plan, tile)
         self.work = Work(blocks * p.filters.panels.panels, ARITHMETIC.nanoseconds(nanoseconds))
         self._packs_ahead = blocks > 1 and self._filters.nbytes <= MAX_PACKED_AHEAD
+        self._meter = FilterMeter(plan, threads)
         self._key = f"winograd {tile} {plan.format} {plan.flip}"
         flags = plan.batch * p.rows.redone_blocks * p.cols.redone_blocks
         block = 1, p.rows.redone, p.cols.redone
@@ -104,7 +105,7 @@ class Winograd:
         residual: Array,
         flags: Array,
     ) -> int:
-        energies, are_ordinary = derived(weight, "filter energies", self._filters.measured)
+        energies, are_ordinary = derived(weight, "filter energies", self._meter.measured)
         if not are_ordinary:
             return self._plain_sums.write(out, qparams, images, weight, bias, residual)
         if self._packs_ahead or type(weight) is Prepacked:

@@ -2,12 +2,9 @@
 
 from typing import Generic, NamedTuple
 
-import numpy as np
-
 from megarray.arrays import FLOAT32, Array
 from megarray.cpu.common.buffers import aligned_empty, odd_lines
 from megarray.cpu.common.contiguous import contiguous
-from megarray.cpu.conv.winograd.guard import FilterParams, measure_filters
 from megarray.cpu.conv.winograd.transforms import transform_filters
 from megarray.cpu.gemm.arithmetic import SINGLES, UINT8
 from megarray.cpu.gemm.packing import transpose, transposer
@@ -17,11 +14,11 @@ from megarray.cpu.runtime import Call, Launch, Work, lay_out, program
 from megarray.cpu.targets import current_target
 from megarray.locks import setup_property
 from megarray.plans.products import ConvPlan
-from megarray.sizes import ceil_div, even_part, round_up
+from megarray.sizes import ceil_div, even_part
 
 ARITHMETIC, SIZE = SINGLES[FLOAT32], FLOAT32.itemsize
 MAX_KC = 64  # The guard's factors are measured for sums of so many channels.
-WRITTEN_PER_NANOSECOND, READ_PER_NANOSECOND = 20, 60  # These are bytes.
+WRITTEN_PER_NANOSECOND = 20  # These are bytes.
 
 
 class TransformParams(NamedTuple, Generic[Int]):
@@ -104,10 +101,6 @@ class Filters:
         )
         self.tap_bytes = (9 * kc + lanes) * panels.pitch  # A transposition writes whole squares.
         self.nbytes = panels.panels * p.chunks * p.chunk_bytes
-        self._energies = round_up(plan.out_channels, lanes)
-        work = Work(self._energies, self._energies * plan.depth * SIZE / READ_PER_NANOSECOND)
-        sizes = FilterParams(plan.depth, plan.out_channels)
-        self._measure = measure_filters(plan.right.dtype).bind(sizes, work.grouped(), threads)
 
     @setup_property
     def _transform(self) -> Launch:
@@ -119,8 +112,3 @@ class Filters:
         packed = aligned_empty((self.nbytes,), UINT8)
         self._transform.run(packed, contiguous(values))
         return packed
-
-    def measured(self, values: Array) -> tuple[Array, bool]:
-        """Each filter's energy, and whether Winograd's sums can serve for all of them."""
-        energies = np.empty(self._energies, FLOAT32)
-        return energies, not self._measure.run(energies, contiguous(values))
