@@ -2,6 +2,7 @@
 
 import math
 from functools import cache, partial, reduce
+from itertools import product
 from operator import add
 from typing import Generic, NamedTuple
 
@@ -18,7 +19,8 @@ from megarray.cpu.runtime import Call, Program, program
 from megarray.cpu.runtime import Work as Tasks
 from megarray.cpu.targets import current_target
 
-STREAMS = 4  # a memory loop advances in so many places at once
+STREAMS = (1, 4)  # A memory loop advances in so many places at once,
+STEP, AHEAD_BYTES = 4, 8 << 10  # by so many registers in all, and may prefetch so far ahead.
 CHAINS = 12  # independent sums: enough to hide latency, and few enough for 16 registers
 ARITHMETICS = ("float32", "float64", "bfloat16", "int8", "int16")
 
@@ -51,9 +53,14 @@ def bandwidth(kind: str, size: int, threads: int) -> float:
     data = aligned_empty((threads, size // INT32.itemsize), INT32)
     data.fill(1)
     # The C library's routines bypass the cache where that is faster.
-    loops = {"read": ["read"], "write": ["write", "memset"], "copy": ["copy", "memcpy"]}[kind]
+    library = {
+        "read": [],
+        "write": [_stream("memset", 1, False)],
+        "copy": [_stream("memcpy", 1, False)],
+    }[kind]
+    loops = [*library, *(_stream(kind, *way) for way in product(STREAMS, (False, True)))]
     turns = math.ceil(20e6 / size)
-    return size * max(_turns_per_second(_stream(loop), data, turns) for loop in loops)
+    return size * max(_turns_per_second(loop, data, turns) for loop in loops)
 
 
 def _instruction(arithmetic: str) -> Arithmetic:
@@ -79,11 +86,13 @@ def _turns_per_second(loop: Program[LoopParams[int]], data: Array, turns: int) -
     threads, width = data.shape
     launch = loop.bind(LoopParams(turns, width), Tasks(threads, threads * 1e6), threads)
     settle()
-    return threads * turns / best_time(partial(launch.run, data), wall_timer, 0.02)
+    return threads * turns / best_time(partial(launch.run, data), wall_timer, 0.01)
 
 
 @program(LoopParams[int])
-def _stream(xp: Lanes, call: Call, p: LoopParams[Value], kind: str) -> None:
+def _stream(
+    xp: Lanes, call: Call, p: LoopParams[Value], kind: str, streams: int, prefetches: bool
+) -> None:
     turns, width = preload(p)
     lanes = xp.lanes(INT32)
     span = width // 2 if kind in ("copy", "memcpy") else width
@@ -96,10 +105,12 @@ def _stream(xp: Lanes, call: Call, p: LoopParams[Value], kind: str) -> None:
             with xp.loop(0, span, lanes) as at:
                 row.store(at, xp.constant(0, INT32, lanes))
             return
-        totals = [xp.variable(row.load(i * lanes, lanes)) for i in range(STREAMS)]
-        with xp.loop(0, span // STREAMS, lanes) as start:
-            for stream, total in enumerate(totals):
-                at = start + stream * (span // STREAMS)
+        totals = [xp.variable(row.load(i * lanes, lanes)) for i in range(STEP)]
+        with xp.loop(0, span // streams, STEP // streams * lanes) as start:
+            for i, total in enumerate(totals):
+                at = start + i % streams * (span // streams) + i // streams * lanes
+                if prefetches:
+                    (row + at + span * (kind == "copy")).skip(AHEAD_BYTES).prefetch()
                 if kind == "read":
                     total.value += row.load(at, lanes)
                 else:

@@ -10,7 +10,7 @@ from bench.case import Array, Case, Contest, Peer, Setup, Suite, Target, Work, c
 from bench.draw import Draw
 from bench.layouts import from_nchw, to_nchw
 from bench.peers import Graph, load_torch, window_attributes
-from bench.suites.conv import WINOGRAD_SHARE
+from bench.suites.conv import WINOGRAD_SHARE, WINOGRAD_TYPES
 from bench.suites.conv_peers import torch_peer
 from bench.suites.windows import Shape, out_size, taps_inside
 
@@ -87,7 +87,7 @@ def conv_transpose(
     sizes = [(n - 1) * stride + kernel - 2 * padding + extra for n in shape[2:]]
     pairs = zip(sizes, shape[2:], strict=True)
     taps: float = math.prod(taps_inside(*pair, kernel, stride, padding) for pair in pairs)
-    if (kernel, stride, groups, dtype) == (3, 1, 1, "float32"):
+    if (kernel, stride) == (3, 1) and shape[1] > groups and dtype in WINOGRAD_TYPES:
         taps *= WINOGRAD_SHARE
     operations = round(2 * shape[0] * shape[1] * out // groups * taps)
     work = Work(

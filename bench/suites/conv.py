@@ -17,6 +17,7 @@ from bench.suites.conv_peers import SCALE, ZERO_POINT, Layer, Window, float_peer
 from bench.suites.windows import Shape, out_size, taps_inside
 
 WINOGRAD_SHARE = 36 / 144  # A tile of 4 x 4 outputs takes this share of the products of 3 x 3 sums.
+WINOGRAD_TYPES = ("float16", "float32")
 
 
 def _weight_in(format: str, weight: Array, groups: int) -> Array:
@@ -79,7 +80,11 @@ def conv(
     outputs = math.prod(out_shape)
     axes = zip(shape[2:], sizes, sides, [stride] * 2, padding, [dilation] * 2, strict=True)
     taps: float = math.prod(taps_inside(*axis) for axis in axes)
-    if (sides, stride, dilation, groups, dtype) == ((3, 3), 1, 1, 1, "float32"):
+    if (
+        (sides, stride, dilation) == ((3, 3), 1, 1)
+        and weight_shape[1] > 1
+        and dtype in WINOGRAD_TYPES
+    ):
         taps *= WINOGRAD_SHARE
     work = Work(
         layer.x.nbytes + layer.weight.nbytes,
