@@ -39,7 +39,7 @@ def assert_same(found, expected):
 
 
 def test_every_operator_is_registered():
-    import megarray.tensors.library
+    import megarray.torch
 
     names = [name for name in megarray.__all__ if hasattr(getattr(megarray, name), "__code__")]
     helpers = {"choose_qtype", "config_context", "prepack", "set_config", "show_config"}
@@ -173,14 +173,14 @@ def test_a_saved_program_runs_in_another_process(tmp_path):
     torch.export.save(torch.export.export(Module(network), (x,)), tmp_path / "program.pt2")
     torch.save((x, network(x)), tmp_path / "data.pt")
     script = (
-        "import torch, megarray.tensors.library; x, y = torch.load('data.pt'); "
+        "import torch, megarray.torch; x, y = torch.load('data.pt'); "
         "torch.testing.assert_close(torch.export.load('program.pt2').module()(x), y)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
 def test_the_arguments_that_saved_programs_hold_keep_their_meaning():
-    import megarray.tensors.library  # noqa: F401
+    import megarray.torch  # noqa: F401
 
     text = (
         '{"inp1": ["quantized", ["tensor", 0], ["qtype", "[\\"quint8\\", 0.5, 1, null, '

@@ -4,7 +4,7 @@ from typing import Any
 
 from megarray.arrays import Array
 from megarray.dispatch import Operator, call
-from megarray.ops.conv import CONV, Nonlinearity, is_full_bias, plan_layer
+from megarray.ops.conv import CONV, Nonlinearity, check_residual, is_full_bias, plan_layer
 from megarray.plans.base import Spec
 from megarray.plans.composite import OneRowPlan, SignalsPlan
 from megarray.tensors import torch_aware
@@ -85,10 +85,7 @@ def _plan(
     is_full_bias(OP, bias, shape, channel_axis)  # It raises for any other shape.
     if residual is not None:
         checks.per_tensor(OP, "residual", residual)
-        if residual.shape != shape:
-            raise ValueError(
-                f"{OP}: residual must have the output's shape, {shape}; got {residual.shape}"
-            )
+    check_residual(OP, residual, shape)
     weight = _as_images(weight, row_axis, ((weight.scheme and weight.scheme.axis) or 0) % 3)
     inp, bias, residual = (_as_images(x, row_axis, plain.index("C")) for x in (inp, bias, residual))
     geometry, operands = (stride, padding, dilation, groups), (inp, weight, bias, residual)
