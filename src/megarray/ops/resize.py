@@ -177,7 +177,7 @@ def resize(
             count = images.count() if box_idx is None else box_idx.shape[0]
             boxes = boxes.reshape(1, 4)
             if type(count) is int and type(boxes) is np.ndarray:  # A traced call needs no copies.
-                boxes = np.tile(boxes, (count, 1))
+                boxes = boxes.repeat(count, 0)
     options = (
         images.layout,
         out_shape,
