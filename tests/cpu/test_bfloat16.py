@@ -37,6 +37,14 @@ def test_layers(rng, format, channels, kernel, options):
     check("conv2d", "gemm", with_infinities(x), w, format=format, **options)
 
 
+@pytest.mark.parametrize("kernel", [(3, 3), (3, 4)], ids=["filled words", "words across pixels"])
+def test_skipping_the_padding(rng, kernel):
+    x, w = layer(rng, "NHWC", (2, 35, 5, 7), 21, kernel, (B, B))
+    check("conv2d", "gemm", with_infinities(x), w, padding=2, format="NHWC")
+    w[3, 0, 0, 0] = np.inf  # Now the padding counts.
+    check("conv2d", "gemm", x, w, padding=2, format="NHWC")
+
+
 @pytest.mark.parametrize(("channels", "outputs"), [(24, 4), (12, 8), (7, 8)])
 def test_few_outputs_take_several_lanes_each(rng, channels, outputs):
     x, w = layer(rng, "NHWC", (1, channels, 9, 20), outputs, (3, 3), (B, B))

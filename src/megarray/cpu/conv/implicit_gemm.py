@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, Array
+from megarray.arrays import FLOAT32, Array, is_float
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv.energies import FilterMeter
 from megarray.cpu.gemm import reaches
@@ -66,7 +66,8 @@ def _spread_cost(plan: ConvPlan, spread: int) -> float:
     widths = panel_widths(plan.out_channels // plan.groups * spread)
     each_word = sum(max(width + 0.1, LONE_REGISTER) for width in widths)
     gathers = sum(ceil_div(n, 2 << i) for n in widths for i in range(spread.bit_length() - 1))
-    return plan.depth / arithmetic_for(plan).word / spread * each_word + GATHER * gathers
+    each_term = current_tuning().costs.bfloat16_dot / 2 if arithmetic_for(plan).word == 2 else 1
+    return plan.depth / spread * each_term * each_word + GATHER * gathers
 
 
 def best_spread(plan: ConvPlan) -> int:
@@ -83,7 +84,7 @@ def best_spread(plan: ConvPlan) -> int:
 def taken_share(plan: ConvPlan) -> float:
     """The share of the products that is made. It is under 1 where skipping the padding pays."""
     rows, cols = plan.rows, plan.cols
-    is_plain = plan.format == "NHWC" and plan.right.dtype == plan.accumulator == FLOAT32
+    is_plain = plan.format == "NHWC" and is_float(plan.right.dtype) and plan.accumulator == FLOAT32
     is_long = plan.depth // rows.kernel * plan.out_channels // plan.groups >= SKIPPED_PRODUCTS
     if not (is_plain and is_long and can_fuse(plan) and (rows.is_padded or cols.is_padded)):
         return 1

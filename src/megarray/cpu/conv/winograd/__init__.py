@@ -52,7 +52,8 @@ def best_tile(plan: ConvPlan) -> int | None:
     lanes, memory = current_target().lanes(FLOAT32), current_tuning().costs.memory
     products = plan.depth * ceil_div(plan.out_channels, lanes)
     plain = max(plan.out_pixels * implicit_gemm.float_cost(plan), memory * products)
-    return tile if _multiply_adds(plan, tile) < 0.85 * lanes * plain else None
+    margin = 0.85 if implicit_gemm.arithmetic_for(plan).word == 1 else 1
+    return tile if _multiply_adds(plan, tile) < margin * lanes * plain else None
 
 
 def cost(plan: ConvPlan) -> float:
