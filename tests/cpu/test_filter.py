@@ -118,7 +118,9 @@ def test_boxes(rng, dtype, taps):
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_views_give_the_same_bits_as_their_copies(rng, view):
+@pytest.mark.parametrize("most_copied", [0, 1 << 20])
+def test_views_give_the_same_bits_as_their_copies(rng, monkeypatch, view, most_copied):
+    monkeypatch.setattr("megarray.cpu.filter.MAX_COPIED_BYTES", most_copied)
     for side, dtype in itertools.product(SIDES, ["uint8", "float32"]):
         image = VIEWS[view](guarded(random(rng, (14, 150, 3), dtype), side))
         kernel = random_kernel(rng, (5, 5), "pair")

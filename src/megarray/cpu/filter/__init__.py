@@ -15,6 +15,7 @@ from functools import lru_cache
 import numpy as np
 
 from megarray.arrays import FLOAT32, FLOAT64, Array, DType, is_float
+from megarray.cpu.common.contiguous import MAX_COPIED_BYTES, contiguous
 from megarray.cpu.filter.arithmetic import FIXED, PAIRS
 from megarray.cpu.filter.launches import Way, bind, fills_of
 from megarray.cpu.filter.weights import Weighted, candidates
@@ -111,6 +112,18 @@ class Filter:
                     return way, table, self._fills[way]
         raise AssertionError("the last way takes any kernel")
 
+    def _flat(self, image: Array) -> Array:
+        """A dense copy is quicker than gathering rows an element at a time."""
+        if image.flags.c_contiguous or image.nbytes > MAX_COPIED_BYTES:
+            return image
+        size, strides = image.itemsize, image.strides
+        if self._plan.format == "NHWC" and image.ndim > 2:
+            pixel = self._plan.channels * size
+            is_flat = strides[-2] == pixel and size in (pixel, strides[-1])
+        else:
+            is_flat = strides[-1] == size
+        return image if is_flat else contiguous(image)
+
     def write(
         self, out: Array, qparams: QParams, kernel: Array, across: Array, *images: Array
     ) -> None:
@@ -122,10 +135,10 @@ class Filter:
         launch = self.launches[way]
         assert launch
         if len(images) == 1:
-            launch.run(out, table, fills, *images)
+            launch.run(out, table, fills, self._flat(images[0]))
             return
         for own, image in zip(out, images, strict=True):
-            launch.run(own, table, fills, image)
+            launch.run(own, table, fills, self._flat(image))
 
 
 def prepare(plan: FilterPlan, threads: int) -> Kernel | None:
