@@ -179,3 +179,4 @@ class Platform:
     limit: Callable[[Work, int], tuple[float, str]]
     to_host: Callable[[Any], Array] = np.asarray
     hardware: Callable[[], str] = lambda: "cpu"
+    forget_limits: Callable[[], None] = lambda: None

@@ -67,6 +67,9 @@ def race(
                 seconds = peer.time_once() if peer.time_once else measure(peer.run, give_up)
                 times[peer.name] = min(known or math.inf, seconds)
     least, limit = platform.limit(contest.work, setup.threads)
+    if least > ours:  # The limit was measured in a slow spell of the machine.
+        platform.forget_limits()
+        least, limit = platform.limit(contest.work, setup.threads)
     untuned = _time_generic(contest.ours, measure, OUT_OF_THE_RACE * ours) if generic else None
     return Result(case.name, ours, times, limit, least / ours, faults, untuned)
 

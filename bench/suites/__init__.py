@@ -1,7 +1,7 @@
 """The CPU suites. Each module also draws cases of its own kind for the sweep."""
 
 from bench.case import Platform
-from bench.limits import least_time
+from bench.limits import forget, least_time
 from bench.suites import (
     adjoints,
     bfloat16,
@@ -62,4 +62,5 @@ PLATFORM = Platform(
     suites={name: suite for module in _MODULES for name, suite in module.SUITES.items()},
     timer=wall_timer,
     limit=least_time,
+    forget_limits=forget,
 )
