@@ -26,7 +26,7 @@ MANY_STRIDED_INPUTS = 6
 FEW_ROWS, WIDE_FILTER = 4, 7  # Within these, an NCHW layer pays for its transposition.
 # A layer that is moved to NHWC waits so many times as long for its copies as they would take in the
 # cache, and its call takes so many multiply-adds of a register more.
-COPY_FACTOR, TRANSPOSED_CALL = 2, 60_000
+COPY_FACTOR, TRANSPOSED_CALL = 3, 60_000
 
 
 def _has_many_inputs(plan: ConvPlan) -> bool:
@@ -45,7 +45,10 @@ def _prefers_dots(plan: ConvPlan) -> bool:
 
 
 def _prefers_direct(plan: ConvPlan) -> bool:
-    return direct.beats_gemm(plan) and not (_has_many_inputs(plan) and _prefers_dots(plan))
+    if not direct.beats_gemm(plan):
+        return False
+    spreads = implicit_gemm.best_spread(plan) > 1
+    return not (_has_many_inputs(plan) and (spreads or _prefers_dots(plan)))
 
 
 def _gains_in_nhwc(plan: ConvPlan) -> bool:

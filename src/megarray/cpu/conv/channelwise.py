@@ -30,7 +30,7 @@ IMAGES, WEIGHTS = range(FIRST_ARRAY, FIRST_ARRAY + 2)
 WIDTHS = (7, 8, 4)  # A tile has so many columns.
 MAX_SIDE, MAX_STRIDE = 7, 2
 TASK_COLUMNS = 512
-MAX_WASTE, FEW_REGISTERS, FEW_ROWS, FEW_COLUMNS = 1.2, 7, 14, 64
+MAX_WASTE, FEW_REGISTERS, SMALL_SIDE, FEW_COLUMNS = 1.2, 7, 14, 64
 
 
 class TileAxis(NamedTuple):
@@ -202,10 +202,11 @@ def preferred(plan: ConvPlan) -> bool:
     is_light = cols.stride == 1 and plan.depth <= 9
     straddles = is_light and channels % lanes != 0 and channels < FEW_REGISTERS * lanes
     is_square = min(plan.rows.kernel, cols.kernel) > 2
-    has_long_columns = plan.depth > 25 and cols.stride == 1 and plan.rows.outputs > FEW_ROWS
+    is_large = max(plan.rows.outputs, cols.outputs) > SMALL_SIDE
+    is_heavy = plan.depth > 25 and is_large
     has_long_rows = plan.depth <= 9 and cols.size > FEW_COLUMNS
     is_full = made < MAX_WASTE * channels * cols.outputs
-    return is_square and is_full and not (straddles or has_long_columns or has_long_rows)
+    return is_square and is_full and not (straddles or is_heavy or has_long_rows)
 
 
 class Channelwise:

@@ -78,7 +78,8 @@ def best_spread(plan: ConvPlan) -> int:
         return 1
     words = images.as_staged(arithmetic).run() // arithmetic.word
     spreads = [n for n in (1, 2, 4) if words % n == 0 and n < lanes]
-    return min(spreads, key=lambda n: _spread_cost(plan, n) * (1.05 if n > 1 else 1))
+    # More panels read the patches more often.
+    return min(spreads, key=lambda n: _spread_cost(plan, n) * 1.04 ** (n - 1))
 
 
 def taken_share(plan: ConvPlan) -> float:
@@ -119,7 +120,7 @@ def cost(plan: ConvPlan) -> float:
     staged = plan.in_channels * arithmetic.left.itemsize / size * (plan.format == "NCHW")
     each_group = plan.depth / arithmetic.word * each_word + costs.store * registers
     if (spread := best_spread(plan)) > 1:
-        each_group = 0.85 * _spread_cost(plan, spread) + costs.store * registers
+        each_group = 0.95 * _spread_cost(plan, spread) + costs.store * registers
     return plan.groups * each_group + 3 * staged
 
 

@@ -43,8 +43,8 @@ def _dots(
             operands.level(xp, line.load(k, lanes, count=count, fill=zero), zero, element)
             for line, zero in (*lefts, *rights)
         ]
-        for line, _ in lefts if len(rights) == 1 else rights:
-            line.prefetch(k + SIDE * depth)  # The product waits for its large operand.
+        for line, _ in rights if len(lefts) == 1 else lefts if len(rights) == 1 else []:
+            line.prefetch(k + SIDE * depth)  # A vector product waits for its matrix.
         pairs = product(levels[: len(lefts)], levels[len(lefts) :])
         for (left, right), total in zip(pairs, running.totals, strict=True):
             total.value = operands.arithmetic.multiply_add(xp, total.value, left, right)
@@ -89,14 +89,15 @@ def dot_lines(
             multiply(part, SIDE, 1)
         else:
             height = xp.target.registers // 8
-            in_threes = (part.m > 1) & (part.m != 4) & (part.m <= (6 if height > 3 else 0))
+            tall = 6 if height == 4 else 0
+            is_tall = (part.m > height) & (part.m <= tall)  # One pass then does.
             with xp.when(part.m == 1):
                 multiply(part, 1, SIDE)
-            with xp.when((part.m > 1) & ~in_threes):
+            with xp.when((part.m > 1) & ~is_tall):
                 multiply(part, height, SIDE)
-            if height > 3:
-                with xp.when(in_threes):
-                    multiply(part, 3, SIDE)
+            if tall:
+                with xp.when(is_tall):
+                    multiply(part, tall, SIDE)
 
 
 def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:

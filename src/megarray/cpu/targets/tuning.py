@@ -51,15 +51,15 @@ INTEL_AVX512 = r"skylake-avx512|(cascade|cooper|ice|tiger|rocket)lake.*|.*rapids
 # fmt: off
 TABLE = (
     Tuning("Zen", r"znver\d+", True,
-           Caches(48 * KIB, 1 * MIB, 32 * MIB), 1.0, Costs(0.2, 4, 16, 12, 12), True),
+           Caches(48 * KIB, 1 * MIB, 32 * MIB), 1.0, Costs(0.2, 4, 11, 12, 12), True),
     Tuning("Intel AVX-512", INTEL_AVX512, False,
-           Caches(32 * KIB, 1 * MIB, 16 * MIB), 0.7, Costs(0.2, 8, 21, 24, 12, 2)),
+           Caches(32 * KIB, 1 * MIB, 16 * MIB), 0.7, Costs(0.2, 8, 14, 24, 12, 2)),
     Tuning("Apple", r"apple-.*", False,
-           Caches(128 * KIB, 2 * MIB, 8 * MIB), 1.5, Costs(0.4, 4, 16, 4, 12)),
+           Caches(128 * KIB, 2 * MIB, 8 * MIB), 1.5, Costs(0.4, 4, 11, 4, 12)),
     Tuning("Arm Neoverse", r"aarch64", False,
-           Caches(64 * KIB, 1 * MIB, 16 * MIB), 0.8, Costs(0.4, 4, 16, 6, 12)),
+           Caches(64 * KIB, 1 * MIB, 16 * MIB), 0.8, Costs(0.4, 4, 11, 6, 12)),
     Tuning("Intel AVX2", r".*", False,
-           Caches(32 * KIB, 256 * KIB, 8 * MIB), 0.8, Costs(0.2, 6, 18, 12, 12)),
+           Caches(32 * KIB, 256 * KIB, 8 * MIB), 0.8, Costs(0.2, 6, 12, 12, 12)),
 )
 # fmt: on
 

@@ -43,8 +43,8 @@ def beats_gemm(plan: ConvPlan) -> bool:
     if plan.groups == 1 and plan.cols.stride > MAX_DENSE_STRIDE:
         return False
     if not words.exact and plan.groups > 1:
-        spreads = plan.format == "NHWC" and inputs % 4 == 0 and 4 * outputs >= 2 * lanes
-        return outputs <= MAX_FLOAT_GROUP_OUTPUTS and not (spreads and inputs > 4)
+        fills_two = inputs % 4 == 0 and inputs > 4 and 2 * outputs >= lanes  # This is when spread.
+        return outputs <= MAX_FLOAT_GROUP_OUTPUTS and not (plan.format == "NHWC" and fills_two)
     # The product packs 8-bit channels into words, which pays once there are many.
     return outputs <= lanes // (4 if words.rows > 1 and inputs > 8 else 2)
 

@@ -17,7 +17,7 @@ from megarray.cpu.common.buffers import aligned_empty, odd_lines
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv import implicit_gemm
 from megarray.cpu.conv.fip.kernel import FipBuffers, FipParams, RedoneParams, convolve, pack_all
-from megarray.cpu.conv.fip.microkernel import STEP, TERMS, microkernel
+from megarray.cpu.conv.fip.microkernel import STEP, TERMS, microkernel, tile_heights
 from megarray.cpu.conv.fip.scaling import FilterParams, pack_filters, pack_patches
 from megarray.cpu.epilogue import EpilogueSpec, ProductLaunch
 from megarray.cpu.gemm.arithmetic import SINGLES, UINT8
@@ -25,7 +25,7 @@ from megarray.cpu.gemm.blocks import Steps
 from megarray.cpu.gemm.driver import LAUNCH_BYTES, MAX_PACKED_AHEAD, Gemm
 from megarray.cpu.gemm.fused import Ending, can_fuse
 from megarray.cpu.gemm.packing import transposer
-from megarray.cpu.gemm.panels import PACKED_BYTES_PER_NANOSECOND, panels_for
+from megarray.cpu.gemm.panels import PACKED_BYTES_PER_NANOSECOND, PanelParams, panels_for
 from megarray.cpu.gemm.patches import Patches, cut_pixels
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Launch, Retry, Work, lay_out
 from megarray.cpu.targets import current_target, current_tuning
@@ -40,10 +40,10 @@ ARITHMETIC, SIZE = SINGLES[FLOAT32], FLOAT32.itemsize
 # Round-off is within the bound while a sum's chunks, and twice their steps, add up to under 150.
 CHUNK_STEPS, MAX_DEPTH = 58, 5760
 REDONE_PIXELS = 48
-WHOLE_TILES = 35  # Tiles of the usual heights divide so many rows.
+SMALL_BLOCK, LARGE_BLOCK = 105, 140  # These are pixels.
 FEWEST_PIXELS = 32  # Fewer only wait for the filters.
 NARROW_PANEL = 1.7  # Its loads take the time of so many multiply-adds for each word.
-LONGER_CALL = 20_000  # A call takes so many multiply-adds of a register more than a plain one.
+LONGER_CALL = 30_000  # A call takes so many multiply-adds of a register more than a plain one.
 
 
 def supports(plan: ConvPlan) -> bool:
@@ -61,12 +61,25 @@ def cost(plan: ConvPlan) -> float:
     widths = implicit_gemm.panel_widths(plan.out_channels)
     each_word = sum(max(0.75 * width, NARROW_PANEL) for width in widths)
     runs = plan.depth // implicit_gemm.images_of(plan).run()
-    packing = 0.45 * plan.depth + 30 + 20 * runs
+    packing = 0.5 * plan.depth + 30 + 20 * runs
     return each_word * plan.depth + 5 * sum(widths) + packing + LONGER_CALL / plan.out_pixels
 
 
 def preferred(plan: ConvPlan) -> bool:
     return cost(plan) < implicit_gemm.float_cost(plan)
+
+
+def _block(
+    grid: tuple[int, int, int], patch_bytes: int, panels: PanelParams[int], threads: int
+) -> tuple[int, int, int]:
+    """Patches that stay in the second-level cache. Threads that share a block each pack it."""
+    pixels, target = math.prod(grid), current_target()
+    most = min(max(3 * current_tuning().caches.l2 // 8 // patch_bytes, SMALL_BLOCK), LARGE_BLOCK)
+    blocks = ceil_div(pixels, most)
+    if pixels >= threads * FEWEST_PIXELS * min(panels.panels, 3):
+        blocks = round_up(blocks, threads)
+    height = tile_heights(target, panels.pitch // target.vector_bytes)[0]
+    return cut_pixels(grid, round_up(ceil_div(pixels, blocks), height), height)
 
 
 class Fip:
@@ -91,8 +104,7 @@ class Fip:
             images = images._replace(batch=1, cols=images.cols._replace(size=plan.out_pixels))
         patch_bytes = odd_lines((round_up(plan.depth, STEP * lanes) + 2 * lanes) * SIZE)
         grid = images.batch, images.rows.outputs, images.cols.outputs
-        most = 3 * current_tuning().caches.l2 // 8 // patch_bytes
-        block = cut_pixels(grid, min(max(most, 3 * WHOLE_TILES), 4 * WHOLE_TILES), WHOLE_TILES)
+        block = _block(grid, patch_bytes, panels, threads)
         left, runs = Patches(images, FLOAT32, ARITHMETIC, 0, block), plan.depth // images.run()
         pixels = math.prod(block) + 2 * lanes
         panel_bytes = (TERMS + round_up(STEP * steps, lanes)) * panels.pitch

@@ -7,6 +7,7 @@ from megarray.cpu.gemm.microkernel import add_earlier, each_tile
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.opaque import accumulate, opaque
 from megarray.cpu.jit.routines import Routine
+from megarray.cpu.targets import Target
 
 STEP = 3  # A step takes so many products: a pair, and then a plain one.
 # A patch or a filter has the sum of its pairs' own products, and then its scale. A patch's sum is
@@ -16,8 +17,8 @@ MAX_HEIGHT = 7  # Each row of a tile takes a pointer.
 SPARE_REGISTERS = 4  # These hold a pair of a patch, and the two factors made of it.
 
 
-def _heights(xp: Lanes, registers: int) -> list[int]:
-    room = (xp.target.registers - SPARE_REGISTERS) // registers - 2
+def tile_heights(target: Target, registers: int) -> list[int]:
+    room = (target.registers - SPARE_REGISTERS) // registers - 2
     return [min(room, MAX_HEIGHT), 2]
 
 
@@ -50,7 +51,7 @@ def microkernel(
     A chunk of filters at ``ahead`` is prefetched, and so are ``input_bytes`` at ``inputs_ahead``.
     """
     registers, ending = variant
-    lanes, heights = xp.lanes(FLOAT32), _heights(xp, registers)
+    lanes, heights = xp.lanes(FLOAT32), tile_heights(xp.target, registers)
     store = TileStore(xp, ending, Destination(arrays, at, step, channel, columns), FLOAT32)
     filters_step = xp.minimum(
         STEP * registers * xp.target.vector_bytes * heights[0] // rows // 2, 64

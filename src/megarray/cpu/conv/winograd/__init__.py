@@ -59,7 +59,7 @@ def best_tile(plan: ConvPlan) -> int | None:
 def cost(plan: ConvPlan) -> float:
     """The time for one output pixel, as ``Costs`` counts."""
     tile, lanes = best_tile(plan), current_target().lanes(FLOAT32)
-    return 1.1 * _multiply_adds(plan, tile) / (lanes * plan.out_pixels) if tile else math.inf
+    return 1.3 * _multiply_adds(plan, tile) / (lanes * plan.out_pixels) if tile else math.inf
 
 
 class Winograd:
