@@ -5,8 +5,13 @@ from unittest import mock
 import numpy as np
 import pytest
 
+import megarray
 from megarray import QuantizedArray, qint8, qint32
 from megarray.cpu.epilogue import EpilogueSpec
+from megarray.cpu.gemm import driver, fused
+from megarray.cpu.targets import current_target
+from tests import reference
+from tests.cpu.products import forced
 from tests.reference.products import scale_product
 from tests.support.arrays import guarded, random
 from tests.support.calls import Call
@@ -82,3 +87,25 @@ def test_factors_of_every_size(rng, name, activation, rounding):
         call = layer(rng, name, scales, bias, out_dtype, nonlinear_mode=activation)
         assert_same_bits(call)
         call.check(GenericPath())
+
+
+@pytest.mark.parametrize("rounding", ["onnxruntime", "litert"])
+@pytest.mark.parametrize(
+    "columns", [40, *(pytest.param(n, marks=SLOW) for n in (1, 16, 24, 48, 64, 100, 144))]
+)
+def test_short_sums_are_finished_in_registers(rng, columns, rounding):
+    if not fused.can_pack(target := current_target()) or target.registers < fused.BYTE_REGISTERS:
+        pytest.skip("this processor has too few registers")
+    for rows in 51, 100:
+        a = guarded(random(rng, (rows, 30), qint8(1, 3)), "after")
+        b = random(rng, (30, columns), qint8(rng.uniform(1, 2, columns), axis=1))
+        bias = QuantizedArray(
+            rng.integers(-9999, 9999, columns, "int32"), qint32(b.qtype.scale, axis=0)
+        )
+        out = guarded(random(rng, (rows, columns), qint8(999, -7, rounding=rounding)), "after")
+        options = {"bias": guarded(bias, "after"), "out_dtype": out.qtype}
+        spy = mock.patch.object(driver, "fused_panels", wraps=driver.fused_panels)
+        with forced("matmul", "gemm"), spy as panels:
+            megarray.matmul(a, b, **options, out=out)
+        assert panels.called == (target.byte_dot_left is not None)
+        assert_matches(out, reference.matmul(a, b, **options))

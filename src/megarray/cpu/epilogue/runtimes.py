@@ -42,7 +42,7 @@ class Factors(NamedTuple):
     """Some channels' numbers. ``load`` fetches those of a row that only exact steps need."""
 
     estimate: list[Value]
-    load: Callable[[Pointer], Value]
+    load: Callable[[Pointer, Value | int, int], Value]
 
 
 class Rescaler:
@@ -63,10 +63,10 @@ class Rescaler:
         return self._table + (number if self._columns is None else number * self._columns)
 
     def factors(self, first: Value | int, lanes: int | None, count: Value | int | None) -> Factors:
-        def load(row: Pointer) -> Value:
-            if self._columns is None:
-                return row.load()
-            return row.load(first, lanes, count=count)
+        def load(row: Pointer, start: Value | int = 0, size: int | None = lanes) -> Value:
+            if self._columns is None or lanes is None:
+                return row.load(0 if self._columns is None else first)
+            return row.load(first + start, size, count=None if count is None else count - start)
 
         # After a relu, it does not matter which way a negative product was moved.
         is_signed = self._arithmetic == INT64 and self._epilogue.activation != RELU
@@ -85,12 +85,23 @@ class Rescaler:
             return self._narrow.nearest(value, xp.astype(self._scales.out_zero, INT32))
         total = xp.astype(total, INT32)
 
-        def exactly() -> Value:
+        def levels(part: Value, start: Value | int = 0) -> Value:
             rows = (self._row(len(ESTIMATE_ROWS) + k).view(self._arithmetic) for k in (0, 2))
-            product, shift = map(factors.load, rows)
+            product, shift = (factors.load(row, start, part.size) for row in rows)
             scales = self._scales._replace(product=product, shift=shift)
-            value = steps.finish(xp, epilogue, total, None, None, scales)
+            value = steps.finish(xp, epilogue, part, None, None, scales)
             return steps.store(xp, epilogue, value, scales)
+
+        def exactly() -> Value:
+            """A register at a time, which leaves the others to the code around."""
+            lanes = xp.lanes(self._arithmetic)
+            if total.size <= lanes or total.size % lanes:
+                return levels(total)
+            totals, stored = (xp.stack(t, total.size) for t in (INT32, epilogue.encoding.dtype))
+            totals.store(0, total)
+            with xp.loop(0, total.size, lanes) as start:
+                stored.store(start, levels(totals.load(start, lanes), start))
+            return stored.load(0, total.size)
 
         offset = xp.where(total < 0, *offsets[::-1]) if len(offsets) > 1 else offsets[0]
         return self._narrow.estimated(xp.fma(xp.astype(total, FLOAT32), gain, offset), exactly)

@@ -11,7 +11,7 @@ from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.epilogue import ProductLaunch
 from megarray.cpu.epilogue.launch import weight_zeros
 from megarray.cpu.gemm.arithmetic import INT8, Arithmetic, shift
-from megarray.cpu.gemm.fused import can_fuse, fused_panels
+from megarray.cpu.gemm.fused import can_fuse, can_fuse_bytes, fused_panels
 from megarray.cpu.gemm.microkernel import (
     MAX_MR,
     WHOLE_TILES,
@@ -109,7 +109,8 @@ class Gemm:
         skippable: Callable[[Array], bool] | None = None,
     ) -> None:
         self._plan, self._arrange, self._threads = plan, arrange, threads
-        is_fused, channels = can_fuse(plan) and not planar_out, images.groups * matrices.columns
+        is_fused = (can_fuse(plan) or can_fuse_bytes(plan, arithmetic)) and not planar_out
+        channels = images.groups * matrices.columns
         self._program = lambda spec: gemm(None if is_fused else spec, arithmetic.total, planar_out)
         if spread > 1:
             self._arrange = partial(_spread_out, arrange, matrices, spread, arithmetic.word)

@@ -1,28 +1,33 @@
-"""A microkernel for floats in NHWC, which finishes each tile in its registers.
+"""A microkernel for floats and short sums of bytes in NHWC, which finishes tiles in its registers.
 
 The result's cache misses then overlap with the next tile's multiply-adds. Through a buffer, they
 come in bursts that nothing hides.
 """
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from megarray.arrays import DType
 from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.sums import in_rows
 from megarray.cpu.epilogue import EpilogueSpec, Store
-from megarray.cpu.gemm.arithmetic import Arithmetic
+from megarray.cpu.gemm.arithmetic import INT8, Arithmetic, shift
 from megarray.cpu.gemm.microkernel import MicrokernelVariant, Tiles, add_earlier, each_tile
 from megarray.cpu.gemm.panels import PanelParams, panels_for
 from megarray.cpu.gemm.reaches import Chunk, needed_words, pixels_of
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.jit.routines import Routine
-from megarray.cpu.jit.shuffles import deinterleave
+from megarray.cpu.jit.shuffles import concatenate, deinterleave
 from megarray.cpu.runtime import Call
 from megarray.cpu.targets import current_target
+from megarray.cpu.targets.packs import can_pack
 from megarray.plans.products import ProductPlan
 from megarray.sizes import ceil_div
+
+MAX_BYTE_DEPTH = 256  # A longer sum of bytes hides the way through a buffer.
+BYTE_REGISTERS = 32  # With fewer, the numbers of a requantizing epilogue do not fit beside a tile.
 
 
 class Ending(NamedTuple):
@@ -60,6 +65,8 @@ class TileStore:
     def write(self, rows: list[Value], tile: Iterable[list[Value]], registers: int) -> None:
         """Store a ``tile`` that is so many ``registers`` wide."""
         lanes, to = self._lanes, self._to
+        if self._store.out.dtype.itemsize == 1:
+            return self._write_levels(rows, list(tile), registers)
         columns = range(0, registers * lanes, lanes)
         counts = [to.columns - x if self._is_ragged and x == columns[-1] else None for x in columns]
         channels = [
@@ -71,10 +78,34 @@ class TileStore:
             for x, total, own, count in zip(columns, totals, channels, counts, strict=True):
                 self._store(start + x, total, own, count)
 
+    def _write_levels(self, rows: list[Value], tile: list[list[Value]], registers: int) -> None:
+        """Two or four registers are narrowed together, with one set of channels live at a time."""
+        lanes, to = self._lanes, self._to
+        for first, stop in pairwise((0, 2, 3) if registers == 3 else (0, registers)):
+            x = first * lanes
+            count = to.columns - x if self._is_ragged and stop == registers else None
+            channels = self._store.channels(to.channel + x, (stop - first) * lanes, count)
+            for row, totals in zip(rows, tile, strict=True):
+                at = to.first + row * to.step + x
+                self._store(at, concatenate(totals[first:stop]), channels, count)
+
 
 def can_fuse(plan: ProductPlan) -> bool:
     """Whether the epilogue is short, and has nothing to report."""
     return not (plan.is_exact or plan.epilogue.checks_range)
+
+
+def can_fuse_bytes(plan: ProductPlan, arithmetic: Arithmetic) -> bool:
+    """Whether short sums of bytes need no correction, and have one store for all scales."""
+    target = current_target()
+    return (
+        plan.runtime is not None
+        and arithmetic.keeps_zero_points
+        and plan.right.zero_point == -shift(plan.right.dtype, INT8)
+        and plan.depth <= MAX_BYTE_DEPTH
+        and can_pack(target)
+        and target.registers >= BYTE_REGISTERS
+    )
 
 
 def fused_panels(
@@ -82,6 +113,8 @@ def fused_panels(
 ) -> PanelParams[int]:
     """The panels of ``columns``, which count each lane of a ``spread`` one."""
     spec, lanes = EpilogueSpec.of(plan), current_target().lanes(arithmetic.lane)
+
+    spec = spec.splitting(plan.largest_sum) or spec  # A routine cannot ask for another try.
 
     def kernel(registers: int, width: int) -> int:
         product = MicrokernelVariant(arithmetic, registers, spread=spread)
@@ -116,6 +149,7 @@ def fused_microkernel(
     row_words: Value,
     reaches: Pointer,
     panel: Pointer,
+    left_zero: Value,
     ahead: Pointer,
     ahead_rows: Value,
     inputs_ahead: Pointer,
@@ -134,7 +168,7 @@ def fused_microkernel(
     """
     product, ending, skips = variant
     registers = ceil_div(product.registers, product.spread)
-    operands = left, row_offsets, rows, word_offsets, panel, xp.index(0)
+    operands = left, row_offsets, rows, word_offsets, panel, left_zero
     tiles = Tiles(xp, product, *operands, ahead, ahead_rows)
     store = TileStore(
         xp, ending, Destination(arrays, at, step, channel, columns), product.arithmetic.total

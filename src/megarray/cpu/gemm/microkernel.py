@@ -63,6 +63,9 @@ class Tiles:
         self._lane, self._lanes = variant.arithmetic.lane, xp.lanes(variant.arithmetic.lane)
         self._panel, self._pitch = panel, variant.registers * xp.target.vector_bytes
         self.heights = tile_heights(xp.target, variant.registers)
+        if variant.arithmetic.keeps_zero_points and variant.registers > 2:
+            # Each row's bytes take a register too, so LLVM would spill a taller tile.
+            self.heights[0] = xp.target.register_tile[0]
         prefetches = -(-self._pitch // (2 * CACHE_LINE))
         step = self._pitch * self.heights[0] // prefetches // ahead_rows
         self._ahead, self._ahead_step = xp.variable(ahead), xp.minimum(step, CACHE_LINE)

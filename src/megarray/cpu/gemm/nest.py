@@ -6,7 +6,7 @@ task: one block of MC pixels, times one panel of NR output channels, or a few sh
       for each MR pixels of the strip      the microkernel: MR x NR sums in registers
       after the last chunk, write the strip through the epilogue
 
-Floats in NHWC have no strips: a fused microkernel writes each tile.
+Floats and some short sums of bytes in NHWC have no strips: a fused microkernel writes each tile.
 """
 
 from typing import Generic, NamedTuple
@@ -203,6 +203,7 @@ class Nest:
             row_words=fused.row_words,
             reaches=reaches.value,
             panel=packed,
+            left_zero=self.kept_zero(),
             ahead=packed + next_chunk,
             ahead_rows=ahead_rows,
             inputs_ahead=next_block
