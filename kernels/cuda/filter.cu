@@ -1,85 +1,19 @@
 // filter2d, on flat rows, in which the channel count is only a distance. A block stages a strip of
 // BAND output rows in shared memory, with its border, and each thread then sums a vector of each
 // row across. A separable kernel is summed down as it is staged. A kernel that is too large for
-// the strip or for the registers is taken a part at a time.
+// the strip or for the registers is taken a part at a time. A block takes several bands in turn,
+// so that the rows which they share come from the L1 cache.
+#include "filter_taps.cuh"
 #include "runs.cuh"
 #include "store.cuh"
 
-constexpr int FILTER_THREADS = 128;
-constexpr int FILTER_BAND = 8;
+// Up to this height a block takes one band. The loop would cost more registers than it is worth.
+constexpr int SHORT_KERNEL = 5;
 
 struct Filter {
   Divisor tiles_across, tiles_down, planes;
-  int tile_width, top, left;  // The first output's window starts at this row and pixel.
-};
-
-// A kernel of HEIGHT x WIDTH, in parts of ROWS x COLUMNS, whose columns lie STEP elements apart.
-// Strips start LEAD elements early, which puts them on a vector.
-template <class Sum_, bool SEPARABLE_, int HEIGHT, int WIDTH, int ROWS_, int COLUMNS_, int STEP_,
-          int LEAD_>
-struct FilterKernel {
-  using Sum = Sum_;
-  static constexpr bool SEPARABLE = SEPARABLE_;
-  static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, STEP = STEP_, LEAD = LEAD_;
-  static constexpr int ALL_ROWS = HEIGHT, ALL_COLUMNS = WIDTH, V = 16 / sizeof(Sum);
-  static constexpr int STRIP_TAPS = SEPARABLE ? 1 : ROWS, STRIP_ROWS = FILTER_BAND + STRIP_TAPS - 1;
-  using Vector = Vec<Sum, V>;
-
-  // How many rows or columns the part has that starts here.
-  static DEVICE int rows_from(int row) { return HEIGHT % ROWS ? min(HEIGHT - row, ROWS) : ROWS; }
-  static DEVICE int columns_from(int column) {
-    return WIDTH % COLUMNS ? min(WIDTH - column, COLUMNS) : COLUMNS;
-  }
-
-  // Adds up to ROWS taps down. read(j) gives a row of the source.
-  template <class Read>
-  static DEVICE void add_down(Vector (&sums)[FILTER_BAND], const Sum* weights, int taps,
-                              Read read) {
-#pragma unroll
-    for (int j = 0; j < FILTER_BAND + ROWS - 1; ++j) {
-      if (j >= FILTER_BAND + taps - 1) break;
-      const Vector values = read(j);
-#pragma unroll
-      for (int r = 0; r < FILTER_BAND; ++r) {
-        if (j < r || j - r >= ROWS || j - r >= taps) continue;
-#pragma unroll
-        for (int i = 0; i < V; ++i) sums[r][i] = fma(weights[j - r], values[i], sums[r][i]);
-      }
-    }
-  }
-
-  // Adds a part's taps. Each row of the strip is loaded once, for all the outputs that cover it.
-  static DEVICE void add_across(Vector (&totals)[FILTER_BAND], const Sum* weights, int rows,
-                                int columns, const Vector (*strip)[FILTER_THREADS]) {
-    constexpr int VECTORS = (LEAD + (COLUMNS - 1) * STEP + 2 * V - 1) / V;
-    constexpr int UNROLL = STRIP_TAPS * COLUMNS <= 32 ? STRIP_ROWS : 1;
-    // Each row is summed on its own first, where one long sum would gather round-off.
-    constexpr bool IS_LONG = !SEPARABLE && HEIGHT * WIDTH > 32;
-#pragma unroll(UNROLL)
-    for (int j = 0; j < STRIP_ROWS; ++j) {
-      Vector window[VECTORS];
-#pragma unroll
-      for (int i = 0; i < VECTORS; ++i) window[i] = strip[j][threadIdx.x + i];
-#pragma unroll
-      for (int r = 0; r < FILTER_BAND; ++r) {
-        if (j < r || j - r >= STRIP_TAPS || j - r >= rows) continue;
-        Vector sums = totals[r];
-        if constexpr (IS_LONG) sums = {};
-#pragma unroll
-        for (int tap = 0; tap < COLUMNS; ++tap) {
-          if (tap >= columns) break;
-          const Sum weight = weights[(j - r) * WIDTH + tap];
-#pragma unroll
-          for (int i = 0; i < V; ++i) {
-            const int element = LEAD + tap * STEP + i;
-            sums[i] = fma(weight, window[element / V][element % V], sums[i]);
-          }
-        }
-#pragma unroll
-        for (int i = 0; i < V; ++i) totals[r][i] = IS_LONG ? totals[r][i] + sums[i] : sums[i];
-      }
-    }
-  }
+  int tile_height, tile_width;
+  int top, left;  // The first output's window starts at this row and pixel.
 };
 
 // Calls use(read), where read(j) gives V elements of row `top + j`, from element `first` on.
@@ -131,8 +65,67 @@ DEVICE void read_rows(const Plane& plane, int top, int first, Fill fill, Use use
   });
 }
 
-// The weights are (HEIGHT, WIDTH) and null, or else the vectors down and across. Levels are summed
-// less their `zero` if SHIFTS. With VECTORS the result's rows are whole vectors.
+// Sums a band into `totals`. The weights are (HEIGHT, WIDTH), or else the vectors down and across.
+// read_part(row, column, use) calls use(read) for the part of the kernel that starts there.
+template <class Kernel, class Sum, class Vector, class ReadPart>
+DEVICE void sum_band(Vector (&totals)[FILTER_BAND], const Sum* weights, const Sum* weights_across,
+                     int width, Vector (*strip)[FILTER_THREADS], ReadPart read_part) {
+  const int element = threadIdx.x * Kernel::V;
+  const bool stages = element < width + Kernel::LEAD + (Kernel::COLUMNS - 1) * Kernel::STEP;
+#pragma unroll 1
+  for (int column = 0; column < Kernel::ALL_COLUMNS; column += Kernel::COLUMNS) {
+#pragma unroll 1
+    for (int row = 0; row < (Kernel::SEPARABLE ? 1 : Kernel::ALL_ROWS); row += Kernel::ROWS) {
+      if constexpr (Kernel::SEPARABLE) {
+        Vector sums[FILTER_BAND] = {};
+#pragma unroll 1
+        for (int tap = 0; stages && tap < Kernel::ALL_ROWS; tap += Kernel::ROWS) {
+          read_part(tap, column, [&](auto read) {
+            Kernel::add_down(sums, weights + tap, Kernel::rows_from(tap), read);
+          });
+        }
+        __syncthreads();
+#pragma unroll
+        for (int r = 0; r < FILTER_BAND; ++r) strip[r][threadIdx.x] = sums[r];
+      } else {
+        __syncthreads();
+        if (stages) {
+          read_part(row, column, [&](auto read) {
+#pragma unroll
+            for (int j = 0; j < Kernel::STRIP_ROWS; ++j) strip[j][threadIdx.x] = read(j);
+          });
+        }
+      }
+      __syncthreads();
+      if (element >= width) continue;
+      const Sum* part = Kernel::SEPARABLE ? weights_across : weights + row * Kernel::ALL_COLUMNS;
+      const int rows = Kernel::rows_from(row), columns = Kernel::columns_from(column);
+      Kernel::add_across(totals, part + column, rows, columns, strip);
+    }
+  }
+}
+
+// Stores a row of `width` sums from shared memory, by vectors that start where a sector does.
+template <class Stored, class Sum, int V, class Finish>
+DEVICE void store_skewed(Stored* row, int width, const Vec<Sum, V>* sums, Finish finish) {
+  constexpr int SECTOR = 32;
+  const int skew = reinterpret_cast<uint64>(row) % SECTOR / sizeof(Stored), thread = threadIdx.x;
+  const auto finished = [&](uint32 element) { return finish(sums[element / V][element % V]); };
+  if (const int first = thread * V - skew; first >= 0 && first + V <= width) {
+    Vec<Stored, V> stored;
+#pragma unroll
+    for (int i = 0; i < V; ++i) stored[i] = finished(first + i);
+    store(row + first, stored);
+  }
+  // One more instruction stores what lies before the first vector and after the last.
+  const int head = min(-skew & (V - 1), width), tail = (width - head) % V;
+  if (thread < head + tail) {
+    const int element = thread < head ? thread : width - 1 - (thread - head);
+    row[element] = finished(element);
+  }
+}
+
+// Levels are summed less their zero point if SHIFTS. With VECTORS the result's rows are whole ones.
 template <class In, class Kernel, Border BORDER, bool SHIFTS, bool VECTORS, class Images,
           class Store>
 __global__ void __launch_bounds__(FILTER_THREADS, 1)
@@ -148,79 +141,55 @@ __global__ void __launch_bounds__(FILTER_THREADS, 1)
   __shared__ Vector strip[Kernel::STRIP_ROWS][FILTER_THREADS];
 
   uint32 k = blockIdx.x;
-  const int left = s.tiles_across.pop(k) * s.tile_width, top = s.tiles_down.pop(k) * FILTER_BAND;
+  const int left = s.tiles_across.pop(k) * s.tile_width;
+  const int tile_top = s.tiles_down.pop(k) * s.tile_height;
+  const int bottom = min(tile_top + s.tile_height, result.height);
   const int length = result.width * STEP, width = min(length - left, s.tile_width);
-  const int height = min(result.height - top, FILTER_BAND), element = threadIdx.x * V;
-  out = pinned(out + int64(k) * (result.height * length) + (top * length + left));
-  const int number = s.planes.pop(k);
+  out = pinned(out + int64(k) * (result.height * length) + left);
+  const int number = s.planes.pop(k), element = threadIdx.x * V;
   Plane plane = images.plane(planes, k, 0);
   plane.data += sizeof(In) * (number * plane.channel_step);
   const Sum zero = zero_point;
-
-  // Calls use(read) for the rows and columns of the part of the kernel that starts here.
-  const auto read_part = [&](int row, int column, auto use) {
-    const int first = left + (s.left + column) * STEP - Kernel::LEAD + element;
-    const auto fill = [&](int channel) { return result.channel(channels, number + channel).fill; };
-    read_rows<In, Kernel, BORDER>(plane, top + s.top + row, first, fill, [&](auto read) {
-      use([&](int j) {
-        Vector values = read(j);
-#pragma unroll
-        for (int i = 0; SHIFTS && i < V; ++i) values[i] -= zero;
-        return values;
-      });
-    });
-  };
-  const bool stages = element < width + Kernel::LEAD + (Kernel::COLUMNS - 1) * STEP;
-  Vector totals[FILTER_BAND] = {};
-#pragma unroll 1
-  for (int column = 0; column < Kernel::ALL_COLUMNS; column += Kernel::COLUMNS) {
-#pragma unroll 1
-    for (int row = 0; row < (Kernel::SEPARABLE ? 1 : Kernel::ALL_ROWS); row += Kernel::ROWS) {
-      if (row || column) __syncthreads();
-      if constexpr (Kernel::SEPARABLE) {
-        Vector sums[FILTER_BAND] = {};
-#pragma unroll 1
-        for (int tap = 0; stages && tap < Kernel::ALL_ROWS; tap += Kernel::ROWS) {
-          read_part(tap, column, [&](auto read) {
-            Kernel::add_down(sums, weights + tap, Kernel::rows_from(tap), read);
-          });
-        }
-#pragma unroll
-        for (int r = 0; r < FILTER_BAND; ++r) strip[r][threadIdx.x] = sums[r];
-      } else if (stages) {
-        read_part(row, column, [&](auto read) {
-#pragma unroll
-          for (int j = 0; j < Kernel::STRIP_ROWS; ++j) strip[j][threadIdx.x] = read(j);
-        });
-      }
-      __syncthreads();
-      if (element >= width) continue;
-      const Sum* part = Kernel::SEPARABLE ? weights_across : weights + row * Kernel::ALL_COLUMNS;
-      Kernel::add_across(totals, part + column, Kernel::rows_from(row),
-                         Kernel::columns_from(column), strip);
-    }
-  }
-
   const auto own = result.channel(channels, 0);  // All channels are normalised alike.
+  const auto fill = [&](int channel) { return result.channel(channels, number + channel).fill; };
   const auto finish = [&](Sum total) {
     return result.finish(typename Store::Real(SHIFTS ? total + zero : total), own);
   };
-  if constexpr (!VECTORS) {  // The strip deals the elements out anew, so that stores are dense.
-    __syncthreads();
+
+#pragma unroll 1
+  for (int top = tile_top; top < bottom; top += FILTER_BAND) {
+    const auto read_part = [&](int row, int column, auto use) {
+      const int first = left + (s.left + column) * STEP - Kernel::LEAD + element;
+      read_rows<In, Kernel, BORDER>(plane, top + s.top + row, first, fill, [&](auto read) {
+        use([&](int j) {
+          Vector values = read(j);
 #pragma unroll
-    for (int r = 0; r < FILTER_BAND; ++r) strip[r][threadIdx.x] = totals[r];
-    __syncthreads();
-  }
+          for (int i = 0; SHIFTS && i < V; ++i) values[i] -= zero;
+          return values;
+        });
+      });
+    };
+    Vector totals[FILTER_BAND] = {};
+    sum_band<Kernel>(totals, weights, weights_across, width, strip, read_part);
+    if constexpr (!VECTORS) {
+      __syncthreads();
 #pragma unroll
-  for (int r = 0; r < FILTER_BAND; ++r) {
-    if (r >= height) break;
-    Vec<typename Store::Stored, V> stored;
-#pragma unroll
-    for (int i = 0; i < V; ++i) {
-      const int dealt = i * FILTER_THREADS + threadIdx.x;
-      if constexpr (VECTORS) stored[i] = finish(totals[r][i]);
-      else if (dealt < width) out[r * length + dealt] = finish(strip[r][dealt / V][dealt % V]);
+      for (int r = 0; r < FILTER_BAND; ++r) strip[r][threadIdx.x] = totals[r];
+      __syncthreads();
     }
-    if (VECTORS && element < width) store(out + uint32(r * length + element), stored);
+#pragma unroll
+    for (int r = 0; r < FILTER_BAND; ++r) {
+      if (top + r >= bottom) break;
+      auto* row = out + uint32((top + r) * length);
+      if constexpr (VECTORS) {
+        Vec<typename Store::Stored, V> stored;
+#pragma unroll
+        for (int i = 0; i < V; ++i) stored[i] = finish(totals[r][i]);
+        if (element < width) store(row + element, stored);
+      } else {
+        store_skewed(row, width, strip[r], finish);
+      }
+    }
+    if (Kernel::ALL_ROWS <= SHORT_KERNEL) break;
   }
 }

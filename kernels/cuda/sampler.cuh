@@ -11,6 +11,7 @@ FORMULA(borders) template <Border BORDER> double folded(double coordinate, doubl
 struct Warp {
   Divisor groups, tiles_across, tiles_down;
   int thread_rows, shares_placement;
+  int outputs, block_outputs;  // Outputs that share their placement can share a block's walk.
   ChromaMap chroma_y, chroma_x;
 };
 

@@ -41,6 +41,21 @@ DEVICE Pixel sample(const Sampler& sampler, const Walk& walk, int row, const Pix
   return sampler.anywhere(spot, fill);
 }
 
+template <class Sampler, class Walk, class Writer>
+DEVICE void put_column(const Sampler& sampler, const Walk& walk, int rows, const Writer& writer) {
+  const auto put = [&](int row, const auto& pixel) { writer.put(row, pixel, row < rows); };
+#pragma unroll 1
+  for (int first = 0; first < rows; first += Sampler::BATCH) {
+    if constexpr (Sampler::TAKES_POINTS) {
+      if (put_inside(sampler, walk, first, put)) continue;
+    }
+#pragma unroll 1
+    for (int row = first; row < min(first + Sampler::BATCH, rows); ++row) {
+      put(row, sample(sampler, walk, row, writer.fill));
+    }
+  }
+}
+
 template <class Sampler, class Coordinates, class Images, class Store>
 __global__ void __launch_bounds__(TILE_THREADS, 1)
     warp(typename Store::Stored* __restrict__ out,
@@ -56,25 +71,19 @@ __global__ void __launch_bounds__(TILE_THREADS, 1)
   const int top = (s.tiles_down.pop(k) * BANDS + threadIdx.x / WARP_LANES) * s.thread_rows;
   if (top >= result.height) return;
 
-  const auto plane = [&](int number) { return images.plane(planes, k, number); };
   const int x = min(left + lane, result.width - 1), rows = min(result.height - top, s.thread_rows);
   const Column column{s.shares_placement ? 0 : k, x, top, s.thread_rows - 1};
+  k *= s.block_outputs;
+  const auto plane = [&](int number) { return images.plane(planes, k, number); };
   const auto walk =
       coordinates.template walk<Sampler::NEAREST>(table, second_table, column, plane(0));
   double x_step = 1, y_step = 1;
   if constexpr (Sampler::WIDENS) x_step = walk.filter_step(0), y_step = walk.filter_step(1);
-  const Sampler sampler(plane, channel, x_step, y_step, s);
-  const Writer<Store> writer(result, out, channels, k, channel, top, left, result.width, lane);
-  const auto put = [&](int row, const auto& pixel) { writer.put(row, pixel, row < rows); };
 
 #pragma unroll 1
-  for (int first = 0; first < rows; first += Sampler::BATCH) {
-    if constexpr (Sampler::TAKES_POINTS) {
-      if (put_inside(sampler, walk, first, put)) continue;
-    }
-#pragma unroll 1
-    for (int row = first; row < min(first + Sampler::BATCH, rows); ++row) {
-      put(row, sample(sampler, walk, row, writer.fill));
-    }
+  for (const uint32 stop = min(int(k) + s.block_outputs, s.outputs); k < stop; ++k) {
+    const Sampler sampler(plane, channel, x_step, y_step, s);
+    const Writer<Store> writer(result, out, channels, k, channel, top, left, result.width, lane);
+    put_column(sampler, walk, rows, writer);
   }
 }

@@ -202,6 +202,12 @@ def test_perspective_and_maps_away_from_the_border(gpu, rng, columns):
     check(gpu, "remap", images, maps, format="NCHW")
 
 
+def test_a_block_makes_several_outputs_from_one_map(gpu, rng, monkeypatch):
+    monkeypatch.setattr("megarray.cuda.sample.tiles.BUSY_THREADS", 1)
+    maps = np.float32(smooth_maps(rng, 1, (9, 11), (5, 7))[0])
+    check(gpu, "remap", random(rng, (6, 3, 9, 11), "float32"), maps, format="NCHW")
+
+
 def test_a_bent_column_keeps_its_coordinates(gpu, rng, columns):
     """The image holds its own coordinates, and its matrices bend as much as fixed point allows."""
     y, x = np.indices((200, 200), "float32")
@@ -293,11 +299,15 @@ def test_wild_coordinates_read_only_the_image(gpu, rng, source, border_mode):
     ],
 )
 @pytest.mark.parametrize("border_mode", ["constant", slowly("reflect_101")])
-def test_filters_across_tiles_and_in_parts(gpu, rng, dtype, channels, size, form, border_mode):
-    """The crop's rows are not aligned."""
+def test_filters_across_tiles_and_in_parts(
+    gpu, rng, monkeypatch, dtype, channels, size, form, border_mode
+):
+    """The crop's rows are not aligned. A block takes several bands."""
+    monkeypatch.setattr("megarray.cuda.filter.BUSY_BLOCKS", 1)
     image = random(rng, (27 + size[0], 4 * max(150 // channels, 2) + 5, channels), dtype)
     kernel, fill = random_kernel(rng, size, form), tuple(rng.uniform(0, 9, channels))
-    for own in np.ascontiguousarray(image[:, :-1]), image[:, 1:]:
+    # Rows of the last are not whole vectors, and that is a kernel of its own.
+    for own in np.ascontiguousarray(image[:, :-1]), image[:, 1:], image[:, 2:]:
         check(gpu, "filter2d", own, kernel, border_mode, fill)
 
 

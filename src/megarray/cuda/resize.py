@@ -144,18 +144,15 @@ class Separable:
     def run(
         self, out: Array, qparams: QParams, boxes: Array, indices: Array, sources: Sequence[Array]
     ) -> None:
-        kind, planes, images, layouts, _copies = self._images.find(indices, sources)
-        if boxes is None:
-            down, across = layouts[0].size
-            if len(layouts) > self._plan.planes:
-                down, across = map(max, zip(*[own.size for own in layouts], strict=True))
-        elif len(boxes) == 1:
+        kind, planes, images, (down, across), _copies = self._images.find(indices, sources)
+        if boxes is not None and len(boxes) == 1:
             ((left, top, right, bottom),) = boxes.tolist()
             down, across = bottom - top, right - left
-        else:
+        elif boxes is not None:
             across, down = np.maximum.reduce(boxes[:, 2:] - boxes[:, :2]).tolist()
         height, width = self._plan.out_size
-        step, longest = across / width, max(across / width, down / height)
+        step, step_down = across / width, down / height
+        longest = step if step > step_down else step_down
         quarters = int(STEP_GRAIN * (longest if self._plan.letterbox else step)) + 1
         box_kind, table, value = self._boxes.arguments(boxes)
         launch = self._launch(quarters, longest > self._most_step, box_kind, kind)

@@ -7,9 +7,8 @@ import numpy as np
 from megarray.arrays import FLOAT64, Array, DType
 from megarray.cuda.arguments import by_value, narrow, struct
 from megarray.cuda.launch import where_it_fits
-from megarray.cuda.memory import dense, on_device
 from megarray.cuda.sample.filters import coding, most_step
-from megarray.cuda.sample.images import INLINE_BYTES, MAX_ELEMENTS, MAX_SIDE
+from megarray.cuda.sample.images import INLINE_BYTES, MAX_ELEMENTS, MAX_SIDE, uploaded
 from megarray.cuda.sample.tiles import Tiles, pixels
 from megarray.cuda.sources import instance
 from megarray.devices import to_host
@@ -37,10 +36,6 @@ def _sampler(plan: WarpPlan, sums: DType) -> str:
     return instance("YuvSampler", *gathers, f"Border::{plan.border}", is_halved, *coding(plan.yuv))
 
 
-def _uploaded(x: Array, dtype: DType) -> Array:
-    return on_device(x.astype(dtype, copy=False)) if isinstance(x, np.ndarray) else dense(x, dtype)
-
-
 class MatrixWarp:
     """Host matrices travel with the launch: one alone, or up to ``INLINE_BYTES`` of them."""
 
@@ -56,10 +51,15 @@ class MatrixWarp:
 
     def _has_long_sums(self, matrices: Array) -> bool:
         """This also refuses a matrix that shrinks too much, so it waits for any on the GPU."""
-        matrices, most = to_host(matrices), self._most_step
+        matrices, most = (
+            matrices if type(matrices) is np.ndarray else to_host(matrices),
+            self._most_step,
+        )
         if matrices.size <= 6 * FEW_MATRICES:
-            rows = matrices.reshape(-1, 3).tolist()
-            if all(math.hypot(x, y) <= most for x, y, _ in rows):
+            for x, y, _ in matrices.reshape(-1, 3).tolist():
+                if not math.hypot(x, y) <= most:
+                    break
+            else:
                 return False
         elif (abs(matrices[..., :2].astype(FLOAT64)) <= most / math.sqrt(2)).all():
             return False
@@ -72,7 +72,7 @@ class MatrixWarp:
         if self._is_inline and isinstance(matrices, np.ndarray):
             table, entries = None, matrices.astype(FLOAT64, copy=False).tobytes()
         else:
-            table, entries = _uploaded(matrices, FLOAT64), b""
+            table, entries = uploaded(matrices, FLOAT64), b""
         value = np.void(entries.ljust(self._room, b"\0"))
         self._run(out, qparams, indices, sources, sampler, self._kind, table, None, value)
 
@@ -90,9 +90,9 @@ class MapWarp:
     def write(
         self, out: Array, qparams: QParams, maps: Array, indices: Array, *sources: Array
     ) -> None:
-        first, second = _uploaded(maps, self._dtype), None
+        first, second = uploaded(maps, self._dtype), None
         if self._is_split:
-            second, sources = _uploaded(sources[0], self._dtype), sources[1:]
+            second, sources = uploaded(sources[0], self._dtype), sources[1:]
         self._run(out, qparams, indices, sources, *self._kinds, first, second, self._size)
 
 

@@ -32,6 +32,18 @@ def q8(*shape):
     return lambda: ma.QuantizedArray(blank(shape, "int8"), ma.qint8(0.1))
 
 
+def nv12():
+    return ma.YUVImage.from_nv12(
+        blank((16, 1620, 1920), "uint8"), standard="bt709", full_range=False
+    )
+
+
+def turned_map():
+    y, x = np.indices((1080, 1920))
+    return np.float32(np.stack([x, y], axis=-1) @ TURN[:, :2].T + TURN[:, 2])
+
+
+TENSOR = {"mean": 120, "std": 58, "out_format": "NCHW"}
 f32, f16, u8, i8 = map(array, ["float32", "float16", "uint8", "int8"])
 NHWC, Q8 = {"format": "NHWC"}, {"out_dtype": ma.qint8(0.5)}
 
@@ -39,6 +51,23 @@ NHWC, Q8 = {"format": "NHWC"}, {"out_dtype": ma.qint8(0.5)}
 JOBS = {
     "warp, 16 uint8 1080p frames": windowed(ma.warp_affine, u8(*FRAMES), TURN, (1080, 1920)),
     "warp, float32 1080p planes": windowed(ma.warp_affine, f32(*PLANES), TURN, (1080, 1920), format="NCHW"),
+    "warp, nearest": windowed(ma.warp_affine, u8(*FRAMES), TURN, (1080, 1920), interp_mode="nearest"),
+    "warp, float32 RGB": windowed(ma.warp_affine, f32(4, 1080, 1920, 3), TURN, (1080, 1920)),
+    "warp, NV12 frames": windowed(ma.warp_affine, nv12, TURN, (1080, 1920)),
+    "warp, antialiased, 4x smaller": windowed(ma.warp_affine, u8(*FRAMES), TURN * [4, 4, 1], (270, 480), antialias=True),
+    "perspective, uint8 frames": windowed(ma.warp_perspective, u8(*FRAMES), [*TURN, [1e-5, 2e-5, 1]], (1080, 1920)),
+    "remap, uint8 frames": windowed(ma.remap, u8(*FRAMES), turned_map),
+
+    "resize, 16 frames to a 224 tensor": job(ma.resize, u8(*FRAMES), 224, **TENSOR),
+    "resize, frames of odd width, cubic": windowed(ma.resize, u8(16, 1080, 1917, 3), 224, "cubic", **TENSOR),
+    "resize, NV12 to a 640 letterbox": job(ma.resize, nv12, 640, letterbox=True, **TENSOR),
+    "resize, 1080p to 720p": job(ma.resize, u8(*FRAMES), (720, 1280)),
+    "resize, float32 planes, doubled": windowed(ma.resize, f32(8, 3, 540, 960), (1080, 1920), format="NCHW"),
+    "resize, nearest": job(ma.resize, u8(16, 1080, 1920, 1), (720, 1280), "nearest"),
+
+    "filter2d, 5x5 separable, uint8 frames": windowed(ma.filter2d, u8(*FRAMES), np.ones((5, 5)) / 25),
+    "filter2d, 3x3 dense, float32 planes": job(ma.filter2d, f32(*PLANES), np.eye(3), format="NCHW"),
+    "filter2d, 31 taps, odd width": windowed(ma.filter2d, u8(4, 1080, 1917, 3), (np.ones(31) / 31,) * 2),
 
     "quantize": job(ma.quantize, f32(*MAPS), ma.qint8(0.1)),
     "add": job(ma.add, q8(*MAPS), q8(*MAPS), **Q8),

@@ -4,11 +4,11 @@ import math
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from megarray.arrays import Array, Shape
+from megarray.arrays import Array, DType, Shape
 from megarray.cuda.arguments import VECTOR_BYTES, narrow
 from megarray.cuda.memory import dense, on_device
 from megarray.cuda.sources import instance
@@ -37,6 +37,11 @@ def inline(entries: bytes, room: int) -> tuple[Array, bytes]:
     return on_device(np.frombuffer(entries, np.uint8)), bytes(room)
 
 
+def uploaded(x: Array, dtype: DType) -> Array:
+    """A small operand as a dense array of ``dtype`` on the device."""
+    return on_device(x.astype(dtype, copy=False)) if isinstance(x, np.ndarray) else dense(x, dtype)
+
+
 class Layout(NamedTuple):
     """An array that kernels can read as it is."""
 
@@ -47,14 +52,9 @@ class Layout(NamedTuple):
     size: tuple[int, int]
 
 
-class Found(NamedTuple):
-    """The images of one call. ``kind`` is the type of ``value``."""
-
-    kind: str
-    table: Array
-    value: Array
-    layouts: list[Layout]
-    arrays: list[Array]  # Any copies among them must live until the launch.
+# The type of a call's struct, any table, the struct, the largest height and width, and the arrays.
+# Any copies among those must live until the launch.
+Found = tuple[str, Array, Array, tuple[int, int], Sequence[Array]]
 
 
 class Images:
@@ -64,7 +64,7 @@ class Images:
         is_vector = plan.format == "NHWC" and not plan.yuv and group != 3
         self._alignment = min(group * size, VECTOR_BYTES) if is_vector else size
         self._layout = lru_cache(MAX_LAYOUTS)(self._find_layout)
-        self.batch = instance("Batch", plan.planes)
+        self._batch = instance("Batch", plan.planes)
         self._listed = instance("Listed", plan.planes, INLINE_PLANES)
 
     def _find_layout(self, shape: Shape, strides: Shape) -> Layout | None:
@@ -93,44 +93,40 @@ class Images:
         packed = struct.pack("5i4x", *size, *(steps[axis] // item for axis in "HWC"))
         return Layout(packed, packed + _pointer(steps["N"]), sizes["N"], steps["N"], size)
 
-    def _copied(self, x: Array) -> tuple[Array, Layout]:
-        x = dense(x)
-        layout = self._layout(x.shape, x.strides)
-        assert layout
-        return x, layout
+    def _copy(self, arrays: list[Array], found: list[Any], index: int) -> None:
+        x = arrays[index] = dense(arrays[index])
+        found[index] = x.data.ptr, self._layout(x.shape, x.strides)
 
     def find(self, indices: Array, operands: Sequence[Array]) -> Found:
         """Raises ``TooLarge`` for an image whose offsets pass 31 bits."""
-        arrays, layouts, planes = list(operands), [], self._planes
-        for i, x in enumerate(operands):
-            layout = self._layout(x.shape, x.strides)
-            if layout is None or x.data.ptr % self._alignment:
-                arrays[i], layout = self._copied(x)
-            layouts.append(layout)
-        if planes > 1:
-            for u in range(1, len(arrays), planes):
-                if layouts[u].steps != layouts[u + 1].steps:  # Kernels read v with the steps of u.
-                    for i in u, u + 1:
-                        arrays[i], layouts[i] = self._copied(arrays[i])
-        if len(arrays) == planes and (indices is None or layouts[0].images == 1):
-            value = _pointer(arrays[0].data.ptr) + layouts[0].batch
-            for i in range(1, planes):
-                value += _pointer(arrays[i].data.ptr) + layouts[i].batch
-            return Found(self.batch, None, np.void(value), layouts, arrays)
-        table, value = inline(self._each_output(indices, arrays, layouts), INLINE_BYTES)
-        return Found(self._listed, table, np.void(value), layouts, arrays)
-
-    def _each_output(self, indices: Array, arrays: list[Array], layouts: list[Layout]) -> bytes:
-        planes = self._planes
-        starts = [(x.data.ptr, layout) for x, layout in zip(arrays, layouts, strict=True)]
-        if len(arrays) == planes:
+        find_layout, alignment, planes = self._layout, self._alignment, self._planes
+        if len(operands) == 1 and indices is None:  # The commonest call takes a shortcut.
+            (x,) = operands
+            layout, start = find_layout(x.shape, x.strides), x.data.ptr
+            if layout and not start % alignment:
+                return self._batch, None, np.void(_pointer(start) + layout.batch), layout.size, ()
+        arrays = list(operands)
+        found: list[Any] = [(x.data.ptr, find_layout(x.shape, x.strides)) for x in operands]
+        for i, (start, layout) in enumerate(found):
+            if layout is None or start % alignment:
+                self._copy(arrays, found, i)
+            if i % planes == 2 and found[i][1].steps != found[i - 1][1].steps:
+                for own in i - 1, i:  # Kernels read v with the steps of u.
+                    self._copy(arrays, found, own)
+        size = found[0][1].size
+        if len(arrays) > planes:
+            heights, widths = zip(*[layout.size for _, layout in found], strict=True)
+            size, rows = (max(heights), max(widths)), [_pointer(a) + b.steps for a, b in found]
+            if indices is not None:
+                rows = [rows[k * planes + i] for k in indices.tolist() for i in range(planes)]
+        elif indices is None or found[0][1].images == 1:
+            value = b"".join([_pointer(start) + layout.batch for start, layout in found])
+            return self._batch, None, np.void(value), size, arrays
+        else:
             rows = [
                 _pointer(start + k * layout.image_bytes) + layout.steps
                 for k in indices.tolist()
-                for start, layout in starts
+                for start, layout in found
             ]
-            return b"".join(rows)
-        rows = [_pointer(start) + layout.steps for start, layout in starts]
-        if indices is not None:
-            rows = [rows[k * planes + i] for k in indices.tolist() for i in range(planes)]
-        return b"".join(rows)
+        table, value = inline(b"".join(rows), INLINE_BYTES)
+        return self._listed, table, np.void(value), size, arrays

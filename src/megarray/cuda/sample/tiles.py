@@ -1,6 +1,5 @@
 """Launching ``warp.cu``, which is made of a sampler, coordinates, images and a store."""
 
-import math
 from collections.abc import Sequence
 
 from megarray.arrays import Array
@@ -16,6 +15,8 @@ from megarray.sizes import ceil_div
 
 TILE_THREADS = 64
 BUSY_THREADS = 1 << 17  # Columns are shortened until a job has so many, half of an H100's.
+# A block makes several outputs from one map or matrix, while that leaves so many times as many.
+SHARING_WAVES, MAX_BLOCK_OUTPUTS = 3, 4
 
 
 def pixels(plan: ResamplingPlan) -> str:
@@ -39,9 +40,12 @@ class Tiles:
         groups, across = plan.channels // group, ceil_div(width, WARP_LANES)
         for rows in column_heights:
             down = ceil_div(height, rows * TILE_THREADS // WARP_LANES)
-            self._threads = math.prod((plan.count, groups, across, down, TILE_THREADS))
-            if self._threads >= BUSY_THREADS:
+            each = groups * across * down * TILE_THREADS
+            if plan.count * each >= BUSY_THREADS:
                 break
+        spare = plan.count * each // (SHARING_WAVES * BUSY_THREADS) if plan.shares_placement else 0
+        together = max(1, min(spare, plan.count, MAX_BLOCK_OUTPUTS))
+        self._threads = ceil_div(plan.count, together) * each
         narrow(self._threads // TILE_THREADS)
         self._shape = struct(
             groups=divisor(groups),
@@ -49,6 +53,8 @@ class Tiles:
             tiles_down=divisor(down),
             thread_rows=rows,
             shares_placement=plan.shares_placement,
+            outputs=narrow(plan.count, 2**30),
+            block_outputs=together,
             **chroma_maps(plan),
         )
 
