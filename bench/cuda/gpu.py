@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 import megarray
-from bench.case import Array, Call, Contest, Lacking, Peer, Work
+from bench.case import Array, Call, Case, Contest, Lacking, Peer, Setup, Suite, Target, Work
 from bench.peers import without_kernels
 from bench.timing import best_time
 
@@ -53,6 +53,7 @@ def tensor(array: Array) -> Any:
 
 
 def to_host(result: Any) -> Array:
+    result = result.values if isinstance(result, megarray.QuantizedArray) else result
     return result.get() if isinstance(result, cupy.ndarray) else result.cpu().numpy()
 
 
@@ -92,3 +93,18 @@ def within(seconds: float, contest: Contest) -> Contest:
         judge = Peer("kernels=False", partial(without_kernels, contest.ours))
     expected = contest.expected or (lambda: judge.view(judge.run()))
     return replace(contest, peers=tuple, expected=expected, allowed=seconds)
+
+
+def at_share_of_copy(own: Case, share: float) -> Case:
+    def build(setup: Setup) -> Contest:
+        contest = own.build(setup)
+        return within(least_time(contest.work)[0] / share, contest)
+
+    return Case(f"{own.name} at {share:.0%} of a copy", build)
+
+
+def against_copy(cases: list[Case], share: float, mean: float | None = None) -> Suite:
+    """Each case against that ``share`` of a copy's bandwidth, and then against its peers."""
+    timed = [at_share_of_copy(own, share) for own in cases]
+    targets = [Target(1, None, "against a copy", timed), Target(mean, None, "against peers", cases)]
+    return Suite([*timed, *cases], targets=targets)

@@ -1,4 +1,4 @@
-"""The operators that memory binds: im2col, the DCT and reductions to few results."""
+"""The operators that memory binds: im2col, the DCT, reductions, pooling and add."""
 
 import math
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import megarray
-from bench.case import Case, Contest, Lacking, Peer, Setup, Suite, Target, Work, case
-from bench.cuda.gpu import least_time, load_torch, put, tensor, within
+from bench.case import Contest, Lacking, Peer, Setup, Work, case
+from bench.cuda.gpu import against_copy, load_torch, put, tensor
 from megarray.formulas.dct import dct_basis
 
 SHARE_OF_COPY = 0.7
@@ -64,20 +64,40 @@ def reduce(setup: Setup, shape: tuple[int, ...], dtype: str, axis: tuple[int, ..
     return Contest(partial(megarray.sum, x, axis), peers, work, 1e-3, exact)
 
 
-def _against_copy(own: Case) -> Case:
-    def build(setup: Setup) -> Contest:
-        contest = own.build(setup)
-        return within(least_time(contest.work)[0] / SHARE_OF_COPY, contest)
+@case
+def pool(setup: Setup, shape: tuple[int, ...], mode: str, kernel: int, stride: int) -> Contest:
+    """float32 NCHW. A kernel of 0 is the whole image."""
+    images, name = put(setup.random(shape, "float32")), f"{mode}_pool2d"
+    window = (kernel, stride) if kernel else (shape[2:],)
+    ours = partial(getattr(megarray, name), images, *window)
 
-    return Case(f"{own.name} at {SHARE_OF_COPY:.0%} of a copy", build)
+    def peers() -> Iterator[Peer]:
+        theirs = getattr(load_torch().nn.functional, name if kernel else f"adaptive_{name}")
+        yield Peer("torch", partial(theirs, tensor(images), *(window if kernel else [1])))
+
+    return Contest(ours, peers, Work(images.nbytes, ours().nbytes), 1e-4)
 
 
-def _suite(cases: list[Case], mean: float | None = None) -> Suite:
-    timed = list(map(_against_copy, cases))
-    targets = [Target(1, None, "against a copy", timed), Target(mean, None, "against peers", cases)]
-    return Suite([*timed, *cases], targets=targets)
+@case
+def add(setup: Setup, shape: tuple[int, ...]) -> Contest:
+    """qint8. PyTorch has no such sum on a GPU, and takes it through float32."""
+    levels, scales = [put(setup.random(shape, "int8")) for _ in range(2)], (0.0371, 0.0513, 0.0862)
+    a, b = map(megarray.QuantizedArray, levels, map(megarray.qint8, scales))
+
+    def peers() -> Iterator[Peer]:
+        x, y = map(tensor, levels)
+
+        def run() -> Any:
+            total = (x * (scales[0] / scales[2])).add_(y, alpha=scales[1] / scales[2])
+            return total.round_().clamp_(-128, 127).to(x.dtype)
+
+        yield Peer("torch", run)
+
+    ours = partial(megarray.add, a, b, out_dtype=megarray.qint8(scales[2]))
+    return Contest(ours, peers, Work(2 * levels[0].nbytes, levels[0].nbytes), 2e-3)
 
 
+_suite = partial(against_copy, share=SHARE_OF_COPY)
 SUITES = {
     "im2col": _suite(
         [
@@ -105,4 +125,14 @@ SUITES = {
             reduce((100_000_001,), "float32", (0,)),
         ]
     ),
+    "pool": _suite(
+        [
+            pool((64, 64, 112, 112), "max", 3, 2),
+            pool((64, 64, 112, 112), "avg", 2, 2),
+            pool((16, 3, 1080, 1920), "avg", 120, 120),
+            pool((16, 3, 1080, 1920), "avg", 0, 0),
+            pool((512, 2048, 7, 7), "avg", 0, 0),
+        ]
+    ),
+    "add": _suite([add((256, 256, 56, 56))]),
 }

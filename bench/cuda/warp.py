@@ -14,14 +14,14 @@ from bench.geometry import turn_and_zoom
 TOLERANCE = 0.01  # the peers' coordinates are float32
 
 
-def _turn(height: int, width: int, angle: float) -> Array:
+def turn(height: int, width: int, angle: float) -> Array:
     return turn_and_zoom(np.array([width, height]) / 2, (height, width), angle, 1)
 
 
 @case
 def warp_uint8(setup: Setup, shape: tuple[int, int, int, int], *, angle: float = 17) -> Contest:
     """NHWC. ndimage gets an image at a time, as each further axis doubles its taps."""
-    images, mat = put(setup.random(shape, "uint8")), _turn(*shape[1:3], angle)
+    images, mat = put(setup.random(shape, "uint8")), turn(*shape[1:3], angle)
     by_rows = np.eye(3, 4, dtype="float32")
     by_rows[:2, [0, 1, 3]] = mat[::-1, [1, 0, 2]]
     volume = put(by_rows)
@@ -48,7 +48,7 @@ def warp_uint8(setup: Setup, shape: tuple[int, int, int, int], *, angle: float =
 def warp_float32(setup: Setup, shape: tuple[int, int, int, int], *, angle: float = 17) -> Contest:
     """NCHW."""
     n, _, height, width = shape
-    images, mat = put(setup.random(shape, "float32")), _turn(height, width, angle)
+    images, mat = put(setup.random(shape, "float32")), turn(height, width, angle)
 
     def peers() -> Iterator[Peer]:
         functional = load_torch().nn.functional

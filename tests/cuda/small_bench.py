@@ -23,7 +23,7 @@ CASES = {
     },
     "im2col": {
         "im2col": lambda b: b.streaming.im2col((2, 3, 8, 8), 3),
-        "copy": lambda b: b.streaming._against_copy(b.streaming.im2col((2, 3, 8, 8), 3)),
+        "copy": lambda b: b.gpu.at_share_of_copy(b.streaming.im2col((2, 3, 8, 8), 3), 0.7),
     },
     "dct": {
         "dct": lambda b: b.streaming.dct((1, 3, 8, 16), "uint8"),
@@ -35,6 +35,29 @@ CASES = {
         "cupy matmul": lambda b: b.products.matmul_int8(32, "cupy"),
     },
     "conv": {"conv": lambda b: b.products.conv((2, 4, 6, 6), 4, 3, groups=4)},
+}
+QUICK = [name for suite in CASES.values() for name in suite]  # Each kernel's build slows the tests.
+CASES |= {
+    "resize": {"resize": lambda b: b.images.resize_to_tensor((2, 40, 50, 3), (9, 12))},
+    "sample": {
+        "perspective": lambda b: b.images.perspective((2, 3, 20, 24)),
+        "remap": lambda b: b.images.remap((2, 3, 20, 24)),
+    },
+    "filter": {
+        "blur": lambda b: b.images.blur((2, 20, 24, 3), "uint8", 5),
+        "float blur": lambda b: b.images.blur((2, 20, 24, 3), "float32", 7),
+    },
+    "pool": {
+        "pool": lambda b: b.streaming.pool((2, 3, 8, 8), "max", 3, 2),
+        "global pool": lambda b: b.streaming.pool((2, 3, 8, 8), "avg", 0, 0),
+    },
+    "add": {"add": lambda b: b.streaming.add((2, 3, 8, 8))},
+    "conv-float16": {"float16 conv": lambda b: b.layers.conv_float16((2, 6, 6, 16), 8, 3)},
+    "conv-int8": {"int8 conv": lambda b: b.layers.conv_int8((2, 6, 6, 16), 8, 3)},
+    "adjoints": {
+        "transposed": lambda b: b.layers.transposed((2, 10, 5, 5), 6, 4, 2),
+        "weight gradient": lambda b: b.layers.weight_grad((2, 4, 6, 6), 4, 3, groups=4),
+    },
 }
 
 

@@ -7,6 +7,7 @@ from bench.race import race
 from tests.cuda import small_bench
 
 CASES = {name: make for suite in small_bench.CASES.values() for name, make in suite.items()}
+SLOW = [pytest.param(x, marks=pytest.mark.slow) for x in CASES if x not in small_bench.QUICK]
 
 
 @pytest.fixture
@@ -15,7 +16,7 @@ def bench(emulated):
         yield bench
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [*small_bench.QUICK, *SLOW])
 def test_ours_and_the_peers_agree(bench, rng, name):
     for peer in "torch", "scipy":
         pytest.importorskip(peer, reason=f"{peer} is not installed")
@@ -23,11 +24,15 @@ def test_ours_and_the_peers_agree(bench, rng, name):
     assert result.faults == [] and result.ratio > 0
 
 
+def test_every_suite_has_a_small_case(bench):
+    assert bench.PLATFORM.suites.keys() == small_bench.CASES.keys()
+
+
 def test_without_pytorch_on_the_gpu_only_the_cases_that_need_it_are_lacking(bench, rng):
     ran = {}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bench.gpu, "_has_cuda", lambda torch: False)
-        for name in CASES.keys() - {"warp_uint8"}:
+        for name in {*small_bench.QUICK} - {"warp_uint8"}:
             try:
                 result = race(CASES[name](bench), Setup(1, rng), bench.PLATFORM, budget=0)
             except Lacking as error:

@@ -10,10 +10,10 @@ import time
 from tests.cuda.gpu_check import wheels
 from tests.cuda.gpu_check.runner import OUT_OF_TIME, Outcome
 
-SANITIZED = ("tests/cuda/test_calls.py", "tests/cuda/test_edges.py")
+SANITIZED = ("tests/cuda/test_calls.py", "tests/cuda/test_edges.py", "tests/cuda/test_images.py")
 # For each tool, its tests and the share of the time left that it may take.
 TOOLS = {
-    "racecheck": ("test_edge and (reduce or dct)", 0.4),  # the kernels with shared memory
+    "racecheck": ("test_edge[ or test_images", 0.4),  # These reach all use of shared memory.
     "memcheck": ("not (random or bits)", 1),
 }
 SANITIZER_OPTIONS = "--error-exitcode 99 --report-api-errors no --print-limit 20 --launch-timeout 0"
