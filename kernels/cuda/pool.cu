@@ -11,6 +11,7 @@ constexpr int STRIP_BYTES = 1 << 15;
 struct Reach {
   int first, stop;
 
+  DEVICE Reach(int count) : first(0), stop(count) {}
   DEVICE Reach(const WindowAxis& axis, int output)
       : first(max(axis.start(output), 0)), stop(min(axis.start(output) + axis.kernel, axis.size)) {}
 };
@@ -104,6 +105,32 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
 #pragma unroll
   for (int v = 0; v < V; ++v) results[v] = p(totals[v], out_y, out_x, zero_point);
   store(out + int64(number) * V, results);
+}
+
+// Each of `shares` threads totals every so many pixels of a window. The result is (windows, shares,
+// inner).
+template <class In, class Pool>
+__global__ void __launch_bounds__(BLOCK_THREADS, 1)
+    pool_shares(const In* __restrict__ in, typename Pool::Total* __restrict__ out, const Pool p,
+                const Pixels s, const Divisor shares) {
+  uint32 outer = thread_number();
+  if (outer >= s.threads) return;
+  const uint32 inner = s.vectors.size, channel = s.vectors.pop(outer), share = shares.pop(outer);
+  const Reach across(p.cols, s.out_width.pop(outer)), down(p.rows, s.out_height.pop(outer));
+  const uint32 width = across.stop - across.first, area = width * (down.stop - down.first);
+  in += int64(outer) * (p.rows.size * p.cols.size * inner) + channel;
+  in = pinned(in + (down.first * p.cols.size + across.first) * inner);
+
+  const uint32 down_step = shares.size / width, across_step = shares.size % width;
+  uint32 y = share / width, x = share % width;
+  const auto next = [&](int) {
+    const auto value = load_as<typename Pool::Total, 1>(in + (y * p.cols.size + x) * inner);
+    y += down_step, x += across_step;
+    if (x >= width) x -= width, ++y;
+    return value;
+  };
+  const int count = shares.quotient(area + shares.size - 1 - share);
+  out[thread_number()] = p.template total<1, 4>(Reach(count), next)[0];
 }
 
 // A line is one output row of one image. A block makes several whole lines, or a part of one.

@@ -133,7 +133,9 @@ def pool(rng, op, dtype, channels):
     ("avg_pool2d", "uint16", (2, 128, 192, 3), 64, None, 0),  # sums of tiles, then a division
     ("avg_pool2d", quint8(0.5, 9), (2, 7, 7, 40), 7, None, 0),
     ("max_pool2d", "float32", (3, 20, 7, 7), 7, None, 0),
-    ("avg_pool2d", "float32", (1, 2, 90, 700), (70, 300), (9, 50), 8),  # a window in each strip
+    ("avg_pool2d", "float32", (1, 2, 90, 700), (40, 300), (9, 40), 8),  # a window in each strip
+    ("avg_pool2d", quint8(0.5, 9), (2, 70, 90, 3), (64, 70), 30, 20),  # shared by many threads
+    ("max_pool2d", "float16", (1, 20, 300, 32), (17, 290), 9, 1),
     ("avg_pool2d", "float32", (1, 1, 2, 9000), (2, 8500), 100, 0),  # too wide for a strip
     ("avg_pool2d", quint8(0.5, 9), (2, 9, 333, 3), 3, 2, 1),  # several strips across
     ("max_pool2d", "uint8", (1, 130, 1400, 3), (2, 5), (1, 4), 1),  # and vectors that overhang them

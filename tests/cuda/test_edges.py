@@ -7,7 +7,7 @@ import pytest
 
 import megarray
 from megarray import QuantizedArray, qint8
-from tests import test_adjoints, test_long_sums, test_same_bits, test_warp
+from tests import test_long_sums, test_same_bits, test_warp
 from tests.cuda.edges import BYTES, EDGES, HALVES, ZERO_POINTS, edge
 from tests.cuda.gpu import view_of
 from tests.support.arrays import narrowed, random
@@ -184,7 +184,10 @@ def test_a_weight_gradient_over_many_equal_terms_does_not_drift(gpu, outputs):
 @pytest.mark.parametrize("groups", [1, 20])
 @pytest.mark.parametrize("far", [10**4, 10**9, 2**60])
 def test_adjoints_of_windows_that_lie_far_apart(gpu, far, groups):
-    test_adjoints.test_windows_that_lie_far_apart(gpu, far, groups, "NCHW")
+    x, g, w = (np.ones(s, "f4") for s in [(1, 20, 2, 2), (1, 20, 3, 3), (20, 20 // groups, 2, 2)])
+    options = {"stride": far, "padding": far, "groups": groups}
+    assert (gpu.call("conv2d_weight_grad", x, g, 2, **options) == 1).all()
+    assert (gpu.call("conv_transpose2d", g, w, **options) == 20 // groups).all()
 
 
 def test_a_batch_that_takes_several_calls_of_cublas(gpu, rng):
