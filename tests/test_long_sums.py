@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import megarray
-from tests.cpu.products import forced
 
 # Each is the shape of a window, (C, KH, KW), then the filters and the outputs along each side.
 LAYERS = {
@@ -49,5 +48,7 @@ def test_flat_images_meet_the_bound(path, layer, format):
     ],
 )
 def test_each_kernel_meets_the_bound(algorithm, layer, format):
+    from tests.cpu.products import forced  # The GPU's tests import this module without llvmlite.
+
     with forced("conv2d", algorithm):
         assert worst_error(megarray.conv2d, layer, format) < 1.5e-5

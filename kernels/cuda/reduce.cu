@@ -211,40 +211,55 @@ constexpr int ROW_RUN = 8;  // So many elements are combined as a Part.
 
 // The array is (rows, terms, inner).
 struct Rows {
-  Divisor inner;
+  Divisor inner, lanes;  // With several lanes for a result, a block has a thread for each of them.
   int terms, block_rows, rows;
 };
 
-// For short rows. A block loads whole rows as vectors, and a thread makes a result by itself.
+// For short rows that start anywhere. A block loads whole rows as vectors, into shared memory.
 template <class In, class Step, class Finish>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     reduce_rows(const In* __restrict__ in, typename Finish::Stored* __restrict__ out,
                 int* overflowed, const Step step, const Finish finish, const Rows s) {
   using Part = typename Step::Part;
-  __shared__ uint128 tile[ROWS_BYTES / CHUNK_BYTES];
+  using Total = typename Step::Total;
+  __shared__ uint128 tile[ROWS_BYTES / CHUNK_BYTES + 1];
+  __shared__ Total totals[BLOCK_THREADS];
   const int first = blockIdx.x * s.block_rows, rows = min(s.block_rows, s.rows - first);
-  const int inner = s.inner.size, row_bytes = s.terms * inner * sizeof(In);
-  stage(tile, in, int64(first) * row_bytes, rows * row_bytes, int64(s.rows) * row_bytes);
+  const int inner = s.inner.size, lanes = s.lanes.size, row_bytes = s.terms * inner * sizeof(In);
+  const int64 start = int64(first) * row_bytes;
+  const int skew = start % CHUNK_BYTES;
+  stage(tile, in, start - skew, skew + rows * row_bytes, int64(s.rows) * row_bytes);
+  const In* staged = reinterpret_cast<const In*>(tile) + skew / sizeof(In);
+  out += int64(first) * inner;
 
   bool unsafe = false;
 #pragma unroll 1
-  for (int i = threadIdx.x; i < rows * inner; i += BLOCK_THREADS) {
+  for (int i = threadIdx.x; i < rows * inner * lanes; i += BLOCK_THREADS) {
     uint32 row = i;
-    const int column = s.inner.pop(row);
-    const In* terms = reinterpret_cast<const In*>(tile) + row * s.terms * inner + column;
+    const int lane = s.lanes.pop(row), column = s.inner.pop(row);
+    const In* terms = staged + row * s.terms * inner + column;
     const auto term = [&](int k) { return step.lift(cast<Part>(terms[k * inner]), unsafe); };
-    auto total = step.identity;
+    Total total = step.identity;
 #pragma unroll 1
-    for (int k = 0; k < s.terms; k += ROW_RUN) {
+    for (int k = lane; k < s.terms; k += ROW_RUN * lanes) {
       Part part = term(k);
 #pragma unroll
       for (int j = 1; j < ROW_RUN; ++j) {
-        if (k + j >= s.terms) break;
-        part = combine<Step::MODE>(part, term(k + j));
+        if (k + j * lanes >= s.terms) break;
+        part = combine<Step::MODE>(part, term(k + j * lanes));
       }
-      total = combine<Step::MODE, typename Step::Total>(total, part);
+      total = combine<Step::MODE, Total>(total, part);
     }
-    out[int64(first) * inner + i] = finish(total, overflowed);
+    if (lanes == 1) out[i] = finish(total, overflowed);
+    else totals[i] = total;
   }
   if (unsafe) *overflowed = 1;
+  if (lanes == 1) return;
+
+  __syncthreads();
+  if (int(threadIdx.x) >= rows * inner) return;
+  Total total = totals[threadIdx.x * lanes];
+#pragma unroll 1
+  for (int k = 1; k < lanes; ++k) total = combine<Step::MODE>(total, totals[threadIdx.x * lanes + k]);
+  out[threadIdx.x] = finish(total, overflowed);
 }

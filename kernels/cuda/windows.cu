@@ -56,7 +56,8 @@ struct Slides {
   uint32 threads;
 };
 
-template <class T, int V>
+// If WHOLE, each vector of the result is an aligned vector of the input too, or all padding.
+template <class T, int V, bool WHOLE>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     sliding_window(const T* __restrict__ in, T* __restrict__ out, const T fill, const Windows w,
                    const Slides s) {
@@ -72,7 +73,15 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
     uint32 rest = first + v;
     const int j = s.kernel_width.pop(rest), i = s.kernel_height.pop(rest);
     const int x = w.cols.start(s.out_width.pop(rest)) + j * w.cols.dilation;
-    values[v] = w.read(in, w.rows.start(rest) + i * w.rows.dilation, x, fill);
+    const int y = w.rows.start(rest) + i * w.rows.dilation;
+    if constexpr (WHOLE) {
+      values[v] = fill;
+      if (v == V - 1 && w.rows.holds(y) && w.cols.holds(x)) {
+        values = load<V>(in + (y * w.cols.size + x - v));
+      }
+    } else {
+      values[v] = w.read(in, y, x, fill);
+    }
   }
   store(out + int64(number) * V, values);
 }

@@ -106,6 +106,11 @@ def windows_of_strides_and_odd_sizes(rng, dtype, kernel, stride):
     return Call("im2col", [random(rng, (3, 3, 13, 51), dtype), kernel, 1, stride], {})
 
 
+@edges("cuda.windows", (0,), (4,))
+def windows_of_whole_vectors(rng, padding):
+    return Call("sliding_window", [random(rng, (2, 3, 9, 24), "float32"), 8, padding, 4], {})
+
+
 @edges("cuda.fold", ("float32", 4, 3, 1), ("int8", 20, 20, 1), ("float32", 3, 2, 5))
 def col2im(rng, dtype, kernel, stride, dilation):
     size, span = (41, 70), dilation * (kernel - 1) + 1
@@ -164,7 +169,9 @@ def pool_large(rng, op, dtype, shape, kernel, stride, padding):
     ((301, 49), 1, "float32", "mean"),  # short rows, and a last one that ends inside a vector
     ((301, 9, 3), 1, "quint8", "mean"),
     ((70, 63), 1, "bool", "sum"),
-    ((70, 101), 1, "float32", "mean"),
+    ((171, 101), 1, "float32", "mean"),  # lanes that share a row, in blocks that start anywhere
+    ((33, 101, 3), 1, "quint8", "mean"),
+    ((5, 101), 1, "float32", "mean"),
     ((5, 4128), 0, "uint8", "sum"),  # results that are wider than a vector
     ((30, 5, 40, 6), (0, 2), "int32", "min"),
     ((3, 16, 5, 16, 3), (1, 3), "uint8", "mean"),  # the means of an image's tiles

@@ -89,7 +89,9 @@ def _sliding_launch(dtype: DType, planes: int, rows: WindowAxis, cols: WindowAxi
         out_width=divisor(cols.outputs),
         threads=threads,
     )
-    name = instance("sliding_window", bits(dtype), length)
+    sizes = cols.size, cols.kernel, cols.stride, cols.before
+    is_whole = length > 1 and cols.dilation == 1 and all(size % length == 0 for size in sizes)
+    name = instance("sliding_window", bits(dtype), length, is_whole)
     return Launch("windows.cu", name, threads, _geometry(rows, cols), shape)
 
 

@@ -16,7 +16,7 @@ from megarray.strides import Axis, broadcast_strides, dense_strides, merged
 BUSY_BLOCKS = 1056  # Each multiprocessor of an H100 then has eight.
 LANE_LOADS = 8  # A lane is added only for so many loads.
 PART_LOADS = 16  # A block is added only for so many loads in each lane.
-COALESCED_BYTES = 64  # Shorter runs that start anywhere in a sector waste half of what they touch.
+COALESCED_BYTES = 64  # Unaligned runs must be so long, and aligned ones half, to fill most sectors.
 FOLDED_ROWS = 4096  # Fewer rows are not worth a further pass.
 
 
@@ -71,8 +71,8 @@ def _block_shape(
 ) -> tuple[int, int]:
     """(lanes, columns), such that a warp's loads are neighbours."""
     run = load_bytes * (1 if along else width)  # A lane and the columns beside it load so much.
-    coalescing = ceil_div(COALESCED_BYTES, run) if run % VECTOR_BYTES else 1
-    wanted = max(1, loads // LANE_LOADS, min(coalescing, loads // 2))
+    coalescing = ceil_div(COALESCED_BYTES // (1 if run % VECTOR_BYTES else 2), run)
+    wanted = max(1, loads // LANE_LOADS, min(coalescing, loads))
     if along:
         lanes = min(1 << wanted.bit_length() - 1, BLOCK_THREADS)
     else:

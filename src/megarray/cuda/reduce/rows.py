@@ -2,12 +2,13 @@
 
 from megarray.arrays import DType
 from megarray.cuda.arguments import VECTOR_BYTES, divisor, narrow, struct
-from megarray.cuda.launch import WARP_LANES
+from megarray.cuda.launch import BLOCK_THREADS, WARP_LANES
 from megarray.cuda.reduce.passes import BUSY_BLOCKS, Extents, Pass
-from megarray.sizes import ceil_div, round_up
+from megarray.sizes import ceil_div
 
-ROWS_BYTES = 1 << 15
-MAX_ROW_BYTES = 256
+TILE_BYTES = 1 << 15
+MAX_ROW_BYTES = 1 << 12
+MIN_BLOCK_RESULTS = BLOCK_THREADS // 2  # Where a tile has fewer, several lanes share each.
 
 
 def rows_pass(extents: Extents, dtype: DType) -> Pass | None:
@@ -17,9 +18,13 @@ def rows_pass(extents: Extents, dtype: DType) -> Pass | None:
     row_bytes, run = terms * inner * dtype.itemsize, d * dtype.itemsize
     if others > 1 or rows < WARP_LANES or row_bytes > MAX_ROW_BYTES or run % VECTOR_BYTES == 0:
         return None
-    # A multiple of a warp's rows starts on a vector, and its results on a sector.
-    most = ROWS_BYTES // row_bytes // WARP_LANES * WARP_LANES
-    block_rows = min(most, round_up(max(ceil_div(rows, BUSY_BLOCKS), 4 * WARP_LANES), WARP_LANES))
+    block_rows = min(TILE_BYTES // row_bytes, max(ceil_div(rows, BUSY_BLOCKS), MIN_BLOCK_RESULTS))
+    if block_rows > WARP_LANES:  # Each block's results then start on a sector.
+        block_rows -= block_rows % WARP_LANES
+    results = block_rows * inner
+    lanes = BLOCK_THREADS // results if results < MIN_BLOCK_RESULTS else 1
     narrow(rows + block_rows)
-    shape = struct(inner=divisor(inner), terms=terms, block_rows=block_rows, rows=rows)
+    shape = struct(
+        inner=divisor(inner), lanes=divisor(lanes), terms=terms, block_rows=block_rows, rows=rows
+    )
     return Pass("reduce_rows", (), ceil_div(rows, block_rows), shape, None)
