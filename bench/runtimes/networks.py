@@ -1,8 +1,8 @@
 """Networks on NHWC images as lists of megarray calls, and two of them with pretrained weights."""
 
 import importlib
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,13 +43,17 @@ class Network:
             packed = {
                 key: megarray.prepack(options[key]) for key in {"weight", "inp2"} & {*options}
             }
-            function = partial(getattr(megarray, op), **options | packed)
-            self._steps.append((name, function, inputs, [x for x in inputs if last_use[x] == name]))
+            function = getattr(megarray, op)
+            bound = inspect.signature(function).bind(*inputs, **options | packed)
+            bound.apply_defaults()  # What can go by position does, as it would in a program.
+            keywords = {key: x for key, x in bound.kwargs.items() if key in options}
+            spent = [x for x in inputs if last_use[x] == name]
+            self._steps.append((name, function, inputs, bound.args[len(inputs) :], keywords, spent))
 
     def __call__(self, images: Array) -> Array:
         values = {INPUT: images}
-        for name, function, inputs, spent in self._steps:
-            values[name] = result = function(*map(values.get, inputs))
+        for name, function, inputs, constants, keywords, spent in self._steps:
+            values[name] = result = function(*map(values.get, inputs), *constants, **keywords)
             for x in spent:
                 del values[x]
         return result

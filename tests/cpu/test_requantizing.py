@@ -109,3 +109,14 @@ def test_short_sums_are_finished_in_registers(rng, columns, rounding):
             megarray.matmul(a, b, **options, out=out)
         assert panels.called == (target.byte_dot_left is not None)
         assert_matches(out, reference.matmul(a, b, **options))
+
+
+@SLOW
+@pytest.mark.parametrize("rounding", ["onnxruntime", "litert"])
+@pytest.mark.parametrize("depth", [0, 40_000, 150_000])
+def test_sums_of_nothing_and_sums_past_int32(rng, depth, rounding):
+    a = QuantizedArray(np.full((5, depth), 127, "int8"), qint8(1, -128))
+    b = random(rng, (depth, 20), qint8(rng.uniform(1, 2, 20) * 2.0**-27, axis=1))
+    b.values[:, :4] = 127, -128, 100, -100
+    bias = QuantizedArray(large_biases(rng)[:20], qint32(b.qtype.scale, axis=0))
+    Path().check("matmul", a, b, bias=bias, out_dtype=qint8(1, 3, rounding=rounding))

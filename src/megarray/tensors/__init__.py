@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from megarray.dispatch import Operator
 from megarray.interop.pytorch import RecordingError, is_compiling, uncompiled
+from megarray.quantized import QuantizedArray
 from megarray.tensors import channels_last
 from megarray.tensors.entries import ENTRIES, Entry
 
@@ -44,7 +45,7 @@ def torch_aware(
                 result = _recorded(op, args, kwargs)
                 return uncompiled(public)(*args, **kwargs) if result is None else result
             lead = args[0] if args else kwargs.get(first)
-            if type(lead) is ndarray:
+            if type(lead.values if type(lead) is QuantizedArray else lead) is ndarray:
                 return function(*args, **kwargs)
             try:
                 if images and channels_last.holds(lead) and (named := entry.named(args, kwargs)):
