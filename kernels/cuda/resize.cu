@@ -65,11 +65,15 @@ struct BandRows {
 };
 
 // So many blocks share a multiprocessor, which hides the pass across behind others' loads.
-template <class Source, class Footprint>
-constexpr int least_blocks = sizeof(typename Footprint::Sum) == 8 ? 1 : Source::PLANES > 1 ? 3 : 4;
+// Variants that hold more in registers ask for fewer, so that none of them spills.
+template <class Source, class Footprint, class Images> constexpr int least_blocks() {
+  if (sizeof(Footprint::offset) == 8) return 2;
+  const bool is_lean = Source::PLANES == 1 && Source::Rows::Weights::ROWS == 2;
+  return is_lean && is_same<Images, Batch<1>> ? 4 : 3;
+}
 
 template <class Source, class Footprint, class Boxes, class Images, class Store>
-__global__ void __launch_bounds__(RESIZE_THREADS, least_blocks<Source, Footprint>)
+__global__ void __launch_bounds__(RESIZE_THREADS, least_blocks<Source, Footprint, Images>())
     resize(typename Store::Stored* __restrict__ out,
            const typename Store::Channel* __restrict__ channels, const Store result,
            const Plane* __restrict__ planes, const __grid_constant__ Images images,

@@ -26,8 +26,11 @@ _pointer = struct.Struct("Q").pack
 
 
 def group_of(plan: ResamplingPlan) -> int:
-    """How many channels a thread makes."""
-    return next(size for size in (4, 3, 2, 1) if plan.channels % size == 0)
+    """How many channels a thread makes. Registers do not hold 8 x 8 taps of as many."""
+    most = 4
+    if plan.family == "warp" and plan.interpolation == "lanczos4":
+        most = 2 if plan.compute_dtype.itemsize == 8 else 3
+    return next(size for size in range(most, 0, -1) if plan.channels % size == 0)
 
 
 def inline(entries: bytes, room: int) -> tuple[Array, bytes]:
