@@ -1,6 +1,7 @@
 """Whole networks on the tuned kernels, to 1e-4 of the norm of their float64 result."""
 
 import importlib.util
+import sys
 
 import pytest
 import torch
@@ -78,13 +79,15 @@ def test_a_pretrained_resnet50():
 
 
 @pytest.mark.download
-def test_a_pretrained_vit():
+def test_a_pretrained_vit(monkeypatch):
     needs("transformers")
     needs("timm")
     load_timm()  # transformers imports torchvision too.
+    monkeypatch.setitem(sys.modules, "kernels", None)  # It would take our folder for its package.
     from transformers import ViTForImageClassification
 
-    model, x = ViTForImageClassification.from_pretrained("google/vit-base-patch16-224"), photos()
+    name, x = "google/vit-base-patch16-224", photos()
+    model = ViTForImageClassification.from_pretrained(name, use_kernels=False)
     frozen = freeze(model.eval(), pixel_values=x[:1])
     assert calls(frozen)["matmul"] == 73
     assert_close(frozen(pixel_values=x).logits, in_float64(model, x).logits, 1e-4)

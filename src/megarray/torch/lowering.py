@@ -25,6 +25,7 @@ READ_STRIDES = {
     *(aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter, aten.sym_stride),
     *(aten.view, aten.view_as_complex, aten._reshape_alias),
 }
+DEFAULTS = {"stride": (1, (1, 1)), "dilation": (1, (1, 1)), "padding": (0, (0, 0)), "groups": (1,)}
 
 
 class Weights:
@@ -125,7 +126,9 @@ class Lowering:
         inp = self._array(layer.inp, layer.inp_axes)
         weight = self._keep(self.weights.prepacked(layer.scaled_weight()))
         options: Any = map_arg(layer.options, self._tensor)
-        options = {**options, "device": "cpu"}
+        # Each keyword costs every call some time.
+        options = {name: x for name, x in options.items() if x not in DEFAULTS.get(name, ())}
+        options["device"] = "cpu"
         if layer.bias.any():
             dtype = np.float64 if layer.weight.dtype == torch.float64 else np.float32
             options["bias"] = self._keep(layer.bias.numpy().astype(dtype))

@@ -15,7 +15,10 @@ LARGE = 150_000  # From so many elements, PyTorch makes up for its slower start.
 def to_array(tensor: Tensor) -> Array:
     if tensor.dtype is torch.bfloat16:
         return tensor.view(torch.int16).numpy(force=True).view(bfloat16())
-    return tensor.numpy(force=True)
+    try:
+        return tensor.numpy()
+    except RuntimeError:  # It requires grad or is negated. Forcing costs three more calls.
+        return tensor.numpy(force=True)
 
 
 def to_tensor(array: Array) -> Tensor:
