@@ -1,5 +1,6 @@
 """A list of calls, as a Python function that can be printed and pickled."""
 
+import inspect
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -55,6 +56,8 @@ class Program:
             alive.update(dead)
             if isinstance(function, str):
                 function = operator.attrgetter(function)(torch.ops)
+            elif function.__module__.startswith("megarray."):
+                function = inspect.unwrap(function)  # The wrapper does nothing for NumPy arrays.
             words = [_text(x, scope) for x in args]
             words += [f"{key}={_text(x, scope)}" for key, x in kwargs.items()]
             line = f"{result} = {_text(function, scope)}({', '.join(words)})"
