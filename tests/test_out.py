@@ -107,7 +107,7 @@ IMAGES = ramp(1, 8, 256, 256)
 LARGE = {
     "warp": Call("warp_affine", [ramp(9, 9, 4), shift(0), (400, 400)], {"out_format": "NHWCD4"}),
     "conv": Call("conv2d", [ramp(1, 256, 256, 4), ones(16, 1, 1, 4)], {"format": "NHWC"}),
-    "blas": Call("matmul", [ramp(800, 200), ramp(200, 800)], {}),
+    "blas": Call("matmul", [ramp(200, 800), ramp(200, 800)], {"transpose_a": True}),
     "int8 matmul": Call("matmul", [ramp(800, 16, dtype="i1"), ramp(16, 800, dtype="i1")], {}),
     "pool": Call("max_pool2d", [ramp(1, 2, 256, 256, 4), 2, 1], {"format": "NCHW4"}),
     "im2col": Call("im2col", [IMAGES, 2], {}),

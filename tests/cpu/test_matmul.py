@@ -133,6 +133,9 @@ def test_views_give_the_same_product(rng, size, types):
             assert_matches(megarray.matmul(left, right), reference.matmul(a, b))
 
 
+LARGE_FLOATS = "cpu.matmul.gemm" if current_target().beats_blas else "generic.matmul"
+
+
 @pytest.mark.parametrize(
     ("size", "dtype", "transposes", "name"),
     [
@@ -145,7 +148,8 @@ def test_views_give_the_same_product(rng, size, types):
         pytest.param((3, 3, 3), "float32", (False, False), "cpu.matmul.tiny_gemm", marks=has_masks),
         ((900, 100, 3), "float32", (True, False), "generic.matmul"),
         ((600, 600, 600), "float16", (False, False), "cpu.matmul.gemm"),
-        ((600, 600, 600), "float32", (False, False), "generic.matmul"),
+        ((600, 600, 600), "float32", (True, False), "generic.matmul"),
+        ((600, 600, 600), "float32", (False, False), LARGE_FLOATS),
         ((200, 200, 200), "int64", (False, True), "cpu.matmul.gemm"),
     ],
     ids=str,

@@ -8,7 +8,7 @@ from megarray.arrays import FLOAT32, FLOAT64
 from megarray.cpu.algorithms import Algorithm, always
 from megarray.cpu.gemm import few_rows, gemv_axpy, gemv_dot, small_gemm, tiny_gemm
 from megarray.cpu.gemm.arithmetic import arithmetic_of, bfloat16_pairs
-from megarray.cpu.gemm.driver import Gemm, as_stored
+from megarray.cpu.gemm.driver import MAX_PACKED_AHEAD, Gemm, as_stored
 from megarray.cpu.gemm.pairing import Pairing, pairing_of
 from megarray.cpu.gemm.panels import Matrices
 from megarray.cpu.gemm.patches import Images
@@ -68,7 +68,8 @@ def _prefers_blas(plan: MatmulPlan) -> bool:
         return True
     is_staged = plan.transpose_left and plan.m * plan.depth > _cached_elements()
     is_large = min(plan.m, plan.n, plan.depth) >= BLAS_SIDE
-    ours_is_faster = plan.accumulator == FLOAT64 and current_target().beats_blas_in_float64
+    is_usual = not is_staged and plan.depth * plan.n * FLOAT32.itemsize <= MAX_PACKED_AHEAD
+    ours_is_faster = current_target().beats_blas and (plan.accumulator == FLOAT64 or is_usual)
     return plan.is_plain_floats and (is_staged or is_large) and not ours_is_faster
 
 

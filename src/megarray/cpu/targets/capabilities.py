@@ -115,6 +115,6 @@ class Target(NamedTuple):
         return self.vector_bytes == 64
 
     @property
-    def beats_blas_in_float64(self) -> bool:
-        """Whether our blocked product is known to be faster than OpenBLAS's on float64."""
+    def beats_blas(self) -> bool:
+        """Whether our blocked product is known to be as fast as OpenBLAS's on large floats."""
         return self.vector_bytes == 64
