@@ -218,7 +218,7 @@ def test_a_wide_dilation_needs_little_scratch(rng):
         ((1, 3, 28, 28), 64, 7, "float32", {}, "gemm"),
         ((1, 32, 28, 28), 64, 1, "float32", {}, "gemm"),
         ((1, 64, 28, 28), 64, 3, "float32", {"groups": 64}, "channelwise"),
-        ((1, 20, 28, 28), 20, 3, "float32", {"groups": 20}, "direct"),
+        ((1, 5, 28, 28), 5, 3, "float32", {"groups": 5}, "direct"),
     ],
 )
 def test_the_shape_picks_the_algorithm(rng, shape, outputs, kernel, dtype, options, algorithm):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import megarray
+from megarray.cpu.conv import fip
 from tests.cpu.guards import guarded_writes  # noqa: F401
 from tests.cpu.products import check, forced, layer, redone_blocks, worst_error
 from tests.support.arrays import random
@@ -48,7 +49,7 @@ def test_patches_and_filters_of_any_size_have_a_twentieth_of_the_error(rng, offs
     assert counts == [0]
 
 
-@pytest.mark.parametrize("depth", [174, 5760])
+@pytest.mark.parametrize("depth", [144, fip.max_depth()])
 @pytest.mark.parametrize("first", [1, 30, 3000])
 def test_equal_products_meet_the_bound(rng, depth, first):
     """They round alike, so their errors add up. Large ones at the start make that worst."""

@@ -22,7 +22,7 @@ from megarray.cpu.gemm.microkernel import (
 from megarray.cpu.gemm.nest import Correction, FusedParams, GemmBuffers, GemmParams, gemm
 from megarray.cpu.gemm.pairing import ONE_PAIR, Pairing
 from megarray.cpu.gemm.panels import Matrices, Packer, cut_panels
-from megarray.cpu.gemm.patches import Images, Patches
+from megarray.cpu.gemm.patches import Images, Patches, parts_for
 from megarray.cpu.gemm.reaches import reach_table, with_whole_windows
 from megarray.cpu.gemm.writing import TRANSPOSED_PIXELS, write_params
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Work, lay_out
@@ -123,7 +123,10 @@ class Gemm:
         pixels, panels = pairing.pairs * images.batch * out_pixels, right.panels.panels
         all_panels = images.groups * panels
         share = pixels * all_panels // (TASKS_PER_THREAD * threads) if threads > 1 else pixels
-        left = Patches(images, plan.left.dtype, arithmetic, share, redone_block, spread=spread)
+        parts = parts_for(pixels, all_panels, threads) if pairing.pairs == 1 else 1
+        left = Patches(
+            images, plan.left.dtype, arithmetic, share, redone_block, spread=spread, parts=parts
+        )
         self._skippable, row_words = (
             skippable,
             right.words // images.rows.kernel if skippable else 0,

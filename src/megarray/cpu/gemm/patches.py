@@ -7,12 +7,12 @@ from megarray.arrays import DType
 from megarray.cpu.common.buffers import odd_lines
 from megarray.cpu.gemm.arithmetic import Arithmetic
 from megarray.cpu.gemm.blocks import BlockBuffers, PatchParams, StagedAxis, StagingParams, Steps
-from megarray.cpu.gemm.microkernel import WHOLE_TILES
+from megarray.cpu.gemm.microkernel import MAX_MR, WHOLE_TILES
 from megarray.cpu.gemm.narrow_staging import planar_stage
 from megarray.cpu.gemm.staging import StageVariant, odd_stage, stage
 from megarray.cpu.targets import current_tuning
 from megarray.plans.windows import WindowAxis
-from megarray.sizes import ceil_div, even_part
+from megarray.sizes import ceil_div, even_part, round_up
 
 FEWEST_PIXELS, MOST_PIXELS = 4 * WHOLE_TILES, 32 * WHOLE_TILES
 
@@ -62,6 +62,26 @@ def cut_pixels(
     return even_part(batch, pixels // (height * width)), height, width
 
 
+def cut_evenly(
+    grid: tuple[int, int, int], pixels: int, parts: int, tile: int
+) -> tuple[int, int, int]:
+    """Like ``cut_pixels``, into blocks that fall into so many equal ``parts`` if they can."""
+    batch, height, width = grid
+    total = batch * height * width
+    each = ceil_div(total, round_up(ceil_div(total, pixels), parts))
+    unit = height * width if each > height * width else width if each > width else tile
+    return cut_pixels(grid, round_up(each, unit), tile)
+
+
+def parts_for(pixels: int, panels: int, threads: int) -> int:
+    """Threads should split the pixels, whose data they then keep from one layer to the next.
+
+    With few pixels and many ``panels`` they split those instead, and each reads fewer filters.
+    """
+    least = FEWEST_PIXELS if panels >= 2 * threads else WHOLE_TILES
+    return threads if pixels >= threads * least else 1
+
+
 class Strides(NamedTuple):
     """The strides in bytes of what the microkernel reads."""
 
@@ -109,6 +129,7 @@ class Patches:
         *,
         staged: bool = False,
         spread: int = 1,
+        parts: int = 1,
     ) -> None:
         stored_channels, images = images.channels, images.as_staged(arithmetic)
         is_odd = images.channels > stored_channels
@@ -122,7 +143,10 @@ class Patches:
         pixel_bytes = images.channels * arithmetic.left.itemsize
         pixel_bytes *= 1 if in_place else min(rows.stride, rows.kernel) * cols.stride
         self.grid = (images.batch, rows.outputs, cols.outputs)
-        count, height, width = self.block = block or cut_pixels(self.grid, _mc(pixel_bytes, share))
+        mc = _mc(pixel_bytes, share)
+        if parts > 1 and mc >= WHOLE_TILES:
+            block = block or cut_evenly(self.grid, mc, parts, MAX_MR)
+        count, height, width = self.block = block or cut_pixels(self.grid, mc)
         apart = not in_place and rows.kernel * height < _reach(rows, height)
         band = WindowAxis.pointwise(height) if apart else rows
         size = (rows.size, cols.size) if in_place else (_reach(band, height), _reach(cols, width))

@@ -26,7 +26,7 @@ from megarray.cpu.gemm.driver import LAUNCH_BYTES, MAX_PACKED_AHEAD, Gemm
 from megarray.cpu.gemm.fused import Ending, can_fuse
 from megarray.cpu.gemm.packing import transposer
 from megarray.cpu.gemm.panels import PACKED_BYTES_PER_NANOSECOND, PanelParams, panels_for
-from megarray.cpu.gemm.patches import Patches, cut_pixels
+from megarray.cpu.gemm.patches import Patches, cut_evenly, cut_pixels, parts_for
 from megarray.cpu.runtime import MAX_SCRATCH_BYTES, Launch, Retry, Work, lay_out
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.locks import setup_property
@@ -37,8 +37,8 @@ from megarray.prepacked import Prepacked, derived
 from megarray.sizes import ceil_div, even_part, round_up
 
 ARITHMETIC, SIZE = SINGLES[FLOAT32], FLOAT32.itemsize
-# Round-off is within the bound while a sum's chunks, and twice their steps, add up to under 150.
-CHUNK_STEPS, MAX_DEPTH = 58, 5760
+# Round-off grows with a chunk's steps, with the chunks, and with each lane's share of a patch.
+CHUNK_STEPS, MAX_LANE_DEPTH = 48, 288
 REDONE_PIXELS = 48
 SMALL_BLOCK, LARGE_BLOCK = 105, 140  # These are pixels.
 FEWEST_PIXELS = 32  # Fewer only wait for the filters.
@@ -46,10 +46,14 @@ NARROW_PANEL = 1.7  # Its loads take the time of so many multiply-adds for each 
 LONGER_CALL = 30_000  # A call takes so many multiply-adds of a register more than a plain one.
 
 
+def max_depth() -> int:
+    return MAX_LANE_DEPTH * current_target().lanes(FLOAT32)
+
+
 def supports(plan: ConvPlan) -> bool:
     dtypes = {plan.left.dtype, plan.right.dtype, plan.accumulator}
     is_dense = plan.format == "NHWC" and plan.groups == 1
-    return dtypes == {FLOAT32} and is_dense and can_fuse(plan) and plan.depth <= MAX_DEPTH
+    return dtypes == {FLOAT32} and is_dense and can_fuse(plan) and plan.depth <= max_depth()
 
 
 def cost(plan: ConvPlan) -> float:
@@ -75,11 +79,8 @@ def _block(
     """Patches that stay in the second-level cache. Threads that share a block each pack it."""
     pixels, target = math.prod(grid), current_target()
     most = min(max(3 * current_tuning().caches.l2 // 8 // patch_bytes, SMALL_BLOCK), LARGE_BLOCK)
-    blocks = ceil_div(pixels, most)
-    if pixels >= threads * FEWEST_PIXELS * min(panels.panels, 3):
-        blocks = round_up(blocks, threads)
     height = tile_heights(target, panels.pitch // target.vector_bytes)[0]
-    return cut_pixels(grid, round_up(ceil_div(pixels, blocks), height), height)
+    return cut_evenly(grid, most, parts_for(pixels, panels.panels, threads), height)
 
 
 class Fip:
