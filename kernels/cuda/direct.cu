@@ -9,8 +9,8 @@ struct Direct {
   int image_step, out_image_step;
   WindowAxis rows, cols;
   // Lanes lie along `inner` vectors of output channels, of which there are `planes` runs.
-  Divisor inner, out_width, bands, planes, group_outputs;
-  int out_height;
+  Divisor inner, across, bands, planes, group_outputs;
+  int out_height, out_width;  // `across` is this width, or whole blocks that cover it.
   int channel_step, pixel_step, out_channel_step, out_pixel_step;
   int first_tap, tap_step, input_step;  // These count within one output channel's weights.
   int threads, block_threads;
@@ -25,16 +25,16 @@ struct Band {
 
   DEVICE Band(const Direct& s, uint32 number) : image(number) {
     const int inner = s.inner.pop(image);
-    x = s.out_width.pop(image), y = s.bands.pop(image) * DIRECT_ROWS;
+    x = s.across.pop(image), y = s.bands.pop(image) * DIRECT_ROWS;
     channel = (s.planes.pop(image) * s.inner.size + inner) * V;
-    const int within = channel * s.out_channel_step + (y * s.out_width.size + x) * s.out_pixel_step;
+    const int within = channel * s.out_channel_step + (y * s.out_width + x) * s.out_pixel_step;
     place = int64(image) * s.out_image_step + within;
   }
 };
 
 // A group has INPUTS channels. STRIDE and DILATION are those of the rows. A thread makes V
-// neighbouring channels of a depthwise layer. If STAGED, a block has whole bands of planes, and
-// stores them as one run, since their rows end inside sectors.
+// neighbouring channels of a depthwise layer. If STAGED, the rows of a plane end inside sectors, so
+// a block stores its outputs together. It has whole bands, which are one run, or a part of one.
 template <class In, class Weight, class Total, int INPUTS, int KH, int KW, int STRIDE, int DILATION,
           int V, bool STAGED, class Policy>
 __global__ void __launch_bounds__(BLOCK_THREADS, 1)
@@ -50,7 +50,9 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
   // Round-off grows with the length of a sum, so a large filter is summed column by column.
   constexpr bool BY_COLUMNS = is_float<Total> && INPUTS * KH * KW > 256;
   const int leader = blockIdx.x * s.block_threads;
-  const int count = min(s.block_threads, s.threads - leader);
+  const Band<V> first(s, leader);
+  const bool is_part = STAGED && s.out_width > BLOCK_THREADS;
+  const int count = min(s.block_threads, is_part ? s.out_width - first.x : s.threads - leader);
   const bool works = int(threadIdx.x) < count;
   if (!STAGED && !works) return;
   const Band<V> band(s, leader + (works ? threadIdx.x : 0));
@@ -105,7 +107,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     }
   }
 
-  const int out_row_step = s.out_width.size * s.out_pixel_step;
+  const int out_row_step = s.out_width * s.out_pixel_step;
   const auto for_each_row = [&](auto put) {
     int64 place = band.place;
 #pragma unroll
@@ -118,16 +120,24 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         if constexpr (is_float<Total>) results[v] = epilogue(total, arrays, channel + v, place + v);
         else results[v] = epilogue(int64(total), arrays, channel + v, place + v);
       }
-      put(place, results);
+      put(o, place, results);
     }
   };
   if constexpr (STAGED) {
     __shared__ Stored tile[DIRECT_ROWS * BLOCK_THREADS];
-    const int64 first = Band<1>(s, leader).place, stop = Band<1>(s, leader + count).place;
-    if (works) for_each_row([&](int64 place, auto results) { tile[place - first] = results[0]; });
+    const auto keep = [&](int o, int64 place, auto results) {
+      tile[is_part ? o * count + threadIdx.x : place - first.place] = results[0];
+    };
+    if (works) for_each_row(keep);
     __syncthreads();
-    for_each_aligned(first, stop - first, [&](int i) { out[first + i] = tile[i]; });
+    const int runs = is_part ? min(DIRECT_ROWS, s.out_height - first.y) : 1;
+    const int length = is_part ? count : Band<V>(s, leader + count).place - first.place;
+#pragma unroll 1
+    for (int o = 0; o < runs; ++o) {
+      const int64 start = first.place + o * out_row_step;
+      for_each_aligned(start, length, [&](int i) { out[start + i] = tile[o * length + i]; });
+    }
   } else {
-    for_each_row([&](int64 place, auto results) { store(out + place, results); });
+    for_each_row([&](int, int64 place, auto results) { store(out + place, results); });
   }
 }

@@ -288,6 +288,7 @@ def conv_direct(rng, types, format, inputs, kernel, height):
     (FLOATS, "NHWC", 48, 9),  # runs of channels
     (ZERO_POINTS, "NHWC", 12, 9),
     (ZERO_POINTS, "NCHW", 5, 45),  # several blocks of bands
+    (ZERO_POINTS, "NCHW", 2, 301),  # several blocks for a band
     (FLOATS, "NCHW", 2, 16),  # rows of whole sectors
 )
 def conv_depthwise(rng, types, format, channels, width):

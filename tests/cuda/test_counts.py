@@ -114,7 +114,8 @@ def test_float64_instructions_are_counted_apart():
     if not instructions.find_nvdisasm():
         missing("counting instructions needs nvdisasm: pip install nvidia-cuda-nvdisasm")
     copy, wide = (instructions.count_instructions(known_source(), x) for x in ("copy", "wide"))
-    assert 5 < copy.total < 20 and (copy.float64, wide.float64) == (0, 3)
+    # These are two conversions, the product, and a comparison that flushes denormals.
+    assert 5 < copy.total < 20 and (copy.float64, wide.float64) == (0, 4)
 
 
 @pytest.fixture(scope="module")

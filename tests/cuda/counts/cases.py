@@ -28,8 +28,8 @@ def array(dtype):
     return lambda *shape: lambda: blank(shape, dtype)
 
 
-def q8(*shape):
-    return lambda: ma.QuantizedArray(blank(shape, "int8"), ma.qint8(0.1))
+def q8(*shape, **options):
+    return lambda: ma.QuantizedArray(blank(shape, "int8"), ma.qint8(0.1, **options))
 
 
 def nv12():
@@ -87,6 +87,7 @@ JOBS = {
     "max pool 3x3, stride 2, int8 NHWC": windowed(ma.max_pool2d, i8(64, 112, 112, 64), 3, 2, 1, **NHWC),
     "average pool 2x2": job(ma.avg_pool2d, f32(*MAPS), 2),
     "average pool 8x8, uint8 frames": job(ma.avg_pool2d, u8(*FRAMES), 8, **NHWC),
+    "average pool 3x3, as ONNX Runtime": windowed(ma.avg_pool2d, q8(64, 112, 112, 64, rounding="onnxruntime"), 3, 2, 1, **NHWC),
     "average pool 120x120": job(ma.avg_pool2d, f32(*PLANES), 120),
     "average pool 500x500": job(ma.avg_pool2d, f32(*PLANES), 500),
     "average pool 1000x1000, padded": windowed(ma.avg_pool2d, f32(*PLANES), 1000, 500, 100),
@@ -116,12 +117,14 @@ JOBS = {
     "matmul, float16": job(ma.matmul, f16(4096, 4096), f16(4096, 4096)),
 
     "conv 3x3, with a bias": windowed(ma.conv2d, f32(32, 64, 56, 56), f32(64, 64, 3, 3), f32(64), padding=1),
+    "conv 3x3, reflected border": windowed(ma.conv2d, f32(32, 64, 56, 56), f32(64, 1, 3, 3), padding=1, groups=64, border_mode="reflect_101"),
     "conv 3x3, float16 NHWC": windowed(ma.conv2d, f16(32, 56, 56, 64), f16(64, 3, 3, 64), padding=1, **NHWC),
     "conv 3x3, qint8 NCHW": windowed(ma.conv2d, q8(64, 64, 56, 56), q8(64, 64, 3, 3), padding=1, **Q8),
     "conv 7x7, stride 2, qint8 NHWC": windowed(ma.conv2d, q8(64, 224, 224, 3), q8(64, 7, 7, 3), stride=2, padding=3, **NHWC, **Q8),
     "conv 1x1, qint8 NCHW": job(ma.conv2d, q8(128, 512, 14, 14), q8(512, 512, 1, 1), **Q8),
     "conv 3x3, depthwise, 14 x 14": windowed(ma.conv2d, f32(128, 480, 14, 14), f32(480, 1, 3, 3), padding=1, groups=480),
     "conv 3x3, depthwise, qint8 NCHW": windowed(ma.conv2d, q8(64, 144, 56, 56), q8(144, 1, 3, 3), padding=1, groups=144, **Q8),
+    "conv 3x3, depthwise, qint8, odd width": windowed(ma.conv2d, q8(4, 3, 1081, 1921), q8(3, 1, 3, 3), padding=1, groups=3, **Q8),
     "conv 3x3, depthwise, NHWC": windowed(ma.conv2d, f32(128, 14, 14, 480), f32(480, 3, 3, 1), padding=1, groups=480, **NHWC),
     "conv 3x3, depthwise": windowed(ma.conv2d, f32(*MAPS), f32(64, 1, 3, 3), padding=1, groups=64),
     "conv 3x3, depthwise, qint8 NHWC": windowed(ma.conv2d, q8(64, 56, 56, 144), q8(144, 3, 3, 1), padding=1, groups=144, **NHWC, **Q8),

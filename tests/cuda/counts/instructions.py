@@ -33,11 +33,12 @@ def find_nvdisasm():
 
 @cache
 def count_instructions(code, name):
-    cubin, _, log = compile_for("sm_90", code, [name])
+    cubin, symbols, log = compile_for("sm_90", code, [name])
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin + b"\0")  # CuPy strips the last byte, as if it ended a string.
         file.flush()
         listing = subprocess.check_output([find_nvdisasm(), "-c", file.name], text=True)
+    (listing,) = (own for own in listing.split(".section") if f".text.{symbols[name]}," in own)
     opcodes = [opcode for opcode in OPCODE.findall(listing) if opcode != "NOP"]
-    registers = int(re.search(r"Used (\d+) registers", log)[1])
+    registers = int(re.search(rf"for {symbols[name]}\n.*\n.*Used (\d+) registers", log)[1])
     return Instructions(len(opcodes), sum(bool(FLOAT64.match(x)) for x in opcodes), registers)

@@ -14,7 +14,7 @@ from megarray.plans.base import Kernel
 from megarray.plans.products import MAX_FLOAT_TERMS, ConvPlan
 from megarray.plans.qparams import QParams
 from megarray.prepacked import unpacked
-from megarray.sizes import ceil_div, round_up
+from megarray.sizes import ceil_div, even_part, round_up
 
 BAND_ROWS = 4
 MAX_GROUP_OUTPUTS = 4
@@ -58,10 +58,14 @@ def _launch(plan: ConvPlan, epilogue: EpiloguePolicy) -> Launch:
     pixels, out_pixels = rows.size * cols.size, rows.outputs * cols.outputs
     bands, tap_step = ceil_div(rows.outputs, BAND_ROWS), 1 if planar else inputs
     length, run = _channel_lanes(plan)
-    threads = plan.batch * plan.out_channels // length * bands * cols.outputs
-    is_ragged = cols.outputs * plan.out_dtype.itemsize % SECTOR_BYTES > 0
-    staged = planar and is_ragged and cols.outputs <= BLOCK_THREADS
-    block_threads = BLOCK_THREADS - (BLOCK_THREADS % cols.outputs if staged else 0)
+    staged = planar and cols.outputs * plan.out_dtype.itemsize % SECTOR_BYTES > 0
+    across, block_threads = cols.outputs, BLOCK_THREADS
+    if staged and across <= BLOCK_THREADS:
+        block_threads -= BLOCK_THREADS % across
+    elif staged:
+        block_threads = even_part(across, BLOCK_THREADS, WARP_LANES)
+        across = round_up(across, block_threads)
+    threads = plan.batch * plan.out_channels // length * bands * across
     narrow(plan.out_channels * plan.depth)
     shape = struct(
         image_step=plan.in_channels * pixels,
@@ -69,11 +73,12 @@ def _launch(plan: ConvPlan, epilogue: EpiloguePolicy) -> Launch:
         rows=window_axis(rows),
         cols=window_axis(cols),
         inner=divisor(run // length),
-        out_width=divisor(cols.outputs),
+        across=divisor(across),
         bands=divisor(bands),
         planes=divisor(plan.out_channels // run),
         group_outputs=divisor(plan.out_channels // plan.groups),
         out_height=rows.outputs,
+        out_width=cols.outputs,
         channel_step=pixels if planar else 1,
         pixel_step=1 if planar else plan.in_channels,
         out_channel_step=out_pixels if planar else 1,
