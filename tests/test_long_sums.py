@@ -36,6 +36,24 @@ def test_flat_images_meet_the_bound(path, layer, format):
     assert worst_error(lambda *args, **kw: path.call("conv2d", *args, **kw), layer, format) < 2e-5
 
 
+@pytest.mark.paths("tuned", "generic")
+@pytest.mark.parametrize("format", ["NCHW", "NHWC"])
+@pytest.mark.parametrize(
+    ("window", "filters"),
+    [((640, 1, 1), 40), ((5760, 1, 1), 40), ((64, 3, 3), 3), ((1, 25, 25), 1), ((20_000, 1, 1), 9)],
+)
+def test_terms_that_each_vanish_beside_a_large_first_one_meet_the_bound(
+    path, window, filters, format
+):
+    """Each product is just under half of the last place of 1, so a plain sum loses all of them."""
+    taps = np.full(window, 0.999 * 2.0**-12, "f4")
+    taps[0, 0, 0] = 1
+    axes = (0, 1, 2, 3) if format == "NCHW" else (0, 2, 3, 1)
+    images, weight = (np.stack([taps] * count).transpose(axes) for count in (30, filters))
+    out = path.call("conv2d", images.copy(), weight.copy(), format=format)
+    assert np.abs(out / np.square(taps, dtype="f8").sum() - 1).max() < 2e-5
+
+
 @pytest.mark.parametrize(
     ("algorithm", "layer", "format"),
     [

@@ -16,10 +16,10 @@ from megarray.plans.runtimes import level_limits, product_factor
 from megarray.plans.windows import WindowAxis
 from megarray.quantized import ElementType, QScheme, QuantizedType
 
-# A float32 convolution adds no more terms one after another, and then no more than about a hundred
-# such sums. That keeps it within 2e-5 of its norms even where all terms round the same way.
-MAX_FLOAT_TERMS = 640
-MAX_FLOAT32_DEPTH = 1 << 16
+# A float32 convolution adds no more terms one after another, and then no more than 79 such sums.
+# Each of those 335 steps loses at most 2^-24 of the norms' product, which is 2e-5 in all.
+MAX_FLOAT_TERMS = 256
+MAX_FLOAT32_DEPTH = 79 * MAX_FLOAT_TERMS
 SCALE_TOLERANCE = 1e-5
 # A result can leave its range at these steps of an epilogue, which come in this order.
 CAUSES = ("sum", "bias", "residual", "nonlinearity")

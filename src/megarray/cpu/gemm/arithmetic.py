@@ -11,7 +11,7 @@ from megarray.cpu.targets.dots import dot_bfloat16, dot_bytes, dot_pairs
 from megarray.plans.products import MAX_FLOAT_TERMS, GemmOperand, ProductPlan
 
 INT8, UINT8, INT16 = map(np.dtype, ("i1", "u1", "i2"))
-# Depth is summed in chunks of KC words. It is the same everywhere, as it bounds float round-off.
+# Depth is summed in chunks of KC words. Single floats take fewer, to bound their round-off.
 KC = 384
 WIDE_KC = 128  # 256 products of an int16 and a byte fit in 32 bits.
 
@@ -52,8 +52,8 @@ class Arithmetic(NamedTuple):
 
     @property
     def max_kc(self) -> int:
-        if self.is_float:
-            return min(KC, MAX_FLOAT_TERMS // self.word)
+        if self.is_float and self.word == 1:
+            return MAX_FLOAT_TERMS
         return KC if self.limbs == 1 else WIDE_KC
 
     def left_shift(self, stored: DType) -> int:

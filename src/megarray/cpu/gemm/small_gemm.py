@@ -6,7 +6,6 @@ from megarray.cpu.common.buffers import CACHE_LINE
 from megarray.cpu.common.strided import is_crowded
 from megarray.cpu.common.sums import RunningSums, in_rows
 from megarray.cpu.epilogue import EpilogueSpec, Store
-from megarray.cpu.gemm.arithmetic import KC
 from megarray.cpu.gemm.microkernel import each_tile, tile_heights
 from megarray.cpu.gemm.pairing import Pairing
 from megarray.cpu.gemm.panels import chunk_words
@@ -25,7 +24,7 @@ from megarray.cpu.jit.opaque import opaque
 from megarray.cpu.runtime import Call, program
 from megarray.cpu.targets import current_target
 from megarray.plans.base import Write
-from megarray.plans.products import MatmulPlan
+from megarray.plans.products import MAX_FLOAT_TERMS, MatmulPlan
 from megarray.sizes import ceil_div
 
 MAX_DEPTH = 1024  # A panel of more rows is worth packing.
@@ -167,7 +166,7 @@ def prepare(plan: MatmulPlan, pairing: Pairing, threads: int) -> Write:
         widths=(widest,) * bool(whole) + (rest,) * bool(rest),
         narrow=plan.n < lanes,
         prefetches=plan.n > LONG_ROW and plan.m < MANY_ROWS,
-        long=not plan.is_exact and plan.depth > KC,
+        long=not plan.is_exact and plan.depth > MAX_FLOAT_TERMS,
     )
     work = cut(plan, pairing, threads, max(1, TASK_PRODUCTS // (plan.depth * plan.m)))
     evicts = plan.depth > CROWDED_DEPTH and is_crowded(plan.n * operands.right.itemsize)

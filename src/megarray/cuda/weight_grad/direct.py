@@ -16,7 +16,7 @@ from megarray.plans.qparams import QParams
 from megarray.sizes import ceil_div, even_part
 
 MAX_SIDE = 7  # A thread holds the whole filter.
-# With a block's lanes, this is about ``MAX_FLOAT_TERMS`` terms one after another.
+# These bound how many terms a lane adds one after another, and so its round-off.
 MIN_LANE_PIXELS, MAX_LANE_PIXELS = 8, 256
 
 
