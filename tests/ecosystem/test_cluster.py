@@ -32,8 +32,12 @@ def record_selections():
 
     def recording(plan, place, threads, kernels):
         kernel = select(plan, place, threads, kernels)
-        selections.append((os.getpid(), kernel.name, threads))
-        return kernel
+
+        def write(*operands):
+            selections.append((os.getpid(), kernel.name, threads))
+            kernel.write(*operands)
+
+        return kernel._replace(write=write)
 
     backends.select = recording
 

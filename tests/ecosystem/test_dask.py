@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import megarray
-from megarray.dispatch import backends
+from megarray.dispatch import backends, cache
 from tests.ecosystem.dask_path import DaskPath, da, dask, never
 from tests.support.arrays import random
 from tests.support.calls import CASES, case, cases_of
@@ -229,6 +229,7 @@ def test_the_settings_of_the_call_hold_when_it_is_computed():
         chosen = megarray.im2col(x, 2)
     default = megarray.im2col(x, 2)
     for result, settings in (chosen, (5, False)), (default, (3, True)):
+        cache.forget_calls()
         with mock.patch.object(backends, "select", wraps=backends.select) as select:
             with megarray.config_context(threads=3, kernels=not settings[1]):
                 computed(result)

@@ -1,8 +1,12 @@
 """Border modes, overhanging windows and linear layers on Dask arrays that are cut anywhere."""
 
+from unittest import mock
+
 import pytest
 
-from tests.ecosystem.dask_path import DaskPath
+import megarray
+from megarray.dispatch import backends, cache
+from tests.ecosystem.dask_path import DaskPath, da
 from tests.support.arrays import random
 
 
@@ -25,3 +29,11 @@ def test_only_the_last_tile_overhangs(rng, seed):
 def test_a_linear_layer_is_finished_once(rng, seed):
     a, b, bias, residual = (random(rng, s, "float64") for s in [(2, 7, 9), (9, 5), 5, (2, 7, 5)])
     DaskPath(seed).check("matmul", a, b, bias=bias, residual=residual, nonlinear_mode="tanh")
+
+
+def test_chunks_of_one_shape_share_a_kernel():
+    images = da.ones((7, 1, 4, 4), chunks=(2, 1, 4, 4))
+    cache.forget_calls()
+    with mock.patch.object(backends, "select", wraps=backends.select) as select:
+        assert megarray.im2col(images, 2).compute(scheduler="synchronous").all()
+    assert sorted(call.args[0].batch for call in select.call_args_list) == [1, 2]

@@ -20,12 +20,13 @@ from megarray.plans.products import sum_scale
 from megarray.plans.qparams import QParams
 from megarray.quantized import QuantizedType
 
-MAX_PLANS = 1024
+MAX_PLANS, MAX_CHUNK_PLANS = 1024, 64
 MAX_RECENT_BYTES = 16 << 20
 # A recent call is taken to hold so much, and so much more for each scale of its types.
 CALL_BYTES, CHANNEL_BYTES = 8 << 10, 48
 
 Options = tuple[Any, ...]
+Selected = tuple[Write, Callable[[], Array] | None]  # The second makes an empty result.
 # Each operand has its shape, dtype and quantized type, and whether it is prepacked.
 Signature = tuple[tuple[Shape, DType, Any, bool] | None, ...]
 
@@ -71,12 +72,19 @@ def planned(operator: Operator, options: Options, schemes: Signature) -> Plan:
 @lru_cache(MAX_PLANS)
 def _selected(
     operator: Operator, options: Options, schemes: Signature, place: Place, settings: Settings
-) -> tuple[Write, Callable[[], Array] | None]:
+) -> Selected:
     plan = planned(operator, options, schemes)
     backends.check_room(operator.name, plan, place)
+    return _kernel(plan, place, settings.threads, settings.kernels)
+
+
+def _kernel(plan: Plan, place: Place, threads: int, kernels: bool) -> Selected:
     with SETUP_LOCK:
-        kernel = backends.select(plan, place, settings.threads, settings.kernels)
-        return kernel.write, backends.allocator(plan, place)
+        return backends.select(plan, place, threads, kernels).write, backends.allocator(plan, place)
+
+
+# Most chunks of a Dask array have equal plans, and choosing a kernel can take a millisecond.
+selected_for_chunk = lru_cache(MAX_CHUNK_PLANS)(_kernel)
 
 
 def _as_requested(operator: Operator, qtypes: QTypes, wanted: QuantizedType) -> Requested:
@@ -152,3 +160,4 @@ def forget_calls() -> None:
     _charge(MAX_RECENT_BYTES + 1)
     planned.cache_clear()
     _selected.cache_clear()
+    selected_for_chunk.cache_clear()

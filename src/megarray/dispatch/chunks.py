@@ -9,13 +9,12 @@ import numpy as np
 from megarray import config, interop, lazy
 from megarray.arrays import Array, DType, Shape, empty_beside, numpy_dtype
 from megarray.devices import HOST, Place, activated, move
-from megarray.dispatch import backends
+from megarray.dispatch.cache import selected_for_chunk
 from megarray.dispatch.operands import Operand
 from megarray.dispatch.operators import Role
 from megarray.dispatch.placement import Operands, leading_operand, move_operand, resolve_place
 from megarray.interop import query_planning
 from megarray.interop.kinds import NUMPY
-from megarray.locks import SETUP_LOCK
 from megarray.plans.base import Plan
 from megarray.plans.qparams import QParams
 from megarray.quantized import QuantizedArray, QuantizedType
@@ -42,13 +41,11 @@ class ChunkRunner:
         place = resolve_place(op, operands, NUMPY, settings.device)
         threads = (settings if settings.threads_chosen else config.current()).threads
         with activated(place):
-            with SETUP_LOCK:
-                kernel = backends.select(plan, place, threads, settings.kernels)
-                empty = backends.allocator(plan, place)
+            write, empty = selected_for_chunk(plan, place, threads, settings.kernels)
             arrays = [move_operand(op, x, place) for x in operands]
             like = leading_operand(operands).values
             out = empty() if empty else empty_beside(like, plan.out_shape, plan.out_dtype)
-            kernel.write(out, qparams or self.qparams, *arrays)
+            write(out, qparams or self.qparams, *arrays)
             return out
 
 
