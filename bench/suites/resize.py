@@ -122,12 +122,20 @@ def _opencv_chains(
 
 
 @case
-def nv12_letterbox(setup: Setup, size: Size, side: int) -> Contest:
+def nv12_letterbox(setup: Setup, size: Size, side: int, *, antialias: bool = True) -> Contest:
     """A frame that is wider than high, as a letterboxed tensor."""
     frame, image = nv12_frame(setup, size)
     shown = round(size[0] * side / size[1])
     rows = slice((side - shown) // 2, (side + shown) // 2)
-    ours = partial(megarray.resize, image, side, letterbox=True, border_val=BAR, **TO_TENSOR)
+    ours = partial(
+        megarray.resize,
+        image,
+        side,
+        antialias=antialias,
+        letterbox=True,
+        border_val=BAR,
+        **TO_TENSOR,
+    )
     peers = partial(_opencv_chains, setup, frame, [[0, 0, *size[::-1]]], side, rows)
     return Contest(ours, peers, Work(frame.nbytes, 12 * side**2), 5 * TOLERANCE)
 

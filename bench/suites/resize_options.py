@@ -134,7 +134,7 @@ def draw_case(draw: Draw) -> Case:
         letterbox(shape, side),
         boxes(shape, min(count, 100), side, antialias=draw.one_in(2)),
         resize.photo_crops(min(count, 32), max(shape) // 2, side),
-        resize.nv12_letterbox((9 * unit, 16 * unit), 64 * draw.between(2, 16)),
+        resize.nv12_letterbox((9 * unit, 16 * unit), 64 * draw.between(2, 16), antialias=False),
         resize.nv12_crops(frame, min(count, 100), min(side, frame[0] // 2) // 2 * 2),
     )
 

@@ -80,7 +80,9 @@ def warp(
     work = Work(int(images.nbytes / max(1, scale) ** 2), images.nbytes)
     # OpenCV 5.1's cubic misplaces taps that lie more than a whole image outside.
     far = interp == "cubic" and math.hypot(h, w) / scale > 3 * min(h, w) - 8
-    expected = partial(without_kernels, ours) if far else None
+    # Unturned, one coordinate that OpenCV rounds the other way swaps a whole row.
+    swaps_rows = interp == "nearest" and angle % 90 == 0
+    expected = partial(without_kernels, ours) if far or swaps_rows else None
     tolerance = TOLERANCE * (2 if interp == "nearest" else 1)  # a shift swaps whole pixels
     return Contest(ours, peers, work, tolerance, expected)
 
