@@ -24,7 +24,7 @@ captured_calls = 0  # The result of such a call has no values until its graph ru
 
 
 class DeviceError(RuntimeError):
-    """A GPU was asked for and cannot be used, or not while its stream is capturing a graph."""
+    """The requested GPU cannot be used, or the call cannot be captured in a CUDA graph."""
 
 
 class Place(NamedTuple):

@@ -22,8 +22,9 @@ class YUVImage:
     The planes are uint8 arrays of shape (H, W), or (N, H, W) for a batch, and are not copied.
     ``u`` and ``v`` are as large as ``y``, or halved (rounding up) across or both ways. ``standard``
     is "bt601" or "bt709". ``full_range`` is True for levels from 0 to 255, as in JPEG, and False
-    for 16 to 235, as in most video. A halved sample lies between its two rows, and with ``siting``
-    on the "left" one of its two columns, as in video, or at their "center", as in JPEG.
+    for 16 to 235, as in most video. A subsampled chroma value lies between its two rows.
+    ``siting`` puts it on the "left" one of its two columns, as in video, or at their "center", as
+    in JPEG.
 
     >>> y, u, v = (np.full((1, 1), level, np.uint8) for level in (60, 100, 170))
     >>> warp_affine(YUVImage(y, u, v, standard="bt601", full_range=True), np.eye(2, 3), 1)
@@ -50,7 +51,7 @@ class YUVImage:
     def from_nv12(
         cls, frame: Array, *, standard: str, full_range: bool, siting: str = "left"
     ) -> "YUVImage":
-        """View a (H * 3 / 2, W) frame, or a batch of them, in which u and v take turns below y."""
+        """View a (H * 3 / 2, W) frame, or a batch of them, with u and v interleaved below y."""
         y, chroma = _split(f"{OP}.from_nv12", frame)
         u, v = chroma[..., 0::2], chroma[..., 1::2]
         return cls(y, u, v, standard=standard, full_range=full_range, siting=siting)

@@ -114,12 +114,12 @@ def map_points(mat: Array, points: Array) -> Floats:
 
 
 def map_boxes(mat: Array, boxes: Array, *, clip_to: Array | None = None) -> Floats:
-    """The boxes in a warp's input that just hold ``boxes`` of its output, such as detections.
+    """The bounding boxes, in a warp's input, of ``boxes`` in its output, such as detections.
 
-    A box is (left, top, right, bottom) between pixel edges, as for ``crop``. ``boxes`` is one, or
-    has shape (..., B, 4): B boxes for each matrix. ``clip_to`` is the shape of an image to cut the
-    results to. A box that meets the horizon of a 3 x 3 matrix has infinite edges. For the other
-    way, ``invert`` first.
+    A box is (left, top, right, bottom) between pixel edges, as for ``crop``. ``boxes`` is one box,
+    or has shape (..., B, 4): B boxes for each matrix. ``clip_to`` is the shape of an image to clip
+    the results to. A box that meets the horizon of a 3 x 3 matrix has infinite edges. To map from
+    input to output, ``invert`` the matrix first.
 
     >>> map_boxes(resize((4, 8), 16, letterbox=True), [2, 3, 16, 8], clip_to=(4, 8))
     array([1., 0., 8., 2.])

@@ -122,11 +122,11 @@ def set_config(
     kernels: bool | None = _KEEP,
     cache: str | os.PathLike[str] | None = _KEEP,
 ) -> None:
-    """Change settings for the whole process. ``None`` restores one's default.
+    """Change settings for the whole process. ``None`` restores a setting's default.
 
     ``device`` is ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"auto"``: inputs move there and results
     stay there. By default it is ``MEGARRAY_DEVICE``, or else work runs where the data is.
-    ``threads`` is the most that a CPU kernel uses. By default it is ``MEGARRAY_THREADS``, or
+    ``threads`` is the most threads that a CPU kernel uses. By default it is ``MEGARRAY_THREADS``,
     ``OMP_NUM_THREADS``, or the usable cores. ``kernels=False`` forces the array API path.
     ``cache`` is the folder for compiled kernels, or ``"off"``. By default it is
     ``MEGARRAY_CACHE``, or else the user's cache folder.

@@ -212,14 +212,15 @@ def conv2d(
 
     ``weight`` is (OC, IC/groups, KH, KW) for NCHW and (OC, KH, KW, IC/groups) for NHWC; its first
     axis may be split as (groups, OC/groups). It may be prepacked, and quantized per output
-    channel. ``bias`` has one value for each output channel, or the output's shape, as
-    ``residual`` does. ``nonlinear_mode`` is "identity", "relu", "relu6", "sigmoid", "h_sigmoid",
+    channel. ``bias`` has one value for each output channel, or the output's shape. ``residual`` has
+    the output's shape. ``nonlinear_mode`` is "identity", "relu", "relu6", "sigmoid", "h_sigmoid",
     "h_swish", "silu", "gelu", "tanh", ("leaky_relu", slope) or ("clip", low, high).
-    ``padding`` may also be ((top, bottom), (left, right)), "valid", or "same" as in TensorFlow.
-    It is zero, unless ``border_mode`` is "replicate", "reflect", "reflect_101" or "wrap".
-    ``conv_mode="convolution"`` flips the filters. ``format`` may also be "NCHW4", "NCHW32",
-    "NCHW44" or "NCHW88". Types follow ``matmul``; a quantized result is rounded once, at the end,
-    and its ``bias`` is best left as floats.
+
+    ``padding`` is an integer, (height, width), ((top, bottom), (left, right)), "valid", or "same"
+    as in TensorFlow. It holds zeros, unless ``border_mode`` is "replicate", "reflect",
+    "reflect_101" or "wrap". ``conv_mode="convolution"`` flips the filters. ``format`` may also be
+    "NCHW4", "NCHW32", "NCHW44" or "NCHW88". Types follow ``matmul``. A quantized result is rounded
+    once, at the end, and its ``bias`` is best left as floats.
 
     >>> conv2d(np.ones((1, 1, 2, 3)), np.ones((1, 1, 3, 3)), padding=1)[0, 0]
     array([[4., 6., 4.],

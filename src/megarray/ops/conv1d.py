@@ -119,7 +119,7 @@ def conv1d(
 ) -> Array:
     """``conv2d`` for signals of shape (N, C, L), with a ``weight`` of (OC, C/groups, K).
 
-    With ``format="NLC"`` they are (N, L, C) and (OC, K, C/groups). ``padding`` is an integer,
+    With ``format="NLC"`` the shapes are (N, L, C) and (OC, K, C/groups). ``padding`` is an integer,
     "same", "valid", or (before, after): ``(K - 1, 0)`` makes a layer causal.
 
     >>> conv1d(np.ones((1, 1, 4)), np.ones((1, 1, 3)), padding=(2, 0))

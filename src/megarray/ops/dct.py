@@ -159,8 +159,8 @@ def idct_channel_select(
 ) -> Array:
     """The float NCHW images behind the result of ``dct_channel_select``, given the same mask.
 
-    Coefficients that the mask leaves out count as 0; of one that it repeats, the first counts.
-    Quantized and NCHW4 coefficients are accepted.
+    Coefficients that the mask leaves out count as 0. If the mask repeats a coefficient, its first
+    occurrence is used. Quantized and NCHW4 coefficients are accepted.
 
     >>> idct_channel_select(np.full((1, 1, 1, 1), 2.0), [0, 1], [0], block_size=2)[0, 0].round(6)
     array([[1., 1.],

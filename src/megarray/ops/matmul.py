@@ -166,8 +166,8 @@ def matmul(
 
     Floats are summed in float32 or wider. Integer products are exact: two 8-bit operands give
     int32 and wider ones int64. A result that does not fit is an ``OverflowError``; an integer
-    ``out_dtype`` saturates instead, and a float one holds any. Two quantized operands give
-    ``qint32`` at the product of their scales, or are rounded once to ``out_dtype``.
+    ``out_dtype`` saturates instead, and a float one gets the true value. Two quantized operands
+    give ``qint32`` at the product of their scales, or are rounded once to ``out_dtype``.
     ``inp2`` may be prepacked, and quantized per column. ``format`` may name MegEngine's packed
     layouts "MK4", "MK8" and "MK4_DOT".
 

@@ -18,10 +18,10 @@ from megarray.quantized import typed
 
 
 def to_device(x: Array, device: str) -> Array:
-    """``x`` on "cpu", "cuda", "cuda:N" or "auto" (the GPU if one works); no copy if it is there.
+    """Move ``x`` to "cpu", "cuda", "cuda:N" or "auto", which is the GPU if one works.
 
-    Tensors, Dask arrays, quantized arrays and prepacked weights keep their kind. A GPU that cannot
-    be used raises ``DeviceError``.
+    An array that is already there is not copied. Tensors, Dask arrays, quantized arrays and
+    prepacked weights keep their kind. A GPU that cannot be used raises ``DeviceError``.
 
     >>> to_device([1, 2], "cpu")
     array([1, 2])

@@ -57,7 +57,7 @@ def quantize(
     """Round real values to levels: ``saturate(round(inp / scale) + zero_point)``.
 
     NaN gives the zero point, and infinities saturate. A finite value beyond ``qint32`` is an
-    ``OverflowError``; ``conv2d`` takes such a bias as floats.
+    ``OverflowError``; if it is a bias, pass it to ``conv2d`` as floats.
 
     >>> quantize(np.array([-1.25, 0.25, 99.0]), qint8(0.5)).values
     array([ -3,   1, 127], dtype=int8)
@@ -95,8 +95,9 @@ def choose_qtype(
     """The finest type of this ``kind`` whose levels cover ``data`` and hold zero exactly.
 
     ``kind`` is "qint8", "quint8", "qint4", "quint4" or "qint32". With ``axis``, each index along
-    it gets its own scale. A ``symmetric`` type has zero in the middle of its levels, and any other
-    wherever that wastes the fewest. By default signed kinds are symmetric, and unsigned are not.
+    it gets its own scale. A ``symmetric`` type has its zero point in the middle of its levels. Any
+    other type puts it where the fewest levels are wasted. By default, signed kinds are symmetric
+    and unsigned kinds are not.
 
     >>> choose_qtype(np.array([-1.0, 50.0]), "quint8")
     quint8(0.2, 5)

@@ -145,10 +145,10 @@ def resize(
     widens as it shrinks, as Pillow's does; with ``antialias=False`` it does not, as in OpenCV.
 
     ``boxes`` is (4,) or (K, 4): (left, top, right, bottom) between pixel edges, by default the
-    whole image. Output k shows box k of image ``box_idx[k]``, by default of image k, or of the one
-    image given. With ``letterbox`` a box keeps its proportions and is centred. The bars, and
-    outputs beyond the image, are ``border_val``. With ``alpha`` the last channel is opacity, which
-    weights the colours.
+    whole image. Output k shows box k of image ``box_idx[k]``. Without ``box_idx`` it reads image k,
+    or the one image given. With ``letterbox`` a box keeps its proportions and is centred. The bars,
+    and outputs beyond the image, are ``border_val``. With ``alpha`` the last channel is opacity,
+    which weights the colours.
 
     Each value becomes ``(value - mean) / std``, is converted once to ``out_dtype`` (by default the
     input's type, or float32 with ``mean`` or ``std``) and is stored in ``out_format``.

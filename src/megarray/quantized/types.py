@@ -194,7 +194,7 @@ def qint8(
     With ``axis``, ``scale`` is a vector along that axis, as ``zero_point`` may be. ``rounding``
     says where a tie goes when a value is rounded to this type: ``"away"`` from zero, or to the
     ``"even"`` level. With ``"onnxruntime"`` or ``"litert"``, every result of this type has the
-    bits that that runtime gives, and a step that it lacks is a ``ValueError``.
+    same bits as in that runtime, and a call that the runtime lacks is a ``ValueError``.
 
     >>> qint8(0.5)
     qint8(0.5)

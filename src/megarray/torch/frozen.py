@@ -38,8 +38,10 @@ def freeze(
     linear layers are fused with their pads, batch norms, scales, residuals and activations, and
     run channels last on prepacked weights. Every other operator is left to PyTorch.
 
-    The result takes arguments like the example's, with any batch size, which is the first axis.
-    Other sizes may differ wherever the model's code does not depend on them.
+    The frozen module takes arguments like the example's. The batch is the first axis, and may have
+    any size. Other sizes may differ wherever the model's code does not depend on them.
+
+    Pickle the module only to pass it to another process. To store a model, save its own weights.
 
     >>> model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU()).eval()
     >>> frozen = freeze(model, torch.ones(1, 3, 16, 16))
