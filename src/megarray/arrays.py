@@ -16,7 +16,8 @@ Namespace: TypeAlias = Any
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
-FLOAT32, FLOAT64, INT32, INT64, UINT64 = map(np.dtype, ("f4", "f8", "i4", "i8", "u8"))
+FLOAT32, FLOAT64 = map(np.dtype, ("f4", "f8"))
+UINT8, INT32, INT64, UINT64 = map(np.dtype, ("u1", "i4", "i8", "u8"))
 # Kernels compute on these and on bfloat16. No kind tells them: float8_e5m2 is of kind "f" too.
 REAL_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
 # Operators that only move elements take complex numbers and long doubles too.

@@ -20,14 +20,17 @@ class Prepacked:
     It cannot be changed, since the forms would go stale. ``stored`` is for kernels alone.
     """
 
-    __slots__ = ("__weakref__", "forms", "qtype", "stored")
+    __slots__ = ("__weakref__", "forms", "host_signature", "qtype", "stored")
     stored: Array
     qtype: QuantizedType | None
     forms: dict[Hashable, Any]
+    host_signature: tuple[Any, ...] | None  # This is its part of a call's key, if NumPy holds it.
 
     def __init__(self, stored: Array, qtype: QuantizedType | None) -> None:
         for name, value in ("stored", stored), ("qtype", qtype), ("forms", {}):
             object.__setattr__(self, name, value)
+        known = (stored.shape, stored.dtype, qtype, True) if type(stored) is np.ndarray else None
+        object.__setattr__(self, "host_signature", known)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"prepack: a prepacked weight's {name} is fixed; prepack the new one")

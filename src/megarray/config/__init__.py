@@ -1,10 +1,12 @@
 """The device, thread count, kernel switch and cache folder in force."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from time import monotonic, time_ns
 from typing import Any, NamedTuple
 
@@ -86,9 +88,34 @@ def _changes(op: str, device: Any, threads: Any, kernels: Any) -> dict[str, Any]
 
 
 _process = Settings(_default_device(), _threads_from_environment() or ALL_CORES, True)
-_overrides: ContextVar[dict[str, Any] | None] = ContextVar("megarray_config", default=None)
-# These are the settings last seen with ALL_CORES, the same with a count, and when that expires.
-_counted = _process, _process, 0.0
+_counted = 1, -math.inf  # These are the usable cores, and when that count expires.
+_shared = lru_cache(MAX_THREADS)(Settings)  # Keys that hold one object compare quickly.
+
+
+class _Scope:
+    """The changes that a context makes to the process's settings."""
+
+    __slots__ = ("changes", "resolved")
+
+    def __init__(self, changes: dict[str, Any]) -> None:
+        self.changes = changes
+        # These are the process's settings, the same with the changes, and any time of expiry.
+        self.resolved: tuple[Any, Any, float | None] = None, None, None
+
+    def resolve(self) -> Settings:
+        global _counted
+        process, expiry = _process, None
+        device, threads, *rest = map(self.changes.get, Settings._fields, process)
+        if threads == ALL_CORES:
+            if monotonic() > _counted[1]:
+                _counted = min(usable_cores(), MAX_THREADS), monotonic() + RECOUNT_SECONDS
+            threads, expiry = _counted
+        self.resolved = process, (settings := _shared(device, threads, *rest)), expiry
+        return settings
+
+
+_UNCHANGED = _Scope({})
+_scope = ContextVar("megarray_config", default=_UNCHANGED)
 _cache = _default_cache()
 # While this holds the addresses of a library's GOMP_parallel and omp_get_thread_num, CPU kernels
 # run on that library's threads.
@@ -102,17 +129,10 @@ def cache_folder() -> str | None:
 
 def current() -> Settings:
     """The settings for a call made here and now."""
-    global _counted
-    settings, overrides = _process, _overrides.get()
-    if overrides is not None:
-        settings = Settings._make(map(overrides.get, Settings._fields, settings))
-    if settings.threads != ALL_CORES:
+    process, settings, expiry = _scope.get().resolved
+    if process is _process and (expiry is None or monotonic() <= expiry):
         return settings
-    seen, counted, expiry = _counted
-    if monotonic() > expiry or (settings is not seen and settings != seen):
-        counted = settings._replace(threads=min(usable_cores(), MAX_THREADS))
-        _counted = settings, counted, monotonic() + RECOUNT_SECONDS
-    return counted
+    return _scope.get().resolve()
 
 
 def set_config(
@@ -149,8 +169,8 @@ def config_context(
     1
     """
     changes = _changes("config_context", device, threads, kernels)
-    token = _overrides.set({**(_overrides.get() or {}), **changes})
+    token = _scope.set(_Scope(_scope.get().changes | changes))
     try:
         yield
     finally:
-        _overrides.reset(token)
+        _scope.reset(token)

@@ -5,6 +5,7 @@ made lately is also kept whole, with its scales, in a cache that is bounded in b
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -31,7 +32,8 @@ Selected = tuple[Write, Callable[[], Array] | None]  # The second makes an empty
 Signature = tuple[tuple[Shape, DType, Any, bool] | None, ...]
 
 
-class PreparedCall(NamedTuple):
+@dataclass(slots=True)
+class PreparedCall:
     """A validated call without its arrays: ``write(out, qparams, *arrays)`` runs it."""
 
     write: Write

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
+from numpy import ndarray  # Python is slow to find a name in a module that has ``__getattr__``.
 
 from megarray import config, devices, interop
 from megarray.arrays import is_real
@@ -39,40 +39,44 @@ def call(
     settings = config.current()
     if device is None:
         device = settings.device
-    arrays: list[Any] = []
+    arrays = [*operands]
     entries: list[Any] = []
     gives_tensor, on_gpu = False, 0
     for operand in operands:
-        kind = type(operand)
-        if kind is np.ndarray:
-            entries.append((operand.shape, operand.dtype, None, False))
-        elif operand is None:
+        if operand is None:
             entries.append(None)
+        elif type(operand) is ndarray:
+            entries.append((operand.shape, operand.dtype, None, False))
+        elif (packed := type(operand) is Prepacked) and operand.host_signature:
+            entries.append(operand.host_signature)
         else:
-            packed = kind is Prepacked
             values, qtype = operand, None
             if packed:
                 values, qtype = operand.stored, operand.qtype
-            elif kind is QuantizedArray:
+            elif type(operand) is QuantizedArray:
                 values, qtype = operand.values, operand.qtype
-            if type(values) is gpu.array_type:
+                arrays[len(entries)] = values
+            if type(values) is ndarray:
+                pass
+            elif type(values) is gpu.array_type:
                 on_gpu |= gpu.WEIGHTS if packed else gpu.ARRAYS
-            elif gpu.array_type and getattr(values, "is_cuda", None) is True:
-                on_gpu |= gpu.TENSORS
-                if (values := pytorch.gpu_view(values)) is None:
+            else:
+                if gpu.array_type and getattr(values, "is_cuda", None) is True:
+                    on_gpu |= gpu.TENSORS
+                    values = pytorch.gpu_view(values)
+                else:
+                    roles, index = operator.roles, len(entries)
+                    role = roles[index if index < len(roles) else -1]
+                    if type(operand) is list:
+                        values = interop.from_sequence(operator.name, role.name, values)
+                    else:
+                        values = None if packed else pytorch.host_view(values)
+                        gives_tensor = gives_tensor or not role.small
+                if values is None:
                     return _call_anywhere(operator, options, operands, out, device, settings)
-            elif type(values) is not np.ndarray:
-                roles, index = operator.roles, len(arrays)
-                role = roles[index if index < len(roles) else -1]
-                if kind is list:
-                    values = interop.from_sequence(operator.name, role.name, values)
-                elif packed or (values := pytorch.host_view(values)) is None:
-                    return _call_anywhere(operator, options, operands, out, device, settings)
-                elif not role.small:
-                    gives_tensor = True
+                if not packed:
+                    arrays[len(entries)] = values
             entries.append((values.shape, values.dtype, qtype, packed))
-            operand = operand if packed else values
-        arrays.append(operand)
     signature = tuple(operator.without_sizes(options, entries) if operator.height_axes else entries)
     if on_gpu or (device is not None and device != "cpu"):
         if on_gpu and not gives_tensor:
@@ -91,11 +95,10 @@ def call(
             return _call_anywhere(operator, options, operands, out, device, settings)
         prepared = prepare(operator, options, signature, HOST, settings)
     if out is None:
-        write, qparams, empty, qtype, _, _ = prepared
-        write(result := empty(), qparams, *arrays)
+        prepared.write(result := prepared.empty(), prepared.qparams, *arrays)
         if gives_tensor:
             result = pytorch.from_host(result)
-        return result if qtype is None else typed(result, qtype)
+        return result if prepared.qtype is None else typed(result, prepared.qtype)
     if write_on_host(prepared, out, arrays, gives_tensor):
         return out
     return _call_anywhere(operator, options, operands, out, device, settings)

@@ -82,11 +82,11 @@ def repeated_call(
             arrays[i] = x.copy()  # The caller may change pinned memory before a stream reads it.
         else:
             return None
-    write, qparams, empty, qtype, _, _ = prepared
     if on_tensors:
         return _on_tensors(prepared, arrays, out, number, stream)
+    write, qparams, qtype = prepared.write, prepared.qparams, prepared.qtype
     if out is None:
-        write(result := empty(), qparams, *arrays)
+        write(result := prepared.empty(), qparams, *arrays)
         return result if qtype is None else typed(result, qtype)
     if not _takes(values := _values(out, qtype), prepared, arrays, number):
         return None
@@ -95,18 +95,18 @@ def repeated_call(
 
 
 def _on_tensors(prepared: PreparedCall, arrays: list[Any], out: Any, gpu: int, stream: Any) -> Any:
-    write, qparams, _, qtype, shape, dtype = prepared
-    if 0 in shape or pytorch.is_recording():
+    qtype = prepared.qtype
+    if 0 in prepared.shape or pytorch.is_recording():
         return None
     if out is None:
-        tensor, view = pytorch.new_on_gpu(shape, dtype, gpu)
+        tensor, view = pytorch.new_on_gpu(prepared.shape, prepared.dtype, gpu)
         out = tensor if qtype is None else typed(tensor, qtype)
     else:
         view = pytorch.gpu_view(tensor := _values(out, qtype))
         if not _takes(view, prepared, arrays, gpu) or tensor.requires_grad:
             return None
         pytorch.mark_changed(tensor)
-    cuda_tensors.run(gpu, stream, write, view, qparams, *arrays)
+    cuda_tensors.run(gpu, stream, prepared.write, view, prepared.qparams, *arrays)
     return out
 
 

@@ -124,15 +124,14 @@ def is_plainly_apart(out: Any, operands: Iterable[Any]) -> bool:
 
 def write_on_host(prepared: PreparedCall, out: Any, arrays: list[Any], is_tensor: bool) -> bool:
     """Run a small call's shortcut into an ordinary ``out``. Returns False for any other."""
-    write, qparams, _, qtype, shape, dtype = prepared
-    if qtype is not None:
+    if (qtype := prepared.qtype) is not None:
         if type(out) is not QuantizedArray or not (out.qtype is qtype or out.qtype == qtype):
             return False
         out = out.values
     view = pytorch.host_view(out) if is_tensor else out
     if type(view) is not np.ndarray or not view.flags.carray or (is_tensor and out.requires_grad):
         return False
-    if view.shape != shape or view.dtype != dtype:
+    if view.shape != prepared.shape or view.dtype != prepared.dtype:
         return False
     for x in arrays:
         stored = x.stored if type(x) is Prepacked else x
@@ -140,5 +139,5 @@ def write_on_host(prepared: PreparedCall, out: Any, arrays: list[Any], is_tensor
             return False
     if is_tensor:
         pytorch.mark_changed(out)
-    write(view, qparams, *arrays)
+    prepared.write(view, prepared.qparams, *arrays)
     return True

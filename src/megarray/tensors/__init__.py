@@ -46,7 +46,7 @@ def torch_aware(
                 return uncompiled(public)(*args, **kwargs) if result is None else result
             lead = args[0] if args else kwargs.get(first)
             if type(lead.values if type(lead) is QuantizedArray else lead) is ndarray:
-                return function(*args, **kwargs)
+                return function(*args, **kwargs) if kwargs else function(*args)
             try:
                 if images and channels_last.holds(lead) and (named := entry.named(args, kwargs)):
                     return channels_last.call(entry, named)

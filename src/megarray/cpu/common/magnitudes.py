@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from megarray.arrays import Array, DType
+from megarray.arrays import UINT8, Array, DType
 from megarray.cpu.common.contiguous import FEW_ELEMENTS
 from megarray.cpu.jit import Lanes, Pointer, Value
 from megarray.cpu.jit.shuffles import folded
@@ -16,7 +16,6 @@ from megarray.sizes import ceil_div
 
 TASK_ELEMENTS = 1 << 17
 UNROLL = 4
-UINT8 = np.dtype("u1")
 NANOSECONDS_PER_ELEMENT = 0.06
 
 

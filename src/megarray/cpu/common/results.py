@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from megarray.arrays import Array, DType, Shape
-from megarray.cpu.common.buffers import aligned_empty
+from megarray.cpu.common.buffers import aligned_allocator
 
 ALIGNED_FROM = 256 << 10  # Below so many bytes, aligning costs more than it saves.
 FRESH_FROM = 32 << 20  # glibc maps so much anew for each array, and every page of it faults.
@@ -20,7 +20,8 @@ def allocator(shape: Shape, dtype: DType) -> Callable[[], Array]:
     if size * dtype.itemsize < ALIGNED_FROM:
         return partial(np.empty, shape, dtype)
     if size * dtype.itemsize < FRESH_FROM:
-        return partial(aligned_empty, shape, dtype)
+        return aligned_allocator(shape, dtype)
     # Whole huge pages: an end that shares one with other memory would fault every 4 KiB.
     whole = size + -size % (HUGE_PAGE // dtype.itemsize)
-    return lambda: aligned_empty((whole,), dtype, HUGE_PAGE)[:size].reshape(shape)
+    pages = aligned_allocator((whole,), dtype, HUGE_PAGE)
+    return lambda: pages()[:size].reshape(shape)

@@ -9,11 +9,10 @@ task: one block of cells, staged once, times one panel of output channels
 
 from typing import Generic, NamedTuple
 
-from megarray.arrays import INT32, INT64, DType
+from megarray.arrays import INT32, INT64, UINT8, DType
 from megarray.cpu.conv_transpose.geometry import OutAxis
 from megarray.cpu.conv_transpose.packing import Chunk, PhasePackParams
 from megarray.cpu.epilogue import FIRST_ARRAY, WEIGHT_ZEROS, EpilogueSpec, Store, left_zero_point
-from megarray.cpu.gemm.arithmetic import UINT8
 from megarray.cpu.gemm.blocks import BlockBuffers, Blocks, PatchParams
 from megarray.cpu.gemm.microkernel import microkernel
 from megarray.cpu.gemm.nest import NEVER

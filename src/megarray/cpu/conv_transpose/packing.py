@@ -6,9 +6,9 @@ The input channels are cut into chunks. A packed chunk of a panel holds each pha
 
 from typing import Generic, NamedTuple
 
-from megarray.arrays import INT64, DType
+from megarray.arrays import INT64, UINT8, DType
 from megarray.cpu.common.buffers import CACHE_LINE
-from megarray.cpu.gemm.arithmetic import UINT8, Arithmetic, converted
+from megarray.cpu.gemm.arithmetic import Arithmetic, converted
 from megarray.cpu.gemm.packing import pack_rows, write_first_row, zero_points
 from megarray.cpu.gemm.panels import Panel, PanelParams
 from megarray.cpu.jit import Int, Lanes, Pointer, Value, shuffles

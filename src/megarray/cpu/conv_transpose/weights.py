@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, INT64, Array
+from megarray.arrays import FLOAT32, INT64, UINT8, Array
 from megarray.cpu.common.buffers import CACHE_LINE, aligned_empty
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv_transpose.geometry import Geometry
@@ -17,7 +17,6 @@ from megarray.cpu.conv_transpose.packing import (
 from megarray.cpu.gemm.arithmetic import (
     INT8,
     SINGLES,
-    UINT8,
     Arithmetic,
     arithmetic_of,
     bfloat16_pairs,

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, DType, is_bfloat16, is_float
+from megarray.arrays import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType, is_bfloat16, is_float
 from megarray.cpu.jit import Lanes, Value
 from megarray.cpu.targets import current_target
 from megarray.cpu.targets.dots import dot_bfloat16, dot_bytes, dot_pairs
 from megarray.plans.products import MAX_FLOAT_TERMS, GemmOperand, ProductPlan
 
-INT8, UINT8, INT16 = map(np.dtype, ("i1", "u1", "i2"))
+INT8, INT16 = map(np.dtype, ("i1", "i2"))
 # Depth is summed in chunks of KC words. Single floats take fewer, to bound their round-off.
 KC = 384
 WIDE_KC = 128  # 256 products of an int16 and a byte fit in 32 bits.

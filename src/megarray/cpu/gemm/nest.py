@@ -11,9 +11,8 @@ Floats and some short sums of bytes in NHWC have no strips: a fused microkernel 
 
 from typing import Generic, NamedTuple
 
-from megarray.arrays import INT32, DType
+from megarray.arrays import INT32, UINT8, DType
 from megarray.cpu.epilogue import FIRST_ARRAY, WEIGHT_ZEROS, EpilogueSpec, Store, left_zero_point
-from megarray.cpu.gemm.arithmetic import UINT8
 from megarray.cpu.gemm.blocks import BlockBuffers, Blocks, PatchParams
 from megarray.cpu.gemm.fused import fused_microkernel
 from megarray.cpu.gemm.microkernel import microkernel, remove_right_zeros

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Generic, NamedTuple
 
-from megarray.arrays import Array
+from megarray.arrays import UINT8, Array
 from megarray.cpu.common.buffers import CACHE_LINE, aligned_empty
-from megarray.cpu.gemm.arithmetic import UINT8, Arithmetic
+from megarray.cpu.gemm.arithmetic import Arithmetic
 from megarray.cpu.gemm.microkernel import MicrokernelVariant, microkernel
 from megarray.cpu.gemm.packing import PackVariant, pack_columns, pack_rows
 from megarray.cpu.jit import Int, Lanes, Pointer, Value

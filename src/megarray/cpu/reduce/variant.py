@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from megarray.arrays import FLOAT32, INT32, DType, is_float, is_half, kind_of
+from megarray.arrays import FLOAT32, INT32, UINT8, DType, is_float, is_half, kind_of
 from megarray.formulas.reduction import EXTREMES, SUMS, Conversion
 from megarray.plans.reduce import ReducePlan
 
 UNROLL = 4  # So many registers of partial totals advance together.
 MAX_INT32_BYTES = 1 << 22  # Twice the sum of so many bytes fits.
-UINT8, INT16 = map(np.dtype, ("u1", "i2"))
+INT16 = np.dtype("i2")
 
 
 def stored(dtype: DType) -> DType:

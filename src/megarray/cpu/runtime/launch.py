@@ -42,31 +42,44 @@ class NoParams(NamedTuple):
 class Launch:
     """A program with its parameters and its tasks. It holds no arrays, so threads may share it."""
 
-    __slots__ = ("_entry", "_first_slice", "_later", "_workers", "job", "program", "scratch_bytes")
+    __slots__ = (
+        "_entry",
+        "_first_slice",
+        "_later",
+        "_threads",
+        "_workers",
+        "job",
+        "program",
+        "scratch_bytes",
+    )
 
     def __init__(self, program: "Program[Any]", job: Job[int], tasks: int, rest: bytes) -> None:
         self.program, self.job, self._entry = program, job, program.entry
         self.scratch_bytes = job.scratch_bytes and job.threads * job.scratch_bytes + CACHE_LINE
         self._first_slice = _JOB.pack(*job) + rest
-        self._later = range(job.end_task, tasks, job.end_task)
+        self._threads, self._later = job.threads, range(job.end_task, tasks, job.end_task) or None
         self._workers: Workers | None = None
-        if job.threads > 1 or self._later:
+        if job.threads > 1:
             with SETUP_LOCK:
                 self._workers = shared_workers()
 
     def run(self, *arrays: Array) -> int:
         """Run all tasks on these NumPy arrays. Returns the bits that any of them reported."""
         scratch = self.scratch_bytes and borrow_scratch(self.scratch_bytes)
-        if self._workers is None:
-            return self._entry(self._first_slice, arrays, scratch)
-        job, later = self.job, self._later
-        lent = job.threads > 1 and OPENMP.get()
-        workers = borrowed_team(lent) if lent else self._workers
-        status = workers.run(job.threads, self._first_slice, arrays, scratch)
-        for first in later:
-            own = job._replace(first_task=first, end_task=min(first + later.step, later.stop))
-            packed = _JOB.pack(*own) + self._first_slice[_JOB.size :]
-            status |= workers.run(job.threads, packed, arrays, scratch)
+        if (workers := self._workers) is None:
+            run = self._entry
+        elif self._threads > 1 and (lent := OPENMP.get()):
+            run = borrowed_team(lent).run
+        else:
+            if self._threads > workers.threads:
+                workers.grow(self._threads)
+            run = workers.run
+        status = run(self._first_slice, arrays, scratch)
+        if (later := self._later) is not None:
+            for first in later:
+                end = min(first + later.step, later.stop)
+                packed = _JOB.pack(*self.job._replace(first_task=first, end_task=end))
+                status |= run(packed + self._first_slice[_JOB.size :], arrays, scratch)
         return status
 
 

@@ -8,8 +8,9 @@ takes flags is bound to ``work.where_flagged()``, and asks ``call.is_wanted(task
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+from numpy import zeros
 
+from megarray.arrays import UINT8
 from megarray.locks import setup_property
 
 REDO = 1  # A kernel may give the higher bits of its status meanings of its own.
@@ -33,6 +34,6 @@ class Retry:
 
     def run(self, *arrays: Any) -> int:
         if self.flags:
-            arrays = (*arrays, np.zeros(self.flags, np.uint8))
+            arrays += (zeros(self.flags, UINT8),)
         status = self.fast(*arrays)
         return self.careful(*arrays) if status & REDO else status

@@ -17,9 +17,12 @@ _kept = threading.local()
 
 def borrow_scratch(nbytes: int) -> Array:
     """The calling thread's memory. Fresh memory would cost a page fault every 4 KiB."""
-    memory = getattr(_kept, "memory", None)
-    if memory is None or memory.size < nbytes:
-        memory = _kept.memory = np.empty(nbytes, np.uint8)
+    try:
+        if len(memory := _kept.memory) >= nbytes:
+            return memory
+    except AttributeError:  # This thread has none yet.
+        pass
+    memory = _kept.memory = np.empty(nbytes, np.uint8)
     return memory
 
 

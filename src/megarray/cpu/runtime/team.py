@@ -5,7 +5,6 @@ workers. So calls that alternate with its operators borrow them: see ``config.OP
 """
 
 from functools import cache
-from typing import Any
 
 from llvmlite import ir
 
@@ -76,10 +75,7 @@ class Team:
         self._rows = aligned_empty((1 + MAX_THREADS, ROW), INT64, 8 * ROW)
         self._rows[0, [BUSY, PARALLEL, MEMBER]] = 0, parallel, self._member.address
         self._rows[0, THREAD_NUMBER] = thread_number
-        self._run = as_builtin(self._lead, self._rows.ctypes.data)
-
-    def run(self, threads: int, job: bytes, arrays: tuple[Any, ...], scratch: Any) -> int:
-        return self._run(job, arrays, scratch)
+        self.run = as_builtin(self._lead, self._rows.ctypes.data)
 
 
 @cache

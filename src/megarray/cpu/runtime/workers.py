@@ -7,8 +7,7 @@ the others in the same way, so nothing here depends on the resolution of a timer
 
 import ctypes
 import os
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 from llvmlite import ir
 
@@ -127,18 +126,18 @@ class Workers:
         self._share = Code(share, KERNEL_ARGUMENTS, quick=True, key=spell(share))
         keep_forever(self)
         self._rows = aligned_empty((2 * MAX_THREADS, ROW), INT64, 8 * ROW)
-        self._run = as_builtin(self._share, self._rows.ctypes.data)
+        self.run = as_builtin(self._share, self._rows.ctypes.data)
         self._forget_workers()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_workers)
 
     def _forget_workers(self) -> None:
         self._rows[:] = 0
-        self._threads = 1
+        self.threads = 1
 
     def _start_workers(self, threads: int) -> None:
         start = python_api("PyThread_start_new_thread", ctypes.c_long, *[ctypes.c_void_p] * 2)
-        while (number := self._threads) < threads:
+        while (number := self.threads) < threads:
             row = self._rows[number]
             row[[NUMBER, WAKE, DONE]] = number, _held_lock(), _held_lock()
             row[[ACQUIRE, RELEASE]] = (
@@ -146,15 +145,13 @@ class Workers:
                 api_address("PyThread_release_lock"),
             )
             row[COUNTERS] = self._rows[MAX_THREADS].ctypes.data
-            self._threads += 1
+            self.threads += 1
             # A worker that the system refuses to start just never takes an offer.
             start(self._work.address, row.ctypes.data)
 
-    def run(self, threads: int, job: bytes, arrays: tuple[Any, ...], scratch: Any) -> int:
-        """Run ``job``, which asks for ``threads``, and return its status when it is done."""
-        if threads > self._threads:
-            with_large_stacks(lambda: self._start_workers(threads))
-        return self._run(job, arrays, scratch)
+    def grow(self, threads: int) -> None:
+        """Make ready to ``run`` a job that asks for more than ``self.threads``."""
+        with_large_stacks(partial(self._start_workers, threads))
 
 
 @cache

@@ -9,9 +9,8 @@ task: one split of the pixels, times some words of a patch, times some panels of
 
 from typing import Generic, NamedTuple
 
-from megarray.arrays import DType
+from megarray.arrays import UINT8, DType
 from megarray.cpu.epilogue import FIRST_ARRAY, EpilogueSpec, Store
-from megarray.cpu.gemm.arithmetic import UINT8
 from megarray.cpu.gemm.blocks import BlockBuffers, Blocks, PatchParams
 from megarray.cpu.gemm.microkernel import microkernel
 from megarray.cpu.gemm.nest import NEVER

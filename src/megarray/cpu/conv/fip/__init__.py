@@ -12,7 +12,7 @@ two to a norm near 1. Patches that cannot be scaled are redone as plain sums.
 
 import math
 
-from megarray.arrays import FLOAT32, Array
+from megarray.arrays import FLOAT32, UINT8, Array
 from megarray.cpu.common.buffers import aligned_empty, odd_lines
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv import implicit_gemm
@@ -20,7 +20,7 @@ from megarray.cpu.conv.fip.kernel import FipBuffers, FipParams, RedoneParams, co
 from megarray.cpu.conv.fip.microkernel import STEP, TERMS, microkernel, tile_heights
 from megarray.cpu.conv.fip.scaling import FilterParams, pack_filters, pack_patches
 from megarray.cpu.epilogue import EpilogueSpec, ProductLaunch
-from megarray.cpu.gemm.arithmetic import SINGLES, UINT8
+from megarray.cpu.gemm.arithmetic import SINGLES
 from megarray.cpu.gemm.blocks import Steps
 from megarray.cpu.gemm.driver import LAUNCH_BYTES, MAX_PACKED_AHEAD, Gemm
 from megarray.cpu.gemm.fused import Ending, can_fuse

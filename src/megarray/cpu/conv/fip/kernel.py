@@ -2,11 +2,10 @@
 
 from typing import Generic, NamedTuple
 
-from megarray.arrays import FLOAT32
+from megarray.arrays import FLOAT32, UINT8
 from megarray.cpu.conv.fip.microkernel import STEP, TERMS, microkernel
 from megarray.cpu.conv.fip.scaling import FilterParams, pack_panel, pack_patches
 from megarray.cpu.epilogue import FIRST_ARRAY
-from megarray.cpu.gemm.arithmetic import UINT8
 from megarray.cpu.gemm.blocks import BlockBuffers, Blocks, PatchParams
 from megarray.cpu.gemm.panels import Panel
 from megarray.cpu.jit import Int, Lanes, Pointer, Value

@@ -2,11 +2,11 @@
 
 from typing import Generic, NamedTuple
 
-from megarray.arrays import FLOAT32, Array
+from megarray.arrays import FLOAT32, UINT8, Array
 from megarray.cpu.common.buffers import aligned_empty, odd_lines
 from megarray.cpu.common.contiguous import contiguous
 from megarray.cpu.conv.winograd.transforms import transform_filters
-from megarray.cpu.gemm.arithmetic import SINGLES, UINT8
+from megarray.cpu.gemm.arithmetic import SINGLES
 from megarray.cpu.gemm.packing import transpose, transposer
 from megarray.cpu.gemm.panels import Panel, PanelParams, cut_panels
 from megarray.cpu.jit import Int, Lanes, Pointer, Value

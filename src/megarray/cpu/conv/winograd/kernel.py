@@ -5,13 +5,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Generic, NamedTuple
 
-from megarray.arrays import FLOAT32
+from megarray.arrays import FLOAT32, UINT8
 from megarray.cpu.common.padding import PaddedRow
 from megarray.cpu.conv.winograd.filters import SIZE, TransformParams, transform_chunk
 from megarray.cpu.conv.winograd.guard import measure_tiles
 from megarray.cpu.conv.winograd.transforms import transform_inputs, transform_outputs
 from megarray.cpu.epilogue import FIRST_ARRAY, EpilogueSpec, Store
-from megarray.cpu.gemm.arithmetic import UINT8
 from megarray.cpu.gemm.blocks import write_steps
 from megarray.cpu.gemm.microkernel import microkernel
 from megarray.cpu.gemm.packing import transpose
