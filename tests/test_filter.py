@@ -101,8 +101,9 @@ def test_tiles_meet_without_seams(path, rng, monkeypatch, border_mode):
 
 
 @pytest.mark.paths("tuned", "generic")
-def test_no_padded_copy_is_made(path):
-    image = np.broadcast_to(np.float32(1), (2000, 3000))
+@pytest.mark.parametrize("make", [np.array, np.asarray], ids=["dense", "view"])
+def test_no_padded_copy_is_made(path, make):
+    image = make(np.broadcast_to(np.float32(1), (3000, 3000)))  # A smaller view may be made dense.
     out = np.empty_like(image, order="C")
     with path.context():
         megarray.filter2d(image[:9, :9], ([1, 2, 1], [1, 2, 1]))

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 import megarray
-from megarray.cpu.runtime import team
+from megarray.cpu.runtime import launch, team
 from megarray.torch import batches, freeze, steps, threads
 from tests.ecosystem.freezing import (
     Model,
@@ -214,8 +214,8 @@ def test_kernels_run_on_the_threads_of_pytorch_and_callers_may_overlap(two_threa
     monkeypatch.setattr(steps, "LARGE", 0)
     model = Model(gated, a=nn.Conv2d(32, 32, 1), b=nn.Conv2d(32, 32, 1))
     inputs = list(torch.randn(4, 2, 32, 64, 64))
-    frozen, jobs, run = freeze(model, inputs[0]), [], team.Team.run
-    monkeypatch.setattr(team.Team, "run", lambda *args: jobs.append(1) or run(*args))
+    frozen, jobs = freeze(model, inputs[0]), []
+    monkeypatch.setattr(launch, "borrowed_team", lambda x: jobs.append(x) or team.borrowed_team(x))
     results = [frozen(x) for x in inputs]
     assert bool(jobs) == (threads.pytorch_team() is not None) == (sys.platform == "linux")
     assert_close(results, [in_float64(model, x) for x in inputs])

@@ -123,8 +123,8 @@ def compiled_under_changing_shapes(count, names):
 
 
 def test_ever_changing_shapes_compile_few_kernels_and_leave_memory_flat():
-    # The allocator of free-threaded Python takes longer to settle.
-    count = 15000 if sysconfig.get_config_var("Py_GIL_DISABLED") else 5000
+    # The bounded caches fill in about 6,000 calls. Free-threaded Python's allocator takes longer.
+    count = 20000 if sysconfig.get_config_var("Py_GIL_DISABLED") else 10000
     compiled = compiled_under_changing_shapes(count, SOME)
     assert compiled[-1] - compiled[1] <= 1  # a rare kind of shape may first come late
 
