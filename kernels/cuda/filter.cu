@@ -105,26 +105,6 @@ DEVICE void sum_band(Vector (&totals)[FILTER_BAND], const Sum* weights, const Su
   }
 }
 
-// Stores a row of `width` sums from shared memory, by vectors that start where a sector does.
-template <class Stored, class Sum, int V, class Finish>
-DEVICE void store_skewed(Stored* row, int width, const Vec<Sum, V>* sums, Finish finish) {
-  constexpr int SECTOR = 32;
-  const int skew = reinterpret_cast<uint64>(row) % SECTOR / sizeof(Stored), thread = threadIdx.x;
-  const auto finished = [&](uint32 element) { return finish(sums[element / V][element % V]); };
-  if (const int first = thread * V - skew; first >= 0 && first + V <= width) {
-    Vec<Stored, V> stored;
-#pragma unroll
-    for (int i = 0; i < V; ++i) stored[i] = finished(first + i);
-    store(row + first, stored);
-  }
-  // One more instruction stores what lies before the first vector and after the last.
-  const int head = min(-skew & (V - 1), width), tail = (width - head) % V;
-  if (thread < head + tail) {
-    const int element = thread < head ? thread : width - 1 - (thread - head);
-    row[element] = finished(element);
-  }
-}
-
 // Levels are summed less their zero point if SHIFTS. With VECTORS the result's rows are whole ones.
 template <class In, class Kernel, Border BORDER, bool SHIFTS, bool VECTORS, class Images,
           class Store>
@@ -187,7 +167,12 @@ __global__ void __launch_bounds__(FILTER_THREADS, 1)
         for (int i = 0; i < V; ++i) stored[i] = finish(totals[r][i]);
         if (element < width) store(row + element, stored);
       } else {
-        store_skewed(row, width, strip[r], finish);
+        store_run<V>(row, width, threadIdx.x, FILTER_THREADS, [&](uint32 first, auto& stored) {
+#pragma unroll
+          for (uint32 i = 0; i < sizeof stored / sizeof *row; ++i) {
+            stored[i] = finish(strip[r][(first + i) / V][(first + i) % V]);
+          }
+        });
       }
     }
     if (Kernel::ALL_ROWS <= SHORT_KERNEL) break;

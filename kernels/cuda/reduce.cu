@@ -209,46 +209,64 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
 constexpr int ROWS_BYTES = 1 << 15;
 constexpr int ROW_RUN = 8;  // So many elements are combined as a Part.
 
-// The array is (rows, terms, inner).
+// The array is (slabs, layers, rows, terms, inner), and its layers and terms are reduced.
 struct Rows {
   Divisor inner, lanes;  // With several lanes for a result, a block has a thread for each of them.
-  int terms, block_rows, rows;
+  Divisor blocks;        // A slab has so many.
+  Divisor layer_chunks;  // Each layer has so much of the tile.
+  int slabs, layers, rows, terms, block_rows;
 };
 
 // For short rows that start anywhere. A block loads whole rows as vectors, into shared memory.
-template <class In, class Step, class Finish>
-__global__ void __launch_bounds__(BLOCK_THREADS)
+template <class In, bool LAYERED, class Step, class Finish>
+__global__ void __launch_bounds__(BLOCK_THREADS, 1)
     reduce_rows(const In* __restrict__ in, typename Finish::Stored* __restrict__ out,
                 int* overflowed, const Step step, const Finish finish, const Rows s) {
   using Part = typename Step::Part;
   using Total = typename Step::Total;
   __shared__ uint128 tile[ROWS_BYTES / CHUNK_BYTES + 1];
   __shared__ Total totals[BLOCK_THREADS];
-  const int first = blockIdx.x * s.block_rows, rows = min(s.block_rows, s.rows - first);
+  uint32 slab = LAYERED ? blockIdx.x : 0;
+  const int first = (LAYERED ? s.blocks.pop(slab) : blockIdx.x) * s.block_rows;
+  const int rows = min(s.block_rows, s.rows - first), layers = LAYERED ? s.layers : 1;
   const int inner = s.inner.size, lanes = s.lanes.size, row_bytes = s.terms * inner * sizeof(In);
-  const int64 start = int64(first) * row_bytes;
-  const int skew = start % CHUNK_BYTES;
-  stage(tile, in, start - skew, skew + rows * row_bytes, int64(s.rows) * row_bytes);
-  const In* staged = reinterpret_cast<const In*>(tile) + skew / sizeof(In);
-  out += int64(first) * inner;
+  const int64 layer_bytes = int64(s.rows) * row_bytes, size = layer_bytes * layers * s.slabs;
+  const int64 start = layer_bytes * layers * slab + int64(first) * row_bytes;
+  const auto skew = [&](int layer) { return uint32(start + layer * layer_bytes) % CHUNK_BYTES; };
+  if constexpr (LAYERED) {
+#pragma unroll 4
+    for (int i = threadIdx.x; i < layers * int(s.layer_chunks.size); i += BLOCK_THREADS) {
+      uint32 layer = i;
+      const int byte = s.layer_chunks.pop(layer) * CHUNK_BYTES - int(skew(layer));
+      if (byte < rows * row_bytes) stage_chunk(tile[i], in, start + layer * layer_bytes + byte, size);
+    }
+    __syncthreads();
+  } else {
+    stage(tile, in, start - skew(0), skew(0) + rows * row_bytes, size);
+  }
+  out += (int64(slab) * s.rows + first) * inner;
 
   bool unsafe = false;
 #pragma unroll 1
   for (int i = threadIdx.x; i < rows * inner * lanes; i += BLOCK_THREADS) {
     uint32 row = i;
     const int lane = s.lanes.pop(row), column = s.inner.pop(row);
-    const In* terms = staged + row * s.terms * inner + column;
-    const auto term = [&](int k) { return step.lift(cast<Part>(terms[k * inner]), unsafe); };
     Total total = step.identity;
 #pragma unroll 1
-    for (int k = lane; k < s.terms; k += ROW_RUN * lanes) {
-      Part part = term(k);
+    for (int layer = 0; layer < layers; ++layer) {
+      const In* terms = reinterpret_cast<const In*>(tile + layer * s.layer_chunks.size) +
+                        (skew(layer) / sizeof(In) + row * s.terms * inner + column);
+      const auto term = [&](int k) { return step.lift(cast<Part>(terms[k * inner]), unsafe); };
+#pragma unroll 1
+      for (int k = lane; k < s.terms; k += ROW_RUN * lanes) {
+        Part part = term(k);
 #pragma unroll
-      for (int j = 1; j < ROW_RUN; ++j) {
-        if (k + j * lanes >= s.terms) break;
-        part = combine<Step::MODE>(part, term(k + j * lanes));
+        for (int j = 1; j < ROW_RUN; ++j) {
+          if (k + j * lanes >= s.terms) break;
+          part = combine<Step::MODE>(part, term(k + j * lanes));
+        }
+        total = combine<Step::MODE, Total>(total, part);
       }
-      total = combine<Step::MODE, Total>(total, part);
     }
     if (lanes == 1) out[i] = finish(total, overflowed);
     else totals[i] = total;

@@ -177,14 +177,18 @@ __global__ void __launch_bounds__(RESIZE_THREADS, least_blocks<Source, Footprint
           values[r][c] = Real(sums[c % N][r] * (own.inverse * row_inverses[g][row + r]));
       }
     }
-    if (thread - thread % WARP_LANES >= width) continue;
+    const bool has_columns = thread - thread % WARP_LANES < width;
+    if (!has_columns && !Store::STAGED) continue;
     const int colours = result.channels - 1 - channel;  // So many come before any opacity.
-    const Writer<Store> writer(result, out, channels, k, channel, top, left, left + width, thread);
+    const int skipped = Store::STAGED ? row : 0;  // The writer stages one band at a time.
+    const Writer<Store, BAND, RESIZE_THREADS> writer(result, out, channels, k, channel,
+                                                     top + skipped, left, left + width, thread);
 #pragma unroll
-    for (int r = 0; r < BAND; ++r) {
+    for (int r = 0; r < BAND && has_columns; ++r) {
       auto pixel = Source::template pixel<Store::GROUP>(values[r], colours, s.transparent_below);
       if (!is_column_shown || !shown[r]) pixel = writer.fill;
-      writer.put(row + r, pixel, row + r < height);
+      writer.put(row - skipped + r, pixel, row + r < height);
     }
+    writer.flush(min(height - row, BAND));
   }
 }

@@ -1,6 +1,7 @@
 // The end of a resampling kernel: normalising, encoding and storing its pixels.
 #include "images.cuh"
 #include "rules.cuh"
+#include "staging.cuh"
 
 FORMULA(interpolation) template <class Real> Real normalised(Real value, Real shift, Real gain);
 
@@ -22,13 +23,15 @@ struct Verbatim {
 // between lanes, so that each store is dense: as `triples` of elements, or as `words` of bytes.
 enum class Packing { apart, together, triples, words };
 
-template <class Encode, int GROUP_, Packing PACKING_, bool NORMALISES>
+// Narrow elements in rows that start inside a sector are STAGED in shared memory.
+template <class Encode, int GROUP_, Packing PACKING_, bool STAGED_, bool NORMALISES>
 struct alignas(16) Store {
   using Stored = typename Encode::Stored;
   using Real = typename Encode::Real;
   using Channel = StoredChannel<Real>;
   static constexpr int GROUP = GROUP_;
   static constexpr Packing PACKING = PACKING_;
+  static constexpr bool STAGED = STAGED_;
 
   Channel all[GROUP];  // If there are more channels than a group, they are in a table.
   Encode encode;
@@ -47,25 +50,30 @@ struct alignas(16) Store {
   }
 };
 
-// Stores a column of pixels for each thread. A warp's columns are neighbours.
-template <class Store>
+// Stores a column of pixels for each thread. A warp's columns are neighbours. If they are staged,
+// so are the block's, and they fill a tile of up to ROWS x COLUMNS.
+template <class Store, int ROWS, int COLUMNS>
 struct Writer {
   using Stored = typename Store::Stored;
   using Pixel = Vec<typename Store::Real, Store::GROUP>;
+  using Runs = StagedRuns<Stored>;
   static constexpr int GROUP = Store::GROUP;
+  static constexpr int PLANES = Store::PACKING == Packing::apart ? GROUP : 1, STEP = GROUP / PLANES;
 
   const Store& result;
   typename Store::Channel own[GROUP];
   Pixel fill;
   Stored* column;
   uint32 row_step;
-  int lane, lanes;  // So many lanes of this warp have a column.
+  int thread, lane, lanes;  // So many lanes of this warp have a column.
+  Runs staged[PLANES];
 
   // The threads have columns from `left` to `right`, in the channels from `channel` of output k.
   DEVICE Writer(const Store& result, Stored* out, const typename Store::Channel* table, uint32 k,
                 int channel, int top, int left, int right, int thread)
       : result(result),
         row_step(result.width * result.pixel_step),
+        thread(thread),
         lane(thread % WARP_LANES),
         lanes(right - left - thread + lane) {
 #pragma unroll
@@ -73,8 +81,16 @@ struct Writer {
       own[c] = result.channel(table, channel, c), fill[c] = own[c].fill;
     }
     out += int64(k) * (result.channels * result.height * result.width);
-    const uint32 pixel = uint32(top) * result.width + left + thread;
+    const uint32 pixel = uint32(top) * result.width + left + (Store::STAGED ? 0 : thread);
     column = pinned(out + (channel * result.channel_step + pixel * result.pixel_step));
+    if constexpr (Store::STAGED) {
+      __shared__ uint128 tiles[PLANES][Runs::chunks(ROWS, ROWS * COLUMNS * STEP)];
+#pragma unroll
+      for (int p = 0; p < PLANES; ++p) {
+        Stored* corner = column + uint32(p * result.channel_step);
+        staged[p] = Runs(tiles[p], corner, (right - left) * STEP, row_step);
+      }
+    }
   }
 
   // Every lane must call this. `row` counts from `top`.
@@ -84,7 +100,12 @@ struct Writer {
     for (int c = 0; c < GROUP; ++c) stored[c] = result.finish(pixel[c], own[c]);
     Stored* at = column + uint64(uint32(row)) * row_step;
     const bool is_own = is_wanted && lane < lanes;
-    if constexpr (Store::PACKING == Packing::words) {
+    if constexpr (Store::STAGED) {
+#pragma unroll
+      for (int c = 0; c < GROUP; ++c) {
+        if (is_own) staged[c / STEP].at(row, thread * STEP)[c % STEP] = stored[c];
+      }
+    } else if constexpr (Store::PACKING == Packing::words) {
       // Four lanes hold three words between them.
       const uint32 mine = __byte_perm(__byte_perm(stored[0], stored[1], 0x40), stored[2], 0x410);
       const uint32 next = __shfl_down_sync(ALL_LANES, mine, 1), place = lane % 4;
@@ -99,6 +120,16 @@ struct Writer {
       for (int c = 0; c < GROUP; ++c) {
         if (is_own) at[uint32(c * result.channel_step)] = stored[c];
       }
+    }
+  }
+
+  // The whole block must call this, once it has put so many rows.
+  DEVICE void flush(int rows) const {
+    if constexpr (Store::STAGED) {
+      __syncthreads();
+#pragma unroll
+      for (int p = 0; p < PLANES; ++p) staged[p].flush(rows);
+      __syncthreads();
     }
   }
 

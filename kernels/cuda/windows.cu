@@ -1,6 +1,14 @@
 // im2col and sliding_window. Both are bound by their writes, so neighbouring threads write
 // neighbouring vectors of V elements, and the reads are left to the L1 cache.
-#include "basics.cuh"
+#include "staging.cuh"
+
+// Where each tap's windows would waste sectors, a block has up to so many bytes STAGED.
+constexpr int STAGED_BYTES = 1 << 14, STAGED_TAPS = 32;
+
+template <class T> DEVICE StagedRuns<T> staged_taps(T* out, int length, int windows) {
+  __shared__ uint128 tile[StagedRuns<T>::chunks(STAGED_TAPS, STAGED_BYTES / sizeof(T))];
+  return StagedRuns<T>(tile, out, length, windows);
+}
 
 struct Windows {
   WindowAxis rows, cols;
@@ -16,14 +24,17 @@ struct Columns {
   int first;      // Each plane's windows are wanted from this one on.
   int band_rows;  // One thread copies so many rows of taps.
   uint32 threads;
+  int block_threads;  // If they are staged, these copy whole bands.
 };
 
-template <class T, int V>
+template <class T, int V, bool STAGED>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     im2col(const T* __restrict__ in, T* __restrict__ out, const T fill, const Windows w,
            const Columns s) {
-  uint32 plane = thread_number();
-  if (plane >= s.threads) return;
+  const uint32 leader = blockIdx.x * (STAGED ? s.block_threads : BLOCK_THREADS);
+  uint32 plane = leader + threadIdx.x;
+  const bool is_spare = plane >= s.threads || (STAGED && int(threadIdx.x) >= s.block_threads);
+  if (is_spare && !STAGED) return;
   const int window = s.vectors.pop(plane) * V;
   const int first_row = s.bands.pop(plane) * s.band_rows;
   const int64 windows = s.vectors.size * V;
@@ -36,9 +47,16 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
     y[v] = w.rows.start(out_y);
   }
   in = pinned(in + plane * w.plane_size());
-  out += (int64(plane) * w.rows.kernel + first_row) * w.cols.kernel * windows + window;
+  const int taps = s.band_rows * w.cols.kernel;
+  StagedRuns<T> staged;
+  if constexpr (STAGED) {
+    staged = staged_taps(out + int64(leader) * (V * taps), windows, windows);
+    out = staged.at(is_spare ? 0 : s.vectors.quotient(threadIdx.x) * taps, window);
+  } else {
+    out += (int64(plane) * w.rows.kernel + first_row) * w.cols.kernel * windows + window;
+  }
 #pragma unroll 1
-  for (int i = first_row; i < first_row + s.band_rows; ++i) {
+  for (int i = first_row; i < first_row + s.band_rows && !is_spare; ++i) {
 #pragma unroll 3
     for (int j = 0; j < w.cols.kernel; ++j, out += windows) {
       Vec<T, V> values;
@@ -48,6 +66,10 @@ __global__ void __launch_bounds__(BLOCK_THREADS)
       }
       store(out, values);
     }
+  }
+  if constexpr (STAGED) {
+    __syncthreads();
+    staged.flush(s.vectors.quotient(min(s.block_threads, int(s.threads - leader))) * taps);
   }
 }
 
@@ -107,38 +129,63 @@ struct TapRow {
   }
 };
 
+// Each `span` windows are cut into `pieces` of up to `length`, one for each block.
+struct Pieces {
+  Divisor pieces;
+  int span, length;
+};
+
 // im2col with a long stride, which is a transposition: lanes read along taps, and write along
-// windows. A block takes BLOCK_THREADS of the `count` windows, and `s.kernel_width` taps at a time.
-template <class T>
+// windows. A block takes a piece of the `count` windows, and `s.kernel_width` taps at a time.
+// If it is STAGED, those are all the taps, and the piece is whole lines or a part of one.
+template <class T, bool STAGED>
 __global__ void __launch_bounds__(BLOCK_THREADS)
     im2col_strided(const T* __restrict__ in, T* __restrict__ out, const T fill, const Windows w,
-                   const TapRows s) {
-  constexpr int MOST_TAPS = sizeof(T) > 2 ? 64 / sizeof(T) : 32;
-  __shared__ T tile[MOST_TAPS][BLOCK_THREADS + 1];
+                   const TapRows s, const Pieces cut) {
   __shared__ int64 rows[BLOCK_THREADS];  // A row of padding has -1.
   __shared__ int lefts[BLOCK_THREADS];
-  uint32 line = thread_number();
-  const bool works = line < s.count;
-  const int window = s.windows.pop(line), taps = s.kernel_width.size;
+  uint32 span = blockIdx.x;
+  const int skipped = cut.pieces.pop(span) * cut.length, taps = s.kernel_width.size;
+  const uint32 leader = span * cut.span + skipped;
+  const int count = min(min(cut.length, cut.span - skipped), int(s.count - leader));
+  const bool works = int(threadIdx.x) < count;
+  uint32 line = leader + threadIdx.x;
+  const int window = s.windows.pop(line), windows = s.windows.size;
   const TapRow own(w, s, line, window);
   const bool reads = works && w.rows.holds(own.y);
   rows[threadIdx.x] = reads ? own.plane * w.plane_size() + own.y * w.cols.size : -1;
   lefts[threadIdx.x] = own.x;
-#pragma unroll 1
-  for (int first = 0; first < w.cols.kernel; first += taps) {
+
+  // Calls keep(j, other, value) for tap `first + j` of each thread's window.
+  const auto read_taps = [&](int first, auto keep) {
     __syncthreads();
 #pragma unroll 4
-    for (int k = 0; k < taps; ++k) {
-      uint32 other = k * BLOCK_THREADS + threadIdx.x;
+    for (int i = threadIdx.x; i < count * taps; i += BLOCK_THREADS) {
+      uint32 other = i;
       const int j = s.kernel_width.pop(other), x = lefts[other] + (first + j) * w.cols.dilation;
-      tile[j][other] = rows[other] >= 0 && w.cols.holds(x) ? in[rows[other] + x] : fill;
+      keep(j, other, rows[other] >= 0 && w.cols.holds(x) ? in[rows[other] + x] : fill);
     }
     __syncthreads();
-    if (!works) continue;
-    T* column = out + (int64(line) * w.cols.kernel + first) * s.windows.size + window;
+  };
+  if constexpr (STAGED) {
+    __shared__ int slots[BLOCK_THREADS];
+    const int length = min(count, windows), own_line = s.windows.quotient(threadIdx.x);
+    const auto staged = staged_taps(out + (int64(span) * cut.span * taps + skipped), length, windows);
+    slots[threadIdx.x] = own_line * taps * staged.pitch + window - skipped;
+    read_taps(0, [&](int j, int other, T value) { *staged.at(j, slots[other]) = value; });
+    staged.flush(max(int(s.windows.quotient(count)), 1) * taps);
+  } else {
+    constexpr int MOST_TAPS = sizeof(T) > 2 ? 64 / sizeof(T) : 32;
+    __shared__ T tile[MOST_TAPS][BLOCK_THREADS + 1];
+#pragma unroll 1
+    for (int first = 0; first < w.cols.kernel; first += taps) {
+      read_taps(first, [&](int j, int other, T value) { tile[j][other] = value; });
+      if (!works) continue;
+      T* column = out + (int64(line) * w.cols.kernel + first) * windows + window;
 #pragma unroll 4
-    for (int j = 0; j < min(taps, w.cols.kernel - first); ++j, column += s.windows.size) {
-      *column = tile[j][threadIdx.x];
+      for (int j = 0; j < min(taps, w.cols.kernel - first); ++j, column += windows) {
+        *column = tile[j][threadIdx.x];
+      }
     }
   }
 }

@@ -30,7 +30,7 @@ def edge(name):
 
 @edges(
     "cuda.warp",
-    *[("uint8", 3, "NHWC", "linear", width) for width in (64, 68, 67)],
+    *[("uint8", 3, "NHWC", "linear", width) for width in (64, 48, 67)],
     ("uint8", 3, "NHWC", "cubic", 68),
     ("uint8", 3, "NHWC", "lanczos4", 36),
     ("uint8", 3, "NHWC", "nearest", 68),
@@ -175,6 +175,9 @@ def pool_large(rng, op, dtype, shape, kernel, stride, padding):
     ((5, 4128), 0, "uint8", "sum"),  # results that are wider than a vector
     ((30, 5, 40, 6), (0, 2), "int32", "min"),
     ((3, 16, 5, 16, 3), (1, 3), "uint8", "mean"),  # the means of an image's tiles
+    ((3, 7, 171, 5, 3), (1, 3), "uint8", "mean"),  # layers that start anywhere, in two blocks
+    ((2, 63, 13, 21, 3), (1, 3), "uint8", "mean"),  # and that fill the tile, with several lanes
+    ((2, 3, 45, 3), (1, 3), "uint8", "mean"),
     ((2, 260, 2, 16, 3), (1, 3), "uint8", "sum"),
     ((5, 30, 6, 40), (1, 3), "uint16", "max"),
     ((300001,), None, "float64", "sum"),

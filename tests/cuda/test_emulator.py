@@ -11,7 +11,7 @@ from tests.cuda.emulator.machine import KernelError
 WINDOWS, WINDOWS_BY_4 = (f"windows-im2col-float32-{size}-1" for size in (11, 10))
 REDUCE, WARP = "reduce-(70001,)-None-float32-sum", "warp_tiles_that_touch_each_edge-linear"
 BUGS = {
-    "overrun": (WINDOWS, "plane >= s.threads", "plane > s.threads", "AddressSanitizer"),
+    "overrun": (WINDOWS_BY_4, "plane >= s.threads", "plane > s.threads", "AddressSanitizer"),
     "overread": (WARP, "pixels.height + 1 - TAPS", "pixels.height", "AddressSanitizer"),
     "misaligned": (WARP, "uint32*>(at + place)", "uint32*>(at)", "misaligned"),
     "misaligned load": (REDUCE, "(first + reduced.", "(first + 1 + reduced.", "misaligned"),

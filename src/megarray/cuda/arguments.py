@@ -13,6 +13,7 @@ from megarray.plans.windows import WindowAxis
 from megarray.sizes import ceil_div
 
 VECTOR_BYTES = 16
+SECTOR_BYTES = 32
 
 
 class TooLarge(Exception):
@@ -105,3 +106,12 @@ def as_bits(value: int, dtype: DType) -> Array:
 def vector_length(dtype: DType, *multiples: int, most: int = VECTOR_BYTES) -> int:
     """The most elements that one access can move, if each of ``multiples`` is to be aligned."""
     return math.gcd(VECTOR_BYTES // dtype.itemsize, most, *multiples)
+
+
+def wastes_sectors(row_bytes: int, store_bytes: int) -> bool:
+    """Whether rows that follow each other touch over 1.25 times their bytes in sectors.
+
+    Each of a warp's instructions stores ``store_bytes`` of one row.
+    """
+    spare = SECTOR_BYTES - math.gcd(SECTOR_BYTES, row_bytes)
+    return 4 * spare * ceil_div(row_bytes, store_bytes) > row_bytes

@@ -45,7 +45,8 @@ def _part(size: int, most: int) -> int:
 
 class Filter:
     def __init__(self, plan: FilterPlan) -> None:
-        self._plan, self._images, self._store = plan, Images(plan, 1), Store(plan, 1)
+        self._plan, self._images = plan, Images(plan, 1)
+        self._store = Store(plan, 1, has_writer=False)
         self._step = plan.channels if plan.format == "NHWC" else 1
         for size, taps, start in zip(plan.in_size, plan.kernel_size, plan.origin, strict=True):
             narrow((size + taps + abs(start)) * self._step, MAX_SIDE)

@@ -8,6 +8,7 @@ import numpy as np
 from megarray.arrays import FLOAT64, INT32, INT64, Array, DType, Shape, is_float
 from megarray.cuda import reduce
 from megarray.cuda.arguments import (
+    SECTOR_BYTES,
     Policy,
     TooLarge,
     as_bits,
@@ -22,7 +23,6 @@ from megarray.cuda.launch import BLOCK_THREADS, Launch, OnePass, where_it_fits
 from megarray.cuda.memory import dense, empty
 from megarray.cuda.reduce.passes import BUSY_BLOCKS
 from megarray.cuda.sources import instance
-from megarray.cuda.windows import SECTOR_BYTES
 from megarray.plans.base import Kernel, Write
 from megarray.plans.encoding import Encoding, compute_dtype_of
 from megarray.plans.qparams import QParams

@@ -13,8 +13,8 @@ import numpy as np
 
 from megarray import generic
 from megarray.arrays import FLOAT64, Array, DType
-from megarray.cuda.arguments import VECTOR_BYTES, TooLarge, divisor, struct
-from megarray.cuda.launch import Launch, where_it_fits
+from megarray.cuda.arguments import SECTOR_BYTES, VECTOR_BYTES, TooLarge, divisor, struct
+from megarray.cuda.launch import WARP_LANES, Launch, where_it_fits
 from megarray.cuda.sample.filters import MAX_FLOAT32_TAPS, chroma_maps, coding, most_step
 from megarray.cuda.sample.images import INLINE_BYTES, Images, group_of, inline
 from megarray.cuda.sample.store import Store
@@ -31,7 +31,6 @@ STRIP_BYTES = 4096  # Each output row of a band has so much shared memory.
 TILE_HEIGHTS = 32, 16, 8, 4
 BUSY_BLOCKS = 2048  # Tiles are lowered until a job has so many, three times what an H100 holds.
 MIN_TILE_WIDTH = 4  # Stores of bytes take four pixels at a time.
-SECTOR_BYTES = 32
 MAX_BYTE_TAPS = 4096  # 8-bit images allow more round-off.
 STEP_GRAIN = 4  # Steps are rounded up to a quarter, so that similar boxes share a launch.
 MAX_LAUNCHES = 256
@@ -111,6 +110,8 @@ class Separable:
         most = max(MIN_TILE_WIDTH, min(THREADS, int((room - taps) / step) + 1))
         pixel = plan.out_dtype.itemsize * (plan.channels if plan.out_format == "NHWC" else 1)
         unit = max(MIN_TILE_WIDTH, SECTOR_BYTES // math.gcd(SECTOR_BYTES, pixel))
+        if width * pixel % SECTOR_BYTES:  # No tile can, so full warps make the fewest stores.
+            unit = WARP_LANES
         while unit > most:
             unit //= 2
         tiles = ceil_div(width, most // unit * unit)

@@ -42,7 +42,8 @@ class MatrixWarp:
     def __init__(self, plan: WarpPlan) -> None:
         rows, count = 2 if plan.coordinates == "affine" else 3, plan.count
         count, size = 1 if plan.shared_matrix else count, 3 * rows * FLOAT64.itemsize
-        self._run = Tiles(plan, WIDENED_COLUMN_HEIGHTS if plan.antialias else COLUMN_HEIGHTS).run
+        heights = WIDENED_COLUMN_HEIGHTS if plan.antialias else COLUMN_HEIGHTS
+        self._run = Tiles(plan, heights, widens=plan.antialias).run
         self._is_inline = count <= (most := INLINE_BYTES // size)
         room = most if 1 < count <= most else 1
         self._kind, self._room = instance("Matrices", rows, room), room * size

@@ -45,7 +45,7 @@ def turned_map():
 
 TENSOR = {"mean": 120, "std": 58, "out_format": "NCHW"}
 f32, f16, u8, i8 = map(array, ["float32", "float16", "uint8", "int8"])
-NHWC, Q8 = {"format": "NHWC"}, {"out_dtype": ma.qint8(0.5)}
+NHWC, Q8, F16 = {"format": "NHWC"}, {"out_dtype": ma.qint8(0.5)}, {"out_dtype": np.dtype("float16")}
 
 # fmt: off
 JOBS = {
@@ -53,6 +53,10 @@ JOBS = {
     "warp, float32 1080p planes": windowed(ma.warp_affine, f32(*PLANES), TURN, (1080, 1920), format="NCHW"),
     "warp, nearest": windowed(ma.warp_affine, u8(*FRAMES), TURN, (1080, 1920), interp_mode="nearest"),
     "warp, float32 RGB": windowed(ma.warp_affine, f32(4, 1080, 1920, 3), TURN, (1080, 1920)),
+    "warp, to 299 x 299 uint8": windowed(ma.warp_affine, u8(128, 375, 500, 3), TURN, (299, 299)),
+    "warp, to 299 x 299 gray": windowed(ma.warp_affine, u8(256, 375, 500, 1), TURN, (299, 299)),
+    "warp, to a 299 tensor": windowed(ma.warp_affine, u8(128, 375, 500, 3), TURN, (299, 299), **TENSOR),
+    "warp, to a 299 float16 tensor": windowed(ma.warp_affine, u8(128, 375, 500, 3), TURN, (299, 299), **TENSOR, **F16),
     "warp, NV12 frames": windowed(ma.warp_affine, nv12, TURN, (1080, 1920)),
     "warp, antialiased, 4x smaller": windowed(ma.warp_affine, u8(*FRAMES), TURN * [4, 4, 1], (270, 480), antialias=True),
     "perspective, uint8 frames": windowed(ma.warp_perspective, u8(*FRAMES), [*TURN, [1e-5, 2e-5, 1]], (1080, 1920)),
@@ -62,6 +66,9 @@ JOBS = {
     "resize, frames of odd width, cubic": windowed(ma.resize, u8(16, 1080, 1917, 3), 224, "cubic", **TENSOR),
     "resize, NV12 to a 640 letterbox": job(ma.resize, nv12, 640, letterbox=True, **TENSOR),
     "resize, 1080p to 720p": job(ma.resize, u8(*FRAMES), (720, 1280)),
+    "resize, to 299 x 299 uint8": windowed(ma.resize, u8(128, 375, 500, 3), 299),
+    "resize, to a 299 tensor": windowed(ma.resize, u8(128, 375, 500, 3), 299, **TENSOR),
+    "resize, to a 299 float16 tensor": windowed(ma.resize, u8(128, 375, 500, 3), 299, **TENSOR, **F16),
     "resize, float32 planes, doubled": windowed(ma.resize, f32(8, 3, 540, 960), (1080, 1920), format="NCHW"),
     "resize, nearest": job(ma.resize, u8(16, 1080, 1920, 1), (720, 1280), "nearest"),
 
@@ -76,6 +83,10 @@ JOBS = {
     "im2col 3x3": windowed(ma.im2col, f32(32, 64, 56, 56), 3, padding=1),
     "im2col 7x7, stride 2": windowed(ma.im2col, f32(64, 3, 224, 224), 7, padding=3, stride=2),
     "im2col 16x16, stride 16": job(ma.im2col, f32(256, 3, 224, 224), 16, stride=16),
+    "im2col 16x16, stride 16, uint8": job(ma.im2col, u8(256, 3, 224, 224), 16, stride=16),
+    "im2col 14x14, stride 14, float16": job(ma.im2col, f16(64, 3, 518, 518), 14, stride=14),
+    "im2col 32x32, stride 32": job(ma.im2col, f32(256, 3, 224, 224), 32, stride=32),
+    "im2col 3x3, 7 x 7": windowed(ma.im2col, f32(128, 512, 7, 7), 3, padding=1),
     "im2col 5x5, uint8, odd sizes": windowed(ma.im2col, u8(2, 3, 1081, 1921), 5, padding=2),
     "sliding_window 3x3": windowed(ma.sliding_window, f32(32, 64, 56, 56), 3, padding=1),
     "sliding_window 16x16, stride 16": job(ma.sliding_window, f32(256, 3, 224, 224), 16, stride=16),
@@ -101,6 +112,8 @@ JOBS = {
     "sum along 1,000,000 x 49": job(ma.sum, f32(1_000_000, 49), 1),
     "max along 50,000 x 1,001, uint8": job(ma.max, u8(50_000, 1001), 1),
     "mean of RGB, uint8 frames": job(ma.mean, u8(*FRAMES), 3),
+    "mean of 8 x 8 tiles, uint8 frames": job(ma.mean, u8(16, 135, 8, 240, 8, 3), (2, 4)),
+    "mean of 2 x 2 tiles, uint8 frames": job(ma.mean, u8(16, 540, 2, 960, 2, 3), (2, 4)),
     "sum of 16 uint8 frames": job(ma.sum, u8(*FRAMES), 0),
     "max of everything": job(ma.max, f32(100_000_001)),
 

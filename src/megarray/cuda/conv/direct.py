@@ -4,12 +4,11 @@ import math
 from functools import partial
 
 from megarray.arrays import INT32, INT64, Array
-from megarray.cuda.arguments import divisor, narrow, struct, window_axis
+from megarray.cuda.arguments import SECTOR_BYTES, divisor, narrow, struct, window_axis
 from megarray.cuda.launch import BLOCK_THREADS, WARP_LANES, Launch
 from megarray.cuda.memory import dense
 from megarray.cuda.products.epilogue import EpiloguePolicy
 from megarray.cuda.sources import instance
-from megarray.cuda.windows import SECTOR_BYTES
 from megarray.plans.base import Kernel
 from megarray.plans.products import MAX_FLOAT_TERMS, ConvPlan
 from megarray.plans.qparams import QParams

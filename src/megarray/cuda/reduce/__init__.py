@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from megarray import generic
-from megarray.arrays import Array
+from megarray.arrays import Array, is_float
 from megarray.cuda.arguments import Policy, by_value
 from megarray.cuda.launch import BLOCK_THREADS, Launch, where_it_fits
 from megarray.cuda.memory import Flag, dense, empty
@@ -27,9 +27,9 @@ def _policies(plan: ReducePlan, qparams: QParams, first: bool, last: bool) -> tu
 
 def _launches(plan: ReducePlan, extents: Extents | None) -> Iterator[tuple[Launch, int]]:
     """Each pass, with the number of totals that it leaves for the next."""
-    dtype, first = plan.dtype, True
+    dtype, first, is_exact = plan.dtype, True, not is_float(total_type(plan))
     while extents:
-        own = rows_pass(extents, dtype) or next_pass(extents, dtype)
+        own = rows_pass(extents, dtype, is_exact) or next_pass(extents, dtype)
         kernel, variant, blocks, shape, extents = own
         step, finish = _policies(plan, QParams(), first, last=not extents)
         name = instance(kernel, dtype, *variant, step.name, finish.name)

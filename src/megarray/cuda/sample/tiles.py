@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 from megarray.arrays import Array
 from megarray.cuda.arguments import bits, divisor, narrow, struct
-from megarray.cuda.launch import WARP_LANES, Launch
+from megarray.cuda.launch import BLOCK_THREADS, WARP_LANES, Launch
 from megarray.cuda.sample.filters import chroma_maps
 from megarray.cuda.sample.images import Images, group_of
 from megarray.cuda.sample.store import Store
 from megarray.cuda.sources import instance
 from megarray.plans.qparams import QParams
 from megarray.plans.resampling import ResamplingPlan
-from megarray.sizes import ceil_div
+from megarray.sizes import ceil_div, even_part
 
 TILE_THREADS = 64
+MAX_STAGED_ROWS = 16
 BUSY_THREADS = 1 << 17  # Columns are shortened until a job has so many, half of an H100's.
 # A block makes several outputs from one map or matrix, while that leaves so many times as many.
 SHARING_WAVES, MAX_BLOCK_OUTPUTS = 3, 4
@@ -33,7 +34,9 @@ def pixels(plan: ResamplingPlan) -> str:
 class Tiles:
     """A thread walks down one of ``column_heights``: the first that leaves enough threads."""
 
-    def __init__(self, plan: ResamplingPlan, column_heights: Sequence[int]) -> None:
+    def __init__(
+        self, plan: ResamplingPlan, column_heights: Sequence[int], widens: bool = False
+    ) -> None:
         (height, width), group = plan.out_size, group_of(plan)
         self.images, self._numbers = Images(plan, group), (store := Store(plan, group)).arguments
         self._store, self._launches = store.name, dict[tuple[str, str, str], Launch]()
@@ -45,8 +48,13 @@ class Tiles:
                 break
         spare = plan.count * each // (SHARING_WAVES * BUSY_THREADS) if plan.shares_placement else 0
         together = max(1, min(spare, plan.count, MAX_BLOCK_OUTPUTS))
-        self._threads = ceil_div(plan.count, together) * each
-        narrow(self._threads // TILE_THREADS)
+        self._block = TILE_THREADS
+        if store.is_staged:
+            self._block = even_part(width, TILE_THREADS if widens else BLOCK_THREADS, WARP_LANES)
+            rows = min(rows, MAX_STAGED_ROWS)
+            across, down = ceil_div(width, self._block), ceil_div(height, rows)
+        blocks = narrow(ceil_div(plan.count, together) * groups * across * down)
+        self._threads = blocks * self._block
         self._shape = struct(
             groups=divisor(groups),
             tiles_across=divisor(across),
@@ -60,7 +68,7 @@ class Tiles:
 
     def _launch(self, kinds: tuple[str, str, str]) -> Launch:
         name = instance("warp", *kinds, self._store)
-        launch = Launch("warp.cu", name, self._threads, self._shape, block=TILE_THREADS)
+        launch = Launch("warp.cu", name, self._threads, self._shape, block=self._block)
         return self._launches.setdefault(kinds, launch)
 
     def run(
