@@ -41,8 +41,8 @@ def test_every_family_on_a_lesser_target(cpu, nbytes):
     """
     vector_bytes, *families = run_python(code, MEGARRAY_CPU=cpu).split()
     assert int(vector_bytes) <= nbytes
-    expected = """add conv conv_transpose convert dct filter fold idct matmul pad permute pool reduce
-        resize warp weight_grad windows"""
+    expected = """add conv conv_transpose convert dct filter fold idct matmul pad permute pool
+        reduce resize warp weight_grad windows"""
     assert families == expected.split()
 
 
