@@ -82,7 +82,7 @@ def test_a_long_sum_that_fits_does_not_raise(path):
 
 
 @pytest.mark.parametrize("out_dtype", ["int8", "uint16", "int32", "int64", "float64"])
-def test_an_explicit_integer_result_wraps_and_a_wide_one_is_exact(path, out_dtype):
+def test_an_explicit_integer_result_saturates_and_a_wide_one_is_exact(path, out_dtype):
     a = np.full((2, 70_001), 255, "uint8")
     path.check("matmul", a, a.T, out_dtype=np.dtype(out_dtype))
 

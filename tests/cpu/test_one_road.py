@@ -6,7 +6,7 @@ import pytest
 import megarray
 from megarray import QuantizedArray, quint8
 from megarray.cpu.targets import current_target
-from tests.cpu.products import check, layer, per_channel
+from tests.cpu.products import check, forced, layer, per_channel
 from tests.support.arrays import random
 
 has_byte_dots = pytest.mark.skipif(
@@ -38,6 +38,29 @@ def test_products_of_bytes(rng, algorithm, m, k, n, name, transposed):
 
 def test_a_narrow_product_with_a_vector(rng):
     check("matmul", "narrow", random(rng, (2, 150, 32), "uint8"), random(rng, 32, "int8"))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("outlier", [1, 1e30, np.nan])
+def test_a_linear_layer_by_the_fast_inner_product(rng, transposed, outlier):
+    a, b = random(rng, (2, 75, 131), "float32"), random(rng, (70, 131), "float32")
+    a[1, 3, 5] *= outlier
+    bias, residual = random(rng, 70, "float32"), random(rng, (2, 75, 70), "float32")
+    options = {"bias": bias, "residual": residual, "nonlinear_mode": "gelu"}
+    product = check(
+        "matmul", "fip", a, b if transposed else b.T.copy(), transpose_b=transposed, **options
+    )
+    options["residual"] = residual[None]
+    with forced("conv2d", "fip"):
+        pointwise = megarray.conv2d(a[None], b[:, None, None], format="NHWC", **options)
+    np.testing.assert_array_equal(product, pointwise[0])
+
+
+def test_a_bare_product_is_accurate_for_unevenly_scaled_terms(rng):
+    scales = np.float32(2) ** rng.integers(-20, 20, 256, np.int8)
+    a, b = (random(rng, (300, 256), "float32") for _ in range(2))
+    product = megarray.matmul(a * scales, b / scales, transpose_b=True)
+    np.testing.assert_array_equal(product, megarray.matmul(a, b, transpose_b=True))
 
 
 @pytest.mark.parametrize("pixels", [1, 4])

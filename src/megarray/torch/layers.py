@@ -62,7 +62,7 @@ class Layer:
             scale = scale.view(groups, -1).repeat_interleave(len(weight) // groups, 0)
         scale = scale.view(*scale.shape, *[1] * (weight.ndim - scale.ndim))
         weight = (weight * scale).to(weight.dtype)
-        return weight.T if weight.ndim == 2 else weight.movedim(1, -1)
+        return weight.T if self.options.get("transpose_b") is False else weight.movedim(1, -1)
 
 
 def find_layers(graph: Graph) -> dict[Node, Layer]:
@@ -147,7 +147,9 @@ def _linear(node: Node) -> Layer | None:
     if weight is None or weight.ndim != 2 or (bias is not None and traced(bias).ndim > 1):
         return None
     weight = weight if node.target == aten.linear.default else weight.T
-    return _start(megarray.matmul, node, inp, weight, bias, tuple(range(traced(node).ndim)))
+    axes = tuple(range(traced(node).ndim))
+    # The kernels for many tokens read a weight by outputs, and those for a few rows by inputs.
+    return _start(megarray.matmul, node, inp, weight, bias, axes, transpose_b=len(axes) > 2)
 
 
 def _lone_norm(node: Node) -> Layer | None:

@@ -25,7 +25,13 @@ READ_STRIDES = {
     *(aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter, aten.sym_stride),
     *(aten.view, aten.view_as_complex, aten._reshape_alias),
 }
-DEFAULTS = {"stride": (1, (1, 1)), "dilation": (1, (1, 1)), "padding": (0, (0, 0)), "groups": (1,)}
+DEFAULTS = {
+    "stride": (1, (1, 1)),
+    "dilation": (1, (1, 1)),
+    "padding": (0, (0, 0)),
+    "groups": (1,),
+    "transpose_b": (False,),
+}
 
 
 class Weights:

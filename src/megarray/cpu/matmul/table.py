@@ -13,7 +13,7 @@ from megarray.cpu.gemm.pairing import Pairing, pairing_of
 from megarray.cpu.gemm.panels import Matrices
 from megarray.cpu.gemm.patches import Images
 from megarray.cpu.gemm.unpacked import Operands
-from megarray.cpu.matmul import narrow
+from megarray.cpu.matmul import as_conv
 from megarray.cpu.targets import current_target, current_tuning
 from megarray.plans.base import Write
 from megarray.plans.products import MatmulPlan
@@ -134,8 +134,9 @@ ALGORITHMS: tuple[Algorithm[MatmulPlan], ...] = (
     Algorithm("tiny_gemm", tiny_gemm.supports, always, partial(_paired, tiny_gemm.prepare)),
     Algorithm("blas", always, _blas_runs_along_rows, None),
     Algorithm("few_rows", _supports_few_rows, always, partial(_paired, _prepare_few_rows)),
-    Algorithm("narrow", narrow.supports, narrow.preferred, narrow.prepare),
+    Algorithm("narrow", as_conv.supports_narrow, as_conv.prefers_narrow, as_conv.prepare_narrow),
     Algorithm("gemv_dot", always, _prefers_dot, partial(_paired, gemv_dot.prepare)),
+    Algorithm("fip", as_conv.supports_fip, as_conv.prefers_fip, as_conv.prepare_fip),
     Algorithm("small_gemm", always, _prefers_small, partial(_paired, _prepare_small)),
     Algorithm("gemv_axpy", _supports_axpy, always, partial(_paired, gemv_axpy.prepare)),
     Algorithm("blas", always, _prefers_blas, None),
