@@ -48,19 +48,27 @@ struct Gather {
   }
 
   DEVICE Pixel anywhere(const Point<Real>& point, const Pixel& fill) const {
-    const Taps cols(point.x, pixels.width), rows(point.y, pixels.height);
+    const Taps cols(point.x, pixels.width);
+    Taps rows(point.y, pixels.height);
     constexpr bool FILLS = BORDER == Border::constant;
     if (FILLS && !(cols.touch() && rows.touch())) return fill;
     const auto tap = [&](int j, int i) {
-      const Pixel closest = pixels.read(pixels.offset(rows.pixels[j], cols.pixels[i]));
+      const Pixel closest = pixels.read(pixels.offset(rows.pixels[0], cols.pixels[i]));
       return !FILLS || (rows.holds(j) && cols.holds(i)) ? closest : fill;
     };
     if constexpr (NEAREST) {
       return tap(0, 0);
     } else {
-      return blend<GROUP, FINITE>(rows.weights, [&](int j) {
-        return blend<GROUP, FINITE>(cols.weights, [&](int i) { return tap(j, i); });
-      });
+      // Unrolled, 8 x 8 taps spill. So rows move through the arrays, which need no run-time index.
+      Vec<Real, GROUP> lines[TAPS] = {};
+#pragma unroll(TAPS < 8 ? TAPS : 1)
+      for (int j = 0; j < TAPS; ++j) {
+        const auto line = blend<GROUP, FINITE>(cols.weights, [&](int i) { return tap(j, i); });
+#pragma unroll
+        for (int k = 1; k < TAPS; ++k) lines[k - 1] = lines[k], rows.pixels[k - 1] = rows.pixels[k];
+        lines[TAPS - 1] = line;
+      }
+      return blend<GROUP, FINITE>(rows.weights, [&](int j) { return lines[j]; });
     }
   }
 
