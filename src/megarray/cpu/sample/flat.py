@@ -45,8 +45,9 @@ def _array_bytes(variant: GatherVariant, records: Int) -> Int:
 
 
 def flat_record_bytes(variant: GatherVariant) -> int:
-    """What each row reads for a record: its picks, two weights and two kept rows."""
-    return 5 * variant.lanes * variant.bundle * lane_dtype(variant).itemsize
+    """What each row reads for a record: picks, two weights, two kept rows and two source rows."""
+    each = 5 * lane_dtype(variant).itemsize + 2 * variant.dtype.itemsize
+    return variant.lanes * variant.bundle * each
 
 
 def flat_scratch_bytes(variant: GatherVariant, records: int) -> int:
