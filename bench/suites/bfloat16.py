@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import megarray
+from bench import AVX2_ONLY
 from bench.case import Array, Contest, Peer, Setup, Suite, Target, Work, case, grouped
 from bench.peers import load_torch
 from bench.suites import conv as convs
@@ -64,13 +65,14 @@ def conv(
         layout = torch.channels_last if format == "NHWC" else torch.contiguous_format
         images, taps = (own.contiguous(memory_format=layout) for own in (x, weight))
         eager = partial(torch.nn.functional.conv2d, images, taps, bias, *window)
-        fused = partial(onednn_conv(torch, taps, bias, window, shape), images, "relu")
 
         def view(result: Array) -> Array:
             return _as_floats(result.permute(axes))
 
         yield Peer("torch", lambda: eager().relu_().contiguous(memory_format=layout), view)
-        yield Peer("torch fused", lambda: fused().contiguous(memory_format=layout), view)
+        if not AVX2_ONLY:  # oneDNN has no bfloat16 kernels there.
+            fused = partial(onednn_conv(torch, taps, bias, window, shape), images, "relu")
+            yield Peer("torch fused", lambda: fused().contiguous(memory_format=layout), view)
 
     sizes = out_size(shape, kernel, stride, padding)
     sides = zip(shape[2:], sizes, strict=True)
@@ -98,9 +100,10 @@ def matmul(
             return
         weight, ops = b.T.contiguous(), torch.ops.mkldnn
         yield Peer("torch", partial(torch.nn.functional.linear, a, weight, bias), _as_floats)
-        ready = ops._reorder_linear_weight(weight, m)
-        fused = partial(ops._linear_pointwise.default, a, ready, bias, "none", [], "")
-        yield Peer("torch fused", fused, _as_floats)
+        if not AVX2_ONLY:
+            ready = ops._reorder_linear_weight(weight, m)
+            fused = partial(ops._linear_pointwise.default, a, ready, bias, "none", [], "")
+            yield Peer("torch fused", fused, _as_floats)
 
     ours = partial(megarray.matmul, _array(a), _array(b))
     if packed:

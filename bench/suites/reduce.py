@@ -24,6 +24,7 @@ from bench.elements import (
 from bench.suites.reduce_peers import Axes, numpy_call, peer_calls
 
 PEER_DRIFT = 0.02  # of the peers' float sums, some of which are taken one term after another
+LONG_SUM = 1 << 22
 
 
 def _values(
@@ -81,6 +82,8 @@ def reduce(
         # A peer's drift could change a rounded float, so such a peer only sets a time.
         rounds = dtype in FLOATS and out_dtype and out_dtype not in FLOATS
         drift = PEER_DRIFT if dtype in FLOATS and mode not in ("min", "max") else 1e-6
+        # So does one that may add so many float32 terms in turn that the total stops growing.
+        rounds = rounds or (dtype in FLOATS and count > LONG_SUM)
         return Peer(name, finished(run), lambda r: as_ours(view(r)), None if rounds else drift)
 
     def peers() -> Iterator[Peer]:

@@ -137,7 +137,9 @@ def nv12_letterbox(setup: Setup, size: Size, side: int, *, antialias: bool = Tru
         **TO_TENSOR,
     )
     peers = partial(_opencv_chains, setup, frame, [[0, 0, *size[::-1]]], side, rows)
-    return Contest(ours, peers, Work(frame.nbytes, 12 * side**2), 5 * TOLERANCE)
+    # Without antialiasing, a row of the result reads two rows of luma, and their chroma.
+    read = frame.nbytes if antialias else size[1] * min(size[0], 2 * shown) * 3 // 2
+    return Contest(ours, peers, Work(read, 12 * side**2), 5 * TOLERANCE)
 
 
 @case
