@@ -54,9 +54,10 @@ def _prefers_small(plan: MatmulPlan) -> bool:
     if depth > small_gemm.MAX_DEPTH or (m <= 2 and not plan.transpose_right):
         return False
     if plan.left.dtype != Operands.of(plan).lane:
-        return (
-            elements <= _cached_elements() and m * depth <= FEW_CONVERSIONS
-        ) or depth <= FEW // 2
+        is_tiny = elements <= _cached_elements() and m * depth <= FEW_CONVERSIONS
+        # The blocked product requantizes in its registers, but stores bare sums through a buffer.
+        stores_sums = plan.is_exact and plan.out_dtype == plan.accumulator
+        return is_tiny or depth <= (FEW if stores_sums else FEW // 2)
     if m <= gemv_axpy.MAX_ROWS:
         return elements <= _cached_elements() or depth <= FEW
     is_near = elements * plan.right.dtype.itemsize <= current_tuning().caches.l2 // 4

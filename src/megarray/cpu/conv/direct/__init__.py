@@ -32,6 +32,7 @@ MAX_NHWC_INPUTS, MAX_NCHW_INPUTS = 16, 512  # A group may have so many words of 
 MAX_DEPTHWISE_MULTIPLIER = 16
 MAX_FLOAT_GROUP_OUTPUTS = 8
 MAX_DENSE_STRIDE = 3
+MAX_ROW_WORD_PAIRS = 32  # Where a word is rows, a group has so many inputs times outputs.
 
 
 def beats_gemm(plan: ConvPlan) -> bool:
@@ -45,6 +46,8 @@ def beats_gemm(plan: ConvPlan) -> bool:
     if not words.exact and plan.groups > 1:
         fills_two = inputs % 4 == 0 and inputs > 4 and 2 * outputs >= lanes  # This is when spread.
         return outputs <= MAX_FLOAT_GROUP_OUTPUTS and not (plan.format == "NHWC" and fills_two)
+    if plan.format == "NHWC" and plan.groups > 1 and words.rows > 1:
+        return inputs * outputs <= MAX_ROW_WORD_PAIRS and outputs <= lanes // 2
     # The product packs 8-bit channels into words, which pays once there are many.
     return outputs <= lanes // (4 if words.rows > 1 and inputs > 8 else 2)
 
