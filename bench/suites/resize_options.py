@@ -14,16 +14,19 @@ from bench.peers import load_opencv, load_torch, without_kernels
 from bench.suites import resize
 from bench.suites.resize import BAR, TOLERANCE, picture
 from bench.suites.resize_peers import Size, resizers
+from megarray.cpu.common.buffers import CACHE_LINE
 
 Shape = tuple[int, int, int]  # It is (H, W, C).
 OPENCV_FILTERS = {"nearest": "NEAREST_EXACT"}
 TORCH_FILTERS = {"nearest": "nearest-exact", "linear": "bilinear", "cubic": "bicubic"}
 
 
-def _work(image: Array, size: Size, rows: int | None = None) -> Work:
-    """Each row of the result reads at most so many ``rows``."""
-    read = image.nbytes * min(len(image), (rows or len(image)) * size[0]) // len(image)
-    return Work(read, size[0] * size[1] * image.shape[2] * image.itemsize)
+def _work(image: Array, size: Size, taps: int | None = None) -> Work:
+    """An output reads at most so many ``taps`` along each axis, in whole cache lines."""
+    (height, width, channels), taps = image.shape, taps or max(image.shape)
+    pixel = channels * image.itemsize
+    row = min(width * pixel, size[1] * max(taps * pixel, CACHE_LINE))
+    return Work(row * min(height, taps * size[0]), size[0] * size[1] * pixel)
 
 
 @case
@@ -44,8 +47,8 @@ def interpolated(setup: Setup, shape: Shape, size: Size, dtype: str, interpolati
             yield Peer("torch", lambda: stretch().permute(0, 2, 3, 1).contiguous())
 
     ours = partial(megarray.resize, setup.give(image), size, interpolation, antialias=False)
-    rows = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos4": 8}.get(interpolation)
-    return Contest(ours, peers, _work(image, size, rows), 3 * TOLERANCE)
+    taps = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos4": 8}.get(interpolation)
+    return Contest(ours, peers, _work(image, size, taps), 3 * TOLERANCE)
 
 
 @case

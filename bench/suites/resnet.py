@@ -8,11 +8,13 @@ from typing import Any
 import megarray
 from bench.case import Array, Contest, Peer, Setup, Suite, Target, Work, case
 from bench.peers import Graph, load_torch, window_attributes
+from bench.suites.conv import WINOGRAD_SHARE
 from bench.suites.conv_peers import TORCH_NAMES
 
 # The examples are scripts and not a package, so type checkers know this module by another name.
 example = importlib.import_module("examples.resnet")
-OPERATIONS = 3_628_000_000  # for one 224 x 224 image
+# One 224 x 224 image takes so many operations, and so many of them in 3 x 3 layers at stride 1.
+OPERATIONS, IN_WINOGRAD_LAYERS = 3_628_000_000, 3_006_000_000
 
 
 def _torch_peers(setup: Setup, state: Mapping[str, Array], images: Array) -> Iterator[Peer]:
@@ -87,7 +89,8 @@ def resnet18(setup: Setup, dtype: str, *, batch: int) -> Contest:
     state = example.random_state(setup.rng)
     images = setup.random((batch, 224, 224, 3), "float32", 2)
     in_float = partial(example.ResNet18(state), images)
-    work = Work(operations=batch * OPERATIONS, arithmetic=dtype)
+    saved = 0 if dtype == "int8" else round(IN_WINOGRAD_LAYERS * (1 - WINOGRAD_SHARE))
+    work = Work(operations=batch * (OPERATIONS - saved), arithmetic=dtype)
     if dtype == "int8":
         network = example.ResNet18(state, images)
         in_int8 = partial(network, megarray.quantize(images, network.input_type))
