@@ -17,18 +17,23 @@ ONNX_GEOMETRY = {"strides": [2, 1], "pads": [1, 2, 1, 2], "group": 2}
 
 
 def run_onnx(op, inputs, **attributes):
-    """Run a graph of one node on constant inputs."""
-    constants = [onnx.numpy_helper.from_array(x, f"input{i}") for i, x in enumerate(inputs)]
-    node = onnx.helper.make_node(op, [c.name for c in constants], ["output"], **attributes)
+    """Run a graph of one node, whose inputs after the first are constants."""
+    # A node of constants alone is folded before ``x64quantprecision`` can rewrite its weights.
+    x, *others = inputs
+    fed = onnx.helper.make_tensor_value_info(
+        "x", onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
+    )
+    constants = [onnx.numpy_helper.from_array(own, f"input{i}") for i, own in enumerate(others)]
+    node = onnx.helper.make_node(op, ["x", *(c.name for c in constants)], ["output"], **attributes)
     output = onnx.helper.make_empty_tensor_value_info("output")
-    graph = onnx.helper.make_graph([node], op, [], [output], constants)
+    graph = onnx.helper.make_graph([node], op, [fed], [output], constants)
     model = onnx.helper.make_model_gen_version(
         graph, opset_imports=[onnx.helper.make_opsetid("", 21)]
     )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.x64quantprecision", "1")  # or AVX2 sums saturate
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {})[0]
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})[0]
 
 
 def zero_point(qtype):

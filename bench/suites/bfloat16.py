@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import megarray
-from bench import AVX2_ONLY
 from bench.case import Array, Contest, Peer, Setup, Suite, Target, Work, case, grouped
 from bench.peers import load_torch
 from bench.suites import conv as convs
@@ -70,7 +69,7 @@ def conv(
             return _as_floats(result.permute(axes))
 
         yield Peer("torch", lambda: eager().relu_().contiguous(memory_format=layout), view)
-        if not AVX2_ONLY:  # oneDNN has no bfloat16 kernels there.
+        if torch.ops.mkldnn._is_mkldnn_bf16_supported():  # It is not on AVX2.
             fused = partial(onednn_conv(torch, taps, bias, window, shape), images, "relu")
             yield Peer("torch fused", lambda: fused().contiguous(memory_format=layout), view)
 
@@ -100,7 +99,7 @@ def matmul(
             return
         weight, ops = b.T.contiguous(), torch.ops.mkldnn
         yield Peer("torch", partial(torch.nn.functional.linear, a, weight, bias), _as_floats)
-        if not AVX2_ONLY:
+        if ops._is_mkldnn_bf16_supported():
             ready = ops._reorder_linear_weight(weight, m)
             fused = partial(ops._linear_pointwise.default, a, ready, bias, "none", [], "")
             yield Peer("torch fused", fused, _as_floats)

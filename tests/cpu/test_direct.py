@@ -176,7 +176,8 @@ def test_threads_change_nothing(rng, format, types):
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize(
     ("group", "is_direct"),
-    [((24, 1, 1), True), ((8, 4, 4), True), ((1, 3, 2), True), ((2, 32, 32), False)],
+    # 22 channels fill no whole number of registers on any target.
+    [((22, 1, 1), True), ((8, 4, 4), True), ((1, 3, 2), True), ((2, 32, 32), False)],
 )
 def test_the_rule(rng, format, group, is_direct):
     with ran() as names:
