@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -66,6 +67,12 @@ def pytest_generate_tests(metafunc):
 def pytest_configure(config):
     config.addinivalue_line("markers", "paths(*names): the only paths that a test runs on")
     config.addinivalue_line("markers", "xdist_group(name): tests that share one process")
+
+
+def pytest_collection_finish():
+    """Tracing makes so many objects that full collections would take a fifth of a run."""
+    gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
 
 
 @pytest.fixture
