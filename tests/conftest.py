@@ -1,5 +1,6 @@
 import gc
 import os
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -23,6 +24,9 @@ OPTIONAL = {
     ),
     *("cv2", "PIL", "scipy", "skimage", "dask", "distributed", "torch", "huggingface_hub"),
 }
+
+# The tests of smaller modules are handed out last and singly, so that the workers end together.
+FEWEST_IN_A_GROUP = 30
 
 
 class Module(pytest.Module):
@@ -67,6 +71,18 @@ def pytest_generate_tests(metafunc):
 def pytest_configure(config):
     config.addinivalue_line("markers", "paths(*names): the only paths that a test runs on")
     config.addinivalue_line("markers", "xdist_group(name): tests that share one process")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """A module's cases share kernels, so one worker takes them all and compiles each once."""
+    if not config.getoption("loadgroup", False):
+        return
+    free = [item for item in items if not item.get_closest_marker("xdist_group")]
+    cases = Counter(item.path for item in free)
+    for item in free:
+        if cases[item.path] >= FEWEST_IN_A_GROUP:
+            item.add_marker(pytest.mark.xdist_group(item.module.__name__))
 
 
 def pytest_collection_finish():
