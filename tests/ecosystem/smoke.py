@@ -4,6 +4,7 @@ import json
 import sys
 from importlib.resources import files
 
+import ml_dtypes
 import numpy as np
 
 import megarray
@@ -18,6 +19,10 @@ np.testing.assert_array_equal(megarray.matmul(image, ones)[..., 0], image.sum(-1
 np.testing.assert_array_equal(megarray.sum(image, (2, 3)), image.sum((2, 3)))
 coefficients = megarray.dct_channel_select(image)
 np.testing.assert_allclose(coefficients[0, 0, 0, 0], image[0, 0, :8, :8].sum() / 8, rtol=1e-5)
+# Tracing runs on another thread, and rounds this type's constants by NumPy 2's rules of promotion.
+halves = ones.astype(ml_dtypes.bfloat16)
+layer = megarray.matmul(halves, halves, bias=halves[0], nonlinear_mode="relu")
+np.testing.assert_array_equal(layer.astype("float32"), 17)
 
 print(
     json.dumps(
