@@ -19,9 +19,12 @@ Basis = NDArray[np.float64]
 
 def dct_basis(block: int) -> Basis:
     """The orthonormal DCT-II matrix: a row for each frequency, a column for each sample."""
-    frequency, sample = np.ogrid[:block, :block]
-    cosines = np.cos(np.pi * (2 * sample + 1) * frequency / (2 * block))
-    return np.sqrt(np.where(frequency == 0, 1, 2) / block) * cosines
+    basis, angles = np.empty((block, block)), np.pi * (2 * np.arange(block) + 1)
+    # One call for all of the largest basis would hold off Ctrl-C for a second.
+    for frequency in range(block):
+        norm = np.sqrt((2 if frequency else 1) / block)
+        basis[frequency] = norm * np.cos(angles * frequency / (2 * block))
+    return basis
 
 
 def _product(matrix: Basis, terms: Sequence[Array]) -> list[Array]:
