@@ -203,18 +203,19 @@ def test_quantization_round_trip_stays_in_tensors(layer):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error:Dynamo detected")
-def test_torch_compile_runs_a_call_between_its_graphs(layer):
-    graphs = []
+def test_torch_compile_runs_a_call_that_is_no_node_between_its_graphs(layer):
+    graphs, (images, *parameters) = [], layer
+    host_images = images.numpy()  # A node's first argument must be a tensor.
 
     def backend(graph, inputs):
         graphs.append(graph)
         return graph.forward
 
-    def network(images, weight, bias):
-        return megarray.sum(megarray.conv2d(images.sin(), weight, bias).cos(), (2, 3))
+    def network(weight, bias):
+        return megarray.conv2d(host_images, weight.sin(), bias).cos()
 
     forget_calls()
-    assert torch.equal(torch.compile(network, backend=backend)(*layer), network(*layer))
+    assert torch.equal(torch.compile(network, backend=backend)(*parameters), network(*parameters))
     assert [len(graph.graph.nodes) for graph in graphs] == [3, 3]  # input, sin or cos, output
 
 
