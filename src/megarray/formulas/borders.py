@@ -27,6 +27,11 @@ def nearby(xp: Namespace, position: Array, size: Array, border: str, reach: int 
     return clamp(xp, position, -reach, size + reach)
 
 
+def reflection(position: Array, size: Array, border: str) -> Array:
+    """The position across the far edge that shows the same pixel under a reflecting border."""
+    return 2 * size - (1 if border == "reflect" else 2) - position
+
+
 def mirrored(xp: Namespace, position: Array, size: Array, border: str) -> Array:
     """The pixel for a position that, if the border is periodic, lies within the first period.
 
@@ -34,10 +39,8 @@ def mirrored(xp: Namespace, position: Array, size: Array, border: str) -> Array:
     """
     if border == "wrap":
         return position
-    if border == "reflect":
-        return xp.minimum(position, 2 * size - 1 - position)
-    if border == "reflect_101":
-        return xp.minimum(position, 2 * size - 2 - position)
+    if border in PERIODIC:
+        return xp.minimum(position, reflection(position, size, border))
     return clamp(xp, position, 0, size - 1)
 
 

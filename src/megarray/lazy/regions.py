@@ -11,7 +11,7 @@ import numpy as np
 
 from megarray.arrays import Array, Shape, empty_beside, numpy_dtype
 from megarray.devices import activated, place_of
-from megarray.formulas.borders import PERIODIC, period
+from megarray.formulas.borders import PERIODIC, period, reflection
 from megarray.lazy.cuts import Cuts, Lazy
 
 Box = tuple[range, ...]
@@ -79,7 +79,7 @@ class Grid(NamedTuple):
         while position < span.stop:
             phase = position % cycle
             step = 1 if phase < size else -1
-            index = phase if step == 1 else cycle - phase - (border == "reflect")
+            index = phase if step == 1 else reflection(phase, size, border)
             block = bisect_right(edges, index) - 1
             first = index - edges[block]
             room = edges[block + 1] - index if step == 1 else min(first + 1, cycle - phase)

@@ -37,7 +37,7 @@ class WarpFilter(NamedTuple):
                 first, stop = np.minimum(first, self.size - 1), np.maximum(stop, 1)
             return (first < edges[1:]) & (stop > edges[:-1])
         period, lengths = borders.period(np, self.size, border), np.diff(edges)
-        mirrored = period - edges[1:] + (border == "reflect_101")
+        mirrored = borders.reflection(edges[1:] - 1, self.size, border)
         starts = [edges[:-1]] if border == "wrap" else [edges[:-1], mirrored]
         meets = [
             ((s - first) % period < stop - first) | ((first - s) % period < lengths) for s in starts
