@@ -150,10 +150,12 @@ def kept_bytes(step, count):
         gc.collect()
     # Python's attribute cache keeps some names that NumPy has looked up.
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
-    kept = tracemalloc.get_traced_memory()[0]
+    snapshot = tracemalloc.take_snapshot()
     tracemalloc.stop()
     gc.unfreeze()
-    return kept
+    # As a module ends, another thread of its worker receives the next module's list of tests.
+    runner = [tracemalloc.Filter(False, f"*/{package}/*") for package in ("execnet", "xdist")]
+    return sum(trace.size for trace in snapshot.filter_traces(runner).traces)
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((32000, 16), 0), ((2048, 31), 0), ((2048, 31), 1)])
